@@ -53,7 +53,8 @@ type Follower struct {
 	Restart func(ctx context.Context, units []string) error
 	Log     *slog.Logger
 
-	state                     savedState
+	state savedState
+	// published is the address last written for the pod network. candidate would replace the lost address.
 	published, candidate      netip.Addr
 	lostSince, candidateSince time.Time
 	changes                   []time.Time
@@ -109,7 +110,7 @@ func (f *Follower) save(state savedState) error {
 
 func (f *Follower) check(ctx context.Context, now time.Time) (err error) {
 	config, err := f.readSettings()
-	if err != nil || config.ServeStore || !config.Address.Is4() {
+	if err != nil || config.ServeStore || !config.Address.Is4() { // ServeStore is set on control planes.
 		return err
 	}
 	all, err := f.List()

@@ -31,8 +31,8 @@ func static(link, prefix string) Assigned {
 	return Assigned{Prefix: netip.MustParsePrefix(prefix), Interface: link, Up: true, Broadcast: true}
 }
 
-// box is a host with a simulated clock. It always has a 4G interface too.
-type box struct {
+// fakeHost is a host with a simulated clock. It always has a 4G interface too.
+type fakeHost struct {
 	*Follower
 	t          *testing.T
 	now        time.Time
@@ -41,19 +41,19 @@ type box struct {
 	restartErr error
 }
 
-func newBox(t *testing.T, moreSettings string) *box {
-	b := &box{t: t, now: time.Unix(1, 0)}
-	b.boot(t.TempDir())
+func newFakeHost(t *testing.T, moreSettings string) *fakeHost {
+	h := &fakeHost{t: t, now: time.Unix(1, 0)}
+	h.boot(t.TempDir())
 	for file, text := range map[string]string{
 		nodeconfig.SettingsFile: fmt.Sprintf("apiVersion: %s\nkind: %s\nname: till\naddress: %s\ncontrolPlanes: [cp]\n%s",
 			nodeconfig.APIVersion, nodeconfig.SettingsKind, first, moreSettings),
 		kubeletFlagsFile:           flags(first),
 		nodeconfig.TunnelHostsFile: hosts(first),
 	} {
-		_, err := durable.Write(b.path(file), 0o644, []byte(text))
+		_, err := durable.Write(h.path(file), 0o644, []byte(text))
 		require.NoError(t, err)
 	}
-	return b
+	return h
 }
 
 func flags(address string) string {
@@ -61,48 +61,49 @@ func flags(address string) string {
 }
 func hosts(address string) string { return "127.0.0.1 localhost\n" + address + " till\n" }
 
-func (b *box) boot(root string) {
-	b.Follower = &Follower{
+func (h *fakeHost) boot(root string) {
+	h.Follower = &Follower{
 		Root: root, SettingsFile: root + nodeconfig.SettingsFile, NetworkDir: root + nodeconfig.NetworkDir, SettingsLock: &sync.Mutex{}, Log: nodetest.Log(),
 		List: func() ([]Assigned, error) {
-			return append([]Assigned{leased("wwan0", "100.64.0.7")}, b.assigned...), nil
+			return append([]Assigned{leased("wwan0", "100.64.0.7")}, h.assigned...), nil
 		},
-		Restart: func(context.Context, []string) error { b.restarts++; return b.restartErr },
+		Restart: func(context.Context, []string) error { h.restarts++; return h.restartErr },
 	}
-	b.load()
+	h.load()
 }
 
-func (b *box) have(duration time.Duration, assigned ...Assigned) {
-	b.assigned = assigned
-	for end := b.now.Add(duration); b.now.Before(end); b.now = b.now.Add(checkPeriod) {
-		_ = b.check(b.t.Context(), b.now)
+// runWith lets time pass while the host has the given addresses.
+func (h *fakeHost) runWith(duration time.Duration, assigned ...Assigned) {
+	h.assigned = assigned
+	for end := h.now.Add(duration); h.now.Before(end); h.now = h.now.Add(checkPeriod) {
+		_ = h.check(h.t.Context(), h.now)
 	}
 }
 
-func (b *box) requireAddress(address string, restarts int) {
-	b.t.Helper()
-	config, err := b.readSettings()
-	require.NoError(b.t, err)
-	require.Equal(b.t, address, config.Address.String())
+func (h *fakeHost) requireAddress(address string, restarts int) {
+	h.t.Helper()
+	config, err := h.readSettings()
+	require.NoError(h.t, err)
+	require.Equal(h.t, address, config.Address.String())
 	for file, want := range map[string]string{kubeletFlagsFile: flags(address), nodeconfig.TunnelHostsFile: hosts(address)} {
-		got, err := os.ReadFile(b.path(file))
-		require.NoError(b.t, err)
-		require.Equal(b.t, want, string(got))
+		got, err := os.ReadFile(h.path(file))
+		require.NoError(h.t, err)
+		require.Equal(h.t, want, string(got))
 	}
-	require.Equal(b.t, restarts, b.restarts)
+	require.Equal(h.t, restarts, h.restarts)
 }
 
-const while = 10 * time.Second
+const enoughToSettle = 10 * time.Second
 
 func TestNewAddressIsAdoptedAfterABootAndKeptWhenTheOldOneReturns(t *testing.T) {
-	b := newBox(t, "")
-	b.have(while, leased("eth0", first))
-	b.boot(b.Root)
-	b.have(while, leased("eth0", second))
-	b.requireAddress(second, 1)
-	require.Equal(t, leased("eth0", second), b.Current())
-	b.have(while, leased("eth0", first), leased("eth0", second))
-	b.requireAddress(second, 1)
+	h := newFakeHost(t, "")
+	h.runWith(enoughToSettle, leased("eth0", first))
+	h.boot(h.Root)
+	h.runWith(enoughToSettle, leased("eth0", second))
+	h.requireAddress(second, 1)
+	require.Equal(t, leased("eth0", second), h.Current())
+	h.runWith(enoughToSettle, leased("eth0", first), leased("eth0", second))
+	h.requireAddress(second, 1)
 }
 
 func TestUnsuitableAddressesAreNotAdoptedAndTheLossIsReported(t *testing.T) {
@@ -113,70 +114,70 @@ func TestUnsuitableAddressesAreNotAdoptedAndTheLossIsReported(t *testing.T) {
 		"virtual IP": {static("eth0", "192.168.1.200/32")}, "static address beside the lease": {maintenance},
 	} {
 		t.Run(name, func(t *testing.T) {
-			b := newBox(t, "")
-			b.have(while, leased("eth0", first), maintenance)
-			b.have(while, assigned...)
-			require.Zero(t, b.Problem())
-			b.have(reportAfter, assigned...)
-			require.Equal(t, nodeconfig.AddressLost, b.Problem().Reason)
-			b.have(while, leased("eth0", first))
-			require.Zero(t, b.Problem())
-			b.requireAddress(first, 0)
+			h := newFakeHost(t, "")
+			h.runWith(enoughToSettle, leased("eth0", first), maintenance)
+			h.runWith(enoughToSettle, assigned...)
+			require.Zero(t, h.Problem())
+			h.runWith(reportAfter, assigned...)
+			require.Equal(t, nodeconfig.AddressLost, h.Problem().Reason)
+			h.runWith(enoughToSettle, leased("eth0", first))
+			require.Zero(t, h.Problem())
+			h.requireAddress(first, 0)
 		})
 	}
 }
 
 func TestWithoutARememberedInterfaceOnlyTheSameSubnetIsAdopted(t *testing.T) {
-	b := newBox(t, "")
-	b.have(while, leased("eth0", second))
-	b.requireAddress(first, 0)
-	b.have(while, leased("eth0", "192.168.1.11"))
-	b.requireAddress("192.168.1.11", 1)
+	h := newFakeHost(t, "")
+	h.runWith(enoughToSettle, leased("eth0", second))
+	h.requireAddress(first, 0)
+	h.runWith(enoughToSettle, leased("eth0", "192.168.1.11"))
+	h.requireAddress("192.168.1.11", 1)
 }
 
 func TestFlappingAddressesSlowTheChangesDown(t *testing.T) {
-	b := newBox(t, "")
-	b.have(while, leased("eth0", first))
-	b.have(2*checkPeriod, leased("eth0", second))
-	b.requireAddress(first, 0)
+	h := newFakeHost(t, "")
+	h.runWith(enoughToSettle, leased("eth0", first))
+	h.runWith(2*checkPeriod, leased("eth0", second))
+	h.requireAddress(first, 0)
 	for i := range 8 {
-		b.have(while, leased("eth0", fmt.Sprint("10.0.0.", i+1)))
+		h.runWith(enoughToSettle, leased("eth0", fmt.Sprint("10.0.0.", i+1)))
 	}
-	b.requireAddress("10.0.0.3", flapChanges)
-	b.have(flapSettleTime, leased("eth0", "10.0.0.8"))
-	b.requireAddress("10.0.0.8", flapChanges+1)
+	h.requireAddress("10.0.0.3", flapChanges)
+	h.runWith(flapSettleTime, leased("eth0", "10.0.0.8"))
+	h.requireAddress("10.0.0.8", flapChanges+1)
 }
 
 func TestInterruptedChangeIsFinishedByTheNextProcess(t *testing.T) {
-	b := newBox(t, "")
-	b.have(while, leased("eth0", first))
-	b.restartErr = errors.New("killed")
-	b.have(while, leased("eth0", second))
-	require.Equal(t, nodeconfig.AddressChangeFailed, b.Problem().Reason)
-	b.restartErr, b.restarts = nil, 0
-	b.boot(b.Root)
-	b.have(while, leased("eth0", second))
-	b.requireAddress(second, 1)
+	h := newFakeHost(t, "")
+	h.runWith(enoughToSettle, leased("eth0", first))
+	h.restartErr = errors.New("killed")
+	h.runWith(enoughToSettle, leased("eth0", second))
+	require.Equal(t, nodeconfig.AddressChangeFailed, h.Problem().Reason)
+	h.restartErr, h.restarts = nil, 0
+	h.boot(h.Root)
+	h.runWith(enoughToSettle, leased("eth0", second))
+	h.requireAddress(second, 1)
 }
 
 func TestControlPlaneKeepsItsAddress(t *testing.T) {
-	b := newBox(t, "serveStore: true")
-	b.have(while, leased("eth0", first))
-	b.have(while, leased("eth0", second))
-	b.requireAddress(first, 0)
+	h := newFakeHost(t, "serveStore: true")
+	h.runWith(enoughToSettle, leased("eth0", first))
+	h.runWith(enoughToSettle, leased("eth0", second))
+	h.requireAddress(first, 0)
 }
 
 func TestKubeProxyRestartsOnceWhenTheNodeHasTheNewAddress(t *testing.T) {
-	b, reported, restarts := newBox(t, ""), make(chan string, 1), 0
+	h, reported, restarts := newFakeHost(t, ""), make(chan string, 1), 0
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprintf(w, `{"status": {"addresses": [{"type": "InternalIP", "address": %q}]}}`, <-reported)
 	}))
 	defer server.Close()
-	b.have(while, leased("eth0", first))
-	b.have(while, leased("eth0", second))
+	h.runWith(enoughToSettle, leased("eth0", first))
+	h.runWith(enoughToSettle, leased("eth0", second))
 	for i, address := range []string{first, second, second} {
 		reported <- address
-		_, err := b.updateKubeProxy(t.Context(), watch.Client{URL: server.URL, Transport: server.Client().Transport}, "till", func(context.Context) error { restarts++; return nil })
+		_, err := h.updateKubeProxy(t.Context(), watch.Client{URL: server.URL, Transport: server.Client().Transport}, "till", func(context.Context) error { restarts++; return nil })
 		require.NoError(t, err)
 		require.Equal(t, min(i, 1), restarts)
 	}

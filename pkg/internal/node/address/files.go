@@ -67,9 +67,9 @@ func (f *Follower) writeUnitFiles(config nodeconfig.Config) error {
 	)
 }
 
-// edit replaces a pattern in one of a unit's files. It also updates the digest by which yurtadm apply sees that the
-// unit runs with its files. That digest covers otherFiles, file and the unit, in this order. If it did not match
-// before, it is left for apply to repair.
+// edit replaces a pattern in a file that a systemd unit reads. It also updates YURTADM_SETTINGS in the unit's drop-in:
+// a digest by which yurtadm apply checks that the unit was restarted after its files changed. That digest covers
+// otherFiles, file and the unit file, in this order. If it did not match before, it is left for apply to repair.
 func (f *Follower) edit(unit string, otherFiles []string, file, pattern, replacement string) error {
 	var errs []error
 	read := func(file string) string {

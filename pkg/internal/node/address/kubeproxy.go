@@ -40,7 +40,7 @@ func (f *Follower) UpdateKubeProxy(ctx context.Context, api watch.Client, node s
 	for delay := checkPeriod; ; {
 		switch waiting, err := f.updateKubeProxy(ctx, api, node, restart); {
 		case err != nil && !waiting:
-			delay = 5 * checkPeriod // The node is offline, so a request costs nothing.
+			delay = 5 * checkPeriod // No backoff: an offline node's requests use no data on a metered link.
 		case waiting:
 			delay = min(2*delay, 5*time.Minute)
 			if err != nil {

@@ -119,6 +119,7 @@ func (b *Balancer) recordProbe(be *backend, result health, cause error, hadTraff
 			}
 		}
 	}
+	// A server that still sends data to clients is only slow.
 	failed := be.failures >= 2 && !hadTraffic
 	if result == unready {
 		failed = now.Sub(be.notReadySince) >= b.timing.UnreadyTimeout

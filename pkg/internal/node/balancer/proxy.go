@@ -33,7 +33,7 @@ func (b *Balancer) proxy(ctx context.Context, client *net.TCPConn) {
 
 	b.mu.Lock()
 	be.conns[s] = struct{}{}
-	// The last probe of a standby server may be old, and the next one is not due soon.
+	// The last probe of a server that had no connections may be old, and the next one is not due soon.
 	if len(be.conns) == 1 && time.Since(be.lastProbe) > b.timing.ResponseTimeout {
 		be.triggerProbe()
 	}

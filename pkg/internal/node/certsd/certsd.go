@@ -1,5 +1,6 @@
 // Package certsd generates containerd's registry configuration, a certs.d directory, from the cluster's settings and
-// the host's own certs.d, which it never changes. In the result, every registry has the image mirror as its first host.
+// the host's own certs.d, which it never changes. In the result, containerd tries the image mirror first for every
+// registry. The type host is an entry of containerd's hosts.toml: a registry or a mirror, and not a machine.
 package certsd
 
 import (
@@ -119,8 +120,9 @@ func parseURL(text string) *url.URL {
 	return cmp.Or(parsed, &url.URL{})
 }
 
-// imageMirror returns the entry for the image mirror. It asks for a redirect to the next host in place of a 404 (see
-// registry.NextHostHeader), if containerd's request would then be the same as its own request to that host.
+// imageMirror returns the hosts.toml entry for the image mirror. next is the entry that containerd tries after it. A
+// 404 from the mirror would hide next's error, so a header asks the mirror to redirect to next instead. The header is
+// omitted if the redirected request would differ from containerd's direct request to next.
 func (g Generator) imageMirror(next host) host {
 	mirror := host{"http://" + g.MirrorAddress, hostConfig{Capabilities: []string{"pull", "resolve"}}}
 	target, endpoint := registry.UpstreamRegistry, parseURL(next.url)

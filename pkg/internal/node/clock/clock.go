@@ -35,7 +35,7 @@ type Keeper struct {
 	// earliest is the last time from NTP or the control planes. Only uptime is added to it, so it is never ahead of
 	// the real time, whatever the hardware clock says.
 	earliest Reading
-	// observed is the wall clock at the last large jump.
+	// observed is the wall clock at startup or at the last large jump. The next jump is measured against it.
 	observed Reading
 	// The uptimes at which the next reading and the next save are due.
 	nextRead, nextSave time.Duration
@@ -86,6 +86,7 @@ func (k *Keeper) tick(ctx context.Context, read func(context.Context) (Reading, 
 	if k.System.IsSynchronized() {
 		k.trust(k.wallClock())
 	} else if k.isAlone && k.earliest.offset(k.System) > tolerance {
+		// The operator has set the clock back.
 		k.trust(k.wallClock())
 		k.nextSave = 0
 	}
@@ -118,7 +119,7 @@ func (k *Keeper) follow(reading Reading, err error) {
 	k.nextRead = k.System.Uptime() + readPeriod
 	if k.isAlone = errors.Is(err, errNoSource); k.isAlone {
 		if k.earliest.Time.IsZero() {
-			k.trust(k.wallClock()) // Preflight has compared it with the operator's.
+			k.trust(k.wallClock()) // Preflight has compared this clock with that of the operator's machine.
 		}
 		return
 	}

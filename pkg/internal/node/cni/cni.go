@@ -32,7 +32,8 @@ type Installer struct {
 	Source, BinDir, ConfDir, StateDir string
 	// IPAMProgram is the program to install as the IPAM plugin.
 	IPAMProgram string
-	// NFTRoot is the root file system that may have an nft for hosts without one.
+	// NFTRoot is the root of this container's file system. If it has the nft program, that is copied too, for hosts
+	// without one.
 	NFTRoot string
 	// PluginsOnly skips the configuration, for clusters that use another pod network.
 	PluginsOnly bool

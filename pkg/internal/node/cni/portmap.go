@@ -14,7 +14,7 @@ const (
 	// portmapWrapper runs portmap with nftDir at the end of PATH. portmap has no setting for the path of
 	// iptables or nft, and prefers iptables. So it uses our nft only if the host has neither.
 	portmapWrapper = "yurt-portmap"
-	// nftDir is in the plugins' directory, which is known to allow programs.
+	// nftDir holds our copy of nft. It is in the plugins' directory, which cannot be mounted noexec.
 	nftDir = "yurt-nft"
 
 	portmapScript = `#!/bin/sh
@@ -39,7 +39,7 @@ func listNFTFiles(root string) []string {
 	return slices.Concat(libraries, []string{filepath.Join(root, "usr/sbin/nft")})
 }
 
-// ensureScripts must follow the binaries, which the scripts run.
+// ensureScripts must be called after the binaries are installed, because the scripts run them.
 func (in Installer) ensureScripts(hasNFT bool) error {
 	if hasNFT {
 		if _, err := durable.Write(filepath.Join(in.BinDir, nftDir, "nft"), 0o755, []byte(nftScript)); err != nil {

@@ -16,8 +16,8 @@ import (
 func TestTheNodesConditionIsWrittenOnlyIfItDiffers(t *testing.T) {
 	const ready, reported = `{"type": "Ready"}`, `{"type": "LoopbackPortFilterProblem", "reason": "NoFilter", "message": "no tc"}`
 	var none Problem
-	open := Problem{Reason: nodeconfig.FilterMissing, Cause: "no tc"}
-	// report returns the patch that a Node with a condition gets. Without one there is no Node.
+	noFilter := Problem{Reason: nodeconfig.FilterMissing, Cause: "no tc"}
+	// report returns the patch that a Node with the given condition gets. If condition is "", the Node does not exist.
 	report := func(condition string, problem Problem) (string, error) {
 		patches := make(chan string, 1)
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -43,14 +43,14 @@ func TestTheNodesConditionIsWrittenOnlyIfItDiffers(t *testing.T) {
 	}{
 		{ready, none, `^$`},
 		{"", none, `^$`},
-		{reported, open, `^$`},
-		{ready, open, `^{"status":{"conditions":\[{"type":"LoopbackPortFilterProblem","status":"True","reason":"NoFilter","message":"no tc","lastTransitionTime":"[^"]+Z"}]}}$`},
+		{reported, noFilter, `^$`},
+		{ready, noFilter, `^{"status":{"conditions":\[{"type":"LoopbackPortFilterProblem","status":"True","reason":"NoFilter","message":"no tc","lastTransitionTime":"[^"]+Z"}]}}$`},
 		{reported, none, `^{"status":{"conditions":\[{"type":"LoopbackPortFilterProblem","\$patch":"delete"}]}}$`},
 	} {
 		patch, err := report(test.condition, test.problem)
 		require.NoError(t, err)
 		require.Regexp(t, test.want, patch)
 	}
-	_, err := report("", open)
+	_, err := report("", noFilter)
 	require.ErrorIs(t, err, watch.ErrNotFound, "a problem must be reported once the Node is there")
 }

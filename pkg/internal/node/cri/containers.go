@@ -22,7 +22,7 @@ const (
 // Container is one run of a pod's container.
 type Container struct {
 	ID, SandboxID, PodUID, Name string
-	// ImageName is as in the pod.
+	// ImageName is the image as the pod's spec names it.
 	ImageName, ImageID string
 	// Attempt is the number of earlier runs.
 	Attempt uint64

@@ -8,7 +8,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// reset removes the lines between these markers, and a file that then has only newConnManConfig (wipe/steps.sh).
+// yurtadm reset removes the lines between these markers, and a file that then has only newConnManConfig
+// (wipe/steps.sh).
 const (
 	blockBegin       = "# BEGIN yurtadm\n"
 	blockEnd         = "# END yurtadm\n"
@@ -34,7 +35,7 @@ const (
 // file is a configuration file of the host.
 type file struct {
 	path string
-	// onlyIfEnabled is the unit that reads the file. If it is set, a host that does not enable it keeps its file unchanged.
+	// onlyIfEnabled, if set, is the unit that reads the file. The file is changed only if that unit is enabled.
 	onlyIfEnabled string
 	// edit returns the desired content. A missing file is "".
 	edit func(current string) string
@@ -85,7 +86,8 @@ func editHosts(current string) string {
 	return current
 }
 
-// withoutBlock keeps the lines next to a single marker, because they may be the user's.
+// withoutBlock removes our markers and the lines between them. If one marker is missing it removes nothing, because
+// the lines next to the other may be the user's.
 func withoutBlock(text string) string {
 	return regexp.MustCompile(blockBegin+`([^#\n].*\n)*`+blockEnd).ReplaceAllString(text, "")
 }

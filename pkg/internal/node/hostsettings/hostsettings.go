@@ -49,12 +49,14 @@ func (h Host) path(elems ...string) string { return filepath.Join(h.Root, filepa
 
 // desired is what the current release asks for.
 type desired struct {
-	release    release.Release
+	release release.Release
+	// settings.PlainFiles is false if the release does not manage the host's plain files. They are then left alone.
 	settings   release.HostSettings
 	registries certsd.Config
 }
 
-// withCurrent calls use with other processes locked out: serve, switch and yurtadm all apply the settings.
+// withCurrent calls use with other processes locked out: the yurt-node commands serve, switch and settings all apply
+// the settings.
 func (h Host) withCurrent(use func(desired) error) error {
 	lock := flock.New(h.path(lockFile))
 	if err := os.MkdirAll(filepath.Dir(lock.Path()), 0o700); err != nil {
@@ -125,8 +127,8 @@ func (h Host) installFiles(ctx context.Context, d desired) error {
 	return durable.WriteJSON(h.path(installedFile), installedRelease{Format: 1, Release: d.release.ID()})
 }
 
-// isOnTrial reports whether the current release may still be rolled back. An earlier yurt-node would not roll back
-// its plain files.
+// isOnTrial reports whether the current release may still be rolled back. If an earlier version of yurt-node performs
+// that rollback, it does not restore plain files, so they must not be installed yet.
 func (h Host) isOnTrial() bool {
 	current, _ := os.Readlink(h.path(release.CurrentLink))
 	good, err := os.Readlink(h.path(release.LastGoodLink))
@@ -142,7 +144,8 @@ func (h Host) installedID() string {
 }
 
 // Start applies the settings, and keeps the registry configuration up to date until ctx ends. It installs plain files
-// only once for each release, which covers a switch by an earlier yurt-node. The returned function reports the current problem.
+// only once for each release, in case the host was switched to it by an earlier version of yurt-node, which installs
+// none. The returned function reports the current problem.
 func (h Host) Start(ctx context.Context, log *slog.Logger) func() condition.Problem {
 	s := &syncer{host: h, log: log}
 	s.problem.Store(&condition.Problem{})

@@ -38,7 +38,7 @@ func (h testHost) read(path string) string {
 	return string(data)
 }
 
-// switchTo only makes a release current, as a yurt-node without host settings does.
+// switchTo only makes a release current, as an earlier version of yurt-node does, which applies no settings.
 func (h testHost) switchTo(settings release.HostSettings, files map[string]string) {
 	text, err := json.Marshal(settings)
 	require.NoError(h.t, err)

@@ -21,8 +21,8 @@ const (
 	maxRetryPasses = 720
 )
 
-// Collector keeps the cache small and complete while yurthub runs. It removes a file only if two passes in a row
-// found it unused and unchanged. It compares no timestamp with the clock, so a wrong clock has no effect.
+// Collector keeps yurthub's disk cache small and complete while yurthub runs. It removes a file only if two passes in
+// a row found it unused and unchanged. It compares no timestamp with the clock, so a wrong clock has no effect.
 type Collector struct {
 	Dir string
 	// PodsDir is the kubelet's directory with an entry for each pod's UID.
@@ -66,14 +66,14 @@ func (c *Collector) Run(ctx context.Context) {
 
 func (c *Collector) pass(ctx context.Context) error {
 	refs, err := readReferences(c.Dir)
-	complete := err == nil
-	if complete && c.Online() {
+	hasAllPods := err == nil
+	if hasAllPods && c.Online() {
 		c.reconcileWithAPI(ctx, refs)
 	}
 	unused := map[string]fs.FileInfo{}
 	defer func() { c.unused = unused }()
 	return walk(c.Dir, func(path string, entry fs.DirEntry) error {
-		parts := strings.Split(strings.TrimPrefix(path, c.Dir+"/"), "/")
+		parts := strings.Split(strings.TrimPrefix(path, c.Dir+"/"), "/") // COMPONENT/RESOURCE/[NAMESPACE/]NAME
 		// The directory of a resource must stay even if it is empty: it records that the list was empty.
 		if len(parts) < 3 || parts[0] == internalDir || strings.Contains("/"+strings.Join(parts, "/"), "/"+backupPrefix) {
 			return nil
@@ -85,13 +85,13 @@ func (c *Collector) pass(ctx context.Context) error {
 		o := object{resource: parts[1], namespace: strings.Join(parts[2:len(parts)-1], "/"), name: entry.Name()}
 		switch {
 		case entry.IsDir():
-			// Only the kubelet is known not to list a single namespace.
+			// An empty directory may record an empty list. Only the kubelet is known not to list a single namespace.
 			if parts[0] != kubeletDir || !isEmptyDir(path) {
 				return nil
 			}
 		case info.Size() == 0: // A write failed, for example on a full disk.
 		case strings.HasPrefix(o.resource, "events."): // Nothing reads them, and yurthub never sends them to the API.
-		case parts[0] != kubeletDir || !complete || !refs.isUnused(c.Dir, o):
+		case parts[0] != kubeletDir || !hasAllPods || !refs.isUnused(c.Dir, o):
 			return nil
 		}
 		if before := c.unused[path]; before == nil || !os.SameFile(before, info) || !before.ModTime().Equal(info.ModTime()) {
@@ -116,6 +116,7 @@ func (c *Collector) reconcileWithAPI(ctx context.Context, refs references) {
 	isDue := func(o object) bool {
 		n := c.pending[o] + 1
 		pending[o] = n
+		// Passes 1, 2, 4, 8 and so on, and then every maxRetryPasses.
 		return n%maxRetryPasses == 0 || n < maxRetryPasses && n&(n-1) == 0
 	}
 	// When the kubelet asks for a Secret or ConfigMap that does not exist, such as an optional one, yurthub drops all

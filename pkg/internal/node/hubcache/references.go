@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// The kubelet's directories in the cache. Apart from pods, it reads these resources one object at a time, so no list
-// ever replaces their directories.
+// The kubelet's directories in yurthub's disk cache. Apart from pods, the kubelet reads these resources one object at
+// a time, so no list ever replaces their directories.
 const (
 	kubeletDir      = "kubelet"
 	pods            = "pods.v1.core"
@@ -46,6 +46,7 @@ type references struct {
 func readReferences(dir string) (references, error) {
 	refs := references{pods: map[object]string{}, mentioned: map[object]bool{}, required: map[object]bool{}}
 	root := filepath.Join(dir, kubeletDir, pods)
+	// While yurthub replaces a directory, the old one has backupPrefix.
 	isReplacing := func() bool { return exists(filepath.Join(dir, kubeletDir, backupPrefix+pods)) }
 	wasReplacing := isReplacing()
 	err := walk(root, func(path string, entry fs.DirEntry) error {
@@ -158,7 +159,8 @@ func visitStrings(value any, parent, field string, visit func(parent, field, val
 	}
 }
 
-// readJSON does not wrap its error. A file that has disappeared is being replaced, and walk must not skip it.
+// readJSON does not wrap its error, because walk ignores fs.ErrNotExist. A file that has disappeared is being
+// replaced, and must not be skipped.
 func readJSON[T any](path string, into *T) error {
 	data, err := os.ReadFile(path)
 	if err == nil {

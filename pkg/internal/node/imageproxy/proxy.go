@@ -73,7 +73,7 @@ func (p *Proxy) forward(ctx context.Context, method string, body []byte) cri.Res
 	return result
 }
 
-// pullImage always tries the pull, so a node that reaches a registry but no control plane gets a moved tag.
+// pullImage always tries the pull, so a node that reaches a registry but no control plane gets a tag's new image.
 func (p *Proxy) pullImage(ctx context.Context, body []byte) cri.Result {
 	image := cri.ParsePullRequest(body)
 	current, untrack := p.track(image.Name)

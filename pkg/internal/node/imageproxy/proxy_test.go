@@ -174,7 +174,7 @@ func TestHistoryDropsRemovedPods(t *testing.T) {
 	require.Equal(t, map[string]map[string]string{"b": {"example.com:5000/shop/web": "v1"}}, n.proxy.History.read().Pods)
 }
 
-func TestBaseImagePointsKubeletToSocket(t *testing.T) {
+func TestKubeletDropInPointsToSocket(t *testing.T) {
 	dropIn, err := os.ReadFile("../../../../cluster-images/base/00-image-proxy.conf")
 	require.NoError(t, err)
 	require.Contains(t, string(dropIn), "imageServiceEndpoint: unix://"+Socket+"\n")

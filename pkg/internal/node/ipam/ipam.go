@@ -91,7 +91,7 @@ func (s *store) chooseAddress(subnet netip.Prefix, o owner) (netip.Addr, error) 
 			addr = gateway(subnet).Next()
 		}
 		switch {
-		case s.allocations.has(addr):
+		case s.allocations.has(addr): // A sandbox uses it.
 		case !s.leases.has(addr):
 			return addr, s.writeLastAssigned(addr)
 		case !reclaimable.IsValid():

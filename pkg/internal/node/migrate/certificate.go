@@ -33,7 +33,7 @@ func (h Host) replaceYurthubCertificate() error {
 	if err != nil || text == "" {
 		return err
 	}
-	// yurthub itself replaces a corrupt certificate.
+	// yurthub itself replaces a corrupt certificate. One from hubcert.Issuer is already a replacement.
 	if pair, err := tls.X509KeyPair([]byte(text), []byte(text)); err == nil && pair.Leaf.Issuer.CommonName != hubcert.Issuer {
 		if err := h.installYurthubCertificate(pair.Leaf); err != nil {
 			return fmt.Errorf("replace %s: %w", yurthubCertLink, err)

@@ -27,14 +27,15 @@ func (h Host) OpenGossipPort(ctx context.Context, run func(ctx context.Context, 
 		{
 			"firewalld", "/etc/firewalld/services/yurtadm.xml",
 			kubelet, fmt.Sprintf(firewalldPort+firewalldPort, "tcp", nodeconfig.GossipPort, "udp", nodeconfig.GossipPort), vxlan,
-			// A reload would discard the user's runtime rules. The file takes effect at the next one.
+			// A reload would discard the user's runtime rules, so the ports are added as runtime rules too.
 			fmt.Sprintf(`systemctl -q is-active firewalld || exit 0
 for zone in $(firewall-cmd --get-default-zone; firewall-cmd --get-active-zones | sed -n 's/^\([^ ][^ ]*\).*/\1/p'); do
 	! firewall-cmd -q --zone="$zone" --query-service=yurtadm || firewall-cmd -q --zone="$zone" --add-port=%d/tcp --add-port=%[1]d/udp || exit
 done`, nodeconfig.GossipPort),
 		},
 	} {
-		// ufw does not read the profile again at boot, so the marker must outlast a power failure.
+		// The marker means that the reload is pending. ufw does not read the profile again at boot, so the marker must
+		// outlast a power failure.
 		marker := h.path(nodeconfig.StateDir, "reload-"+firewall.name)
 		text, err := h.read(firewall.file)
 		if old := firewall.before + firewall.after; err == nil && strings.Contains(text, old) {

@@ -11,13 +11,13 @@ import (
 )
 
 func TestGossipPortIsAddedAsApplyWouldAndAFailedReloadIsRepeated(t *testing.T) {
-	released, current := templates.Ports{TCP: []uint16{10250}, UDP: []uint16{8472}}, templates.Ports{TCP: []uint16{10250, 7450}, UDP: []uint16{7450, 8472}}
+	earlier, current := templates.Ports{TCP: []uint16{10250}, UDP: []uint16{8472}}, templates.Ports{TCP: []uint16{10250, 7450}, UDP: []uint16{7450, 8472}}
 	for file, render := range map[string]func(templates.Ports) ([]byte, error){
 		"/etc/ufw/applications.d/yurtadm":     func(p templates.Ports) ([]byte, error) { return templates.UFWProfile(p).Render() },
 		"/etc/firewalld/services/yurtadm.xml": func(p templates.Ports) ([]byte, error) { return templates.FirewalldService(p).Render() },
 	} {
 		host, reloads := Host{Root: t.TempDir()}, 0
-		before, err := render(released)
+		before, err := render(earlier)
 		require.NoError(t, err)
 		require.NoError(t, host.write(file, 0o644, string(before)))
 		require.Error(t, host.OpenGossipPort(t.Context(), func(context.Context, string) error { return errors.New("busy") }))

@@ -9,14 +9,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
 )
 
-// The files in which "yurt-node serve" tells the daemon about addresses that the API may not have yet.
+// The files in which "yurt-node serve" tells the pod network daemon about addresses that the API may not have yet.
 const (
 	hostAddressFile   = "host-address.json"
 	peerAddressesFile = "peer-addresses.json"
 	addressesVersion  = 1
 )
 
-// PeerAddress is an address that a peer has confirmed on the site's network.
+// PeerAddress is an address that a peer has confirmed by gossip.
 type PeerAddress struct {
 	Address netip.Addr `json:"address"`
 	// Replaces is the InternalIP that the peer's Node had at that time. Any other InternalIP is newer than Address.

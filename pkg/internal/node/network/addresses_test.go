@@ -11,7 +11,7 @@ func TestLocalAddressesReplaceOnlyOlderOnesOfKnownNodes(t *testing.T) {
 	dir, fromAPI, ip := t.TempDir(), nodes(1, 2, 3), netip.MustParseAddr
 	require.NoError(t, WriteHostAddress(dir, ip("10.0.0.1")))
 	require.NoError(t, WritePeerAddresses(dir, map[string]PeerAddress{
-		"n2": {Address: ip("10.0.0.2"), PodCIDR: fromAPI["n2"].Address}, "n3": {ip("10.0.0.3"), ip("192.0.2.99")}, "removed": {Address: ip("10.0.0.4")},
+		"n2": {Address: ip("10.0.0.2"), Replaces: fromAPI["n2"].Address}, "n3": {ip("10.0.0.3"), ip("192.0.2.99")}, "removed": {Address: ip("10.0.0.4")},
 	}))
 	local, err := readLocalAddresses(dir)
 	require.NoError(t, err)

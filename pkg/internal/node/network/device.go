@@ -28,7 +28,7 @@ func (n Node) gateway() net.IP { return n.PodCIDR.Addr().AsSlice() }
 // any node publishing it.
 func (n Node) mac() net.HardwareAddr { return append(net.HardwareAddr{0x02, 0x79}, n.gateway()...) }
 
-// ensureDevice repairs the link in place if it can, because recreating it deletes its routes.
+// ensureDevice repairs the VXLAN link in place if it can, because recreating it deletes its routes.
 func ensureDevice(self Node, maxMTU int) (netlink.Link, error) {
 	underlay, err := underlayMTU(self.Address)
 	if err != nil {

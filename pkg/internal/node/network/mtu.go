@@ -94,8 +94,9 @@ func routeMTU(linkMTU int, peer Node) int {
 	return 0
 }
 
-// PublishMTU keeps the MTU annotation of a Node equal to the state in dir, until ctx ends. The pod network's daemon has
-// no write access to the API. It saves the Nodes that it watches, so this sends no request while the annotation is correct.
+// PublishMTU keeps the MTU annotation of a Node equal to the MTU that the pod network daemon recorded in dir, until ctx
+// ends. That daemon has no write access to the API. It saves the Nodes that it watches in dir, so PublishMTU sends no
+// request while the annotation is correct.
 func PublishMTU(ctx context.Context, api watch.Client, node, dir string) {
 	publisher := mtuPublisher{api: api, node: node, dir: dir}
 	api.RunWithBackoff(ctx, "the Node's annotation "+nodeconfig.PodMTUAnnotation, func() error {
@@ -115,7 +116,8 @@ func PublishMTU(ctx context.Context, api watch.Client, node, dir string) {
 type mtuPublisher struct {
 	api       watch.Client
 	node, dir string
-	// sent is the MTU that was published but is not among the saved Nodes yet. An earlier daemon never saves it.
+	// sent is the MTU that was published but is not among the saved Nodes yet. An earlier version of the daemon never
+	// saves it.
 	sent int
 }
 

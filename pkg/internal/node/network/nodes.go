@@ -16,7 +16,7 @@ const nodesPath = "/api/v1/nodes"
 type Node struct {
 	Address netip.Addr   `json:"address"`
 	PodCIDR netip.Prefix `json:"podCIDR"`
-	// Pool selects the configured MTU. MTU is the one that the node has published, or 0.
+	// Pool selects the configured MTU. MTU is the one in the Node's annotation, or 0.
 	Pool string `json:"pool,omitempty"`
 	MTU  int    `json:"mtu,omitempty"`
 }

@@ -5,7 +5,8 @@ import (
 	"os"
 )
 
-// NodesFile reads the node list that the daemon saves in Dir. So other programs on the host need no watch of their own.
+// NodesFile reads the node list that the pod network daemon saves in Dir. So other programs on the host need no watch
+// of their own.
 type NodesFile struct {
 	Dir   string
 	Nodes Nodes

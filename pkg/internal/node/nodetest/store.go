@@ -28,7 +28,7 @@ func PutBlob(t *testing.T, data []byte, dirs ...string) v1.Descriptor {
 }
 
 // PutImage stores a new container image of four blobs in each of the directories, in the same order as
-// yurtadm: first the blobs, then the next generation of the index.
+// yurtadm: first the blobs, then the store's index.
 func PutImage(t *testing.T, name string, dirs ...string) v1.Image {
 	t.Helper()
 	img, err := random.Image(4096, 2)
@@ -42,7 +42,8 @@ func PutImage(t *testing.T, name string, dirs ...string) v1.Image {
 	return img
 }
 
-// EditIndex writes the next generation of a store's index.
+// EditIndex changes an image store's index. It increments the index's Generation, by which control planes find the
+// newest copy.
 func EditIndex(t *testing.T, dir string, edit func(*store.Index)) {
 	t.Helper()
 	var index store.Index

@@ -1,4 +1,5 @@
-// Package plainfiles copies a release's plain files to their paths on the host, and keeps the files that they replace.
+// Package plainfiles copies a release's plain files to their paths on the host, and backs up the files that they
+// replace.
 package plainfiles
 
 import (
@@ -100,6 +101,7 @@ func (h Host) backupPath(path string) string {
 	return filepath.Join(h.Root, nodeconfig.PlainFileBackups, path)
 }
 
+// readList returns the paths of the plain files that are installed.
 func (h Host) readList() ([]string, error) {
 	data, err := os.ReadFile(filepath.Join(h.Root, nodeconfig.PlainFilesList))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -120,7 +122,7 @@ func (h Host) writeList(paths []string) error {
 	return err
 }
 
-// copyOrRemove atomically makes the path to a copy of from, which may be a symbolic link or missing.
+// copyOrRemove atomically copies a file or a symbolic link. If the source is missing, it removes the destination.
 func copyOrRemove(ctx context.Context, from, to string) error {
 	info, err := os.Lstat(from)
 	switch {

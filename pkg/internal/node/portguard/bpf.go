@@ -74,8 +74,9 @@ func rootOnlyProgram(ports []uint16, s rootOnlyScope) asm.Instructions {
 	))
 }
 
-// dropLoopbackSourceProgram drops packets from 127.0.0.0/8. It filters the host's replies and not the pods'
-// packets, because after br_netfilter those look like a hostPort's reply to a local client.
+// dropLoopbackSourceProgram drops packets from 127.0.0.0/8 on the pod bridge, so that pods cannot connect to the
+// host's loopback ports. It filters the host's replies and not the pods' packets, because after br_netfilter those look
+// like a hostPort's reply to a local client.
 func dropLoopbackSourceProgram() asm.Instructions {
 	return ipv4Classifier(asm.Instructions{
 		asm.LoadAbs(source, asm.Byte),

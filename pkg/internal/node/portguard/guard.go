@@ -19,7 +19,8 @@ type Problem struct {
 	Reason, Cause string
 }
 
-// Guard keeps the unauthenticated loopback ports reserved for root, as far as the host allows.
+// Guard keeps the unauthenticated loopback ports reserved for root, as far as the host allows. It uses tc filters, or
+// nftables rules if those fail.
 type Guard struct {
 	// installFilters and installRules install the tc filters and the nftables rules. If replace is false, filters and
 	// rules that already exist are not changed.

@@ -35,7 +35,7 @@ func Ports() []uint16 {
 func ensureFilters(s rootOnlyScope, replace bool) error {
 	if err := ensureFilter(loopback, rootOnlyProgram(Ports(), s), replace); err != nil {
 		if attached, _ := IsAttached(); attached && s == scopeClients {
-			_ = Detach() // The old filter would drop every reply.
+			_ = Detach() // The old filter also checks servers, and would drop every reply that is a SYN cookie.
 		}
 		return err
 	}

@@ -18,26 +18,27 @@ const UpstreamRegistry = "registry"
 // redirectToNextHost reports whether it has answered the request. It redirects only the requests that containerd
 // makes to resolve a name.
 func redirectToNextHost(w http.ResponseWriter, r *http.Request, ref Ref) bool {
+	// In "ns", containerd passes the registry that the image's name starts with.
 	next, namespace := r.Header.Get(NextHostHeader), r.URL.Query().Get("ns")
 	if next == "" || namespace == "" || ref.Kind == Blob && r.Method != http.MethodHead {
 		return false
 	}
-	own := &url.URL{Scheme: "https", Host: namespace, Path: "/v2"}
+	upstream := &url.URL{Scheme: "https", Host: namespace, Path: "/v2"}
 	if namespace == "docker.io" {
-		own.Host = "registry-1.docker.io"
+		upstream.Host = "registry-1.docker.io"
 	}
 	target, err := url.Parse(next)
 	if next == UpstreamRegistry {
 		// containerd has other defaults for a registry on the host itself.
-		if ip, _ := netip.ParseAddr(own.Hostname()); ip.IsLoopback() || own.Hostname() == "localhost" {
+		if ip, _ := netip.ParseAddr(upstream.Hostname()); ip.IsLoopback() || upstream.Hostname() == "localhost" {
 			return false
 		}
-		target = own
+		target = upstream
 	} else if err != nil {
 		return false
 	}
 	target.Path = strings.TrimSuffix(target.Path, "/") + strings.TrimPrefix(r.URL.Path, "/v2")
-	if target.Host != own.Host {
+	if target.Host != upstream.Host {
 		target.RawQuery = url.Values{"ns": {namespace}}.Encode()
 	}
 	http.Redirect(w, r, target.String(), http.StatusTemporaryRedirect)

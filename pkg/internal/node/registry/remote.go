@@ -114,7 +114,7 @@ func (r *Remote) requestFromAny(ctx context.Context, method string, ref Ref, off
 				errs = append(errs, fmt.Errorf("image store at %s: %w", addr, err))
 			}
 		}
-		// If the download has already started, some store has the content.
+		// If the download has already started, some store has the content, so the unreachable ones are tried too.
 		if missing && offset == 0 {
 			return nil, ErrNotFound
 		}

@@ -43,7 +43,7 @@ func (r attemptRecord) isRejected() bool {
 // reject rejects all pending attempts.
 func (r *attemptRecord) reject(reason string) {
 	if len(r.Attempts) == 0 {
-		r.Attempts = []attempt{{}} // The release was requested by creating release.WantedLink by hand.
+		r.Attempts = []attempt{{}} // The release was requested by creating the symbolic link "wanted" by hand.
 	}
 	for i, a := range r.Attempts {
 		if a.RejectReason == "" {

@@ -41,8 +41,8 @@ type fakeHost struct {
 	running      map[string]string
 	exits        int
 	shuttingDown bool
-	// linkDown is called at each attempt to reach the API.
-	linkDown func() bool
+	// isOffline is called at each attempt to reach the API.
+	isOffline func() bool
 	// steps lists the changes and restarts. before is called before each of them.
 	steps  []string
 	before func(step string) error
@@ -53,7 +53,7 @@ func newFakeHost(t *testing.T, nodeYAML string) (*fakeHost, release.Release) {
 	t.Helper()
 	h := &fakeHost{t: t, store: t.TempDir(), before: func(string) error { return nil }}
 	h.Switcher = Switcher{Store: New(t.TempDir(), nodetest.Log()), Host: h, Cluster: h, HealthTimeout: time.Minute, ReconnectTimeout: 10 * time.Millisecond, RetryDelay: time.Millisecond}
-	h.linkDown = func() bool { return false }
+	h.isOffline = func() bool { return false }
 	h.pollInterval, h.MinHealthyDuration = time.Millisecond, time.Millisecond
 	h.fileOps = fileOps{
 		write: func(path string, mode fs.FileMode, data []byte) (bool, error) {
@@ -106,7 +106,7 @@ func (h *fakeHost) release(changes programs, settings ...release.ConfigFile) rel
 	return r
 }
 
-// requestRelease does what Stage does before it waits.
+// requestRelease downloads a release and requests the switch to it, like Stage, but does not wait for the result.
 func (h *fakeHost) requestRelease(r release.Release, attemptID string) {
 	h.t.Helper()
 	s := New(h.root, h.log)
@@ -114,7 +114,7 @@ func (h *fakeHost) requestRelease(r release.Release, attemptID string) {
 	require.NoError(h.t, s.withLock(func(st linkTargets) error { return s.requestSwitch(st, r.ID(), attemptID) }))
 }
 
-// stage runs Stage, and runs the Switcher whenever a release is wanted, as yurt-switch.path does.
+// stage runs Stage, and runs the Switcher whenever a switch is requested, as the unit yurt-switch.path does.
 func (h *fakeHost) stage(r release.Release, attemptID string) error {
 	s, result := New(h.root, h.log), make(chan error, 1)
 	s.pollInterval = h.pollInterval
@@ -234,7 +234,7 @@ func (h *fakeHost) Exec(_ context.Context, program string, _ ...string) error {
 
 func (h *fakeHost) CheckConnectivity(context.Context, time.Time) (Connectivity, error) {
 	running := strings.Join(slices.Collect(maps.Values(h.running)), "")
-	if h.linkDown() || strings.Contains(running, "no-network") {
+	if h.isOffline() || strings.Contains(running, "no-network") {
 		return Connectivity{}, errors.New("no route")
 	}
 	return Connectivity{API: true, Heartbeat: !strings.Contains(running, "no-heartbeat"), LocalAPIServer: !strings.Contains(running, "no-apiserver")}, nil

@@ -54,7 +54,7 @@ type plan struct {
 	tools []runtimeTool
 }
 
-// plan compares the last healthy release with the one on trial, which is the new release being checked.
+// plan compares the last release that passed its trial with the one on trial.
 func (s Switcher) plan(ctx context.Context, st linkTargets) (p plan, err error) {
 	externalRuntime, err := s.hasExternalRuntime()
 	if err != nil {

@@ -13,7 +13,8 @@ import (
 )
 
 // pruneBeforeDownload removes rejected and abandoned releases, which a host that never completes a switch would
-// otherwise keep. The newest one stays, because the next release often has most of its files.
+// otherwise keep. The newest one stays, because the next release often has most of its files. Releases that the host's
+// symbolic links point to (st) stay too.
 func (s *Store) pruneBeforeDownload(st linkTargets, next release.Release) {
 	entries, _ := os.ReadDir(s.path(releasesDir))
 	var unused []fs.FileInfo
@@ -32,6 +33,8 @@ func (s *Store) pruneBeforeDownload(st linkTargets, next release.Release) {
 	fetch.RemovePartialDownloads(s.path(release.Dir), next.Files...)
 }
 
+// removeUnlessStaging keeps a release that `yurt-node stage` is downloading or waiting for. That command holds a lock
+// on its directory.
 func (s *Store) removeUnlessStaging(id string) {
 	dir, err := lockDir(s.path(releasesDir, id), syscall.LOCK_EX|syscall.LOCK_NB)
 	if err != nil {

@@ -31,7 +31,8 @@ const (
 var errDisconnected = errors.New("the host lost connectivity to the cluster")
 
 // connectivityRecord, in a release's directory, holds the connectivity results of its trials. It is a
-// separate file because yurt-node stage, which may be from another release, rewrites the attempts file.
+// separate file because `yurt-node stage`, the command that requests a switch, rewrites attempts.json. That command
+// may be from another release, and would drop the fields that it does not know.
 type connectivityRecord struct {
 	Format int `json:"format"`
 	// Before is the connectivity with the good release. It is saved because it cannot be measured again

@@ -27,8 +27,8 @@ func TestReleaseThatAlwaysDisconnectsNodeIsRejected(t *testing.T) {
 func TestRepeatedNetworkOutagesOnlyPostponeRelease(t *testing.T) {
 	h, first := newFakeHost(t, "")
 	next := h.release(programs{"kubelet": "2"}, first.Settings...)
-	// The link goes down with each trial, and returns only after the good release has failed to reach the API.
-	h.linkDown = func() bool {
+	// The network goes down with each trial, and returns only after the old release has failed to reach the API too.
+	h.isOffline = func() bool {
 		rec := h.readConnectivityRecord(next.ID())
 		return rec.Postponed <= maxDisconnects && (rec.LastError != "" || h.running[kubelet] == "kubelet 2;old;")
 	}
@@ -57,7 +57,7 @@ func TestRetryWaitsForRetryDelay(t *testing.T) {
 func TestNodeDoesNotSwitchWhileOffline(t *testing.T) {
 	h, first := newFakeHost(t, "")
 	requests := 0
-	h.linkDown = func() bool {
+	h.isOffline = func() bool {
 		if requests++; requests <= 3 {
 			require.Empty(t, h.steps)
 		}
@@ -74,7 +74,7 @@ func TestPowerFailureDoesNotSkipConnectivityCheck(t *testing.T) {
 	require.True(t, h.killAt(4))
 	require.Equal(t, "link current", h.steps[len(h.steps)-1])
 	h.boot()
-	h.linkDown = func() bool { return !slices.Contains(h.steps, "remove trial") }
+	h.isOffline = func() bool { return !slices.Contains(h.steps, "remove trial") }
 	require.NoError(t, h.Run(t.Context()))
 	h.requireRunning(first)
 }
@@ -88,13 +88,13 @@ func TestControlPlaneNeedsOnlyTheConnectivityItHadBeforeTheSwitch(t *testing.T) 
 
 	h.HealthTimeout, h.steps = time.Minute, nil
 	failingChecks := 10 // Longer than a node would wait.
-	h.linkDown = func() bool {
+	h.isOffline = func() bool {
 		failingChecks -= len(h.restarts())
 		return len(h.restarts()) > 0 && failingChecks > 0
 	}
 	require.NoError(t, h.stage(h.release(programs{"kubelet": "2"}), "a"))
 
-	h.linkDown = func() bool { return true }
+	h.isOffline = func() bool { return true }
 	require.NoError(t, h.stage(h.release(programs{"kubelet": "3"}), "a"), "as in a restore")
 }
 

@@ -20,7 +20,7 @@ func (s *Store) Stage(ctx context.Context, mirror fetch.Mirror, r release.Releas
 		return err
 	}
 	id := r.ID()
-	var finished, inUse bool
+	var finished, isLastGood bool
 	var dir *os.File
 	err := s.withLock(func(st linkTargets) (err error) {
 		if st.lastGood == "" {
@@ -29,7 +29,7 @@ func (s *Store) Stage(ctx context.Context, mirror fetch.Mirror, r release.Releas
 		if finished, err = s.outcome(st, id, attemptID); finished {
 			return err
 		}
-		if inUse = st.lastGood == id; !inUse {
+		if isLastGood = st.lastGood == id; !isLastGood {
 			s.pruneBeforeDownload(st, r)
 		}
 		if err := atomicfile.MkdirAll(s.path(r.Dir()), 0o755); err != nil {
@@ -43,8 +43,8 @@ func (s *Store) Stage(ctx context.Context, mirror fetch.Mirror, r release.Releas
 		return err
 	}
 	defer dir.Close()
-	// A rollback to the last healthy release must work offline.
-	if !inUse {
+	// A request for the last release that passed its trial is a rollback, which must work offline.
+	if !isLastGood {
 		if err := s.download(ctx, mirror, r); err != nil {
 			return err
 		}

@@ -189,11 +189,11 @@ func validate(r release.Release) error {
 	return nil
 }
 
-// Settings holds the fields of the host's settings that a switch needs.
+// Settings holds the fields of yurt-node's settings file that a switch needs.
 type Settings struct {
 	Name         string `json:"name"`
 	Address      string `json:"address"`
-	ControlPlane bool   `json:"serveStore"`
+	ControlPlane bool   `json:"serveStore"` // Only control planes serve the image store.
 	CRISocket    string `json:"criSocket"`
 }
 

@@ -56,13 +56,17 @@ func (s Switcher) Run(ctx context.Context) error {
 			case st.lastGood == "":
 				return fmt.Errorf("%s is missing, so there is no release to roll back to: run yurtadm apply", release.LastGoodLink)
 			case st.trial == st.lastGood:
+				// The release has passed its trial.
 				s.removeUnusedReleases(st)
 				return s.fileOps.remove(s.path(trialLink))
 			case st.trial != "" && st.trial == st.wanted && !s.readAttempts(st.trial).isRejected() && s.readConnectivityRecord(st.trial).LastError == "":
+				// A trial was interrupted, and is resumed.
 				slowStep = func() error { return s.runTrial(ctx, st, true) }
 			case st.trial != "":
+				// The trial has failed, or its release is no longer wanted.
 				slowStep = func() error { return s.rollBack(ctx, st) }
 			case st.current != st.lastGood && st.current != "":
+				// The host runs a release that has not passed a trial. The next iteration tests it or rolls it back.
 				return s.setLink(trialLink, st.current)
 			case st.wanted == "":
 				done = true
@@ -234,7 +238,7 @@ func (s Switcher) rollBack(ctx context.Context, st linkTargets) error {
 	return s.fileOps.remove(s.path(trialLink))
 }
 
-// removeUnusedReleases removes the releases that no link points to and that no process is staging.
+// removeUnusedReleases removes the releases that no link points to and that no process is downloading.
 func (s Switcher) removeUnusedReleases(st linkTargets) {
 	entries, _ := os.ReadDir(s.path(releasesDir))
 	for _, entry := range entries {

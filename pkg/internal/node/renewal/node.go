@@ -49,7 +49,8 @@ type Node struct {
 	CertFile string
 	// RestartMarker is a file that exists from a renewal until the programs that use the certificate have restarted.
 	RestartMarker string
-	// Stores returns the addresses of the control planes' Servers, and Transport reaches them anonymously.
+	// Stores returns the addresses of the control planes' image stores, whose port also serves Path. Transport reaches
+	// them anonymously.
 	Stores    func() []nodeconfig.Endpoint
 	Transport http.RoundTripper
 	Restart   func(ctx context.Context, units []string) error

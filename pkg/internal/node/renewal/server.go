@@ -149,7 +149,8 @@ func (s Server) issue(ctx context.Context, old *x509.Certificate, node string, c
 	object.Metadata.GenerateName = "expired-"
 	object.Spec.Request = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: csr})
 	object.Spec.SignerName, object.Spec.Usages = "kubernetes.io/kube-apiserver-client-kubelet", []string{"digital signature", "client auth"}
-	// With the credential id, the list of revoked nodes accepts the new certificate of a node that reuses a name.
+	// A node that reuses a revoked node's name is accepted only with its own certificates. The credential id tells the
+	// cluster that the request comes from one of them.
 	impersonation := http.Header{
 		"Impersonate-User":  {nodeconfig.NodeUserPrefix + node},
 		"Impersonate-Group": {nodeconfig.NodesGroup},

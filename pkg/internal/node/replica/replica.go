@@ -77,7 +77,7 @@ func (r *Replica) replicate(ctx context.Context, now time.Time) error {
 		return err
 	}
 	newest := store.Newest(append([]store.Index{local}, indexes...)...)
-	if newest.Generation == 0 {
+	if newest.Generation == 0 { // Generation counts the writes of an index.
 		// Blobs without an index mean that an installation is in progress.
 		return nil
 	}

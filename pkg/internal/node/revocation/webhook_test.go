@@ -98,6 +98,7 @@ func TestWebhookDeniesOnlyRevokedNodes(t *testing.T) {
 
 func TestReusedNodeNameAllowsOnlyNewCertificates(t *testing.T) {
 	w := newWebhook(t, listFile(t))
+	// Each value lists the credential ids that are still accepted for the node name.
 	require.NoError(t, w.Apply(watch.ConfigMap{Data: map[string]string{"till-1": "first renewed", "till-2": "other"}}))
 	for ids, denied := range map[string]bool{"first": false, "renewed": false, "old": true, "other": true, "": true, "first old": true} {
 		require.Equal(t, denied, w.isDenied("system:node:till-1", strings.Fields(ids)...), ids)

@@ -39,6 +39,7 @@ func Check(ctx context.Context, dir string) (store.Report, error) {
 	}
 	report.Intact = slices.Collect(maps.Keys(intact))
 
+	// All images are candidates. Only those with missing blobs are reported.
 	var images []store.IncompleteImage
 	for _, cluster := range index.ClusterImages {
 		images = append(images, store.IncompleteImage{Name: cluster.Name, Root: cluster.Root, IsClusterImage: true})

@@ -89,7 +89,7 @@ func verifyBlobs(ctx context.Context, dir string, verified blobStats) (intact, c
 		switch {
 		case ctx.Err() != nil:
 			return nil, nil, ctx.Err()
-		case errors.Is(err, fs.ErrNotExist):
+		case errors.Is(err, fs.ErrNotExist): // It was deleted meanwhile.
 		case err != nil && !isDiskError(err):
 			return nil, nil, err
 		case err == nil && matches:

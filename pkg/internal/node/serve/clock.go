@@ -14,8 +14,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// keepTime restores the clock, and then keeps it and the kubelet's certificate valid until ctx ends. The returned
-// function waits until the time has been saved.
+// keepTime moves the clock forward to the last saved time, and then keeps it and the kubelet's certificate valid until
+// ctx ends. The returned function waits until the time has been saved for the next boot.
 func (s *services) keepTime(ctx context.Context) (wait func()) {
 	if s.host.Clock == nil {
 		return func() {}
@@ -31,6 +31,7 @@ func (s *services) keepTime(ctx context.Context) (wait func()) {
 		keeper.Run(ctx, clock.ControlPlanes{Stores: s.otherImageStores, CAFile: s.host.CACert, System: s.host.Clock}.Read)
 	}()
 	go condition.Report(ctx, s.api, s.name, nodeconfig.ClockCondition, keeper.Problem)
+	// After the clock has gone back, the kubelet mistakes an old container for the current one. This removes it.
 	go containerorder.Run(ctx, cri.NewDynamic(func() string { return *s.criSocket.Load() }), s.log)
 	go (&renewal.Node{
 		CertFile: s.host.KubeletIdentity.CertFile, Stores: s.imageStoreEndpoints, Transport: &trust.Transport{CAFile: s.host.CACert},

@@ -137,7 +137,7 @@ func TestDaemonsAndPodsReachTheAPI(t *testing.T) {
 	await(t, ca, fmt.Sprintf("https://127.0.1.0:%d", host.BalancerPort), "connection refused")
 }
 
-func TestAControlPlaneKeepsACopyOfTheRecordAfterItIsDeleted(t *testing.T) {
+func TestAControlPlaneKeepsACopyOfTheClusterRecordAfterItIsDeleted(t *testing.T) {
 	ca, events := nodetest.NewCA(t), make(chan string)
 	api, _ := ca.Serve("127.0.0.2:0", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		query := r.URL.Query()

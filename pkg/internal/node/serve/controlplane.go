@@ -21,7 +21,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// startControlPlane serves images, tunnels and the API server's webhook on one port.
+// startControlPlane serves on one port: the image store, tunnels, the renewal of expired kubelet certificates, gossip
+// keys, and the authorization webhook that denies revoked nodes.
 func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop func(), err error) {
 	self := netip.AddrPortFrom(addr, s.host.StorePort)
 	listener, err := listen(ctx, self)
@@ -31,12 +32,12 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 	if err := s.revokedNodes.Load(); err != nil {
 		s.log.Error("cannot load the revoked nodes, so they are not denied until the list is read from the API again", "cause", err)
 	}
-	guard := &registry.Authenticator{API: s.api.URL, Transport: s.transport, CheckRevoked: s.revokedNodes.Check, Log: s.log}
+	auth := &registry.Authenticator{API: s.api.URL, Transport: s.transport, CheckRevoked: s.revokedNodes.Check, Log: s.log}
 	scrubber := &scrub.Scrubber{Dir: s.host.StoreDir, Log: s.log}
 	admin := watch.Client{URL: s.api.URL, Transport: &trust.Transport{CAFile: s.host.CACert, Identity: s.host.AdminKubeconfig}, Log: s.log}
 	mux := http.NewServeMux()
 	mux.Handle("POST "+renewal.Path, renewal.Server{Admin: admin, CAFile: s.host.CACert, CheckRevoked: s.revokedNodes.Check, Log: s.log})
-	mux.Handle("/", registry.StoreHandler(registry.OCILayout(s.host.StoreDir), guard, scrubber.MarkServed))
+	mux.Handle("/", registry.StoreHandler(registry.OCILayout(s.host.StoreDir), auth, scrubber.MarkServed))
 	mux.Handle("POST "+tunnel.ConnectPath, s.serverProxy)
 	mux.HandleFunc("POST "+nodeconfig.AuthorizePath, s.revokedNodes.Authorize)
 	mux.Handle("GET "+site.CredentialsPath, site.Issuer{SecretFile: s.host.SiteSecret, API: admin, CheckRevoked: s.revokedNodes.Check})
@@ -59,8 +60,8 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 	return func() { cancel(); stopServing(); s.ownImageStore.Store(nil) }, nil
 }
 
-// saveClusterRecord keeps the copy from which yurtadm restores a deleted cluster record. yurtadm writes the same
-// bytes, so neither overwrites the other's changes.
+// saveClusterRecord keeps the copy from which yurtadm restores a deleted cluster record. yurtadm also writes that
+// file, with the same bytes, so neither undoes the other's write.
 func (s *services) saveClusterRecord(secret watch.Secret) error {
 	if len(secret.Data) == 0 {
 		return errors.New("it has no data, so the saved copy is kept")

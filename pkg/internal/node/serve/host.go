@@ -14,10 +14,10 @@ import (
 type Host struct {
 	ConfigFile, StoreDir, NetworkDir, RevokedNodesFile, ViewSocket string
 	CACert, ServingCert, ServingKey                                string
-	// Root is the directory that is used as / for the host's other files: those that follow its address, and a
+	// Root is the directory that is used as / for the host's other files: those that contain its IP address, and a
 	// release's settings and plain files. If it is empty, they are left alone.
 	Root string
-	// SiteSecret is the private key from which a control plane derives the keys of sites.
+	// SiteSecret is the private key from which a control plane derives each site's gossip keys.
 	SiteSecret string
 	// KubeletIdentity has the paths of the kubelet's credentials, with which yurt-node authenticates.
 	KubeletIdentity trust.KubeletIdentity
@@ -34,7 +34,7 @@ type Host struct {
 	// Clock is the host's clock, or nil to leave it and the kubelet's certificate alone. ClockFile has the last trusted time.
 	Clock     clock.System
 	ClockFile string
-	// Offline has the paths of the image proxy and of the cleanup.
+	// Offline has the paths for starting pods while offline, and for cleaning up yurthub's cache and old certificates.
 	Offline OfflinePaths
 	// The ports to listen on.
 	ViewPort, BalancerPort, MirrorPort, StorePort, TunnelPort uint16

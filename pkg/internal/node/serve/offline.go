@@ -37,11 +37,12 @@ func defaultOfflinePaths() OfflinePaths {
 const (
 	// storeDialTimeout is how long the image mirror waits for each control plane that drops its packets.
 	storeDialTimeout = 5 * time.Second
-	// registryTimeout is how long an image's own registry then has to resolve the name.
+	// registryTimeout is how long the upstream registry then has to resolve the name.
 	registryTimeout = 10 * time.Second
 )
 
-// startImageProxy serves the kubelet's image service. Wrap the image mirror with the result's ObserveMirror.
+// startImageProxy serves the kubelet's CRI image service, so that a pod with imagePullPolicy: Always can start while
+// the node is offline. Wrap the image mirror with the result's ObserveMirror, which tells the proxy about downloads.
 func (s *services) startImageProxy(ctx context.Context) (proxy *imageproxy.Proxy, stop func(), err error) {
 	socket := s.host.Offline.ImageProxySocket
 	if err := os.Remove(socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -76,7 +77,8 @@ func (s *services) startImageProxy(ctx context.Context) (proxy *imageproxy.Proxy
 	return proxy, s.serveHTTP(listener, server), nil
 }
 
-// imageServiceSocket respects an imageServiceEndpoint in spec.kubelet, which the proxy's drop-in overrides.
+// imageServiceSocket returns where the proxy forwards to. It respects an imageServiceEndpoint in the Clusterfile's
+// spec.kubelet, which the kubelet ignores because a drop-in points it to the proxy.
 func (s *services) imageServiceSocket() string {
 	var config struct {
 		Endpoint string `json:"imageServiceEndpoint"`
@@ -88,7 +90,8 @@ func (s *services) imageServiceSocket() string {
 	return cmp.Or(config.Endpoint, *s.criSocket.Load())
 }
 
-// startCleanup must be called before yurt-node reports that it is ready, because yurthub starts then.
+// startCleanup removes old certificate files, and repairs and cleans up yurthub's cache. The repair requires that
+// yurthub is not running, so call this before yurt-node reports that it is ready: yurthub starts then.
 func (s *services) startCleanup(ctx context.Context) {
 	paths, hub := s.host.Offline, loopback(s.host.YurthubPort).String()
 	go certprune.Run(ctx, paths.CertDirs, s.log)

@@ -38,8 +38,8 @@ type services struct {
 	balancer     *balancer.Balancer
 	transport    *trust.Transport // as the kubelet
 	api          watch.Client
-	agentProxy   *tunnel.AgentProxy
-	serverProxy  *tunnel.ServerProxy
+	agentProxy   *tunnel.AgentProxy  // forwards this host's tunnels to the control planes
+	serverProxy  *tunnel.ServerProxy // accepts tunnels on a control plane
 	revokedNodes *revocation.List
 
 	edge      atomic.Bool
@@ -55,8 +55,9 @@ type services struct {
 
 	name             string // the node's
 	appliedSettings  []byte // the current settings
-	stopClusterWatch func() // nil unless the cluster's list is watched
-	// controlPlane serves the image store, the tunnels and the webhook. podBalancer is the API load balancer for pods.
+	stopClusterWatch func() // nil unless the cluster's list of control planes is watched
+	// controlPlane serves the image store, the tunnels and the authorization webhook that denies revoked nodes.
+	// podBalancer is the API load balancer for pods.
 	controlPlane, podBalancer rebindableService
 }
 
@@ -81,9 +82,10 @@ func newServices(host Host, log *slog.Logger) *services {
 	return s
 }
 
-// Run serves until ctx ends, and calls listening once every port is open. ports is the function that Harden
-// returned, or nil. It reports any problem with the filter that reserves loopback ports for root.
-func Run(ctx context.Context, host Host, log *slog.Logger, ports func() portguard.Problem, listening func()) error {
+// Run serves until ctx ends, and calls listening once every port is open. portFilterProblem is the function that
+// Harden returned, which reports any problem with the filter that reserves loopback ports for root. Tests pass nil,
+// and Run then leaves the machine's network configuration alone.
+func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem func() portguard.Problem, listening func()) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s := newServices(host, log)
@@ -138,8 +140,8 @@ func Run(ctx context.Context, host Host, log *slog.Logger, ports func() portguar
 	go sandboxes.Run(ctx)
 	s.startSite(ctx)
 
-	if ports != nil {
-		go condition.Report(ctx, s.api, s.name, nodeconfig.PortFilterCondition, func() condition.Problem { return condition.Problem(ports()) })
+	if portFilterProblem != nil {
+		go condition.Report(ctx, s.api, s.name, nodeconfig.PortFilterCondition, func() condition.Problem { return condition.Problem(portFilterProblem()) })
 		// Like Harden, these change the host itself.
 		go condition.Report(ctx, s.api, s.name, nodeconfig.HostNetworkCondition, hostnet.Start(ctx, log))
 		go (&hostsmount.Watcher{Root: host.Root, MainPID: systemd.MainPID, Restart: systemd.TryRestart, Log: log}).Run(ctx)

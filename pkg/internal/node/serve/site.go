@@ -17,8 +17,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// startSite follows the host's address, and gossips with the other nodes of its site. Neither can stop the other
-// services. A control plane does neither: yurtadm apply changes its address, and it has no site label.
+// startSite moves the node to a new IP address when its host has lost the old one, and gossips with the other nodes of
+// its site. A failure of either does not stop the other services. A control plane does neither: yurtadm apply changes
+// its address, and it has no site label.
 func (s *services) startSite(ctx context.Context) {
 	if s.host.Root == "" || s.controlPlane.addr.IsValid() {
 		return
@@ -37,7 +38,7 @@ func (s *services) startSite(ctx context.Context) {
 		Name: s.name, Port: nodeconfig.GossipPort, Period: time.Second, Log: s.log,
 		CredentialsFile: filepath.Join(s.host.Root, nodeconfig.StateDir, "site.json"), NetworkDir: s.host.NetworkDir,
 		LAN: func() netip.Prefix {
-			// Without its link, the subnet's packets could take a default route over a metered link.
+			// While the interface is down, the subnet's packets could take a default route over a metered link.
 			if own := follower.Current(); own.Up && own.Broadcast {
 				return own.Prefix
 			}
