@@ -86,6 +86,7 @@ func daemonsWithPinnedVersions(desired *state.Desired) (kube.Objects, error) {
 			if _, err := d.Pin(pool, poolDaemon.BaseTemplate, nil); err != nil {
 				return nil, err
 			}
+			// Mark the pin as yurtadm's, so that it is not taken for a user's patch. Its real time is unknown.
 			d.SetLastUpdate(pool, daemons.Update{At: time.Unix(0, 0)})
 		}
 	}
@@ -125,8 +126,9 @@ func programsDaemon(img *image.Image, spec *clusterfile.Cluster) (image.Manifest
 	}
 	manifest, err := templates.ProgramsDaemon{
 		Name: nodeconfig.ProgramsDaemon, Version: img.Kubernetes + "+" + host.Sum(text)[:7], Label: nodeconfig.ProgramsLabel,
-		// The kubelet would expand $(NAME) in a variable.
+		// Offer is the release as JSON, in an environment variable. The kubelet would expand $(NAME) in it.
 		Variable: release.EnvVar, Offer: strings.ReplaceAll(string(text), "$", `\u0024`), Dir: release.Dir,
+		// Stager is the image of the init container, which downloads the release.
 		Stager: state.FindContainer(img, state.YurtNodeImage).PinnedName(), Pause: state.FindContainer(img, state.SandboxImage).PinnedName(),
 	}.Render()
 	return image.Manifest{Name: nodeconfig.ProgramsDaemon, YAML: string(manifest)}, err

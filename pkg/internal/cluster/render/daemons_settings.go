@@ -39,7 +39,8 @@ type DaemonResources struct {
 	Settings settings.Set
 }
 
-// DecodeDaemonResources decodes the daemons and settings of an image. img may be nil.
+// DecodeDaemonResources decodes the daemons and settings of an image, and makes the daemons' templates refer to the
+// immutable copies of those settings. img may be nil.
 func DecodeDaemonResources(img *image.Image, spec *clusterfile.Cluster) (s DaemonResources, err error) {
 	if img == nil {
 		return s, nil

@@ -9,8 +9,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
 )
 
-// ApplicationOverrides returns the spec's variables, file edits and shell commands for the image's applications. The commands
-// run on runHost, which has that IP address.
+// ApplicationOverrides returns the spec's variables, file edits and shell commands for the image's applications. The
+// commands run on runHost, and ip is its node IP.
 func ApplicationOverrides(spec *clusterfile.Cluster, runHost clusterfile.Host, ip netip.Addr) launch.Overrides {
 	o := launch.Overrides{
 		Env: map[string]string{"HostIP": ip.String()}, Launch: spec.Application.Launch, Commands: spec.Application.Commands,

@@ -103,6 +103,7 @@ func (j *joiner) authenticate(ctx context.Context) error {
 	case j.options.Pool != "" && j.options.Pool != h.Pool:
 		return failure.Refuse(fmt.Sprintf("the token is for pool %s, not %s", h.Pool, j.options.Pool), "create one for that pool: yurtadm token create --pool "+j.options.Pool)
 	}
+	// A token for replacing a host specifies the node name that the new host takes over.
 	j.options.Name = cmp.Or(j.options.Name, grant.NodeToReplace())
 	return nil
 }
@@ -136,7 +137,8 @@ func (j *joiner) bootstrapTLS(ctx context.Context) error {
 	if err := j.connect(clientcmdapi.AuthInfo{ClientCertificateData: cert, ClientKeyData: keyPEM}); err != nil {
 		return err
 	}
-	// For a reused node name, a certificate is accepted only after the controller has recorded it.
+	// For a reused node name, a certificate is accepted only after the daemon controller has added it to that name's
+	// entry in the list of revoked nodes.
 	return await.Until(ctx, "the cluster to accept the new certificate", 2*time.Minute, func(ctx context.Context) error {
 		return j.session.API.Get(ctx, client.ObjectKey{Name: j.host.Name()}, &corev1.Node{})
 	})
@@ -216,7 +218,7 @@ func isAllowedKubeletLabel(label string) bool {
 }
 
 // setLabels sets the user's labels with the node's credentials, so the API server rejects those that a kubelet
-// may not set.
+// may not set. The step has no target if there are no labels.
 func (j *joiner) setLabels() *steps.Step {
 	node := &corev1.Node{}
 	return &steps.Step{

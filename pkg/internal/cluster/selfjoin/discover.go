@@ -102,7 +102,8 @@ func (o Options) fetchClusterInfo(ctx context.Context, endpoint nodeconfig.Endpo
 	return found, err
 }
 
-// verifyCA returns the CA in the cluster-info ConfigMap, if the hashes or the token verify it.
+// verifyCA returns the CA in the cluster-info ConfigMap, if the hashes or the token verify it. With canRetry, a
+// missing signature is errUnsigned instead of a permanent error.
 func (o Options) verifyCA(info corev1.ConfigMap, canRetry bool) ([]byte, error) {
 	text := info.Data[tokenapi.KubeConfigKey]
 	kubeconfig, err := clientcmd.Load([]byte(text))

@@ -36,7 +36,8 @@ type Options struct {
 	state.NodeOptions
 	ControlPlanes []nodeconfig.Endpoint
 	Token         string
-	// CACertHashes are in lower case. Without any, only the token verifies the cluster.
+	// CACertHashes are the values of --discovery-token-ca-cert-hash, in lower case. Without any, only the token
+	// verifies the cluster.
 	CACertHashes []string
 	// Address is the node's IP address. The default is the one from which it reaches the control planes.
 	Address netip.Addr

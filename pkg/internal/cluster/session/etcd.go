@@ -15,15 +15,15 @@ import (
 
 // EtcdMemberStatuses returns the status that each control plane's etcd member reports, or nil for an unreachable member.
 func EtcdMemberStatuses(ctx context.Context, controlPlanes []*Host) []*etcd.MemberStatus {
-	views := make([]*etcd.MemberStatus, len(controlPlanes))
+	statuses := make([]*etcd.MemberStatus, len(controlPlanes))
 	var wg sync.WaitGroup
 	for i, h := range controlPlanes {
 		if h.Observed.Err == nil && h.Observed.HasEtcdData {
-			wg.Go(func() { views[i], _ = etcd.GetStatus(ctx, h.Conn) })
+			wg.Go(func() { statuses[i], _ = etcd.GetStatus(ctx, h.Conn) })
 		}
 	}
 	wg.Wait()
-	return views
+	return statuses
 }
 
 // EtcdHealth combines the status of the control planes' etcd members.
@@ -36,20 +36,20 @@ func (s *Session) EtcdHosts() []*Host {
 	return lists.Filter(s.FilterInstalledControlPlanes(s.attemptedHosts()), func(h *Host) bool { return h.Observed.HasEtcdData })
 }
 
-// FindEtcdVoter returns a control plane with a healthy voting etcd member, other than the member with excludedID. It
-// retries during a leader election or a short connection loss.
+// FindEtcdVoter returns a control plane with a healthy voting etcd member, other than the member with excludedID (0 for
+// none). It retries during a leader election or a short connection loss.
 func (s *Session) FindEtcdVoter(ctx context.Context, excludedID uint64) (found *Host, err error) {
 	err = await.Until(ctx, "a healthy voting etcd member", 30*time.Second, func(ctx context.Context) error {
 		controlPlanes := s.EtcdHosts()
-		views := EtcdMemberStatuses(ctx, controlPlanes)
-		for i, view := range views {
-			if view != nil && view.Problem == "" && view.MemberID != excludedID &&
-				slices.ContainsFunc(view.Members, func(m etcd.Member) bool { return m.ID == view.MemberID && !m.Learner }) {
+		statuses := EtcdMemberStatuses(ctx, controlPlanes)
+		for i, status := range statuses {
+			if status != nil && status.Problem == "" && status.MemberID != excludedID &&
+				slices.ContainsFunc(status.Members, func(m etcd.Member) bool { return m.ID == status.MemberID && !m.Learner }) {
 				found = controlPlanes[i]
 				return nil
 			}
 		}
-		return cmp.Or(etcd.HealthOf(views...).CheckQuorum(), errors.New("no other voting member is healthy"))
+		return cmp.Or(etcd.HealthOf(statuses...).CheckQuorum(), errors.New("no other voting member is healthy"))
 	})
 	return found, err
 }

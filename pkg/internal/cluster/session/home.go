@@ -155,8 +155,8 @@ func (s *Session) Export() ([]byte, error) {
 	return clusterfile.Marshal(spec)
 }
 
-// LegacyBackupsToReport returns the unencrypted backups that earlier releases left in the home directory during upgrades.
-// It writes a marker file, so it returns them only once.
+// LegacyBackupsToReport returns the unencrypted backups that earlier yurtadm versions left in the home directory
+// during upgrades. It writes a marker file, so it returns them only once.
 func (h Home) LegacyBackupsToReport() []string {
 	dir := filepath.Join(string(h), "backups")
 	names, _ := fs.Glob(os.DirFS(dir), "*-before-*.backup")

@@ -19,6 +19,7 @@ import (
 
 // installStateScript prints what is installed on a host, as pairs of a key and a value, each terminated by a NUL.
 // The key "managed" means that yurtadm has started to set up the host. No private key leaves the host.
+// $1 is the kubelet's client certificate, and $2 the file that describes the host's current release.
 const installStateScript = `pair() { printf '%s\0%s\0' "$1" "$2"; }
 file() { [ ! -e "$2" ] || pair "$1" "$(cat "$2")"; }
 etcd() { sed -n "s/^ *- --$1=//p" ` + state.LastGoodManifestsDir + `/etcd.yaml ` + state.ManifestsDir + `/etcd.yaml 2>/dev/null | sed -n 1p || true; }

@@ -56,7 +56,8 @@ func (s *Session) ReadRecord(ctx context.Context) error {
 	return nil
 }
 
-// useRecord sets StoredRecord. It rejects a record that belongs to another cluster.
+// useRecord sets StoredRecord. It rejects a record that belongs to another cluster. from names the record's source, for
+// that error.
 func (s *Session) useRecord(record *state.Record, from string) error {
 	found := state.ClusterID{Name: record.Spec.Name, CACertHash: cmp.Or(record.CACertHash, s.Cluster.CACertHash)}
 	if expected := s.Cluster; cmp.Or(expected.Name, found.Name) != found.Name || cmp.Or(expected.CACertHash, found.CACertHash) != found.CACertHash {
@@ -152,15 +153,15 @@ func (s *Session) EditRecord(ctx context.Context, edit func(*state.Record)) erro
 	})
 }
 
-// copyRecord writes the record to the locked control planes. yurt-node does the same on each control plane a
-// moment later, which covers changes that are made without SSH.
+// copyRecord writes the record to the control planes where this run holds the lock. yurt-node does the same on each
+// control plane a moment later, which covers changes that are made without SSH.
 func (s *Session) copyRecord(ctx context.Context) {
 	text, _ := json.Marshal(s.recordSecret.Data)
 	var wg sync.WaitGroup
 	// Skip a worker node that has taken over a control plane's address.
 	for _, h := range lists.Filter(s.lock.hosts(), func(h *Host) bool { return !h.Observed.IsWorkerNode() }) {
 		wg.Go(func() {
-			// Write nothing to a host before its state has been saved for a later reset.
+			// Write nothing to a host before its original state has been saved for a later reset.
 			managed, err := host.CheckCondition(ctx, h.Conn, nodeconfig.IsInstalledShellTest)
 			if managed {
 				err = h.Conn.Write(ctx, host.NewFile(nodeconfig.RecordCopyFile, 0o600, text))

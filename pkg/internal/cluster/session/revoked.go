@@ -21,6 +21,7 @@ func (s *Session) ReadRevoked(ctx context.Context) (nodeconfig.RevokedNodes, err
 // EditRevoked changes the list of revoked nodes.
 func (s *Session) EditRevoked(ctx context.Context, edit func(nodeconfig.RevokedNodes)) error {
 	backoff := retry.DefaultRetry
+	// The steps of all parallel hosts may edit the list at once.
 	backoff.Steps = 2 * ParallelHosts
 	return retry.RetryOnConflict(backoff, func() error {
 		list := render.RevokedNodes()

@@ -72,8 +72,8 @@ type ClusterSelection struct {
 	AllowAPIDown bool
 }
 
-// New returns an unconnected session for the cluster that local describes. local must have its defaults set.
-// flags override its SSH settings.
+// New returns an unconnected session. local is the operator's Clusterfile with its defaults set, or nil. flags
+// override its SSH settings.
 func New(home Home, local *clusterfile.Cluster, flags clusterfile.SSH, out *ui.Progress) *Session {
 	s := &Session{Home: home, Out: out, sshFlags: flags}
 	if local != nil {
@@ -97,7 +97,7 @@ func NewForClusterfile(home Home, userSpec *clusterfile.Cluster, out *ui.Progres
 // clusterfileIdentity returns the absolute path of the file that a spec was read from. Standard input has no path, so
 // it is identified by its content.
 func clusterfileIdentity(spec *clusterfile.Cluster) string {
-	name := spec.DefinedAt[:max(strings.LastIndex(spec.DefinedAt, ":"), 0)]
+	name := spec.DefinedAt[:max(strings.LastIndex(spec.DefinedAt, ":"), 0)] // DefinedAt is FILE:LINE.
 	if name == clusterfile.StdinName {
 		content, _ := clusterfile.Marshal(spec) // A spec that cannot be marshalled fails later, when it is stored.
 		return string(content)

@@ -42,7 +42,7 @@ type Observed struct {
 	Revoked nodeconfig.RevokedNodes
 }
 
-// Node holds the fields of a Node object that the planner needs.
+// Node holds the fields of a Node object that are needed to make a plan.
 type Node struct {
 	Pool, MachineID string
 	// Joined is true once a kubelet has reported the node's status.
@@ -61,11 +61,11 @@ func NewNode(node *corev1.Node) Node {
 	return Node{
 		Pool: node.Labels[openyurt.NodePoolLabel], MachineID: node.Status.NodeInfo.MachineID,
 		Joined: node.Status.NodeInfo.KubeletVersion != "", CordonedForRemoval: metav1.HasAnnotation(node.ObjectMeta, CordonedForRemovalAnnotation),
-		ReadyAt: readyAt(node),
+		ReadyAt: internalIPIfReady(node),
 	}
 }
 
-func readyAt(node *corev1.Node) (ip netip.Addr) {
+func internalIPIfReady(node *corev1.Node) (ip netip.Addr) {
 	ready := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	})
@@ -91,17 +91,17 @@ func (o *Observed) HostEntryOf(h *Host) *HostEntry {
 	if !h.Observed.BelongsTo(o.CACertHash) || h.Observed.Cluster().CACertHash == "" {
 		return nil
 	}
-	member := o.Record.HostEntryByNodeName(h.Observed.Node())
-	if member == nil {
+	entry := o.Record.HostEntryByNodeName(h.Observed.Node())
+	if entry == nil {
 		return nil
 	}
-	matches := member.ID == h.Observed.Identity.ID
-	if member.ID == "" || h.Observed.Identity.ID == "" {
+	matches := entry.ID == h.Observed.Identity.ID
+	if entry.ID == "" || h.Observed.Identity.ID == "" {
 		machineID := h.Observed.Facts.MachineID
-		matches = cmp.Or(o.Nodes[member.Node].MachineID, machineID) == machineID && !o.IsRevoked(h)
+		matches = cmp.Or(o.Nodes[entry.Node].MachineID, machineID) == machineID && !o.IsRevoked(h)
 	}
 	if !matches {
 		return nil
 	}
-	return member
+	return entry
 }

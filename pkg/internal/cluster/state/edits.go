@@ -66,7 +66,8 @@ func (r *Record) SpecItemValues() map[SpecItem]string {
 }
 
 // AdvanceGeneration sets the generation above both r's and old's, and records the source of each change. fileID identifies
-// the Clusterfile that requested the changes. It is empty if a command requested them.
+// the Clusterfile that requested the changes. It is empty if a command such as join or upgrade requested them.
+// Only such a command adds CommandEdits. A Clusterfile that changes an item removes that item's edits.
 func (r *Record) AdvanceGeneration(old *Record, fileID string) {
 	before, after := old.SpecItemValues(), r.SpecItemValues()
 	allItems := maps.Clone(before)
@@ -142,8 +143,8 @@ func (r *Record) copyItem(stored *Record, item SpecItem) {
 	}
 }
 
-// DropMatchedEdits drops the edits of items that now have the same value in the Clusterfile. Without this, a file that
-// has no generation could never change those items back.
+// DropMatchedEdits drops the edits of items that now have the same value in the Clusterfile, whose SpecItemValues are
+// in file. Without this, a Clusterfile that has no generation could never change those items back.
 func (r *Record) DropMatchedEdits(file map[SpecItem]string) {
 	storedItems := r.SpecItemValues()
 	r.CommandEdits = lists.Filter(r.CommandEdits, func(e CommandEdit) bool { return file[e.Item] != storedItems[e.Item] })

@@ -57,7 +57,8 @@ func TestOldClusterfileDoesNotAddRemovedNodeAgain(t *testing.T) {
 	require.Nil(t, FindHost(file.Spec, "10.1.0.5"))
 }
 
-// pinInTurn returns the record after commands have pinned pool "one" to each image in turn. "" unpins it.
+// pinInTurn returns the record after commands have pinned pool "one" to each image in turn. An image is given as the
+// digit that its digest repeats, and "" unpins the pool.
 func pinInTurn(r *Record, digits ...string) *Record {
 	for _, digit := range digits {
 		next, pins := r.Clone(), PinnedVersions{Name: "one"}

@@ -57,9 +57,11 @@ type DesiredHost struct {
 	// ID is the host ID to write to identity.yaml, if the host has no ID yet.
 	ID string
 	// Name is the node name. If it is empty, the host name is used.
-	Name           string
-	Edge           bool
-	CRISocket      string
+	Name string
+	Edge bool
+	// CRISocket is the URL of the host's existing container runtime. It is empty if yurtadm installs containerd.
+	CRISocket string
+	// KeepCNIPlugins keeps the CNI plugin binaries that the host already has.
 	KeepCNIPlugins bool
 	// ForwardedEndpoints are the addresses through which the host reaches the control planes, such as ports forwarded by NAT.
 	// It is nil if the host uses the addresses that the cluster publishes.

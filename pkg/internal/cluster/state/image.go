@@ -12,7 +12,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// ImageRef names a cluster image by its digest.
+// ImageRef names a cluster image by its digest. Root describes its OCI index, and Kubernetes is the Kubernetes version
+// that it contains, if any.
 type ImageRef struct {
 	Name       string        `json:"name"`
 	Root       v1.Descriptor `json:"root"`
@@ -40,7 +41,7 @@ const (
 	etcdImage     = Registry + "/etcd"
 )
 
-// IsProgram reports whether an image file is part of a host's release, and so is installed as a symlink. The
+// IsProgram reports whether an image file is one of the programs, and so is a symlink into the host's release. The
 // others are plain files, because a symlink would be broken in a container that mounts its directory.
 func IsProgram(file image.File) bool {
 	return slices.Contains([]string{path.Clean(ProgramDir), KubeletDropIns, "/etc/containerd/conf.d"}, path.Dir(file.Path))
@@ -52,7 +53,7 @@ func FilesFor(img *image.Image, role image.Role, keep func(image.File) bool) map
 	for arch, files := range img.Files {
 		for _, file := range files {
 			if (file.Role == image.AllHosts || file.Role == role) && keep(file) {
-				file.Module = ""
+				file.Module = "" // Hosts do not need to know which Go module a program was built from.
 				byArch[arch] = append(byArch[arch], file)
 			}
 		}

@@ -28,7 +28,8 @@ type NodeOptions struct {
 	Type   NodeType
 	Labels labels.Set
 	// CRISocket is the socket path of a container runtime that is already installed on the host, if any.
-	CRISocket      string
+	CRISocket string
+	// KeepCNIPlugins keeps the CNI plugin binaries that the host already has.
 	KeepCNIPlugins bool
 	// IgnoredChecks lists the preflight checks whose errors are shown as warnings.
 	IgnoredChecks []string

@@ -33,7 +33,9 @@ type Record struct {
 	HostEntries []HostEntry      `json:"members"`
 	PinnedPools []PinnedVersions `json:"pools,omitempty"`
 	// Launched holds the applications that are installed, and the image's shell commands that have run.
-	Launched           []Launched          `json:"launched,omitempty"`
+	Launched []Launched `json:"launched,omitempty"`
+	// CommandEdits and ClusterfileChanges record in which generation a yurtadm command or a Clusterfile changed each
+	// part of the spec, so that an outdated Clusterfile does not revert the change.
 	CommandEdits       []CommandEdit       `json:"edits,omitempty"`
 	ClusterfileChanges []ClusterfileChange `json:"fileChanges,omitempty"`
 }
@@ -199,7 +201,7 @@ func (r *Record) SetPinnedVersions(pins PinnedVersions) {
 	}
 }
 
-// FindLaunched returns an installed application, or nil.
+// FindLaunched returns the entry for an installed application or for a command that has run, or nil.
 func (r *Record) FindLaunched(name string) *Launched {
 	return lists.Find(r.Launched, func(l *Launched) bool { return l.Name == name })
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 )
 
+// rootDescriptor returns an image's descriptor, with a digest that repeats one digit.
 func rootDescriptor(digit string) v1.Descriptor {
 	return v1.Descriptor{Digest: v1.Hash{Algorithm: "sha256", Hex: strings.Repeat(digit, 64)}}
 }
@@ -34,7 +35,7 @@ func readRecord(t *testing.T, version string) (RecordData, *Record) {
 	return data, r
 }
 
-// v1alpha1Record returns a record in the first released format. Every later release must be able to read it.
+// v1alpha1Record returns a record in the first released format. Every later yurtadm must be able to read it.
 func v1alpha1Record(t *testing.T) *Record {
 	_, r := readRecord(t, "v1alpha1")
 	return r

@@ -17,6 +17,7 @@ func (r *Record) TrustedKey() []byte {
 }
 
 // TrustKeyAndVerify stores the key, if one is given, and verifies the signatures of images with the cluster's key.
+// replace allows the key to differ from the one that the cluster already trusts.
 func (r *Record) TrustKeyAndVerify(key []byte, replace bool, images ...*source.ClusterImage) error {
 	if key != nil {
 		if r.ImageKey != "" && !bytes.Equal(key, r.TrustedKey()) && !replace {

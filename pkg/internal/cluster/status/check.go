@@ -10,7 +10,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// gracePeriod is how long a state may last before it is a problem.
+// gracePeriod is how long a fault, such as a node that is not Ready, may last before it is reported as a problem.
 const gracePeriod = time.Minute
 
 // Check inspects the cluster. Problems, and checks that could not be run, are part of the result. It fails
@@ -53,6 +53,7 @@ func (o *observed) findings() []Finding {
 		o.checkRollouts(), o.checkPrograms(), o.checkSafetyFixes(), o.checkPods(), o.checkClaims(),
 		o.checkMaintenance(), o.checkCertificates(), o.checkOfflineCertificates(), o.failedChecks,
 	)
+	// The severities sort alphabetically: problem, transient, warning.
 	slices.SortStableFunc(all, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })
 	return all
 }

@@ -49,7 +49,7 @@ func reachableHost(node string) observedHost {
 	}}}
 }
 
-// programsPod runs the kubelet settings of a spec.
+// programsPod returns a pod of the daemon "programs" on edge1, whose release has the kubelet settings of a spec.
 func programsPod(t *testing.T, d daemons.Daemon, spec *clusterfile.Cluster) corev1.Pod {
 	settings, err := yaml.Marshal(render.KubeletConfig(spec))
 	require.NoError(t, err)
@@ -91,7 +91,7 @@ func (o *observed) addClaim(class string, annotations map[string]string) {
 	o.pendingPVCs = []corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: "data", Annotations: annotations}, Spec: corev1.PersistentVolumeClaimSpec{StorageClassName: &class}}}
 }
 
-func (o *observed) reportPorts(reason string) {
+func (o *observed) addPortFilterCondition(reason string) {
 	conditions := &o.nodes[0].Status.Conditions
 	*conditions = append(*conditions, corev1.NodeCondition{Type: nodeconfig.PortFilterCondition, Status: corev1.ConditionTrue, Reason: reason, Message: "the cause"})
 }
@@ -101,7 +101,7 @@ func TestOnlyUnfilteredLoopbackPortsAreAProblem(t *testing.T) {
 		nodeconfig.FilterClientsOnly: Warning, nodeconfig.FilterByNftables: Warning, nodeconfig.FilterMissing: Problem, "OfALaterRelease": Problem,
 	} {
 		o := newHealthyCluster(t)
-		o.reportPorts(reason)
+		o.addPortFilterCondition(reason)
 		lines := describe(o.findings(), want)
 		require.Len(t, lines, 1, reason)
 		require.Contains(t, lines[0], "the cause")
@@ -166,7 +166,7 @@ func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
 			o.nodes[0].Labels[openyurt.EdgeWorkerLabel], o.nodes[1].Labels["node-role.kubernetes.io/control-plane"] = "true", ""
 		}},
 		{"address of another node", none, func(o *observed) { o.nodes[0].Labels[openyurt.EdgeWorkerLabel] = "true" }},
-		{"open loopback ports", LoopbackPortsExposed, func(o *observed) { o.reportPorts(nodeconfig.FilterMissing) }},
+		{"open loopback ports", LoopbackPortsExposed, func(o *observed) { o.addPortFilterCondition(nodeconfig.FilterMissing) }},
 		{"wrong clock", ClockSkew, func(o *observed) {
 			o.nodes[0].Status.Conditions = append(o.nodes[0].Status.Conditions, corev1.NodeCondition{Type: nodeconfig.ClockCondition, Status: corev1.ConditionTrue, Message: "behind"})
 		}},

@@ -7,7 +7,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// checkClocks reports the clocks that yurt-node could not bring in line with the control planes.
+// checkClocks reports the nodes whose clock yurt-node could not synchronize with the control planes' clocks.
 func (o *observed) checkClocks() (findings []Finding) {
 	for _, node := range o.nodes {
 		c := lists.Find(node.Status.Conditions, func(c *corev1.NodeCondition) bool { return c.Type == nodeconfig.ClockCondition })

@@ -31,11 +31,11 @@ func observeAPIServers(ctx context.Context, s *session.Session) []ControlPlaneSt
 
 // observeEtcd reads the member list from any reachable member, and each member's health from that member.
 func (o *observed) observeEtcd(ctx context.Context, controlPlanes []*session.Host) {
-	views, errs := make([]*etcd.MemberStatus, len(controlPlanes)), make([]error, len(controlPlanes))
+	statuses, errs := make([]*etcd.MemberStatus, len(controlPlanes)), make([]error, len(controlPlanes))
 	var wg sync.WaitGroup
 	for i, h := range controlPlanes {
 		if errs[i] = h.Observed.Err; h.Observed.Err == nil {
-			wg.Go(func() { views[i], errs[i] = etcd.GetStatus(ctx, h.Conn) })
+			wg.Go(func() { statuses[i], errs[i] = etcd.GetStatus(ctx, h.Conn) })
 		}
 	}
 	wg.Wait()
@@ -44,14 +44,14 @@ func (o *observed) observeEtcd(ctx context.Context, controlPlanes []*session.Hos
 	o.etcdDatabases = map[string]etcd.Database{}
 	for i, h := range controlPlanes {
 		own := EtcdMemberStatus{Name: o.record.HostEntry(h.Address).Node, Unknown: h.Observed.Err != nil, Problem: failure.FirstLine(errs[i])}
-		if view := views[i]; view != nil {
-			own.Version, own.Problem, own.Healthy, own.Leader = view.Version, view.Problem, view.Problem == "", view.LeaderID == view.MemberID
-			o.etcdDatabases[own.Name], o.etcdOutOfSpace = view.Database, o.etcdOutOfSpace || view.NoSpace
+		if reported := statuses[i]; reported != nil {
+			own.Version, own.Problem, own.Healthy, own.Leader = reported.Version, reported.Problem, reported.Problem == "", reported.LeaderID == reported.MemberID
+			o.etcdDatabases[own.Name], o.etcdOutOfSpace = reported.Database, o.etcdOutOfSpace || reported.NoSpace
 		}
 		members[own.Name] = own
 	}
-	if view := cmp.Or(views...); view != nil {
-		for _, listed := range view.Members {
+	if reported := cmp.Or(statuses...); reported != nil {
+		for _, listed := range reported.Members {
 			member, known := members[listed.Name]
 			if !known {
 				member = EtcdMemberStatus{Name: listed.Name, Problem: "not one of the cluster's control planes"}

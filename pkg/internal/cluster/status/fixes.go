@@ -53,7 +53,8 @@ func (o *observed) checkSafetyFixes() (findings []Finding) {
 	return findings
 }
 
-// fixesMissingFromPrograms reads what a node's programs reported when their init container downloaded them.
+// fixesMissingFromPrograms reads the termination message of the init container that downloaded a node's programs,
+// which lists their fixes. It omits FixVXLANPeers, which is in the pod network instead.
 func fixesMissingFromPrograms(pod *corev1.Pod) []release.Fix {
 	staged := lists.Find(pod.Status.InitContainerStatuses, func(s *corev1.ContainerStatus) bool {
 		return s.State.Terminated != nil && s.State.Terminated.ExitCode == 0
@@ -64,7 +65,7 @@ func fixesMissingFromPrograms(pod *corev1.Pod) []release.Fix {
 	return lists.Filter(release.MissingFixes(staged.State.Terminated.Message), func(fix release.Fix) bool { return fix != release.FixVXLANPeers })
 }
 
-// fixesMissingFromPodNetwork skips a third-party program that an image ships under the daemon's name.
+// fixesMissingFromPodNetwork reports nothing if the daemon pod-network runs a third-party program instead of yurt-node.
 func fixesMissingFromPodNetwork(pod *corev1.Pod) []release.Fix {
 	isYurtNode := slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
 		return slices.Equal(c.Command, []string{nodeconfig.YurtNodePath, "network"})

@@ -17,7 +17,7 @@ import (
 
 func TestPinnedPoolWithoutSafetyFixIsReported(t *testing.T) {
 	o := newHealthyCluster(t)
-	stage := func(exit int32, fixes []release.Fix) []string {
+	warningsAfterDownload := func(exit int32, fixes []release.Fix) []string {
 		terminated := &corev1.ContainerStateTerminated{ExitCode: exit}
 		if fixes != nil {
 			report, err := json.Marshal(release.FixReport{Format: release.Format, Fixes: fixes})
@@ -27,13 +27,13 @@ func TestPinnedPoolWithoutSafetyFixIsReported(t *testing.T) {
 		o.pods[0].Status.InitContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: terminated}}}
 		return describe(o.checkSafetyFixes(), Warning)
 	}
-	require.Empty(t, stage(0, append(release.Fixes(), "of-a-later-release")))
-	require.Empty(t, stage(1, nil), "a rejected release is not the one that runs")
-	require.Contains(t, stage(0, nil)[0], "yurtadm upgrade --all")
+	require.Empty(t, warningsAfterDownload(0, append(release.Fixes(), "of-a-later-release")))
+	require.Empty(t, warningsAfterDownload(1, nil), "a rejected release is not the one that runs")
+	require.Contains(t, warningsAfterDownload(0, nil)[0], "yurtadm upgrade --all")
 
 	o.record.SetPinnedVersions(state.PinnedVersions{Name: "one", Image: &state.ImageRef{Name: "old"}})
 	require.Equal(t, []string{"node edge1 (pool one): running programs without the safety fixes root-only-ports, because pool one is pinned; " +
-		"run yurtadm upgrade --pool one with an image from this yurtadm version"}, stage(0, release.Fixes()[1:]))
+		"run yurtadm upgrade --pool one with an image from this yurtadm version"}, warningsAfterDownload(0, release.Fixes()[1:]))
 	require.Contains(t, o.findings(), o.checkSafetyFixes()[0])
 }
 
@@ -47,15 +47,15 @@ func TestVXLANFixIsCheckedOnPodNetworkPod(t *testing.T) {
 	programs, network := &o.pods[0], &o.pods[1]
 	network.Namespace, network.Spec.NodeName = d.Namespace, "edge1"
 	network.Labels[apps.DaemonLabel], network.Labels[apps.RevisionLabel] = d.ID(), "r1"
-	staged := &corev1.ContainerStateTerminated{}
-	programs.Status.InitContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: staged}}}
+	download := &corev1.ContainerStateTerminated{}
+	programs.Status.InitContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: download}}}
 	require.NotContains(t, o.checkSafetyFixes()[0].Cause, release.FixVXLANPeers, "old programs, and this release's pod network")
 
 	network.Annotations = nil
 	require.Len(t, o.checkSafetyFixes(), 1)
 	report, err := json.Marshal(release.FixReport{Fixes: release.Fixes()})
 	require.NoError(t, err)
-	staged.Message = string(report)
+	download.Message = string(report)
 	require.Equal(t, "running programs without the safety fixes vxlan-peers", o.checkSafetyFixes()[0].Cause)
 
 	network.Spec.Containers[0].Command = []string{"flanneld"}

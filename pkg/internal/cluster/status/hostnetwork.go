@@ -6,7 +6,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// checkHostNetworks reports the nodes whose yurt-node cannot keep the host's network manager away from the pod network.
+// checkHostNetworks reports the nodes whose yurt-node cannot configure the host's network manager to ignore the pod
+// network's interfaces.
 func (o *observed) checkHostNetworks() (findings []Finding) {
 	for _, node := range o.nodes {
 		for _, c := range node.Status.Conditions {

@@ -35,7 +35,7 @@ const (
 type observedHost struct {
 	state.Host
 	node string
-	// maintenance is set for a control plane.
+	// maintenance is the state of a control plane's service for backups and certificate renewal.
 	maintenance *maintenance.Report
 	// The rest is set only for an unreachable host whose node is Ready. noHeartbeat is true if the node has just
 	// gone down, and reachableInCluster if a control plane can reach it.
@@ -136,7 +136,7 @@ func (o *observed) hasMoved(h observedHost, ip netip.Addr) bool {
 	return recorded != nil && recorded.HasMovedTo(ip) && (h.Observed.Err != nil || h.Observed.Node() != h.node)
 }
 
-// checkHosts finds nodes that are Ready at an address which is no longer theirs.
+// checkHosts finds Ready nodes whose host cannot be found at the address that the spec or the Node gives.
 func (o *observed) checkHosts() (findings []Finding) {
 	nodes := o.nodesByName()
 	// If no host of a site is reachable, the likely cause is that this machine has no route there.

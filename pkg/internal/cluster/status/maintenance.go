@@ -46,7 +46,8 @@ func (o *observed) checkMaintenance() (findings []Finding) {
 	return findings
 }
 
-// isBackupOverdue reports whether a backup is late by backupGrace, or by a whole interval if that is shorter.
+// isBackupOverdue reports whether a backup is late by backupGrace, or by a whole interval if that is shorter. The
+// first backup is due as soon as yurt-maintenance has its settings.
 func (o *observed) isBackupOverdue(report *maintenance.Report) (due time.Time, overdue bool) {
 	next, err := o.record.Spec.Backup.ParseSchedule()
 	if due = report.SettingsWrittenAt; err != nil {

@@ -24,6 +24,7 @@ func TestAnOverdueBackupIsAProblemWithItsCause(t *testing.T) {
 	}
 	diskFull := []maintenance.Failure{{Task: maintenance.BackUp, Since: ago(time.Hour).Time, Cause: "the disk is full"}}
 	require.Empty(t, codes(func(*maintenance.Report) {}))
+	// By default a backup is due every 12 hours, and may be an hour late.
 	require.Empty(t, codes(func(r *maintenance.Report) { r.LastBackup = ago(13 * time.Hour).Time }))
 	require.Equal(t, []Code{BackupOverdue}, codes(func(r *maintenance.Report) { r.SettingsWrittenAt = ago(2 * time.Hour).Time }))
 	require.Equal(t, []Code{MaintenanceNotRunning}, codes(func(r *maintenance.Report) { r.Running = false }))

@@ -59,7 +59,7 @@ func (o *observed) findMissingPools(ctx context.Context, s *session.Session) err
 func (o *observed) findMissingSettings(ctx context.Context, s *session.Session) error {
 	all, err := daemons.List(ctx, s.API)
 	if err != nil {
-		return nil //nolint:nilerr // observePods reports that.
+		return nil //nolint:nilerr // observePods lists the daemons too, and reports the error.
 	}
 	var referenced []settings.Ref
 	for _, d := range all {

@@ -104,7 +104,8 @@ func (o *observed) checkPressure(node *corev1.Node) (findings []Finding) {
 	return findings
 }
 
-// checkAddressConflicts finds the nodes to which the controller denies a serving certificate because of their address.
+// checkAddressConflicts finds the nodes to which the daemon controller denies a serving certificate because of their
+// address.
 func (o *observed) checkAddressConflicts() (findings []Finding) {
 	if o.record == nil {
 		return nil
@@ -112,7 +113,7 @@ func (o *observed) checkAddressConflicts() (findings []Finding) {
 	controlPlanes := lists.Filter(o.nodes, func(node corev1.Node) bool { return isControlPlane(&node) })
 	for _, node := range o.nodes {
 		ip := internalIP(&node)
-		// yurtadm labels a control plane after its kubelet has registered.
+		// A Node without EdgeWorkerLabel may be a control plane: yurtadm labels one after its kubelet has registered.
 		if ip == "" || isControlPlane(&node) || !metav1.HasLabel(node.ObjectMeta, openyurt.EdgeWorkerLabel) {
 			continue
 		}

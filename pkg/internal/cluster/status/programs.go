@@ -49,7 +49,8 @@ func (o *observed) checkProgramsDaemon(d daemons.Daemon, wanted release.ConfigFi
 	for _, pool := range o.pools {
 		poolLabels[pool.Name] = pool.Labels
 	}
-	// All pods of a revision have the same release description, which is long, so it is parsed only once.
+	// hasSettings is true for each revision that has the wanted kubelet settings. All pods of a revision have the same
+	// release description, which is long, so it is parsed only once.
 	hasSettings := map[string]bool{}
 	for _, pod := range o.podsOf(d) {
 		node, revision := nodes[pod.Spec.NodeName], pod.Labels[apps.RevisionLabel]

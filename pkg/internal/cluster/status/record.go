@@ -17,9 +17,9 @@ func (o *observed) observeClusterRecord(ctx context.Context, s *session.Session)
 	case s.StoredRecord != nil:
 	case s.RecordForbidden():
 		o.addCheckFailure("the cluster against its spec", s.RequireRecord())
-	case s.LocalClusterfile != nil:
+	case s.LocalClusterfile != nil: // A cluster with a Clusterfile was created by yurtadm.
 		o.recordDeleted = true
-	default:
+	default: // Only a cluster that yurtadm created has this ConfigMap.
 		configMap := &corev1.ConfigMap{ObjectMeta: render.KubeSystemMeta(nodeconfig.NodesConfigMap)}
 		err := s.API.Get(ctx, client.ObjectKeyFromObject(configMap), configMap)
 		o.recordDeleted = err == nil

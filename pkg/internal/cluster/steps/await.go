@@ -20,7 +20,7 @@ const StartTimeout = 5 * time.Minute
 const checksPerSecond = 8
 
 // Await returns a step that only waits for something that earlier steps started. It warns of crash loops on
-// the host. On failure, the error includes the log of unit.
+// the host. On failure, the error includes the log of the systemd unit. describe names what the step waits for.
 func Await(name stepid.Name, hosts []*session.Host, unit string, describe func(*session.Host) string, ready func(context.Context, *session.Host) error) *Step {
 	// Limit the polling of all hosts together, so that it does not slow down the work that they wait for.
 	limiter := rate.NewLimiter(checksPerSecond, checksPerSecond)

@@ -16,10 +16,13 @@ import (
 
 const crashLoopInterval = 5 * time.Second
 
+// listRestartsScript takes the prefix of the host's paths, and then the units to check.
+//
 //go:embed crashloop.sh
 var listRestartsScript string
 
-// containerCauseScript prints how a container exited, and the end of its log.
+// containerCauseScript prints how a container exited, and the end of its log. $1 is the prefix of the host's paths, and
+// $2 the name of the container's log file, POD_NAMESPACE_CONTAINER-ID.log.
 const containerCauseScript = `id=${2##*-}
 grep -oE '"(ExitCode|Reason|Message)":([0-9]+|"([^"\\]|\\.)+")' "$1/var/lib/containerd/io.containerd.grpc.v1.cri/containers/${id%.log}/status" | cut -c1-300 | paste -sd' '
 tail -n 6 "$1/var/log/containers/$2" | cut -d' ' -f4- | cut -c1-300`
@@ -64,7 +67,7 @@ func watchCrashLoops(ctx context.Context, h *session.Host, warn func(string)) (s
 
 type crashLoopDetector struct {
 	conn host.Host
-	// root is the prefix of the host's paths.
+	// root is the prefix of the host's paths. It is empty except in tests.
 	root string
 	// firstCount has the restart count of each unit and failed container when it was first seen.
 	firstCount map[string]int

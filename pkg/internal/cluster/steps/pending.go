@@ -10,8 +10,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// FindPending runs only the checks, and returns the names of the pending steps for each host. A check that fails with
-// an error usually depends on an earlier step, so the step with that check is reported as pending.
+// FindPending runs only each step's Done check, and returns the names of the pending steps for each host. Cluster-wide
+// steps are under the nil host. A check that fails with an error usually depends on an earlier step, so the step with
+// that check is reported as pending.
 func FindPending(ctx context.Context, list []*Step) map[*session.Host][]stepid.Name {
 	stepsByHost := map[*session.Host][]*Step{}
 	for _, step := range list {

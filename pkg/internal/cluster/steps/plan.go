@@ -32,7 +32,7 @@ func (p *Plan) AddStage(name stepid.Name, run func(context.Context) error) {
 	p.stages = append(p.stages, stage{name, run})
 }
 
-// AddSteps appends a stage for cluster-wide steps, if any of them is pending.
+// AddSteps appends a stage for cluster-wide steps, if any of them is pending. Such steps have a nil host.
 func (p *Plan) AddSteps(ctx context.Context, s *session.Session, list ...*Step) {
 	if names := FindPending(ctx, list)[nil]; len(names) > 0 {
 		p.Summary.Add("", names...)

@@ -45,7 +45,8 @@ func (s *Service) files(h *session.Host) (*FileSet, string) {
 	return all, digestVar
 }
 
-// runningWithDigestScript treats an unreadable process environment as "not running", because the process may exit at any time.
+// runningWithDigestScript defines "running UNIT VARIABLE", which checks that the unit's process has that digest
+// variable. It treats an unreadable process environment as "not running", because the process may exit at any time.
 const runningWithDigestScript = `running() {
 	pid=$(systemctl show -p MainPID --value "$1") || exit 2
 	grep -qszxF "$2" "/proc/$pid/environ" || return $(($? == 2 ? 1 : $?))

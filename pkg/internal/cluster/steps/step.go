@@ -12,10 +12,11 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// Step is work on hosts, or on WholeCluster.
+// Step is work on hosts, or on WholeCluster. Its Done function checks whether there is nothing to do, and its Do
+// function makes the change.
 type Step = runbook.Step[*session.Host]
 
-// WholeCluster is the target of a step that runs once.
+// WholeCluster is the target of a step that runs once. The step gets a nil host.
 func WholeCluster() []*session.Host { return []*session.Host{nil} }
 
 // OnceIfAny is the target of a step that runs once, and only if hosts is not empty.

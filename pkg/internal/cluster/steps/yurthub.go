@@ -10,7 +10,8 @@ import (
 )
 
 // yurthubPoolName shortens a long pool name, because yurthub selects a ConfigMap by the label value
-// leader-hub-POOL, and never gets ready if that is invalid. It also requires a name.
+// leader-hub-POOL, and never gets ready if that is invalid. A node without a pool gets "none", because yurthub
+// requires a name.
 func yurthubPoolName(pool string) string {
 	const maxLength, hashLength = validation.LabelValueMaxLength - len("leader-hub-"), 8
 	if len(pool) <= maxLength {

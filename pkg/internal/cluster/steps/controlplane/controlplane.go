@@ -95,7 +95,7 @@ func (b Builder) recordEtcdDataDir(controlPlanes []*session.Host) *steps.Step {
 }
 
 // FindEtcdData checks for an etcd database in the spec's data directory, on control planes that yurtadm has
-// not set up yet.
+// not set up yet. It stores the result in each host's Observed.HasEtcdData.
 func FindEtcdData(ctx context.Context, spec *clusterfile.Cluster, hosts []*session.Host) error {
 	for _, h := range session.Reachable(session.ControlPlanes(hosts)) {
 		if !h.Observed.Managed {

@@ -66,10 +66,12 @@ func (b Builder) WriteMissingStaticPods(controlPlanes []*session.Host) *steps.St
 	return b.writeStaticPods(controlPlanes, false)
 }
 
+// writeStaticPods with requireDigest also rewrites static pods that were generated from other settings.
 func (b Builder) writeStaticPods(controlPlanes []*session.Host, requireDigest bool) *steps.Step {
 	// kubeadm neither syncs nor overwrites its files, so the leftovers of an interrupted run are removed first. A
 	// kubelet that has never reached the API server replaces no static pod until it is restarted.
 	// Hidden files are skipped: they are yurt-node's temporary files, and may disappear at any moment.
+	// LeafFiles are the certificates, keys and kubeconfigs that kubeadm issues for one host.
 	const script = staticpod.UnsetProxiesScript + `cd /etc/kubernetes
 [ "$(cat "$1" 2>/dev/null)" = "$2" ] || rm -f "$1" ` + staticpod.LeafFiles + `
 "$3" init --skip-token-print --config /dev/stdin
@@ -125,6 +127,7 @@ cd /etc/kubernetes; for file in ` + staticpod.LeafFiles + `; do [ -s "$file" ]; 
 			if err := h.Conn.Run(ctx, host.Script(`echo >"$1"; sync "$1"`, generatedMarker)); err != nil {
 				return err
 			}
+			// kubeadm runs on a copy of /etc/kubernetes without pki/apiserver.*, so it reissues that certificate.
 			if err := staticPodsOn(h).RunKubeadmStaged(ctx, "pki/apiserver.*", file, h.KubeadmPath(), "init", "--skip-token-print"); err != nil {
 				return err
 			}
@@ -148,6 +151,7 @@ func (b Builder) applyStagedManifests(ctx context.Context, h *session.Host) erro
 	if !sameEtcd {
 		health := session.EtcdHealth(ctx, b.Session.EtcdHosts())
 		member, _ := etcd.FindMember(health.Members, etcd.PeerURL(h.Observed.IP))
+		// Stopping a member that is already unhealthy cannot break the quorum.
 		if err := health.CheckStop(member.ID); err != nil && staticPodsOn(h).CheckHealth(ctx, staticpod.Etcd) == nil {
 			return err
 		}

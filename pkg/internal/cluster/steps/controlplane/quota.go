@@ -24,18 +24,18 @@ import (
 )
 
 // PlanEtcdSpace frees space in an etcd that is at or near its quota, one member at a time. It must run before
-// any API write, which etcd rejects while the NOSPACE alarm is active.
+// any API write, which etcd rejects while the NOSPACE alarm is active. noSpace is true if it is active now.
 func (b Builder) PlanEtcdSpace(ctx context.Context, p *steps.Plan, controlPlanes []*session.Host, noSpace bool) {
 	s, quota := b.Session, etcdQuota(b.Desired.Record.Spec)
 	var members []*session.Host
-	for i, view := range session.EtcdMemberStatuses(ctx, controlPlanes) {
-		if view == nil || !noSpace && !view.Database.IsNearQuotaFromFragmentation() {
+	for i, status := range session.EtcdMemberStatuses(ctx, controlPlanes) {
+		if status == nil || !noSpace && !status.Database.IsNearQuotaFromFragmentation() {
 			continue
 		}
 		h := controlPlanes[i]
 		members = append(members, h)
 		list := []*steps.Step{b.defragmentEtcd(h)}
-		if current := view.Database.Quota; noSpace && current > 0 && (quota == 0 || quota > current) {
+		if current := status.Database.Quota; noSpace && current > 0 && (quota == 0 || quota > current) {
 			list = append(list, b.raiseQuota(h, quota))
 		}
 		for _, step := range list {
@@ -131,11 +131,11 @@ func withQuota(manifest []byte, quota int64) ([]byte, error) {
 
 // disarmNoSpaceAlarm clears the alarm. It fails if the next writes would raise the alarm again.
 func disarmNoSpaceAlarm(ctx context.Context, s *session.Session, members []*session.Host) error {
-	for i, view := range session.EtcdMemberStatuses(ctx, members) {
-		if view == nil {
+	for i, status := range session.EtcdMemberStatuses(ctx, members) {
+		if status == nil {
 			continue
 		}
-		if db := view.Database; db.Quota > 0 && db.Size > db.Quota-db.Quota/10 {
+		if db := status.Database; db.Quota > 0 && db.Size > db.Quota-db.Quota/10 {
 			return failure.Refuse(fmt.Sprintf("etcd on %s still uses %s of its %s quota after defragmentation, so it continues to reject writes", members[i].Name(), ui.Bytes(db.Size), ui.Bytes(db.Quota)),
 				fmt.Sprintf("delete objects, or set etcd's %s to %d in the Clusterfile's ClusterConfiguration; then run yurtadm apply again", etcd.QuotaFlag, 2*db.Quota))
 		}

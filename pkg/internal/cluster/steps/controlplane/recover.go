@@ -13,8 +13,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// recoverScript lists the manifests that differ from the last working ones, and the units that are not running.
-// If $3 is "true", it also restores and starts them. $4 is a manifest to skip.
+// recoverScript lists the manifests in $2 that differ from the last working ones in $1, and the units that are not
+// running. If $3 is "true", it also restores and starts them. $4 is a manifest to skip.
 const recoverScript = staticpod.PlaceFileScript + `for file in "$1"/*.yaml; do
 	name=${file##*/}
 	[ ! -e "$file" ] || [ "$name" = "$4" ] || cmp -s "$file" "$2/$name" || { echo "$name"; ! "$3" || place "$file" "$2/$name"; }

@@ -19,6 +19,7 @@ const Etcdutl = state.ProgramDir + "etcdutl"
 // RestoreSteps stop control planes, and create a new etcd cluster on them from a backup's snapshot. They
 // always start from the beginning, so an interrupted restore is simply repeated.
 func (b Builder) RestoreSteps(controlPlanes []*session.Host, saved *backup.Backup) []*steps.Step {
+	// $1 is etcd's data directory. The other arguments are the etcdutl command that restores into $1/restored.
 	const script = `data=$1; shift
 rm -rf "$data/restored"; "$@"
 find "$data/restored" -exec sync {} +

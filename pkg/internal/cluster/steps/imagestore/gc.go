@@ -30,8 +30,8 @@ func GarbageCollect(s *session.Session, keep ...v1.Hash) Edit {
 			return errors.New("the image store's index is corrupt or missing. Nothing was changed.\nrun yurtadm apply first")
 		}
 		unusedImages := func(reasons map[v1.Hash]string) []store.ClusterImage {
-			return lists.Filter(u.index.ClusterImages, func(cluster store.ClusterImage) bool {
-				return reasons[cluster.Root.Digest] == "" && !slices.Contains(keep, cluster.Root.Digest)
+			return lists.Filter(u.index.ClusterImages, func(clusterImage store.ClusterImage) bool {
+				return reasons[clusterImage.Root.Digest] == "" && !slices.Contains(keep, clusterImage.Root.Digest)
 			})
 		}
 		if len(unusedImages(retentionReasons(s.StoredRecord, u.index.ClusterImages, nil))) == 0 {
@@ -42,8 +42,8 @@ func GarbageCollect(s *session.Session, keep ...v1.Hash) Edit {
 			return err
 		}
 		reasons := retentionReasons(s.StoredRecord, u.index.ClusterImages, uses)
-		if err := retainForPrograms(ctx, session.LazyStoreBlobs{Session: s}, lists.Filter(u.index.ClusterImages, func(cluster store.ClusterImage) bool {
-			return !slices.Contains(keep, cluster.Root.Digest) // The images in keep may not be in the store yet.
+		if err := retainForPrograms(ctx, session.LazyStoreBlobs{Session: s}, lists.Filter(u.index.ClusterImages, func(clusterImage store.ClusterImage) bool {
+			return !slices.Contains(keep, clusterImage.Root.Digest) // The images in keep may not be in the store yet.
 		}), uses, reasons); err != nil {
 			return err
 		}
@@ -57,7 +57,7 @@ func GarbageCollect(s *session.Session, keep ...v1.Hash) Edit {
 
 // retentionReasons returns the reason to keep each cluster image: the cluster or a pool uses it, or an object
 // references a container image that no other retained image contains.
-func retentionReasons(r *state.Record, clusters []store.ClusterImage, uses []kube.ImageUse) map[v1.Hash]string {
+func retentionReasons(r *state.Record, clusterImages []store.ClusterImage, uses []kube.ImageUse) map[v1.Hash]string {
 	reasons := map[v1.Hash]string{}
 	for _, pool := range r.PinnedPools {
 		if pool.Image != nil {
@@ -74,21 +74,21 @@ func retentionReasons(r *state.Record, clusters []store.ClusterImage, uses []kub
 		digest v1.Hash
 	}
 	retained := sets.New[containerKey]()
-	retain := func(cluster store.ClusterImage) {
-		for _, c := range cluster.Containers {
+	retain := func(clusterImage store.ClusterImage) {
+		for _, c := range clusterImage.Containers {
 			retained.Insert(containerKey{c.Name, c.Root.Digest})
 		}
 	}
-	for _, cluster := range clusters {
-		if reasons[cluster.Root.Digest] != "" {
-			retain(cluster)
+	for _, clusterImage := range clusterImages {
+		if reasons[clusterImage.Root.Digest] != "" {
+			retain(clusterImage)
 		}
 	}
-	for _, cluster := range clusters {
-		for _, c := range cluster.Containers {
+	for _, clusterImage := range clusterImages {
+		for _, c := range clusterImage.Containers {
 			if user := findReferencingObject(uses, c); user != "" && !retained.Has(containerKey{c.Name, c.Root.Digest}) {
-				reasons[cluster.Root.Digest] = user
-				retain(cluster)
+				reasons[clusterImage.Root.Digest] = user
+				retain(clusterImage)
 			}
 		}
 	}
@@ -96,16 +96,16 @@ func retentionReasons(r *state.Record, clusters []store.ClusterImage, uses []kub
 }
 
 // retainForPrograms also retains each cluster image that has the only copy of a program which nodes run or may roll
-// back to.
-func retainForPrograms(ctx context.Context, blobs image.Blobs, clusters []store.ClusterImage, uses []kube.ImageUse, reasons map[v1.Hash]string) error {
-	kept := lists.Filter(clusters, func(cluster store.ClusterImage) bool { return reasons[cluster.Root.Digest] != "" })
-	others := lists.Filter(clusters, func(cluster store.ClusterImage) bool { return reasons[cluster.Root.Digest] == "" })
+// back to. In uses, a program appears with its blob's digest as the image name.
+func retainForPrograms(ctx context.Context, blobs image.Blobs, clusterImages []store.ClusterImage, uses []kube.ImageUse, reasons map[v1.Hash]string) error {
+	kept := lists.Filter(clusterImages, func(clusterImage store.ClusterImage) bool { return reasons[clusterImage.Root.Digest] != "" })
+	others := lists.Filter(clusterImages, func(clusterImage store.ClusterImage) bool { return reasons[clusterImage.Root.Digest] == "" })
 	retained := sets.New[v1.Hash]()
 	var unreadable []v1.Hash
-	for _, cluster := range append(kept, others...) {
-		img, err := image.Load(ctx, blobs, cluster.Root)
+	for _, clusterImage := range append(kept, others...) {
+		img, err := image.Load(ctx, blobs, clusterImage.Root)
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, image.ErrCorrupt) {
-			unreadable = append(unreadable, cluster.Root.Digest)
+			unreadable = append(unreadable, clusterImage.Root.Digest)
 			continue
 		}
 		if err != nil {
@@ -114,7 +114,7 @@ func retainForPrograms(ctx context.Context, blobs image.Blobs, clusters []store.
 		for _, file := range img.AllFiles() {
 			use := lists.Find(uses, func(use *kube.ImageUse) bool { return use.Image == file.Blob.Digest.String() })
 			if use != nil && !retained.Has(file.Blob.Digest) {
-				reasons[cluster.Root.Digest] = cmp.Or(reasons[cluster.Root.Digest], use.UsedBy)
+				reasons[clusterImage.Root.Digest] = cmp.Or(reasons[clusterImage.Root.Digest], use.UsedBy)
 				retained.Insert(file.Blob.Digest)
 			}
 		}

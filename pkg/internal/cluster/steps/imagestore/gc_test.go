@@ -25,13 +25,13 @@ func TestImagesInUseOrNeededForRollbackAreRetained(t *testing.T) {
 	clusterImage := func(digit, name, containerDigit string) store.ClusterImage {
 		return store.ClusterImage{Root: root(digit), Containers: []image.ContainerImage{shared, {Name: name, Root: root(containerDigit)}}}
 	}
-	clusters := []store.ClusterImage{
+	clusterImages := []store.ClusterImage{
 		clusterImage("3", "a.test/agent:3", "b"), clusterImage("4", "a.test/agent:3", "c"), clusterImage("5", "docker.io/library/web:1", "d"),
 		clusterImage("1", "a.test/agent:1", "e"), clusterImage("2", "a.test/agent:2", "f"),
 	}
 	require.Equal(t, map[v1.Hash]string{
 		root("1").Digest: "the cluster", root("2").Digest: "pool one", root("4").Digest: "a revision", root("5").Digest: "a Deployment",
-	}, retentionReasons(r, clusters, []kube.ImageUse{
+	}, retentionReasons(r, clusterImages, []kube.ImageUse{
 		{Image: shared.Name, UsedBy: "every pod"},
 		{Image: "a.test/agent:3@" + root("c").Digest.String(), UsedBy: "a revision"},
 		{Image: "web:1", UsedBy: "a Deployment"},

@@ -146,8 +146,8 @@ func List(ctx context.Context, s *session.Session) ([]StoredImage, error) {
 	if err := retainForPrograms(ctx, session.StoreBlobs(s.FilterInstalledControlPlanes(controlPlanes)), index.ClusterImages, uses, reasons); err != nil {
 		return nil, err
 	}
-	for _, cluster := range index.ClusterImages {
-		all = append(all, StoredImage{cluster.Name, "cluster", cluster.Root.Digest, reasons[cluster.Root.Digest]})
+	for _, clusterImage := range index.ClusterImages {
+		all = append(all, StoredImage{clusterImage.Name, "cluster", clusterImage.Root.Digest, reasons[clusterImage.Root.Digest]})
 	}
 	for _, added := range index.UserContainerImages {
 		all = append(all, StoredImage{added.Name, "container", added.Digest(), findReferencingObject(uses, added)})

@@ -52,11 +52,11 @@ func AddClusterImages(images ...*source.ClusterImage) Edit {
 	}
 }
 
-// AddFromIndex adds all images that a saved index lists.
+// AddFromIndex adds all images that another index lists, and reads their content from blobs.
 func AddFromIndex(index store.Index, blobs image.Blobs) Edit {
 	return func(ctx context.Context, u *Update) (err error) {
-		for _, cluster := range index.ClusterImages {
-			u.index.AddClusterImage(cluster)
+		for _, clusterImage := range index.ClusterImages {
+			u.index.AddClusterImage(clusterImage)
 		}
 		for _, added := range index.UserContainerImages {
 			u.index.AddContainer(added)
@@ -78,8 +78,8 @@ func (u *Update) addImageBlobs(ctx context.Context, from image.Blobs, root v1.De
 	return err
 }
 
-func (u *Update) hasClusterImage(cluster v1.Hash) bool {
-	return slices.ContainsFunc(u.index.ClusterImages, func(c store.ClusterImage) bool { return c.Root.Digest == cluster })
+func (u *Update) hasClusterImage(digest v1.Hash) bool {
+	return slices.ContainsFunc(u.index.ClusterImages, func(c store.ClusterImage) bool { return c.Root.Digest == digest })
 }
 
 func (u *Update) addBlobs(ctx context.Context, from image.Blobs, blobs []v1.Descriptor) {
@@ -112,7 +112,7 @@ func ReadIndexes(ctx context.Context, controlPlanes []*session.Host) ([]store.In
 }
 
 // PlanUpdate applies edits to the newest index. A control plane that is down now copies the new index when it is back,
-// because that index has a higher generation.
+// because each change increases the index's own Generation counter.
 func PlanUpdate(ctx context.Context, controlPlanes []*session.Host, edits ...Edit) (*Update, error) {
 	indexes, err := ReadIndexes(ctx, controlPlanes)
 	if err != nil {

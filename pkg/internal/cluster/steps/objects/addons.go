@@ -15,7 +15,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// Builder builds the steps that bring those objects to the desired state.
+// Builder builds the steps that bring addons, NodePools and applications to the desired state.
 type Builder struct {
 	Session *session.Session
 	Desired *state.Desired

@@ -32,10 +32,10 @@ type ApplyOptions struct {
 	ForceConflicts bool
 }
 
-// PlanAddons applies only the addons that differ between the two images, so a user's edits to the others are
-// preserved. It repairs drift in those others, in yurtadm's settings, in the daemons, and in a pod network
-// application, without which later stages would time out. It does not change the ConfigMaps and Secrets that
-// running daemons read directly.
+// PlanAddons applies only the addons that differ between the current and the desired image, so a user's edits to the
+// others are preserved. It repairs drift in those others, in yurtadm's settings, in the daemons, and in a pod network
+// application, without which later stages would time out. It does not change protected ConfigMaps and Secrets: the
+// originals that running daemons read instead of an immutable copy.
 func (b Builder) PlanAddons(ctx context.Context, p *steps.Plan, applications *Applications, o ApplyOptions) error {
 	before, beforeErr := render.DecodeManifests(o.Current.Image.Manifests)
 	after, afterErr := render.DecodeManifests(b.Desired.Image.Manifests)

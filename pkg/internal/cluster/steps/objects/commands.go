@@ -26,7 +26,8 @@ const unidentifiedPrefix = "command/unidentified/"
 // commandNameMigration renames the image's commands in the cluster record's list of what has already run. The old
 // name is the command's position, such as command-2. The new name has a digest of the command.
 type commandNameMigration struct {
-	// storedSteps and desiredSteps are the steps of the stored spec, and of the one that is being applied.
+	// storedSteps and desiredSteps are the launch steps of the stored spec, and of the one that is being applied. A
+	// launch step is an application or a command. A command's CommandNumber is its position, from 1.
 	storedSteps, desiredSteps []launch.Step
 }
 

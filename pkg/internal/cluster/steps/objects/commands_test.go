@@ -62,10 +62,11 @@ func (s *commandFixture) applyByPosition(spec string) {
 	s.record = next
 }
 
-// store simulates an apply that is interrupted just before its first command. It returns the pending commands.
-func (s *commandFixture) store(spec string, others ...*source.ClusterImage) []launch.Step {
+// applyUntilFirstCommand simulates an apply that is interrupted just before its first command. It returns the pending
+// commands. earlierImages are the other images in the image store.
+func (s *commandFixture) applyUntilFirstCommand(spec string, earlierImages ...*source.ClusterImage) []launch.Step {
 	desired := &state.Desired{Record: s.recordOf(spec), Image: s.image.Image, Blobs: s.image.Blobs}
-	for _, other := range others {
+	for _, other := range earlierImages {
 		desired.Blobs = session.BlobsWithFallback(desired.Blobs, other.Blobs)
 	}
 	a, _, err := Builder{Session: &session.Session{StoredRecord: s.record}, Desired: desired}.LoadApplications(s.t.Context(), s.commandHost, true)
@@ -83,7 +84,7 @@ func (s *commandFixture) store(spec string, others ...*source.ClusterImage) []la
 // apply returns the commands that run.
 func (s *commandFixture) apply(spec string) string {
 	var ran []string
-	for _, step := range s.store(spec) {
+	for _, step := range s.applyUntilFirstCommand(spec) {
 		ran = append(ran, s.record.Spec.Application.Commands[step.CommandNumber-1])
 		s.record.Launched = append(s.record.Launched, state.Launched{Name: step.Name, InputsDigest: step.InputsDigest})
 	}
@@ -92,6 +93,7 @@ func (s *commandFixture) apply(spec string) string {
 
 func TestEachCommandRunsOnceWhereverItIsListed(t *testing.T) {
 	for name, c := range map[string]struct {
+		// byPosition are the specs that an earlier yurtadm has applied.
 		byPosition []string
 		// applies are pairs of a spec and what runs.
 		applies [][2]string
@@ -123,7 +125,7 @@ func TestInterruptedApplyStillRunsNewCommand(t *testing.T) {
 	s := newCommandFixture(t)
 	s.applyByPosition("seed")
 	s.applyByPosition("seed;new")
-	s.store("prepare seed;newer")
+	s.applyUntilFirstCommand("prepare seed;newer")
 	require.Equal(t, "prepare", s.apply("prepare seed;newer"))
 }
 
@@ -133,7 +135,7 @@ func TestUpgradeDoesNotRepeatCommandsOfPreviousImage(t *testing.T) {
 	s.applyByPosition("")
 	before := s.image
 	s.useImage("ENV VERSION=2\nCMDS [\"prepare\", \"seed\"]")
-	pending := s.store("", before)
+	pending := s.applyUntilFirstCommand("", before)
 	require.Len(t, pending, 1)
 	require.Contains(t, pending[0].Script, "prepare")
 }

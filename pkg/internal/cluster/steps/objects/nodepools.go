@@ -24,7 +24,7 @@ import (
 )
 
 // PlanNodePools reconciles a NodePool for each pool in the spec. A pool that another command deletes meanwhile
-// stays deleted.
+// stays deleted. current is the cluster record from before this run.
 func (b Builder) PlanNodePools(ctx context.Context, p *steps.Plan, current *state.Record) {
 	pools := b.Desired.Record.Spec.Pools
 	p.AddSteps(ctx, b.Session, lists.Map(pools, func(pool clusterfile.Pool) *steps.Step { return b.syncPool(pool, current) })...)
@@ -66,6 +66,7 @@ func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.S
 			if existing.Name != "" {
 				return b.Session.API.Patch(ctx, edited(), client.MergeFrom(existing))
 			}
+			// Do not recreate a pool that another command has removed from the record since this run began.
 			if err := cmp.Or(b.Session.ReadRecord(ctx), b.Session.RequireRecord()); err != nil || previous.Name != "" && b.Session.StoredRecord.Pool(pool.Name) == nil {
 				return err
 			}

@@ -59,7 +59,8 @@ func ReadDaemonSettings(ctx context.Context, api client.Reader, current, desired
 	return s, nil
 }
 
-// ProtectedAdoptions returns the adoptions whose original objects must not be updated to the desired image's content yet.
+// ProtectedAdoptions returns the adoptions whose original objects must not be updated to the desired image's content
+// yet, because revisions still read them.
 func (s *DaemonSettings) ProtectedAdoptions() (protected []daemons.SettingsAdoption) {
 	for _, d := range s.Daemons {
 		protected = append(protected, lists.Filter(d.SettingsAdoptions(), func(a daemons.SettingsAdoption) bool {

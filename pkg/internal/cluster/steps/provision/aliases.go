@@ -53,7 +53,7 @@ func withAliases(hosts string, aliases []string) string {
 	for _, alias := range aliases {
 		newAliases.WriteString(alias + nodeconfig.HostsLineSuffix + "\n")
 	}
-	// This line comes last, where yurt-node would add it.
+	// A missing line for localhost comes last, where yurt-node would add it.
 	newAliases.WriteString(nodeconfig.MissingLocalhostLine(otherLines.String() + newAliases.String()))
 	if oldAliases.String() == newAliases.String() {
 		return hosts

@@ -40,6 +40,7 @@ func (b Builder) IssueKubeletCertificate(hosts []*session.Host) *steps.Step {
 				return err
 			}
 			h.Observed.KubeletCert = certs[0]
+			// The name belonged to a revoked node. Allow only the new certificate for it.
 			if _, listed := list[h.Name()]; listed {
 				if err := b.Session.EditRevoked(ctx, func(nodes nodeconfig.RevokedNodes) {
 					nodes[h.Name()] = ""
@@ -53,8 +54,8 @@ func (b Builder) IssueKubeletCertificate(hosts []*session.Host) *steps.Step {
 	}
 }
 
-// revokedNodes returns a function that reads the revoked certificates once for all hosts. A cluster
-// whose API is not up has none.
+// revokedNodes returns a function that reads the list of revoked nodes once for all hosts. A new cluster, which has
+// no record and no API yet, has none.
 func (b Builder) revokedNodes() func(context.Context) (nodeconfig.RevokedNodes, error) {
 	var (
 		mu   sync.Mutex

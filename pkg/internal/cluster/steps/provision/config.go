@@ -40,8 +40,8 @@ func (b Builder) WriteHostConfig(hosts []*session.Host) *steps.Step {
 	}
 }
 
-// hostFiles reads a running node's settings again, and omits that file if it is up to date, because yurt-node
-// may change its list of control planes at any time.
+// hostFiles returns the files that WriteHostConfig writes. It reads a running node's settings file again, and omits
+// that file if it is up to date, because yurt-node may change its list of control planes at any time.
 func (b Builder) hostFiles(ctx context.Context, h *session.Host) (_ *steps.FileSet, err error) {
 	config := nodeconfig.Config{
 		APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.SettingsKind, Name: h.Name(), Address: h.Observed.IP,

@@ -46,6 +46,7 @@ func inspectRuntime(ctx context.Context, h *session.Host, socket string) error {
 			var absentOrManaged bool
 			absentOrManaged, err = host.CheckCondition(ctx, h.Conn, `[ ! -e "$1" ] || grep -qF "$2" "$1"`,
 				state.ContainerdDefaultHosts, fmt.Sprint("//127.0.0.1:", nodeconfig.MirrorPort))
+			// The host has a _default/hosts.toml that yurtadm did not write.
 			found.OwnDefaultHosts = !absentOrManaged
 		}
 		h.Observed.Facts.Containerd = found
@@ -102,7 +103,7 @@ func (b Builder) PullImages(hosts []*session.Host) *steps.Step {
 				return err
 			}
 			hostsDir := state.ContainerdHostsDir
-			if h.CurrentRelease().HasHostSettings() {
+			if h.CurrentRelease().HasHostSettings() { // Its yurt-node generates the registry configuration.
 				hostsDir = release.RegistryConfigDir
 			}
 			var group errgroup.Group

@@ -89,6 +89,7 @@ func (b Builder) programsFor(ctx context.Context, role image.Role, pool clusterf
 		img = poolImage.Image
 	} else if role == image.Nodes && b.Session.StoredRecord != nil {
 		multiArch, err := b.Session.StableReleaseOfPool(ctx, daemons.Pool{Name: pool.Name, Labels: pool.Labels})
+		// If the daemon "programs" is missing, use the cluster image's programs.
 		if !apierrors.IsNotFound(err) && !meta.IsNoMatchError(err) {
 			return multiArch, err
 		}

@@ -27,7 +27,7 @@ func firewallFor(h *session.Host) firewall {
 	ports := templates.Ports{TCP: []uint16{constants.KubeletPort}, UDP: []uint16{nodeconfig.VXLANPort}}
 	if h.ControlPlane {
 		ports.TCP = append(ports.TCP, controlPlanePorts(true)...)
-	} else { // Any node may get a site later.
+	} else { // Only nodes in a site use the gossip port, but any node may get a site later.
 		ports.TCP, ports.UDP = append(ports.TCP, nodeconfig.GossipPort), slices.Insert(ports.UDP, 0, nodeconfig.GossipPort)
 	}
 	files := &steps.FileSet{}

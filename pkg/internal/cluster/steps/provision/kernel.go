@@ -30,6 +30,7 @@ func (b Builder) configureKernel(hosts []*session.Host) *steps.Step {
 	}
 	const check = `setting() { [ -n "$3" ] || [ "$(cat "$1")" = "$2" ]; }` + forEachSysctlScript
 	// Preflight has verified that a module which does not load is built in.
+	// $1 is the sysctl file, and $2 the list of modules.
 	const load = `while read -r module; do modprobe -q "$module" 2>/dev/null || true; done <"$2"
 setting() { [ "$(cat "$1")" = "$2" ] || echo "$2" >"$1" || [ -n "$3" ]; }` + forEachSysctlScript
 	return steps.ThenRun(steps.WriteFiles(stepid.ConfigureKernel.Named("configure kernel modules and sysctls"), hosts, files),

@@ -18,6 +18,8 @@ import (
 	"github.com/yurtadm/yurtadm/templates"
 )
 
+// yurtadm has no SSH access to a node that joined by token, so yurt-node itself updates the files that an earlier
+// yurtadm wrote there. testdata/released has those earlier units.
 func TestTokenNodeMigratesToSameFilesAsSSHInstall(t *testing.T) {
 	const hub, agent, admin = "yurthub.service", "konnectivity-agent.service", "/etc/kubernetes/admin.conf"
 	for kind, c := range map[string]struct{ units, restarts []string }{

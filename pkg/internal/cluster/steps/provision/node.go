@@ -44,6 +44,7 @@ func (b Builder) RegisterNodes(hosts []*session.Host) *steps.Step {
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			var node corev1.Node
 			err := b.Session.API.Get(ctx, client.ObjectKey{Name: h.Name()}, &node)
+			// This step sets the label on every Node, to "true" or "false".
 			return metav1.HasLabel(node.ObjectMeta, openyurt.EdgeWorkerLabel), client.IgnoreNotFound(err)
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
@@ -120,7 +121,7 @@ func (b Builder) setLabelsAndTaints(h *session.Host, node *corev1.Node) {
 		set[constants.LabelNodeRoleControlPlane], set[corev1.LabelNodeExcludeBalancers] = "", ""
 		addTaints(node, []corev1.Taint{constants.ControlPlaneTaint})
 	} else {
-		set[nodeconfig.ProgramsLabel] = "managed"
+		set[nodeconfig.ProgramsLabel] = "managed" // The daemon "programs" selects this label.
 	}
 	node.Labels = set
 	addTaints(node, listed.Taints)

@@ -27,7 +27,7 @@ func controlPlanePorts(forControlPlane bool) []uint16 {
 
 // FindBlockedPorts returns the control plane ports that each host cannot reach, by host address. It tests only
 // connections to and from new hosts. A node needs only one reachable control plane, or the control plane
-// endpoint.
+// endpoint. hasEndpoint is true if the spec sets controlPlaneEndpoint.
 func FindBlockedPorts(ctx context.Context, hosts, controlPlanes []*session.Host, hasEndpoint bool) map[string][]netip.AddrPort {
 	controlPlanes = lists.Filter(session.Reachable(controlPlanes), func(h *session.Host) bool { return h.Observed.IP.IsValid() })
 	var (

@@ -99,9 +99,10 @@ func (b Builder) InstallPrograms(hosts []*session.Host) *steps.Step {
 	}
 }
 
-// plainFilesOutsideRelease returns nothing for a node whose release has its plain files: it gets new ones in its pool's rollout.
+// plainFilesOutsideRelease returns the plain files that are installed separately from the host's release. It returns
+// none for a node whose release includes them, because that node gets new ones in its pool's rollout.
 func plainFilesOutsideRelease(h *session.Host) []image.File {
-	// yurt-node reports invalid settings.
+	// The error is ignored, because yurt-node reports invalid settings.
 	if settings, _ := h.CurrentRelease().HostSettings(); settings.PlainFiles {
 		return nil
 	}
@@ -133,6 +134,7 @@ func (b Builder) SwitchPrograms(controlPlanes []*session.Host) *steps.Step {
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
 			multiArch := release.MultiArch{Format: release.Format, Files: map[string][]image.File{h.Observed.Facts.Arch: h.Desired.Release.Files}, Settings: h.Desired.Release.Settings}
+			// "yurt-node stage" downloads the release, requests the switch, and waits for its result.
 			stage, err := steps.WithJSONInput(host.Cmd(nodeconfig.YurtNodePath, "stage", "--attempt", rand.Text()), multiArch)
 			if err == nil {
 				err = h.Conn.Run(ctx, stage)

@@ -32,6 +32,7 @@ func SaveHostState(hosts []*session.Host) *steps.Step {
 // Joining over SSH and by token differ only in how a node gets its certificate and its Node.
 func (b Builder) NodeSteps(nodes []*session.Host, issueCertificate, register *steps.Step, storeReady ...*steps.Step) []*steps.Step {
 	configure, install := b.WriteHostConfig(nodes), b.InstallPrograms(nodes)
+	// The host's configuration contains the CA certificate, so it waits for the same steps as the certificate.
 	configure.After, install.After = issueCertificate.After, storeReady
 	return slices.Concat([]*steps.Step{SaveHostState(nodes)}, b.SystemSteps(nodes), []*steps.Step{
 		configure,

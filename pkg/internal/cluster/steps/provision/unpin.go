@@ -39,9 +39,9 @@ done`
 	return nil
 }
 
-// findOldPins returns every name of each of our images in the output of "ctr images list", unless the text inUse
-// has one of its names or its digest. The names that containerd has added come first, so that a run that is
-// interrupted still finds the rest.
+// findOldPins returns every name of each sandbox or static pod image in the output of "ctr images list", unless the
+// text inUse has one of its names or its digest. The sha256: names that containerd has added come first. They do not
+// identify such an image, so after an interruption only the other names can be found again.
 func findOldPins(table, inUse string) (old []string) {
 	used := strings.FieldsFunc(inUse, func(r rune) bool { return strings.ContainsRune(" \t\r\n\"'=@", r) })
 	isOurs := func(name string) bool {
@@ -62,6 +62,6 @@ func findOldPins(table, inUse string) (old []string) {
 		}
 	}
 	slices.Sort(old)
-	slices.Reverse(old) // "sha256:" sorts after our registry.
+	slices.Reverse(old) // "sha256:" sorts after "registry.k8s.io".
 	return old
 }

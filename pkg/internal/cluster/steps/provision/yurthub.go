@@ -28,6 +28,7 @@ func (b Builder) startYurthub(nodes []*session.Host) *steps.Step {
 // awaitYurthub prevents a kubelet back-off while yurthub waits for its first certificate.
 func (b Builder) awaitYurthub(nodes []*session.Host) *steps.Step {
 	checkListening := func(ctx context.Context, h *session.Host) error {
+		// In /proc/net/tcp, ports are hexadecimal, and the state 0A is LISTEN.
 		listening, err := host.CheckCondition(ctx, h.Conn, `grep -q "$1" /proc/net/tcp`, fmt.Sprintf(":%04X 00000000:0000 0A", nodeconfig.YurthubPort))
 		if listening {
 			return nil
