@@ -18,9 +18,11 @@ import (
 
 // archive reads a cluster image with tar and an OCI library, and with none of yurtadm's code.
 type archive struct {
-	t       *testing.T
-	dir     layout.Path
-	root    v1.ImageIndex
+	t    *testing.T
+	dir  layout.Path
+	root v1.ImageIndex
+	// entries are the manifests in root. The first describes the cluster image's files. Those with a name are
+	// container images.
 	entries []v1.Descriptor
 }
 

@@ -19,6 +19,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// Tests whose names start with TestFull are slow. Only `make test-images-full` runs them.
+
 func TestFullAnImageTenTimesTheUsualSizeTakesUnder200MiB(t *testing.T) {
 	usual, err := os.Stat(repositoryPath(t, "dist/edge-v1.36.tar"))
 	require.NoError(t, err)
@@ -44,7 +46,7 @@ func TestFullAnImageTenTimesTheUsualSizeTakesUnder200MiB(t *testing.T) {
 }
 
 func TestFullKubernetes137HasItsOwnVersions(t *testing.T) {
-	requirePinned(t, "dist/edge-v1.37.tar", "kubernetes-1.37", "etcd-3.7", "cni-plugins-1.9")
+	requireVersionsMatchGoMod(t, "dist/edge-v1.37.tar", "kubernetes-1.37", "etcd-3.7", "cni-plugins-1.9")
 	require.Contains(t, newUser(t).changes(repositoryPath(t, "dist/edge-v1.36.tar"), repositoryPath(t, "dist/edge-v1.37.tar")), "daemon kube-proxy")
 }
 
@@ -108,7 +110,7 @@ func emulate(t *testing.T, root, path string) {
 	case name == "nft": // it first opens a netfilter socket, which qemu-user does not support
 		wantOutput = "nftables v|Unable to initialize Netlink socket"
 	case name == "pause" || name == "hello":
-		emulateDaemon(t, path)
+		emulateUntilSIGTERM(t, path)
 		return
 	}
 	out, err := exec.CommandContext(t.Context(), "qemu-aarch64", append([]string{"-L", root, path}, args...)...).CombinedOutput()
@@ -118,8 +120,8 @@ func emulate(t *testing.T, root, path string) {
 	require.Regexp(t, wantOutput, string(out))
 }
 
-// emulateDaemon starts a program that has no flags, in its own network namespace, and requires a clean exit.
-func emulateDaemon(t *testing.T, path string) {
+// emulateUntilSIGTERM starts a program that has no flags, in its own network namespace, and requires a clean exit.
+func emulateUntilSIGTERM(t *testing.T, path string) {
 	require.Eventually(t, func() bool {
 		var log bytes.Buffer
 		cmd := exec.Command("qemu-aarch64", path)

@@ -122,8 +122,8 @@ func TestASignedImageIsPushedToAPrivateRegistryAndVerifiedByCosign(t *testing.T)
 	operator.image("pull", ref, "--key", "mine.pub")
 }
 
-// The test does not download the official binaries and images. Local servers offer the ones that were compiled
-// into dist/parts, under the official paths.
+// The test does not download the official binaries and images. Local servers offer the ones that `make images`
+// compiled into dist/parts, under the official paths.
 func TestKubernetesCanComeFromItsOfficialBinariesAndImages(t *testing.T) {
 	r, u := startRegistry(t, false), newUser(t)
 	compiled := repositoryPath(t, "dist/edge-v1.36.tar")
@@ -154,5 +154,6 @@ func TestKubernetesCanComeFromItsOfficialBinariesAndImages(t *testing.T) {
 	server.Close()
 	r.stop()
 	u.image(build...)
+	// Only the LABELs of the two images differ.
 	require.Equal(t, []string{"settings labels"}, u.changes(compiled, "official.tar"))
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// Each change is "KIND NAME". "settings labels" means that the LABELs of the images differ.
 func TestTheDemoImagesDifferInOneDaemonAndTheCNIPlugins(t *testing.T) {
 	u := newUser(t)
 	require.Equal(t,
@@ -28,33 +29,34 @@ func TestAColdCacheGivesTheSameDigest(t *testing.T) {
 	require.Equal(t, u.inspect(repositoryPath(t, "dist/demo-v2.tar")).Digest, u.inspect("again.tar").Digest)
 }
 
-// requirePinned checks that the versions in an image equal those in the go.mod files from which its programs were
-// compiled. kubernetes, etcd and cni are directories in cluster-images/upstream.
-func requirePinned(t *testing.T, image, kubernetes, etcd, cni string) {
+// requireVersionsMatchGoMod checks that the versions in an image equal those in the go.mod files from which its
+// programs were compiled. kubernetes, etcd and cni are directories in cluster-images/upstream.
+func requireVersionsMatchGoMod(t *testing.T, image, kubernetes, etcd, cni string) {
 	inv := newUser(t).inspect(repositoryPath(t, image))
-	pins := map[string][2]string{
+	// Each component's directory in cluster-images/upstream, and its Go module.
+	sources := map[string][2]string{
 		"registry.k8s.io/kube-apiserver":  {kubernetes, "k8s.io/kubernetes"},
 		"/usr/local/bin/kubelet":          {kubernetes, "k8s.io/kubernetes"},
 		"registry.k8s.io/etcd":            {etcd, "go.etcd.io/etcd/server/v3"},
 		"registry.k8s.io/coredns/coredns": {"coredns", "github.com/coredns/coredns"},
 		"yurtadm.local/cni-plugins":       {cni, "github.com/containernetworking/plugins"},
 	}
-	for name, pin := range pins {
+	for name, source := range sources {
 		at := slices.IndexFunc(inv.Components, func(c component) bool { return c.Name == name })
 		require.GreaterOrEqual(t, at, 0, name)
 		version := "v" + strings.TrimSuffix(strings.TrimPrefix(inv.Components[at].Version, "v"), "-0")
-		module, err := os.ReadFile(repositoryPath(t, "cluster-images/upstream/"+pin[0]+"/go.mod"))
+		module, err := os.ReadFile(repositoryPath(t, "cluster-images/upstream/"+source[0]+"/go.mod"))
 		require.NoError(t, err)
-		require.Regexp(t, pin[1]+" "+version+`\s`, string(module), name)
-		if pin[0] == kubernetes {
+		require.Regexp(t, source[1]+" "+version+`\s`, string(module), name)
+		if source[0] == kubernetes {
 			require.Equal(t, inv.Kubernetes, version)
 		}
 	}
 }
 
 func TestTagsStateTheVersionsThatWereCompiled(t *testing.T) {
-	requirePinned(t, "dist/edge-v1.36.tar", "kubernetes-1.36", "etcd-3.6", "cni-plugins-1.9")
-	requirePinned(t, "dist/demo-v1.tar", "kubernetes-1.36", "etcd-3.6", "cni-plugins-1.8")
+	requireVersionsMatchGoMod(t, "dist/edge-v1.36.tar", "kubernetes-1.36", "etcd-3.6", "cni-plugins-1.9")
+	requireVersionsMatchGoMod(t, "dist/demo-v1.tar", "kubernetes-1.36", "etcd-3.6", "cni-plugins-1.8")
 }
 
 func TestAnEdgeNodeNeedsAtMost35PercentOfTheUnpackedBytes(t *testing.T) {

@@ -101,6 +101,7 @@ func (u *user) changes(before, after string) []string {
 	require.NoError(u.t, json.Unmarshal([]byte(u.image("diff", before, after, "-o", "json")), &diff))
 	var names []string
 	for _, change := range diff.Changes {
+		// An added or removed component is empty on one side, so max picks the other side.
 		names = append(names, max(change.Old.Kind, change.New.Kind)+" "+max(change.Old.Name, change.New.Name))
 	}
 	return names

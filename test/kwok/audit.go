@@ -84,7 +84,7 @@ func (a *Audit) Next() ([]Request, error) {
 	if _, err := log.Seek(a.offset, io.SeekStart); err != nil {
 		return nil, err
 	}
-	account := fmt.Sprintf("system:serviceaccount:%s:%s", a.cluster.account.Namespace, a.cluster.account.Name)
+	account := fmt.Sprintf("system:serviceaccount:%s:%s", a.cluster.controllerAccount.Namespace, a.cluster.controllerAccount.Name)
 	var requests []Request
 	for lines := bufio.NewReader(log); ; {
 		line, err := lines.ReadBytes('\n')

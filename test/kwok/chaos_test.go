@@ -34,6 +34,7 @@ func TestTheInvariantsHoldWhileEverythingChangesAtRandom(t *testing.T) {
 			var disconnected []string
 			for end := time.Now().Add(*chaosDuration); time.Now().Before(end); time.Sleep(time.Duration(random.IntN(1500)) * time.Millisecond) {
 				node, subset := present[random.IntN(len(present))], random.IntN(len(pools))
+				// kwok simulates a failed pull for an image with "missing" in its name.
 				image := []string{v1, v2, v3, v2, v3, "agent:missing"}[random.IntN(6)]
 				switch random.IntN(10) {
 				case 0:
@@ -55,6 +56,7 @@ func TestTheInvariantsHoldWhileEverythingChangesAtRandom(t *testing.T) {
 				case 4, 5:
 					s.must(cluster.MoveToPool(t.Context(), pools[subset], node))
 				case 6:
+					// Here the image serves only as a random value: pause in one of six cases, and otherwise resume.
 					d.edit(func() { d.Spec.Subsets[subset].Paused = image == v1 })
 				default:
 					d.edit(func() { d.Spec.Subsets[subset].Patch = imagePatch(image) })
@@ -73,10 +75,10 @@ func TestTheInvariantsHoldWhileEverythingChangesAtRandom(t *testing.T) {
 			for _, node := range present {
 				s.awaitImage(last[s.history.now().nodes[node].Labels[openyurt.NodePoolLabel]], node)
 			}
-			s.requireNoWrites()
+			s.requireNoControllerWrites()
 			result := checkInvariants(s.history)
-			t.Logf("%d updates, and at most %d nodes of a subset unavailable at once", result.updates, result.peakUnavailable)
-			require.Equal(t, c.strategy.MaxSurge == nil, result.updates > 0)
+			t.Logf("%d updates, and at most %d nodes of a subset unavailable at once", result.disruptions, result.peakUnavailable)
+			require.Equal(t, c.strategy.MaxSurge == nil, result.disruptions > 0)
 		})
 	}
 }

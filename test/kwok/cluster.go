@@ -90,8 +90,8 @@ type Cluster struct {
 	programs programs
 	server   string
 	ca       []byte
-	// account is the controller's ServiceAccount.
-	account client.ObjectKey
+	// controllerAccount is the daemon controller's ServiceAccount.
+	controllerAccount client.ObjectKey
 
 	mu        sync.Mutex
 	processes map[string]*process

@@ -51,7 +51,7 @@ func (c *Cluster) installAddon(ctx context.Context) error {
 		case "":
 			continue
 		case "ServiceAccount":
-			c.account = client.ObjectKeyFromObject(&object)
+			c.controllerAccount = client.ObjectKeyFromObject(&object)
 		case "Deployment":
 			// kwok would only simulate its pods. StartController runs the real program.
 			if err := unstructured.SetNestedField(object.Object, int64(0), "spec", "replicas"); err != nil {
@@ -63,16 +63,16 @@ func (c *Cluster) installAddon(ctx context.Context) error {
 		}
 	}
 
-	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: c.account.Namespace, Name: c.account.Name}}
+	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: c.controllerAccount.Namespace, Name: c.controllerAccount.Name}}
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(24 * 60 * 60))}}
 	if err := c.SubResource("token").Create(ctx, account, request); err != nil {
-		return fmt.Errorf("get a token for %s: %w", c.account, err)
+		return fmt.Errorf("get a token for %s: %w", c.controllerAccount, err)
 	}
 	return c.writeKubeconfig(Controller, request.Status.Token)
 }
 
 func (c *Cluster) leaderLease() *coordinationv1.Lease {
-	return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: c.account.Namespace, Name: Controller}}
+	return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: c.controllerAccount.Namespace, Name: Controller}}
 }
 
 // StartController starts the daemon controller under its ServiceAccount, and waits until it is the leader.

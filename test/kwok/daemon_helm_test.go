@@ -36,9 +36,9 @@ func adoptionSpec(subsets ...v1alpha1.Subset) v1alpha1.UnitedDaemonSetSpec {
 	return v1alpha1.UnitedDaemonSetSpec{TargetRef: &v1alpha1.DaemonSetReference{Name: "agent"}, Subsets: subsets}
 }
 
-// awaitReleased waits until the adoption of a DaemonSet is undone: it has the spec of before, the copy from before
-// the adoption, and reports all its pods as up to date.
-func (s *scenario) awaitReleased(before *appsv1.DaemonSet) {
+// awaitAdoptionUndone waits until the adoption of a DaemonSet is undone: it has its original spec again, and reports
+// all its pods as up to date. before is a copy of the DaemonSet from before the adoption.
+func (s *scenario) awaitAdoptionUndone(before *appsv1.DaemonSet) {
 	s.Helper()
 	set := &appsv1.DaemonSet{ObjectMeta: s.meta(before.Name)}
 	s.awaitGone(&v1alpha1.UnitedDaemonSet{ObjectMeta: s.meta("agent")})
@@ -70,7 +70,7 @@ func TestHelmKeepsWorkingOnAnAdoptedDaemonSetAndAfterIt(t *testing.T) {
 			before := &appsv1.DaemonSet{ObjectMeta: s.meta("agent")}
 			s.must(read(s, before))
 
-			d := s.createUncheckedDaemon("agent", adoptionSpec(v1alpha1.Subset{Name: "b", Pool: "b", Patch: imagePatch(v2)}))
+			d := s.createDaemonWithoutInvariantCheck("agent", adoptionSpec(v1alpha1.Subset{Name: "b", Pool: "b", Patch: imagePatch(v2)}))
 			s.awaitImage(v2, b...)
 			s.helm(v1, mode...)
 			d.awaitPhase(v1alpha1.PhaseDone)
@@ -84,7 +84,7 @@ func TestHelmKeepsWorkingOnAnAdoptedDaemonSetAndAfterIt(t *testing.T) {
 
 			s.must(cluster.Delete(t.Context(), d.UnitedDaemonSet))
 			before.Spec.Template.Spec.Containers[0].Image = v3
-			s.awaitReleased(before)
+			s.awaitAdoptionUndone(before)
 			require.Len(t, s.nodesOfPodsCreatedWith(v3), len(a)+len(s.nodes), "releasing the DaemonSet restarts each node's pod once")
 			require.Empty(t, checkInvariants(s.history).violations)
 
@@ -94,7 +94,7 @@ func TestHelmKeepsWorkingOnAnAdoptedDaemonSetAndAfterIt(t *testing.T) {
 	}
 }
 
-func TestReleasingADaemonSetKeepsPodsThatWereNeverUpdated(t *testing.T) {
+func TestUndoingAnAdoptionKeepsPodsThatWereNeverUpdated(t *testing.T) {
 	for name, propagation := range map[string]metav1.DeletionPropagation{
 		"background": metav1.DeletePropagationBackground, "foreground": metav1.DeletePropagationForeground,
 	} {
@@ -111,22 +111,22 @@ func TestReleasingADaemonSetKeepsPodsThatWereNeverUpdated(t *testing.T) {
 			// With the foreground policy Kubernetes stops the updated pods itself, and no image is pulled first.
 			d.edit(func() { d.Spec.Strategy.PrePull = new(false) })
 			s.must(cluster.Delete(t.Context(), d.UnitedDaemonSet, client.PropagationPolicy(propagation)))
-			s.awaitReleased(set)
+			s.awaitAdoptionUndone(set)
 			require.Equal(t, []string{v1, v1, v1, v1, v1, v2}, imagesStarted(s))
 		})
 	}
 }
 
-func TestATargetThatIsMissingOrHasAnotherOwnerIsReported(t *testing.T) {
+func TestADaemonSetToAdoptThatIsMissingOrHasAnotherOwnerIsReported(t *testing.T) {
 	s := newScenario(t, "target")
 	s.join(1, "a")
-	d := s.createUncheckedDaemon("agent", adoptionSpec())
+	d := s.createDaemonWithoutInvariantCheck("agent", adoptionSpec())
 	d.awaitPhase(v1alpha1.PhaseInvalid)
 	require.Equal(t, "DaemonSet agent does not exist in namespace target", d.Status.Subsets[0].Message)
 	s.create(s.daemonSet(v1))
 	d.awaitPhase(v1alpha1.PhaseDone)
 
-	second := s.createUncheckedDaemon("rival", adoptionSpec(v1alpha1.Subset{Name: "a", Pool: "a", Patch: imagePatch(v2)}))
+	second := s.createDaemonWithoutInvariantCheck("rival", adoptionSpec(v1alpha1.Subset{Name: "a", Pool: "a", Patch: imagePatch(v2)}))
 	second.awaitPhase(v1alpha1.PhaseInvalid)
 	require.Contains(t, second.Status.Subsets[0].Message, "belongs to the UnitedDaemonSet with the ID "+d.ID())
 	s.must(cluster.Delete(t.Context(), second.UnitedDaemonSet))

@@ -17,9 +17,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// createUncheckedDaemon creates a daemon whose invariants are not checked. It is for tests that do something that
-// invariantChecker does not support, such as deleting the daemon.
-func (s *scenario) createUncheckedDaemon(name string, spec v1alpha1.UnitedDaemonSetSpec) daemon {
+// createDaemonWithoutInvariantCheck creates a daemon whose invariants are not checked. It is for tests that do
+// something that invariantChecker does not support, such as deleting the daemon.
+func (s *scenario) createDaemonWithoutInvariantCheck(name string, spec v1alpha1.UnitedDaemonSetSpec) daemon {
 	s.Helper()
 	spec.Strategy = withoutDefaultSoak(spec.Strategy)
 	d := daemon{s, &v1alpha1.UnitedDaemonSet{ObjectMeta: s.meta(name), Spec: spec}}
@@ -41,8 +41,8 @@ func (d daemon) historyOf(subset string) []v1alpha1.HistoryEntry {
 	return history
 }
 
-// imagesIn returns the image of each entry in a subset's history, oldest first.
-func (d daemon) imagesIn(subset string) []string {
+// imagesInHistory returns the image of each entry in a subset's history, oldest first.
+func (d daemon) imagesInHistory(subset string) []string {
 	d.Helper()
 	var images []string
 	for _, entry := range d.historyOf(subset) {
@@ -96,9 +96,9 @@ func TestHistoryIsBoundedHasNoDuplicatesAndKeepsWhatIsInUse(t *testing.T) {
 	}
 
 	pin(imagePatch(v2))
-	require.Equal(t, []string{v1, v2}, d.imagesIn("a"), "a new subset can roll back to what its nodes ran")
+	require.Equal(t, []string{v1, v2}, d.imagesInHistory("a"), "a new subset can roll back to what its nodes ran")
 	pin(imagePatch(v3))
-	require.Equal(t, []string{v2, v3}, d.imagesIn("a"))
+	require.Equal(t, []string{v2, v3}, d.imagesInHistory("a"))
 	require.Len(t, d.revisions(), 3, "the other subset still runs the first")
 
 	earlier := d.historyOf("a")[0]
@@ -107,7 +107,7 @@ func TestHistoryIsBoundedHasNoDuplicatesAndKeepsWhatIsInUse(t *testing.T) {
 	pin(undo)
 	s.awaitImage(v2, a...)
 	require.Equal(t, earlier.Revision, d.Status.Subset("a").TargetRevision)
-	require.Equal(t, []string{v3, v2}, d.imagesIn("a"))
+	require.Equal(t, []string{v3, v2}, d.imagesInHistory("a"))
 
 	pin(imagePatch("agent:v4"))
 	require.Len(t, d.revisions(), 3, "v3 is past the limit")
@@ -115,15 +115,15 @@ func TestHistoryIsBoundedHasNoDuplicatesAndKeepsWhatIsInUse(t *testing.T) {
 
 	d.edit(func() { d.Spec.Subsets[0].Name = "renamed" })
 	d.awaitPhase(v1alpha1.PhaseDone)
-	require.Equal(t, []string{v2, "agent:v4"}, d.imagesIn("renamed"))
-	require.Empty(t, d.imagesIn("a"))
+	require.Equal(t, []string{v2, "agent:v4"}, d.imagesInHistory("renamed"))
+	require.Empty(t, d.imagesInHistory("a"))
 }
 
 func TestARevisionWhoseNameIsTakenGetsAnother(t *testing.T) {
 	s := newScenario(t, "collision")
 	s.join(1, "a")
 	spec := v1alpha1.UnitedDaemonSetSpec{Template: s.template(v1)}
-	d := s.createUncheckedDaemon("agent", spec)
+	d := s.createDaemonWithoutInvariantCheck("agent", spec)
 	d.awaitPhase(v1alpha1.PhaseDone)
 	taken := d.revisions()[0]
 	s.must(cluster.Delete(t.Context(), d.UnitedDaemonSet))
@@ -135,7 +135,7 @@ func TestARevisionWhoseNameIsTakenGetsAnother(t *testing.T) {
 	colliding.Labels = taken.Labels
 	colliding.Data.Raw = []byte(strings.ReplaceAll(string(taken.Data.Raw), v1, v3))
 	s.create(colliding)
-	d = s.createUncheckedDaemon("agent", spec)
+	d = s.createDaemonWithoutInvariantCheck("agent", spec)
 	d.awaitPhase(v1alpha1.PhaseDone)
 	require.NotEqual(t, taken.Labels[v1alpha1.RevisionLabel], d.Status.Subsets[0].TargetRevision)
 	require.Equal(t, []string{v1, v1}, imagesStarted(s))
@@ -165,7 +165,7 @@ func TestOrphanedObjectsAreAdoptedAgain(t *testing.T) {
 	d = s.createDaemon(spec)
 	d.awaitPhase(v1alpha1.PhaseDone)
 	require.Equal(t, []string{v1, v1, v2, v2}, imagesStarted(s), "no pod was restarted")
-	require.Equal(t, []string{v1, v2}, d.imagesIn(v1alpha1.DefaultSubset))
+	require.Equal(t, []string{v1, v2}, d.imagesInHistory(v1alpha1.DefaultSubset))
 	require.True(t, metav1.IsControlledBy(&d.children()[0], d))
 	for _, revision := range d.revisions() {
 		require.True(t, metav1.IsControlledBy(&revision, d))

@@ -61,7 +61,7 @@ func TestTheSchemaRejectsInvalidSpecs(t *testing.T) {
 func TestAnInvalidPatchIsReportedInItsSubsetAndAffectsNoPod(t *testing.T) {
 	s := newScenario(t, "patch")
 	a, b := s.join(1, "a"), s.join(1, "b")
-	d := s.createUncheckedDaemon("agent", v1alpha1.UnitedDaemonSetSpec{Template: s.template(v1), Subsets: []v1alpha1.Subset{{Name: "a", Pool: "a"}}})
+	d := s.createDaemonWithoutInvariantCheck("agent", v1alpha1.UnitedDaemonSetSpec{Template: s.template(v1), Subsets: []v1alpha1.Subset{{Name: "a", Pool: "a"}}})
 	d.awaitPhase(v1alpha1.PhaseDone)
 	for patch, reason := range map[string]string{
 		`{"spec":{"containers":[{"name":"agent","imag":"x"}]}}`: `unknown field "spec.containers[0].imag"`,
@@ -89,7 +89,7 @@ func TestAPatchEnablesADaemonOnlyWhileAPoolMatchesTheSelector(t *testing.T) {
 	template := s.template(v1)
 	template.Spec.NodeSelector["example.com/off"] = "true"
 	ring := map[string]string{"ring": s.name}
-	d := s.createUncheckedDaemon("agent", v1alpha1.UnitedDaemonSetSpec{
+	d := s.createDaemonWithoutInvariantCheck("agent", v1alpha1.UnitedDaemonSetSpec{
 		Template: template,
 		Strategy: v1alpha1.Strategy{OnExcluded: v1alpha1.ExclusionRemove},
 		Subsets: []v1alpha1.Subset{{
@@ -115,6 +115,7 @@ func TestARequestUpdatesOneNodeAndARolloutEmitsAnEvent(t *testing.T) {
 	d.awaitPhase(v1alpha1.PhaseWaitingForRequest)
 
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodes[1]}}
+	// Request annotates the node to allow its update. The strategy OnRequest updates no other node.
 	edit(s, node, func() {
 		_, err := d.Request(node, nil)
 		s.must(err)

@@ -23,8 +23,8 @@ import (
 	"github.com/yurtadm/yurtadm/test/kwok"
 )
 
-// Keywords in an image's name tell kwok how its pods behave: see the package comment. These pods take 300 ms to
-// start ("slow") and 200 ms to stop ("linger"), so that a violation lasts long enough to be observed.
+// Keywords in an image's name tell kwok how its pods behave: see the comment of package kwok. These pods take
+// 300 ms to start ("slow") and 200 ms to stop ("linger"), so that a violation lasts long enough to be observed.
 const (
 	v1 = "agent:v1-slow-300ms-linger-200ms"
 	v2 = "agent:v2-slow-300ms-linger-200ms"
@@ -146,10 +146,10 @@ func TestEachArchitectureRunsItsOwnVersion(t *testing.T) {
 		d.Spec.Strategy.MaxUnavailable = count(3)
 	})
 	d.awaitPhase(v1alpha1.PhaseDone)
-	s.requireNoWrites()
+	s.requireNoControllerWrites()
 	require.ElementsMatch(t, s.nodes, s.nodesOfPodsCreatedWith(v1), "no pod is restarted by another subset's change, or by one of names, order or strategy")
 	require.ElementsMatch(t, arm, s.nodesOfPodsCreatedWith(v2))
-	require.Equal(t, len(arm), checkInvariants(s.history).updates)
+	require.Equal(t, len(arm), checkInvariants(s.history).disruptions)
 }
 
 func TestARolloutContinuesWhenMoreNodesAreOfflineThanTheBudget(t *testing.T) {
@@ -168,7 +168,7 @@ func TestARolloutContinuesWhenMoreNodesAreOfflineThanTheBudget(t *testing.T) {
 	s.awaitImage(v2, slices.Concat(online, notReady)...)
 	d.awaitPhase(v1alpha1.PhaseOnlyOfflineLeft)
 	require.ElementsMatch(t, disconnected, d.Status.Subset(v1alpha1.DefaultSubset).OfflineNodes)
-	s.requireNoWrites()
+	s.requireNoControllerWrites()
 
 	// Their pods look unhealthy at first. The budget must still apply to them.
 	s.must(cluster.Reconnect(t.Context(), disconnected...))
@@ -182,11 +182,11 @@ func TestNoUpdateStartsOnANodeWhoseLeaseIsNotRenewed(t *testing.T) {
 	d := s.createRunningDaemon(v1alpha1.Strategy{MaxUnavailable: count(5), PrePull: new(false)})
 	s.must(cluster.Disconnect(t.Context(), disconnected...))
 	// Wait until the nodes have missed two Lease renewals, but are not Unknown yet.
-	time.Sleep(lease * 7 / 12)
+	time.Sleep(leaseDuration * 7 / 12)
 	d.setImage(v2)
 	d.awaitPhase(v1alpha1.PhaseOnlyOfflineLeft)
 	require.ElementsMatch(t, online, s.nodesOfPodsCreatedWith(v2))
-	require.Equal(t, len(online), checkInvariants(s.history).updates)
+	require.Equal(t, len(online), checkInvariants(s.history).disruptions)
 }
 
 func TestANodeThatDisconnectsDuringItsUpdateKeepsItsSlotAndThenFails(t *testing.T) {
@@ -214,7 +214,7 @@ func TestNodesThatChangePoolAreUpdatedWithinTheBudget(t *testing.T) {
 	s.must(cluster.MoveToPool(t.Context(), "c", same...))
 	s.awaitImage(v2, relabelled...)
 	d.awaitPhase(v1alpha1.PhaseDone)
-	require.Equal(t, len(relabelled), checkInvariants(s.history).updates, "moving between subsets with the same version restarts nothing")
+	require.Equal(t, len(relabelled), checkInvariants(s.history).disruptions, "moving between subsets with the same version restarts nothing")
 }
 
 func TestNodesThatJoinAtOnceStartTheirPodsAtTheSetPace(t *testing.T) {
@@ -235,7 +235,7 @@ func TestAnOldPodStaysWhereTheNewOneCouldNotStart(t *testing.T) {
 
 	d.setImage("agent:missing")
 	d.awaitPhase(v1alpha1.PhaseBlocked)
-	require.Zero(t, checkInvariants(s.history).updates, "a failed pull costs no downtime")
+	require.Zero(t, checkInvariants(s.history).disruptions, "a failed pull costs no downtime")
 
 	taint := func(taints ...corev1.Taint) {
 		for _, name := range tainted {
@@ -309,7 +309,7 @@ func TestAVersionThatCrashesIsRolledBackAndRetriedOnlyOnRequest(t *testing.T) {
 			d.setImage(image)
 			d.awaitPhase(v1alpha1.PhaseRolledBack)
 			s.awaitImage(v1, s.nodes...)
-			s.requireNoWrites()
+			s.requireNoControllerWrites()
 			tried := len(s.nodesOfPodsCreatedWith(image))
 			require.Contains(t, []int{1, 2}, tried, "only the first wave gets it")
 
@@ -323,6 +323,7 @@ func TestByDefaultAVersionThatCrashesOnceItIsReadyStopsAtOneNode(t *testing.T) {
 	s := newScenario(t, "canary")
 	s.join(3, "a")
 	d := s.createRunningDaemon(v1alpha1.Strategy{MaxUnavailable: count(3)})
+	// createRunningDaemon added a wave that disables the default soak. Remove it.
 	d.edit(func() { d.Spec.Strategy.Waves = nil })
 	d.setImage("agent:flaky")
 	d.awaitPhase(v1alpha1.PhaseFailed)
@@ -344,13 +345,13 @@ func TestWithSurgeNoNodeIsEverWithoutAPod(t *testing.T) {
 	d := s.createRunningDaemon(v1alpha1.Strategy{MaxSurge: count(2)})
 	d.setImage(v2)
 	s.awaitImage(v2, s.nodes...)
-	require.Zero(t, checkInvariants(s.history).updates)
+	require.Zero(t, checkInvariants(s.history).disruptions)
 	require.Contains(t, []int{1, 2}, s.history.peak(func(pod *corev1.Pod) bool {
 		return !isPrePullPod(pod) && imageOf(pod) == v2 && !kwok.PodReady(pod)
 	}))
 }
 
-func TestADaemonSetIsAdoptedAndReleasedWithoutUnnecessaryRestarts(t *testing.T) {
+func TestAnAdoptionAndUndoingItCauseNoUnnecessaryRestarts(t *testing.T) {
 	s := newScenario(t, "adopt")
 	a, b := s.join(3, "a"), s.join(3, "b")
 	set := s.daemonSet(v1)
@@ -392,7 +393,8 @@ func (s *scenario) daemonSet(image string) *appsv1.DaemonSet {
 }
 
 // This verifies that invariantChecker can fail. A standard DaemonSet with a larger budget simulates a
-// controller that violates the rules of a UnitedDaemonSet, which itself selects no node.
+// controller that violates the rules of a UnitedDaemonSet. That UnitedDaemonSet only gives the checker its rules,
+// and selects no node.
 func TestTheInvariantCheckerFindsViolations(t *testing.T) {
 	s := newScenario(t, "judge")
 	s.join(4, "a")

@@ -28,7 +28,7 @@ import (
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 )
 
-// joinScenario is the only scenario in which the controller may delete pods.
+// joinScenario is the only scenario in which the controller may delete pods, because it replaces a node.
 const joinScenario = "join"
 
 type csr = certificatesv1.CertificateSigningRequest
@@ -95,7 +95,7 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 	const name, issued = "join-a", "X509SHA256="
 	// The groups of a join token say which pool it may join and, with ":replace:", which node it may replace.
 	const joiners = "system:bootstrappers:yurtadm"
-	const ofPool = joiners + ":pool:join-pool"
+	const poolGroup = joiners + ":pool:join-pool"
 	// settings holds the cluster's settings for nodes. removed lists the revoked nodes: each key is a node name,
 	// and its value has the IDs of the certificates that are still accepted for that name.
 	settings := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "yurtadm-nodes"}}
@@ -113,7 +113,7 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 		text := fmt.Sprintf("{apiVersion: yurtadm.io/v1alpha1, kind: NodesConfig, serviceSubnet: 10.96.0.0/16, nodeCapacity: %d}", nodes)
 		edit(s, settings, func() { settings.Data = map[string]string{"cluster.yaml": text} })
 	}
-	token, key := s.as("system:bootstrap:abcdef", joiners, ofPool), s.newKey()
+	token, key := s.as("system:bootstrap:abcdef", joiners, poolGroup), s.newKey()
 	kubelet, node := s.as("system:node:"+name, "system:nodes"), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
 
 	s.addNodes(2, "")
@@ -188,7 +188,7 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 	s.must(cluster.Delete(ctx, neighbour))
 
 	pod := s.createBoundPod(name)
-	replacing, newKey := s.as("system:bootstrap:ghijkl", joiners, ofPool, joiners+":replace:"+name), s.newKey()
+	replacing, newKey := s.as("system:bootstrap:ghijkl", joiners, poolGroup, joiners+":replace:"+name), s.newKey()
 	replacement := s.awaitDecision(s.requestCertificate(replacing, name, newKey))
 	require.Contains(t, s.awaitDecision(s.requestCertificate(replacing, name, s.newKey())), "has already replaced")
 	require.True(t, apierrors.IsNotFound(read(s, pod)))
@@ -210,6 +210,7 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 	edit(s, removed, func() { removed.Data[name] = "" })
 	awaitForbidden("was removed", func() error { return register(nil) })
 	s.must(cluster.Delete(ctx, node))
+	// A node that is not in the list of revoked nodes can still register.
 	unlisted := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "join-b"}}
 	s.must(s.as("system:node:join-b", "system:nodes").Create(ctx, unlisted, client.DryRunAll))
 }
@@ -218,9 +219,9 @@ func TestThePodsOfAnUnreachableEdgeNodeAreNotEvicted(t *testing.T) {
 	s := newScenario(t, "autonomy")
 	// duration is the value of OpenYurt's autonomy-duration annotation: how long pods stay on an unreachable edge
 	// node before they are evicted. "0" means no limit.
-	createUnreachableNodeWithPod := func(name, atEdge, duration string) *corev1.Pod {
+	createUnreachableNodeWithPod := func(name, isEdge, duration string) *corev1.Pod {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{
-			Name: name, Labels: map[string]string{openyurt.EdgeWorkerLabel: atEdge}, Annotations: map[string]string{"node.openyurt.io/autonomy-duration": duration},
+			Name: name, Labels: map[string]string{openyurt.EdgeWorkerLabel: isEdge}, Annotations: map[string]string{"node.openyurt.io/autonomy-duration": duration},
 		}}
 		s.nodes = append(s.nodes, name)
 		s.create(node)

@@ -29,9 +29,9 @@ type invariantChecker struct {
 	wasReady sets.Set[types.UID]
 
 	violations []string
-	// updates counts the working pods that were stopped. peakUnavailable is the largest number of nodes of one
-	// subset that were unavailable at once.
-	updates, peakUnavailable int
+	// disruptions counts the updates that left a node without a working pod. peakUnavailable is the largest number
+	// of nodes of one subset that were unavailable at once.
+	disruptions, peakUnavailable int
 }
 
 type nodeRecord struct {
@@ -53,34 +53,34 @@ type rules struct {
 }
 
 func checkInvariants(h *history) *invariantChecker {
-	j := &invariantChecker{nodes: map[string]*nodeRecord{}, wasReady: sets.New[types.UID]()}
+	checker := &invariantChecker{nodes: map[string]*nodeRecord{}, wasReady: sets.New[types.UID]()}
 	h.replay(func(c change, s state) {
 		switch object := c.object.(type) {
 		case *v1alpha1.UnitedDaemonSet:
-			j.specs = slices.DeleteFunc(j.specs, func(u *v1alpha1.UnitedDaemonSet) bool {
+			checker.specs = slices.DeleteFunc(checker.specs, func(u *v1alpha1.UnitedDaemonSet) bool {
 				// A reconcile stores its status before it starts its updates, and after the previous
 				// reconcile's updates.
 				return u.Generation == object.Generation || u.Generation < object.Status.ObservedGeneration
 			})
-			j.specs = append(j.specs, object)
+			checker.specs = append(checker.specs, object)
 		case *corev1.Node:
-			j.recordNode(c, object)
-			j.checkNode(c, s, object.Name)
+			checker.recordNode(c, object)
+			checker.checkNode(c, s, object.Name)
 		case *corev1.Pod:
-			j.recordPod(object)
-			j.checkNode(c, s, nodeOf(object))
+			checker.recordPod(object)
+			checker.checkNode(c, s, nodeOf(object))
 		}
 	})
-	return j
+	return checker
 }
 
-func (j *invariantChecker) recordNode(c change, node *corev1.Node) {
+func (checker *invariantChecker) recordNode(c change, node *corev1.Node) {
 	if c.deleted {
-		delete(j.nodes, node.Name)
+		delete(checker.nodes, node.Name)
 		return
 	}
-	record := cmp.Or(j.nodes[node.Name], &nodeRecord{images: sets.New[string]()})
-	j.nodes[node.Name] = record
+	record := cmp.Or(checker.nodes[node.Name], &nodeRecord{images: sets.New[string]()})
+	checker.nodes[node.Name] = record
 	// A node that changes pool during its update does not count against the new budget, because no controller
 	// could have reserved a slot for it.
 	if pool := node.Labels[openyurt.NodePoolLabel]; pool != record.pool {
@@ -93,13 +93,14 @@ func (j *invariantChecker) recordNode(c change, node *corev1.Node) {
 	}
 }
 
-func (j *invariantChecker) recordPod(pod *corev1.Pod) {
-	record := j.nodes[nodeOf(pod)]
+func (checker *invariantChecker) recordPod(pod *corev1.Pod) {
+	record := checker.nodes[nodeOf(pod)]
 	if record == nil || !kwok.PodReady(pod) {
 		return
 	}
-	j.wasReady.Insert(pod.UID)
+	checker.wasReady.Insert(pod.UID)
 	record.images.Insert(imageOf(pod))
+	// A pull pod downloads images by mounting them as volumes.
 	for _, volume := range pod.Spec.Volumes {
 		if volume.Image != nil {
 			record.images.Insert(volume.Image.Reference)
@@ -107,16 +108,16 @@ func (j *invariantChecker) recordPod(pod *corev1.Pod) {
 	}
 }
 
-func (j *invariantChecker) checkNode(c change, s state, name string) {
-	node, record := s.nodes[name], j.nodes[name]
-	if node == nil || len(j.specs) == 0 {
+func (checker *invariantChecker) checkNode(c change, s state, name string) {
+	node, record := s.nodes[name], checker.nodes[name]
+	if node == nil || len(checker.specs) == 0 {
 		return
 	}
 	violation := func(format string, args ...any) {
-		j.violations = append(j.violations, fmt.Sprintf("%s, revision %d, node %s: ", c.seen.Format("15:04:05.000"), c.revision, name)+fmt.Sprintf(format, args...))
+		checker.violations = append(checker.violations, fmt.Sprintf("%s, revision %d, node %s: ", c.seen.Format("15:04:05.000"), c.revision, name)+fmt.Sprintf(format, args...))
 	}
 	var allowed []rules
-	for _, spec := range j.specs {
+	for _, spec := range checker.specs {
 		allowed = append(allowed, rulesOf(spec, node))
 	}
 	anyAllows := func(test func(rules) bool) bool { return slices.ContainsFunc(allowed, test) }
@@ -130,7 +131,7 @@ func (j *invariantChecker) checkNode(c change, s state, name string) {
 	record.working = nil
 	for _, pod := range pods {
 		matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
-		if matches && pod.DeletionTimestamp == nil && j.wasReady.Has(pod.UID) && !hasCrashed(pod) {
+		if matches && pod.DeletionTimestamp == nil && checker.wasReady.Has(pod.UID) && !hasCrashed(pod) {
 			record.working, record.unavailableIn = pod, ""
 		}
 	}
@@ -138,15 +139,16 @@ func (j *invariantChecker) checkNode(c change, s state, name string) {
 		return
 	}
 
-	j.updates++
+	// The node's working pod was stopped without having crashed, so an update has started.
+	checker.disruptions++
 	record.unavailableIn = allowed[len(allowed)-1].subset
 	down := 0
-	for _, other := range j.nodes {
+	for _, other := range checker.nodes {
 		if other.unavailableIn == record.unavailableIn {
 			down++
 		}
 	}
-	j.peakUnavailable = max(j.peakUnavailable, down)
+	checker.peakUnavailable = max(checker.peakUnavailable, down)
 	if !anyAllows(func(r rules) bool { return down <= r.budget }) {
 		violation("its update leaves %d nodes of subset %s without a pod; the rules are %+v", down, record.unavailableIn, allowed)
 	}
@@ -158,7 +160,7 @@ func (j *invariantChecker) checkNode(c change, s state, name string) {
 	}
 	// A Lease is renewed four times per duration. No update may start after two missed renewals. The time of a
 	// third renewal is added for the delay of the watch.
-	if kwok.NodeReady(node) == corev1.ConditionUnknown || (!record.disconnectedSince.IsZero() && c.seen.Sub(record.disconnectedSince) > lease*3/4) {
+	if kwok.NodeReady(node) == corev1.ConditionUnknown || (!record.disconnectedSince.IsZero() && c.seen.Sub(record.disconnectedSince) > leaseDuration*3/4) {
 		violation("%s was stopped while the node was disconnected", was.Name)
 	}
 }

@@ -23,8 +23,8 @@ var (
 	joiningNodes  = flag.Int("flood", 60, "how many nodes join at once in the pacing tests")
 )
 
-// lease is the duration of each node's Lease.
-const lease = 12 * time.Second
+// leaseDuration is the duration of each node's Lease.
+const leaseDuration = 12 * time.Second
 
 // cluster is shared by all tests. Each test has its own nodes and namespace.
 var cluster *kwok.Cluster
@@ -44,7 +44,7 @@ func run(m *testing.M) error {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Hour+*chaosDuration)
 	defer cancel()
 	var err error
-	if cluster, err = kwok.Start(ctx, kwok.Options{Lease: lease}); err != nil {
+	if cluster, err = kwok.Start(ctx, kwok.Options{Lease: leaseDuration}); err != nil {
 		return err
 	}
 	audit, err := cluster.Audit()
@@ -86,12 +86,14 @@ func killControllerRepeatedly(ctx context.Context, done <-chan struct{}) error {
 }
 
 // checkControllerRequests verifies that the controller makes only requests that its roles allow, leaves creating and
-// deleting pods to DaemonSets, and does not list all pods.
+// deleting pods to DaemonSets, and does not list all pods. The exception is joinScenario, in which it deletes the
+// pods of a replaced node.
 func checkControllerRequests(audit *kwok.Audit) error {
 	requests, err := audit.Next()
 	for _, r := range requests {
 		switch {
 		case r.User != kwok.Controller || r.Resource == "":
+			// Only the controller's requests for resources are checked.
 		case r.Code == http.StatusForbidden:
 			return fmt.Errorf("a request of the controller was forbidden: %+v", r)
 		case r.Resource == "pods" && (r.Verb == "create" || (r.Verb == "delete" && r.Namespace != joinScenario)):

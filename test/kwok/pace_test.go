@@ -172,7 +172,7 @@ func TestADeploymentThatIsScaledUpStartsSlowlyAndSpeedsUp(t *testing.T) {
 	require.Greater(t, s.history.peak(isStarting), 4)
 	s.must(read(s, web))
 	require.EqualValues(t, 3, web.Generation, "only the two scalings wrote the spec")
-	s.requireNoWrites()
+	s.requireNoControllerWrites()
 }
 
 func TestASurgingUpdateIsPacedAndOneThatStopsPodsFirstIsNot(t *testing.T) {

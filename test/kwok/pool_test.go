@@ -62,7 +62,7 @@ func TestAPoolsAttributesAreAppliedToItsNodesAndRemoved(t *testing.T) {
 	s.must(cluster.SetNotReady(t.Context(), nodes[0]))
 	awaitValue("north", nodes...)
 	awaitStatus(openyurt.NodePoolStatus{ReadyNodeNum: 3, UnreadyNodeNum: 1, Nodes: nodes})
-	s.requireNoWrites()
+	s.requireNoControllerWrites()
 
 	edit(s, pool, func() { setAttributes("arctic") })
 	awaitValue("arctic", nodes...)
@@ -79,12 +79,13 @@ func TestAPoolsAttributesAreAppliedToItsNodesAndRemoved(t *testing.T) {
 		return nil
 	})
 
-	// A pool is also deleted with its CRD, which bypasses admission policies.
+	// A pool is also deleted with its CRD, which bypasses admission policies. Simulate that by clearing
+	// status.nodes, from which the policy reads whether the pool has nodes.
 	s.await("the pool to be deleted", func() error {
 		return cmp.Or(cluster.Status().Patch(t.Context(), pool, client.RawPatch(types.MergePatchType, []byte(`{"status": {"nodes": null}}`))), cluster.Delete(t.Context(), pool))
 	})
 	s.must(cluster.MoveToPool(t.Context(), "", nodes[0]))
 	awaitValue("", nodes[0])
-	s.requireNoWrites()
+	s.requireNoControllerWrites()
 	awaitValue("arctic", nodes[1])
 }

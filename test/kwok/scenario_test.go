@@ -149,14 +149,14 @@ func (s *scenario) template(image string) *corev1.PodTemplateSpec {
 	}
 }
 
-// requireNoWrites fails if the controller keeps writing to the scenario's objects. TestMain kills and restarts the
-// controller every few seconds, and this waits long enough to include one restart.
-func (s *scenario) requireNoWrites() {
+// requireNoControllerWrites fails if the controller keeps writing to the scenario's objects. TestMain kills and
+// restarts the controller every few seconds, and this waits long enough to include one restart.
+func (s *scenario) requireNoControllerWrites() {
 	s.Helper()
 	time.Sleep(3 * time.Second)
 	audit, err := cluster.Audit()
 	s.must(err)
-	time.Sleep(lease)
+	time.Sleep(leaseDuration)
 	requests, err := audit.Next()
 	s.must(err)
 	require.Empty(s, slices.DeleteFunc(requests, func(r kwok.Request) bool {

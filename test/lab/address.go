@@ -30,10 +30,10 @@ func (h *Host) SetAddress(ctx context.Context, address string) error {
 }
 
 func (h *Host) setAddress(address string) error {
-	const lastHost = firstHost + maxHosts - 1
+	const lastHostOctet = firstHostOctet + maxHosts - 1
 	number, _ := strconv.Atoi(strings.TrimPrefix(address, h.lan.prefix))
-	if number < firstHost || number > lastHost || address != h.lan.address(number) {
-		return fmt.Errorf("%q is not an address from %s to %s", address, h.lan.address(firstHost), h.lan.address(lastHost))
+	if number < firstHostOctet || number > lastHostOctet || address != h.lan.address(number) {
+		return fmt.Errorf("%q is not an address from %s to %s", address, h.lan.address(firstHostOctet), h.lan.address(lastHostOctet))
 	}
 	pid, err := h.pid()
 	if err != nil {
@@ -94,7 +94,7 @@ func (n lan) replaceAddresses(address string) error {
 	if err := bringUp("eth0", address); err != nil {
 		return err
 	}
-	return netlink.RouteReplace(&netlink.Route{Gw: net.ParseIP(n.address(gateway))})
+	return netlink.RouteReplace(&netlink.Route{Gw: net.ParseIP(n.address(gatewayOctet))})
 }
 
 func (n namespace) deleteNeighbor(linkName, address string) error {

@@ -77,6 +77,7 @@ func ownCgroups(membership string, mounts []mountEntry) cgroups {
 		if len(fields) != 3 {
 			continue
 		}
+		// On v2, a running lab may have moved this process from its original cgroup to the child callersCgroup.
 		g, path := cgroup{}, strings.TrimSuffix(fields[2], "/"+callersCgroup)
 		if fields[1] != "" {
 			g.Controllers = strings.Split(fields[1], ",")
@@ -167,7 +168,7 @@ func (g cgroup) setLimits(isV2Only bool) error {
 	return nil
 }
 
-// setCPUWeight sets the host's CPU weight to that many times the default.
+// setCPUWeight gives the host the CPU weight of this many hosts with the default weight.
 func (groups cgroups) setCPUWeight(hosts int) error {
 	for _, g := range groups {
 		switch {

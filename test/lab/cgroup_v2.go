@@ -14,8 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// callersCgroup is the leaf to which the processes of the caller's cgroup are moved while labs run. On v2, a
-// cgroup that enables controllers for its children must not contain processes.
+// callersCgroup is the leaf to which the processes of the owner are moved while labs run. The owner is the cgroup
+// of the process that boots a host, and the parent of the lab's cgroup. On v2, a cgroup that enables controllers for
+// its children must not contain processes.
 const callersCgroup = "yurtadm-lab.callers"
 
 var kubeletControllers = []string{"cpu", "cpuset", "memory", "pids"}

@@ -25,7 +25,7 @@ func (l *Lab) Delay(roundTrip time.Duration) (undo func() error, err error) {
 		operatorSide, bridgeSide *os.File
 		copiers                  sync.WaitGroup
 	)
-	bridge, address := &netlink.Bridge{LinkAttrs: linkAttrs(bridgeName)}, l.lan(nil).address(gateway)
+	bridge, address := &netlink.Bridge{LinkAttrs: linkAttrs(bridgeName)}, l.lan(nil).address(gatewayOctet)
 	err = l.operatorNamespace().do(func() (err error) {
 		if operatorSide, err = openTap(operatorTap); err != nil {
 			return err
@@ -36,7 +36,7 @@ func (l *Lab) Delay(roundTrip time.Duration) (undo func() error, err error) {
 		own, err := netlink.ParseAddr(address + "/24")
 		return errors.Join(err,
 			netlink.AddrDel(bridge, own), netlink.LinkSetARPOff(bridge), netlink.LinkSetHardwareAddr(bridge, hardwareAddress(0)),
-			netlink.LinkSetHardwareAddr(device(operatorTap), hardwareAddress(gateway)), bringUp(operatorTap, address),
+			netlink.LinkSetHardwareAddr(device(operatorTap), hardwareAddress(gatewayOctet)), bringUp(operatorTap, address),
 			netlink.LinkSetMaster(device(bridgeTap), bridge), netlink.LinkSetUp(device(bridgeTap)))
 	})
 	if err != nil {
@@ -49,7 +49,7 @@ func (l *Lab) Delay(roundTrip time.Duration) (undo func() error, err error) {
 		err := errors.Join(operatorSide.Close(), bridgeSide.Close())
 		copiers.Wait()
 		return errors.Join(err, l.operatorNamespace().do(func() error {
-			return errors.Join(netlink.LinkSetHardwareAddr(bridge, hardwareAddress(gateway)), netlink.LinkSetARPOn(bridge), bringUp(bridgeName, address))
+			return errors.Join(netlink.LinkSetHardwareAddr(bridge, hardwareAddress(gatewayOctet)), netlink.LinkSetARPOn(bridge), bringUp(bridgeName, address))
 		}))
 	}, nil
 }

@@ -61,7 +61,7 @@ func (h *Host) installSystem() error {
 			return err
 		}
 	}
-	return writeWorldReadable(h.path("upper/etc/resolv.conf"), fmt.Sprintf("nameserver %s\n", h.lan.address(gateway)))
+	return writeWorldReadable(h.path("upper/etc/resolv.conf"), fmt.Sprintf("nameserver %s\n", h.lan.address(gatewayOctet)))
 }
 
 // writeIdentity writes the host's name, its machine id and the operator's key to "upper".

@@ -23,9 +23,9 @@ import (
 // A guest has a second network interface, which leads only to the network namespace of its QEMU. The lab logs in
 // through it. Its addresses are link-local, so nothing on the guest takes one for the host's address.
 const (
-	managementInterface            = "mgmt"
-	managementLab, managementGuest = "169.254.77.1", "169.254.77.2"
-	managementHardwareAddress      = "02:77:00:00:ff:ff"
+	managementInterface                = "mgmt"
+	managementLabIP, managementGuestIP = "169.254.77.1", "169.254.77.2"
+	managementHardwareAddress          = "02:77:00:00:ff:ff"
 )
 
 // Guest describes a virtual machine with stock Debian. A zero field gets its default.
@@ -120,6 +120,7 @@ func (h *Host) startGuest(state bootState, options BootOptions) error {
 	if err != nil {
 		return err
 	}
+	// The shell waits for a line on stdin, so QEMU starts only after its cgroups and network are set up.
 	cmd := exec.Command("sh", append([]string{"-c", `read -r _ && exec "$@" </dev/null`, "sh"}, qemu...)...)
 	cmd.Dir = h.path()
 	defer func() {
@@ -145,7 +146,7 @@ func (h *Host) startGuest(state bootState, options BootOptions) error {
 		return err
 	}
 	defer process.stdin.Close()
-	if err := h.adopt(state, process.pid); err != nil {
+	if err := h.registerProcess(state, process.pid); err != nil {
 		return err
 	}
 	if err := errors.Join(h.connectManagement(process.pid), h.syncBridgePort()); err != nil {
@@ -178,14 +179,14 @@ func (h *Host) connectManagement(pid int) error {
 	if err != nil {
 		return err
 	}
-	return networkNamespaceOf(pid).do(func() error { return bringUp(managementInterface, managementLab) })
+	return networkNamespaceOf(pid).do(func() error { return bringUp(managementInterface, managementLabIP) })
 }
 
 const lanNetworkFile = "etc/systemd/network/10-lan.network"
 
 // lanNetwork returns the content of lanNetworkFile.
 func (h *Host) lanNetwork() string {
-	router := h.lan.address(gateway)
+	router := h.lan.address(gatewayOctet)
 	return networkFile(hardwareAddress(h.number).String(), h.Address) + fmt.Sprintf("Gateway=%s\nDNS=%[1]s\n", router)
 }
 

@@ -28,7 +28,8 @@ chroot "$1" systemctl --quiet enable systemd-networkd
 chroot "$1" systemctl --quiet mask getty.target systemd-networkd-wait-online.service apt-daily.timer apt-daily-upgrade.timer`
 )
 
-// basePath is the directory with the kernel, the initramfs and the disk that such guests start from.
+// basePath is the directory with the kernel, the initramfs and the disk that all guests of this Debian version
+// and architecture start from.
 func (g Guest) basePath() (string, error) {
 	return cachePath("guest-"+g.release()+"-"+g.Arch, guestPackages+guestSetup)
 }
@@ -62,7 +63,8 @@ func (g Guest) buildBase(ctx context.Context) error {
 	})
 }
 
-// createGuestDisk copies the base disk, and then the files in "upper" into it.
+// createGuestDisk copies the base disk, and then copies into it the files that are specific to this host, which are
+// in its directory "upper".
 func (h *Host) createGuestDisk() error {
 	base, err := h.guest.basePath()
 	if err != nil {
@@ -74,7 +76,7 @@ func (h *Host) createGuestDisk() error {
 	if err := errors.Join(
 		makeDirs(h.path("upper"), filepath.Dir(lanNetworkFile)),
 		writeWorldReadable(h.path("upper", lanNetworkFile), h.lanNetwork()),
-		writeWorldReadable(h.path("upper/etc/systemd/network/10-management.network"), networkFile(managementHardwareAddress, managementGuest)),
+		writeWorldReadable(h.path("upper/etc/systemd/network/10-management.network"), networkFile(managementHardwareAddress, managementGuestIP)),
 	); err != nil {
 		return err
 	}

@@ -132,7 +132,7 @@ func (h *Host) start(options BootOptions) error {
 		return err
 	}
 	defer process.stdin.Close()
-	if err := h.adopt(state, process.pid); err != nil {
+	if err := h.registerProcess(state, process.pid); err != nil {
 		return err
 	}
 	if err := h.createInterface(process.pid); err != nil {
@@ -141,8 +141,8 @@ func (h *Host) start(options BootOptions) error {
 	return process.sendConfig(bootConfig{Name: h.Name, Dir: h.path(), Cgroups: state.Cgroups})
 }
 
-// adopt records the host's first process, and moves it into the host's cgroups.
-func (h *Host) adopt(state bootState, pid int) error {
+// registerProcess records the host's first process, and moves it into the host's cgroups.
+func (h *Host) registerProcess(state bootState, pid int) error {
 	state.PID = pid
 	if err := writeState(h.path("boot.json"), state); err != nil {
 		return err

@@ -200,21 +200,21 @@ func (l *Lab) register(site *Site, guest *Guest, names []string) error {
 	if err != nil {
 		return err
 	}
-	members := &state.Hosts
+	hostNames := &state.Hosts
 	if site != nil {
-		members = &state.Sites[site.index].Hosts
+		hostNames = &state.Sites[site.index].Hosts
 	}
-	first := len(*members)
+	first := len(*hostNames)
 	for _, name := range names {
 		switch {
 		case !validName.MatchString(name):
 			return fmt.Errorf("invalid host name %q: use letters, digits and dashes", name)
 		case slices.ContainsFunc(l.allHosts(state), func(h *Host) bool { return h.Name == name }):
 			return fmt.Errorf("host %s already exists", name)
-		case len(*members) == maxHosts:
+		case len(*hostNames) == maxHosts:
 			return fmt.Errorf("a network can have at most %d hosts", maxHosts)
 		}
-		*members = append(*members, name)
+		*hostNames = append(*hostNames, name)
 		if guest != nil {
 			if state.Guests == nil {
 				state.Guests = map[string]Guest{}
@@ -222,7 +222,7 @@ func (l *Lab) register(site *Site, guest *Guest, names []string) error {
 			state.Guests[name] = *guest
 		}
 	}
-	hosts := l.hosts(state, site, *members)
+	hosts := l.hosts(state, site, *hostNames)
 	for _, h := range hosts[first:] {
 		if other := hostAt(hosts[:first], h.Address); other != nil {
 			return fmt.Errorf("%s would get the address %s, which %s has", h.Name, h.Address, other.Name)
@@ -258,8 +258,8 @@ func (l *Lab) allHosts(state labState) []*Host {
 func (l *Lab) hosts(state labState, site *Site, names []string) []*Host {
 	hosts, lan := make([]*Host, len(names)), l.lan(site)
 	for i, name := range names {
-		address := cmp.Or(state.Addresses[name], lan.address(firstHost+i))
-		hosts[i] = &Host{Name: name, Address: address, lab: l, lan: lan, number: firstHost + i}
+		address := cmp.Or(state.Addresses[name], lan.address(firstHostOctet+i))
+		hosts[i] = &Host{Name: name, Address: address, lab: l, lan: lan, number: firstHostOctet + i}
 		if guest, isGuest := state.Guests[name]; isGuest {
 			hosts[i].guest = &guest
 		}

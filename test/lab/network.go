@@ -19,9 +19,9 @@ import (
 // its own namespace and bridge, and is attached to the lab's bridge like a host.
 const (
 	bridgeName = "br0"
-	// gateway and firstHost are the last bytes of the router's and the first host's IP addresses.
-	gateway   = 1
-	firstHost = 11
+	// gatewayOctet and firstHostOctet are the last bytes of the router's and the first host's IP addresses.
+	gatewayOctet   = 1
+	firstHostOctet = 11
 
 	threadNetwork = "/proc/thread-self/ns/net"
 )
@@ -119,11 +119,11 @@ func (n lan) create() error {
 			return err
 		}
 		bridge := &netlink.Bridge{LinkAttrs: linkAttrs(bridgeName)}
-		bridge.HardwareAddr = hardwareAddress(gateway)
+		bridge.HardwareAddr = hardwareAddress(gatewayOctet)
 		if err := netlink.LinkAdd(bridge); err != nil {
 			return fmt.Errorf("add a bridge: %w", err)
 		}
-		if err := bringUp(bridgeName, n.address(gateway)); err != nil {
+		if err := bringUp(bridgeName, n.address(gatewayOctet)); err != nil {
 			return err
 		}
 		// With forwarding and no routes, the kernel replies "unreachable". Without forwarding, the sender would
@@ -200,7 +200,7 @@ func (h *Host) createInterface(pid int) error {
 		if err := setForwarding("0"); err != nil {
 			return err
 		}
-		return netlink.RouteAdd(&netlink.Route{Gw: net.ParseIP(h.lan.address(gateway))})
+		return netlink.RouteAdd(&netlink.Route{Gw: net.ParseIP(h.lan.address(gatewayOctet))})
 	})
 	if err != nil {
 		return err

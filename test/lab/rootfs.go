@@ -26,6 +26,7 @@ func enterRoot(config bootConfig) error {
 	if err := os.Chdir(config.Dir); err != nil {
 		return err
 	}
+	// "base" is the Debian file system that all hosts share. "upper" has this host's changes.
 	if err := mount("overlay", "root", "overlay", 0, "lowerdir=../../base,upperdir=upper,workdir=work"); err != nil {
 		return fmt.Errorf("%w: YURTADM_LAB_DIR must be a directory on a file system such as ext4 or XFS", err)
 	}

@@ -25,12 +25,12 @@ const (
 	// reserved for documentation, and exists only in the routers' DNAT rules.
 	forwardedAddress = "203.0.113.1"
 
-	apiServerPort, storePort = 6443, 7447
+	apiServerPort, imageStorePort = 6443, 7447
 )
 
 // forwardedPort returns the port of forwardedAddress that leads to a host's API server. number is the last byte of
 // the host's initial IP address.
-func forwardedPort(number int) int { return 10000 + apiServerPort + number - firstHost }
+func forwardedPort(number int) int { return 10000 + apiServerPort + number - firstHostOctet }
 
 // ruleset is a format string. Its arguments are the DNAT rules, the rule for a disconnected uplink and the rule
 // for packet loss. The flush preserves counters and tracked connections.
@@ -83,7 +83,7 @@ func (s *Site) createRouter() error {
 		return err
 	}
 	defer router.Close()
-	number := firstRouter + s.index
+	number := firstRouterOctet + s.index
 	err = s.lab.operatorNamespace().do(func() error {
 		if err := deleteLink(s.bridgePort()); err != nil {
 			return err
@@ -128,19 +128,19 @@ func (l *Lab) removeRouters() error {
 func (s *Site) applyRules(ctx context.Context, site siteState) error {
 	var forwards strings.Builder
 	for _, number := range site.Forwards {
-		for _, port := range []int{apiServerPort, storePort} {
+		for _, port := range []int{apiServerPort, imageStorePort} {
 			fmt.Fprintf(&forwards, "iifname %q ip daddr %s tcp dport %d dnat to %s:%d\n",
 				bridgeName, forwardedAddress, forwardedPort(number)+port-apiServerPort, s.lab.lan(nil).address(number), port)
 		}
 	}
-	var cut, loss string
+	var disconnectRule, lossRule string
 	if site.Disconnected {
-		cut = "drop"
+		disconnectRule = "drop"
 	}
 	if lost := int(math.Round(site.Loss * 1000)); lost > 0 {
-		loss = fmt.Sprintf("numgen random mod 100000 <= %d drop", lost-1)
+		lossRule = fmt.Sprintf("numgen random mod 100000 <= %d drop", lost-1)
 	}
-	_, err := s.router().output(ctx, fmt.Sprintf(ruleset, &forwards, cut, loss), "nft", "-f", "-")
+	_, err := s.router().output(ctx, fmt.Sprintf(ruleset, &forwards, disconnectRule, lossRule), "nft", "-f", "-")
 	return err
 }
 

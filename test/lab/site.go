@@ -10,10 +10,10 @@ import (
 )
 
 const (
-	// firstRouter is the last byte of the first site router's address on the lab's network. The last bytes from
-	// firstHost on belong to hosts.
-	firstRouter = gateway + 1
-	maxSites    = firstHost - firstRouter
+	// firstRouterOctet is the last byte of the first site router's address on the lab's network. The last bytes
+	// from firstHostOctet on belong to hosts.
+	firstRouterOctet = gatewayOctet + 1
+	maxSites         = firstHostOctet - firstRouterOctet
 )
 
 // SiteOptions describe a site and its uplink.
@@ -107,7 +107,8 @@ func (s *Site) AddGuests(ctx context.Context, guest Guest, names ...string) erro
 }
 
 // Forward lets the site reach a host on the lab's own network. It returns the IP:port at which the site reaches
-// that host's API server. The host's image store is at the same IP, with a port that is 1004 higher.
+// that host's API server. The host's image store is at the same IP, with a port that is 1004 higher
+// (7447 minus 6443).
 func (s *Site) Forward(h *Host) (string, error) {
 	err := s.change("forward to "+h.Name+" from", func(site *siteState) error {
 		if h.lan.behindNAT {

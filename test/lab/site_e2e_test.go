@@ -40,6 +40,7 @@ func serve(t *testing.T, h *Host, port int) {
 
 func TestSitesAreBehindNAT(t *testing.T) {
 	l := newLab(t, "selftest-sites", "cp")
+	// Forward gives a site access to these two ports: the API server's and the image store's.
 	serve(t, l.Host("cp"), 6443)
 	serve(t, l.Host("cp"), 7447)
 	east, err := l.AddSite(t.Context(), SiteOptions{Name: "east", Rate: 4_000_000})

@@ -70,7 +70,7 @@ func (h *Host) Shell(ctx context.Context, remoteArgs ...string) (*exec.Cmd, erro
 // loginAddress is the host's address in the network namespace of its first process.
 func (h *Host) loginAddress() string {
 	if h.guest != nil {
-		return managementGuest
+		return managementGuestIP
 	}
 	return h.Address
 }

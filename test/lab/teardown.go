@@ -18,7 +18,7 @@ import (
 const teardownTimeout = time.Minute
 
 // destroy kills the processes in a host's cgroups and removes the cgroups. systemd is the PID of the host's
-// init process.
+// init process or, for a guest, of its QEMU.
 func (groups cgroups) destroy(systemd int) error {
 	deadline := time.Now().Add(teardownTimeout)
 	for {
@@ -87,7 +87,7 @@ func (groups cgroups) remove() error {
 			return err
 		}
 		if groups.isV2Only() {
-			// systemd removes a scope as soon as it is empty.
+			// g.Owner, the parent of the lab's cgroup, may be gone: systemd removes a scope as soon as it is empty.
 			if err := undelegate(g.Owner); err != nil && len(subtree(g.Owner)) > 0 {
 				return err
 			}

@@ -34,24 +34,24 @@ import (
 type api struct {
 	*kwok.Cluster
 	t *testing.T
-	// program is the path of the yurt-node binary, and address is where the proxy listens.
-	program, address string
-	ca               *x509.Certificate
-	key              *ecdsa.PrivateKey
-	// serving is the proxy's certificate and key, as PEM.
-	serving []byte
+	// yurtNode is the path of the yurt-node binary, and address is where the proxy listens.
+	yurtNode, address string
+	ca                *x509.Certificate
+	key               *ecdsa.PrivateKey
+	// servingPEM is the proxy's certificate and key, as PEM.
+	servingPEM []byte
 }
 
 func newAPI(t *testing.T, cluster *kwok.Cluster) *api {
 	t.Helper()
-	a := &api{Cluster: cluster, t: t, program: t.TempDir() + "/yurt-node"}
-	runInRepository(t, "go", "build", "-o", a.program, "./cmd/yurt-node")
+	a := &api{Cluster: cluster, t: t, yurtNode: t.TempDir() + "/yurt-node"}
+	runInRepository(t, "go", "build", "-o", a.yurtNode, "./cmd/yurt-node")
 	var err error
 	a.key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(t, err)
 	a.ca, err = cert.NewSelfSignedCACert(cert.Config{CommonName: "kubernetes"}, a.key)
 	require.NoError(t, err)
-	a.serving = a.issue(&x509.Certificate{DNSNames: []string{"control-plane.yurtadm.internal"}, IPAddresses: []net.IP{{127, 0, 0, 1}}})
+	a.servingPEM = a.issue(&x509.Certificate{DNSNames: []string{"control-plane.yurtadm.internal"}, IPAddresses: []net.IP{{127, 0, 0, 1}}})
 
 	target, err := url.Parse(cluster.Config.Host)
 	require.NoError(t, err)
@@ -65,7 +65,7 @@ func newAPI(t *testing.T, cluster *kwok.Cluster) *api {
 			p.Out.Header["Impersonate-Group"] = peer.Subject.Organization
 		}
 	}})
-	pair, err := tls.X509KeyPair(a.serving, a.serving)
+	pair, err := tls.X509KeyPair(a.servingPEM, a.servingPEM)
 	require.NoError(t, err)
 	proxy.TLS = &tls.Config{Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequestClientCert}
 	proxy.StartTLS()
@@ -100,23 +100,23 @@ const (
 	kubeletCert = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 )
 
-// serve runs yurt-node serve as a node, with these additional settings.
-func (a *api) serve(ns namespace, name, settings string) (stop func()) {
+// startYurtNode runs "yurt-node serve" as the node of that name, with these additional settings.
+func (a *api) startYurtNode(ns namespace, name, settings string) (stop func()) {
 	ns.t.Helper()
 	ns.write(caFile, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.ca.Raw})))
 	ns.write(kubeletCert, string(a.issue(&x509.Certificate{Subject: pkix.Name{CommonName: "system:node:" + name, Organization: []string{"system:nodes"}}})))
 	ns.write("/etc/yurtadm/node.yaml", fmt.Sprintf("apiVersion: yurtadm.io/v1alpha1\nkind: NodeConfig\nname: %s\n%s\n", name, settings))
-	stop = ns.start("+net_admin,+bpf", a.program, "serve")
+	stop = ns.start("+net_admin,+bpf", a.yurtNode, "serve")
 	// 7444 is the port of the API view.
 	ns.awaitPort("127.0.0.1:7444")
 	return stop
 }
 
-// connect runs yurt-node in a namespace, and forwards the namespace's 127.0.0.1:6443 to the API.
-func (a *api) connect(ns namespace, name string) (stop func()) {
+// startYurtNodeWithAPI runs yurt-node in a namespace, and forwards the namespace's 127.0.0.1:6443 to the API.
+func (a *api) startYurtNodeWithAPI(ns namespace, name string) (stop func()) {
 	ns.t.Helper()
 	ns.forward("127.0.0.1:6443", a.address)
-	return a.serve(ns, name, "controlPlanes: [127.0.0.1]")
+	return a.startYurtNode(ns, name, "controlPlanes: [127.0.0.1]")
 }
 
 func (ns namespace) awaitPort(address string) {

@@ -79,14 +79,14 @@ func testDNS(t *testing.T, cluster *api) {
 			lan.serveDNS("10.0.0.1:53", 10, 9, 0, 1)
 			lan.listenUDP("10.0.0.2:53")
 			node.serveDNS("127.0.0.1:53", 10, 9, 0, 127)
-			stopServe := cluster.connect(node, "dns")
+			stopYurtNode := cluster.startYurtNodeWithAPI(node, "dns")
 
 			pod.write("/run/Corefile", config.Data["Corefile"])
 			pod.run("sysctl -w net.ipv4.ip_unprivileged_port_start=53")
 			pod.start("+net_bind_service", "env", "DNS_DOMAIN=shops.test", program, "-conf", "/run/Corefile")
 			// "yurt-node relay" connects CoreDNS to the host's API view. A real pod mounts the socket as a volume.
 			// Here the relay reaches it through /proc, which needs this capability.
-			pod.start("+sys_ptrace", cluster.program, "relay", "--socket", node.path("/run/yurtadm/view/api.sock"))
+			pod.start("+sys_ptrace", cluster.yurtNode, "relay", "--socket", node.path("/run/yurtadm/view/api.sock"))
 			require.Eventually(t, func() bool {
 				resp, err := pod.client().Get("http://127.0.0.1:8181/ready")
 				return err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK
@@ -127,7 +127,7 @@ func testDNS(t *testing.T, cluster *api) {
 			}
 
 			t.Log("Only a resolver that the pod cannot use directly depends on the host's yurt-node.")
-			stopServe()
+			stopYurtNode()
 			if test.atStart == onLAN {
 				requireAnswer(test.answer)
 			} else {

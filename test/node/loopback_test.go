@@ -52,6 +52,8 @@ func startYurthub(ns namespace, name string) {
 	ns.spawn(append([]string{runInRepository(ns.t, "scripts/build-upstream.sh", "yurthub") + "/yurthub"}, strings.Fields(strings.Join(flags, " "))...)...)
 }
 
+// testLoopbackPorts tests the tc filter that yurt-node attaches to lo. It lets only root open or accept connections
+// on the ports of local services that require no credentials.
 func testLoopbackPorts(t *testing.T, cluster *api) {
 	const name, user = "hub", "system:node:hub"
 	require.NoError(t, cluster.Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}))
@@ -68,7 +70,7 @@ func testLoopbackPorts(t *testing.T, cluster *api) {
 		IPAddresses: []net.IP{{10, 96, 0, 1}, {169, 254, 2, 1}, {127, 0, 0, 1}},
 	})))
 	ns.run("ln -s /var/lib/yurthub/pki/yurthub-server-old.pem /var/lib/yurthub/pki/yurthub-server-current.pem")
-	stop := cluster.connect(ns, name)
+	stop := cluster.startYurtNodeWithAPI(ns, name)
 
 	t.Log("A user who listens on the port of a stopped service gets no connections, even with SYN cookies.")
 	// 10261 is the port of yurthub's HTTP proxy. yurthub also listens on 10267 to 10269.
@@ -122,8 +124,8 @@ func testLoopbackPorts(t *testing.T, cluster *api) {
 	stop()
 	require.False(t, ns.canConnect(regularUser, "127.0.0.1:10261"))
 	// "yurt-node unplumb" is the network cleanup of a reset. It prints what it removes.
-	require.Equal(t, "tc filter on lo\n", ns.run(cluster.program+" unplumb"))
-	require.Empty(t, ns.run(cluster.program+" unplumb --dry-run"))
+	require.Equal(t, "tc filter on lo\n", ns.run(cluster.yurtNode+" unplumb"))
+	require.Empty(t, ns.run(cluster.yurtNode+" unplumb --dry-run"))
 	require.NotContains(t, ns.run("tc qdisc show dev lo"), "clsact")
 	require.True(t, ns.canConnect(regularUser, "127.0.0.1:10261"))
 }
@@ -152,6 +154,8 @@ func (ns namespace) listenUDP(address string) net.PacketConn {
 
 func testHostPort(t *testing.T, h *host) {
 	h.newPod(`{"hostPort": 8007, "containerPort": 7, "protocol": "tcp"}`).serve(":7", echo)
+	// yurt0 is the pods' bridge. A hostPort makes the host route 127.0.0.0/8 on it (CVE-2020-8558). 7444 is the port of
+	// the API view.
 	require.Equal(t, "1\n", h.run("sysctl -n net.ipv4.conf.yurt0.route_localnet"))
 	assert.Eventually(t, func() bool { return strings.Contains(h.run("tc filter show dev yurt0 egress"), "yurtadm") }, 3*time.Second, pollInterval)
 	dialEcho(h.namespace, "127.0.0.1:8007")
@@ -162,14 +166,15 @@ func testHostPort(t *testing.T, h *host) {
 	assert.False(t, canSendUDP(h.listenUDP("127.0.0.1:9"), pod, "127.0.0.1:9", []byte("x")), "a pod's datagram reached the host's loopback")
 	assert.False(t, pod.canConnect(rootUser, "127.0.0.1:7444"), "a pod reached the API view")
 
-	h.stopNetwork()
+	h.stopPodNetwork()
 	h.run("nft flush ruleset")
 	require.True(t, canSendUDP(h.listenUDP("127.0.0.1:10"), pod, "127.0.0.1:10", []byte("x")), "the pod has no route to the host's loopback")
 	assert.False(t, pod.canConnect(rootUser, "127.0.0.1:7444"), "a pod reached the API view after a flush")
-	h.stopNetwork = h.startNetwork()
+	h.stopPodNetwork = h.startPodNetwork()
 }
 
-// vxlanFrame returns a VXLAN frame with a datagram for port 9 of the first pod of a node.
+// vxlanFrame returns a VXLAN frame with a datagram for port 9 of the first pod of a node, 10.244.NODE.2. 7445 is
+// the pod network's VNI. The MAC addresses are 02:79 followed by the first address of a pod CIDR.
 func vxlanFrame(node byte, source net.IP) []byte {
 	ip := append(append([]byte{0x45, 0, 0, 29, 0, 0, 0, 0, 64, unix.IPPROTO_UDP, 0, 0}, source...), 10, 244, node, 2)
 	var sum int
@@ -184,11 +189,11 @@ func vxlanFrame(node byte, source net.IP) []byte {
 
 func testVXLANSources(t *testing.T, peer, nonPeer, podOfPeer, pod namespace) {
 	const node = "10.0.2.2:8472"
-	server, ofPod := pod.listenUDP(":9"), vxlanFrame(2, net.IP{10, 244, 1, 2})
-	require.True(t, canSendUDP(server, peer, node, ofPod))
+	server, frameFromPod := pod.listenUDP(":9"), vxlanFrame(2, net.IP{10, 244, 1, 2})
+	require.True(t, canSendUDP(server, peer, node, frameFromPod))
 	assert.False(t, canSendUDP(server, peer, node, vxlanFrame(2, net.IP{10, 0, 1, 77})), "a source that is not a pod")
-	assert.False(t, canSendUDP(server, nonPeer, node, ofPod), "a host that is not a peer")
-	assert.False(t, canSendUDP(server, nonPeer, "10.0.2.255:8472", ofPod), "a broadcast")
-	assert.False(t, canSendUDP(server, podOfPeer, node, ofPod), "a peer's pod")
-	assert.False(t, canSendUDP(server, pod, node, ofPod), "the node's own pod")
+	assert.False(t, canSendUDP(server, nonPeer, node, frameFromPod), "a host that is not a peer")
+	assert.False(t, canSendUDP(server, nonPeer, "10.0.2.255:8472", frameFromPod), "a broadcast")
+	assert.False(t, canSendUDP(server, podOfPeer, node, frameFromPod), "a peer's pod")
+	assert.False(t, canSendUDP(server, pod, node, frameFromPod), "the node's own pod")
 }

@@ -29,20 +29,20 @@ import (
 type host struct {
 	namespace
 	node *corev1.Node
-	// program is the path of yurt-node. dir holds the CNI plugins and their configuration.
-	program, dir           string
-	stopServe, stopNetwork func()
+	// yurtNode is the path of that binary. dir holds the CNI plugins and their configuration.
+	yurtNode, dir                string
+	stopYurtNode, stopPodNetwork func()
 }
 
 func newHost(t *testing.T, cluster *api, router namespace, n int) *host {
 	t.Helper()
-	h := &host{namespace: newNamespace(t), program: cluster.program, dir: t.TempDir()}
+	h := &host{namespace: newNamespace(t), yurtNode: cluster.yurtNode, dir: t.TempDir()}
 	router.run(fmt.Sprintf("ip link add host%d mtu 1400 up type veth peer eth0 mtu 1400 netns %s", n, h.pid))
 	router.run(fmt.Sprintf("ip address add 10.0.%d.1/24 dev host%[1]d", n))
 	h.run(fmt.Sprintf("ip address add 10.0.%d.2/24 dev eth0", n))
 	h.run("ip link set eth0 up")
 	h.run(fmt.Sprintf("ip route add 10.0.0.0/16 via 10.0.%d.1", n))
-	h.stopServe = cluster.connect(h.namespace, fmt.Sprint("node", n))
+	h.stopYurtNode = cluster.startYurtNodeWithAPI(h.namespace, fmt.Sprint("node", n))
 	h.run("mkdir -p /var/lib/yurtadm/network")
 
 	h.node = &corev1.Node{
@@ -51,12 +51,12 @@ func newHost(t *testing.T, cluster *api, router namespace, n int) *host {
 		Status:     corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: fmt.Sprintf("10.0.%d.2", n)}}},
 	}
 	require.NoError(t, cluster.Create(t.Context(), h.node))
-	h.stopNetwork = h.startNetwork()
+	h.stopPodNetwork = h.startPodNetwork()
 	h.startDaemon("+dac_override,+fowner", "install", "--from", runInRepository(t, "scripts/build-upstream.sh", "cni-plugins-1.9"), "--bin-dir", h.dir, "--conf-dir", h.dir)
 	return h
 }
 
-func (h *host) startNetwork() (stop func()) {
+func (h *host) startPodNetwork() (stop func()) {
 	return h.startDaemon("+net_admin", "network", "--node-name", h.node.Name, "--pod-subnet=10.244.0.0/16", "--service-subnet=10.96.0.0/16", "--resync=200ms")
 }
 
@@ -64,8 +64,8 @@ func (h *host) startNetwork() (stop func()) {
 func (h *host) startDaemon(capabilities string, args ...string) (stop func()) {
 	h.t.Helper()
 	readyFlag := "--ready-file=" + filepath.Join(h.t.TempDir(), "ready")
-	stop = h.start(capabilities, append(append([]string{h.program}, args...), readyFlag)...)
-	require.Eventually(h.t, func() bool { return h.command(h.program, "ready", readyFlag).Run() == nil }, waitTimeout, pollInterval)
+	stop = h.start(capabilities, append(append([]string{h.yurtNode}, args...), readyFlag)...)
+	require.Eventually(h.t, func() bool { return h.command(h.yurtNode, "ready", readyFlag).Run() == nil }, waitTimeout, pollInterval)
 	return stop
 }
 
@@ -173,10 +173,10 @@ func testPodNetwork(t *testing.T, cluster *api) {
 	var changes bytes.Buffer
 	monitor.Stdout = &changes
 	require.NoError(t, monitor.Start())
-	stopSecond := a.startNetwork()
+	stopSecond := a.startPodNetwork()
 	requireEchoes(t, stream)
 	_ = monitor.Wait()
-	a.stopNetwork()
+	a.stopPodNetwork()
 	stopSecond()
 	requireEchoes(t, stream)
 	requireEchoes(t, outbound)
@@ -184,9 +184,9 @@ func testPodNetwork(t *testing.T, cluster *api) {
 	require.Equal(t, link, a.run("ip link show yurt-vxlan"))
 
 	t.Log("A deleted link and deleted rules are restored, and peers need no update.")
-	b.stopNetwork()
+	b.stopPodNetwork()
 	a.run("ip link delete yurt-vxlan")
-	a.startNetwork()
+	a.startPodNetwork()
 	requireEchoes(t, stream)
 	a.run("nft delete table ip yurtadm")
 	require.Eventually(t, func() bool { return a.command("nft", "list", "table", "ip", "yurtadm").Run() == nil }, waitTimeout, pollInterval)
@@ -215,9 +215,9 @@ func testPodNetwork(t *testing.T, cluster *api) {
 	}
 
 	t.Log("Without the API, a node starts with its saved peers.")
-	b.stopServe()
+	b.stopYurtNode()
 	b.run("ip link delete yurt-vxlan")
-	b.startNetwork()
+	b.startPodNetwork()
 	requireEchoes(t, stream)
 
 	t.Log("Peers are the nodes of one site.")
@@ -231,6 +231,7 @@ func testPodNetwork(t *testing.T, cluster *api) {
 	require.Eventually(t, hasRoute, waitTimeout, pollInterval)
 
 	t.Log("A deleted node is no longer a peer, and its open flows are filtered too.")
+	// 8472 is the VXLAN port.
 	flow, err := b.dial("udp", "10.0.1.2:8472")
 	require.NoError(t, err)
 	defer flow.Close()

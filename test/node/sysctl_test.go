@@ -49,11 +49,12 @@ func testSysctls(t *testing.T, cluster *api) {
 	require.Eventually(t, connects, waitTimeout, pollInterval)
 
 	t.Log("Each sysctl is needed. It is not restored while yurt-node is stopped, as in a reset, but when it starts, as at boot.")
+	// yurt0 is the pods' bridge, and yurt-vxlan is the interface that leads to the other nodes.
 	for _, key := range []string{"net.ipv4.ip_forward", "net.bridge.bridge-nf-call-iptables", "net.ipv4.conf.yurt0.forwarding", "net.ipv4.conf.yurt-vxlan.forwarding"} {
-		a.stopServe()
+		a.stopYurtNode()
 		load(key + "=0")
 		require.False(t, connects(), key)
-		a.stopServe = cluster.serve(a.namespace, a.node.Name, "controlPlanes: [127.0.0.1]")
+		a.stopYurtNode = cluster.startYurtNode(a.namespace, a.node.Name, "controlPlanes: [127.0.0.1]")
 		require.Eventually(t, connects, waitTimeout, pollInterval, key)
 	}
 }

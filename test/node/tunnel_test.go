@@ -21,7 +21,7 @@ import (
 
 func testTunnel(t *testing.T, cluster *api) {
 	programs := runInRepository(t, "scripts/build-upstream.sh", "konnectivity")
-	const list = "controlPlanes: [10.0.0.1, 10.0.0.2]"
+	const controlPlanesSetting = "controlPlanes: [10.0.0.1, 10.0.0.2]"
 	// agent starts konnectivity-agent. It connects to yurt-node's local port 7449, which forwards to the control
 	// planes.
 	agent := func(ns namespace) *os.Process {
@@ -47,17 +47,18 @@ func testTunnel(t *testing.T, cluster *api) {
 		name := fmt.Sprint("cp", n)
 		ns := newNode(n, name)
 		const serving = "/etc/kubernetes/pki/apiserver"
-		ns.write(serving+".crt", string(cluster.serving))
-		ns.write(serving+".key", string(cluster.serving))
+		ns.write(serving+".crt", string(cluster.servingPEM))
+		ns.write(serving+".key", string(cluster.servingPEM))
 		ns.forward(":6443", cluster.address)
-		cluster.serve(ns, name, fmt.Sprintf("address: 10.0.0.%d\nserveStore: true\n%s", n, list))
+		// serveStore marks a control plane. yurt-node then serves the image store, and accepts tunnels on the same port.
+		cluster.startYurtNode(ns, name, fmt.Sprintf("address: 10.0.0.%d\nserveStore: true\n%s", n, controlPlanesSetting))
 		ns.spawn(programs+"/server", "--agent-bind-address=127.0.0.1", "--agent-port=8091", "--cluster-cert="+serving+".crt", "--cluster-key="+serving+".key",
 			"--cluster-ca-cert="+caFile, "--proxy-strategies=destHost,defaultRoute", "--mode=http-connect", "--uds-name=/run/egress", "--server-port=0")
 		agent(ns)
 		controlPlanes = append(controlPlanes, ns)
 	}
 	edge := newNode(9, "edge")
-	cluster.serve(edge, "edge", list)
+	cluster.startYurtNode(edge, "edge", controlPlanesSetting)
 	first := agent(edge)
 
 	// dialKubelet dials a kubelet as an API server does, and returns the name of the node that responded.
@@ -97,7 +98,7 @@ func testTunnel(t *testing.T, cluster *api) {
 	require.NoError(t, first.Signal(syscall.SIGSTOP))
 	replacement := newNode(10, "edge2")
 	replacement.write("/etc/hosts", "127.0.0.1 control-plane.yurtadm.internal edge\n")
-	cluster.serve(replacement, "edge", list)
+	cluster.startYurtNode(replacement, "edge", controlPlanesSetting)
 	agent(replacement)
 	await(controlPlanes[0], "edge", "edge2")
 	open := await(controlPlanes[1], "edge", "edge2")
