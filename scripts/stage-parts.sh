@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Puts parts in dist/parts/ARCH/PART, the build context that the Kubefiles in cluster-images copy from.
+# Puts compiled programs in dist/parts/ARCH/PART, the build context that the Kubefiles in cluster-images copy from.
 #
 #   [ARCHES="amd64 arm64"] [VERSION=v1.2.3] [RELEASE_GO=go1.N.N] stage-parts.sh PART...
 #
@@ -10,12 +10,13 @@ export CGO_ENABLED=0 GOFLAGS='-trimpath -buildvcs=false'
 # The compiler spends much of a cold build collecting garbage.
 export GOGC=300
 
-# compile DIR SETTING PACKAGE...: Go does not rebuild a program that is up to date.
+# compile DIR SETTING PACKAGE...: SETTING is NAME=VALUE for the linker's -X, or empty. Go does not rebuild a program
+# that is up to date.
 compile() {
   GOTOOLCHAIN=${RELEASE_GO:-${GOTOOLCHAIN:-}} GOOS=linux GOARCH=$arch go build -ldflags "-s -w ${2:+-X $2}" -o "$1/" "${@:3}"
 }
 
-# upstream PART DIR
+# upstream PART DIR: builds another project's programs, such as runc, and copies them to DIR.
 upstream() (
   if [[ $1 == runc && $arch != "$(go env GOHOSTARCH)" ]]; then
     # runc is the one part with C in it.

@@ -9,7 +9,8 @@ import (
 type Addon struct {
 	// Image is the controller's image. PauseImage is the image of the pods that pre-pull a revision's images.
 	Image, PauseImage string
-	// NodeLocalAPI runs the controller on the host network, with the edge controllers.
+	// NodeLocalAPI runs the controller on the control planes' host network, where it uses the load balancer. The
+	// controller then also admits nodes that join by token, and manages edge nodes.
 	NodeLocalAPI bool
 	// NodePools enables the NodePool controller.
 	NodePools bool
@@ -43,9 +44,9 @@ type ProgramsDaemon struct {
 	Variable, Offer string
 	// Dir is the directory of releases on the hosts.
 	Dir string
-	// Stager and Pause are the images of the init container and the main one.
+	// Stager is the image of the init container, which downloads the release. Pause is that of the idle main container.
 	Stager, Pause string
 }
 
-// Render reenablese YAML document.
+// Render returns one YAML document.
 func (d ProgramsDaemon) Render() ([]byte, error) { return render("manifests/programs.yaml", d) }

@@ -69,7 +69,8 @@ type Sysctl struct{ ConntrackMax int }
 // Render returns the file.
 func (s Sysctl) Render() ([]byte, error) { return render("settings/sysctl.conf", s) }
 
-// NetworkManager is the configuration that leaves the pod network's interfaces unmanaged.
+// NetworkManager is the configuration that leaves the pod network's interfaces unmanaged. Tunnel is the name of
+// the VXLAN interface.
 type NetworkManager struct{ Bridge, Tunnel string }
 
 // Render returns the file.
@@ -94,7 +95,7 @@ func (f FirewalldService) Render() ([]byte, error) {
 	return render("settings/firewalld-service.xml", f)
 }
 
-// FirewalldZone is the firewalld zone that accepts all traffic on the pod network's interfaces.
+// FirewalldZone is the firewalld zone that accepts all traffic on the pod network's interfaces, Links.
 type FirewalldZone struct{ Links []string }
 
 // Render returns the file.

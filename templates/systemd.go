@@ -3,7 +3,8 @@ package templates
 // UnitName is the file name of a systemd unit.
 type UnitName string
 
-// The units that yurtadm installs.
+// The units that yurtadm installs. SwitchPath starts SwitchService, which switches the host to a new release.
+// MaintenanceService runs on control planes, for backups, certificate renewal and etcd's maintenance.
 const (
 	ContainerdService         UnitName = "containerd.service"
 	KonnectivityAgentService  UnitName = "konnectivity-agent.service"

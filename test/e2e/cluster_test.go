@@ -237,7 +237,7 @@ func (s *testSetup) kubeadmWorks(t *testing.T) {
 func (s *testSetup) snapshot(t *testing.T) []string {
 	all := podInstances(s.pods(t))
 	for _, host := range []string{"cp1", "cp2", "cp3", "edge1", "edge2", "edge3"} {
-		all = append(all, s.fingerprint(t, host))
+		all = append(all, s.hostStateFingerprint(t, host))
 	}
 	return append(all,
 		s.runOn(t, "cp1", "find /var/lib/yurtadm/store -type f -printf '%p %i %T@\n' | sort"),
@@ -281,10 +281,10 @@ func (s *testSetup) badInputChangesNoCluster(t *testing.T) {
 }
 
 // requireCNI checks that a host has exactly the CNI plugins of one upstream version, such as "1.8".
-func (s *testSetup) requireCNI(t *testing.T, host, release string) {
+func (s *testSetup) requireCNI(t *testing.T, host, version string) {
 	t.Helper()
 	for _, plugin := range []string{"bridge", "host-local", "loopback", "portmap"} {
-		require.Equal(t, builtChecksum(t, "cni-plugins-"+release, plugin), s.runOn(t, host, "sha256sum </opt/cni/bin/"+plugin), "%s on %s", plugin, host)
+		require.Equal(t, builtChecksum(t, "cni-plugins-"+version, plugin), s.runOn(t, host, "sha256sum </opt/cni/bin/"+plugin), "%s on %s", plugin, host)
 	}
 }
 
@@ -305,7 +305,7 @@ func (s *testSetup) upgradeChangesOnePool(t *testing.T) {
 		return slices.Concat(
 			podInstances(s.pods(t, onNode("edge3"))), podInstances(s.pods(t, onNode("cp2"))),
 			podInstances(s.pods(t, withAppName("pod-network"))), podInstances(s.pods(t, withAppName("kube-proxy"))), podInstances(s.pods(t, withAppName("coredns"))),
-			[]string{s.fingerprint(t, "edge3"), s.fingerprint(t, "cp2")})
+			[]string{s.hostStateFingerprint(t, "edge3"), s.hostStateFingerprint(t, "cp2")})
 	}
 	before := untouched()
 

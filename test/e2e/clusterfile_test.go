@@ -51,6 +51,7 @@ func (s clusterfileSetup) newOperator(t *testing.T) *testSetup {
 	return &testSetup{lab: s.lab, home: t.TempDir()}
 }
 
+// reconnect points kubectl and the API client at the cluster of a Clusterfile.
 func (s clusterfileSetup) reconnect(t *testing.T, file string) {
 	s.useKubeconfig(t, s.newOperator(t).yurtadmOutput(t, "kubeconfig", "-f", file))
 }
@@ -92,7 +93,7 @@ func (s *testSetup) dryRun(t *testing.T, args ...string) (p plan) {
 // find returns the change with this id whose text contains all of names. It fails the test if there is none.
 func (p plan) find(t *testing.T, id string, names ...string) plannedChange {
 	t.Helper()
-	i := slices.IndexFunc(p.Changes, func(c plannedChange) bool { return c.ID == id && hasLine(c.Action, names...) })
+	i := slices.IndexFunc(p.Changes, func(c plannedChange) bool { return c.ID == id && hasLineWithAll(c.Action, names...) })
 	require.NotEqual(t, -1, i, "no %s of %q in %+v", id, names, p.Changes)
 	return p.Changes[i]
 }
@@ -136,7 +137,8 @@ func (s clusterfileSetup) applyAndVerify(t *testing.T, l clusterfileContent, hos
 // trafficHost is the node that sends the requests of startTraffic.
 const trafficHost = "edge1"
 
-// startTraffic makes trafficHost write to the API through its load balancer and call a Service, each a few times a second.
+// startTraffic makes trafficHost write to the API through its load balancer and call a Service, each a few times a
+// second. The Service's pod runs on the node named by server.
 func (s clusterfileSetup) startTraffic(t *testing.T, file, server string) {
 	const host = trafficHost
 	s.newOperator(t).yurtadm(t, "image", "add", "-f", file, writeShellImage(t, "example.com/web:7", serveVersion))

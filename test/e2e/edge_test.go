@@ -318,7 +318,7 @@ func (e *edgeSuite) upgradePrograms(t *testing.T) {
 }
 
 func (e *edgeSuite) badKubelet(t *testing.T) {
-	good, untouched := e.runOn(t, "north1", runningProgramsScript), e.fingerprint(t, "north2")
+	good, untouched := e.runOn(t, "north1", runningProgramsScript), e.hostStateFingerprint(t, "north2")
 	bad := e.deriveImage(t, repoPath(t, "dist", "demo-v2.tar"), "COPY kubelet /usr/local/bin/", map[string][]byte{"kubelet": []byte("#!/bin/sh\necho no good; exit 1\n")})
 	e.yurtadm(t, "upgrade", "--pool", "north", "--image", bad, "--no-wait")
 
@@ -334,7 +334,7 @@ func (e *edgeSuite) badKubelet(t *testing.T) {
 
 	e.awaitNode(t, "north1", corev1.ConditionTrue)
 	e.requireFailure(t, []string{"rollout", "status", "--pool", "north", "--daemon", "programs", "--wait"}, "north1", "kubelet")
-	require.Equal(t, untouched, e.fingerprint(t, "north2"))
+	require.Equal(t, untouched, e.hostStateFingerprint(t, "north2"))
 	e.yurtadm(t, "rollout", "undo", "--pool", "north")
 	require.Equal(t, good, e.runOn(t, "north1", runningProgramsScript))
 	e.requireTunnel(t, "first")

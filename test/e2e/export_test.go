@@ -70,8 +70,8 @@ func (e *exportedClusterfile) addresses() (all []string) {
 	return all
 }
 
-// hostEntry returns the item of spec.hosts that lists an address. Other hosts may share it.
-func (e *exportedClusterfile) hostEntry(t *testing.T, address string) *exportedHosts {
+// hostsItem returns the item of spec.hosts that lists an address. Other hosts may share it.
+func (e *exportedClusterfile) hostsItem(t *testing.T, address string) *exportedHosts {
 	t.Helper()
 	i := slices.IndexFunc(e.Spec.Hosts, func(hosts exportedHosts) bool { return slices.Contains(hosts.IPs, address) })
 	require.NotEqual(t, -1, i, "the file does not list %s, only %s", address, e.addresses())
@@ -80,13 +80,13 @@ func (e *exportedClusterfile) hostEntry(t *testing.T, address string) *exportedH
 
 func (e *exportedClusterfile) replaceAddress(t *testing.T, from, to string) {
 	t.Helper()
-	ips := e.hostEntry(t, from).IPs
+	ips := e.hostsItem(t, from).IPs
 	ips[slices.Index(ips, from)] = to
 }
 
 func (e *exportedClusterfile) removeHost(t *testing.T, address string) {
 	t.Helper()
-	entry := e.hostEntry(t, address)
+	entry := e.hostsItem(t, address)
 	entry.IPs = slices.DeleteFunc(entry.IPs, func(ip string) bool { return ip == address })
 	e.Spec.Hosts = slices.DeleteFunc(e.Spec.Hosts, func(hosts exportedHosts) bool { return len(hosts.IPs) == 0 })
 }

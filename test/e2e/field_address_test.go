@@ -16,7 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// onlineAddressChange gives the SSH node another address, as DHCP might, and then its own again.
+// onlineAddressChange gives edge1, which joined over SSH, another address, as DHCP might, and then its own again.
 func (f *fieldSuite) onlineAddressChange(t *testing.T) {
 	original, file := f.addresses("edge1"), f.export(t)
 	pod := f.runPod(t, "moving", "edge1")
@@ -45,7 +45,8 @@ func (f *fieldSuite) onlineAddressChange(t *testing.T) {
 	f.kubectl(t, "delete", "pod/moving", "service/moving")
 }
 
-// offlineAddressChange gives both nodes of the shop other addresses while its uplink is cut, as a new router would.
+// offlineAddressChange gives both nodes of the site "shop" other addresses, as a new router would, while that site is
+// offline.
 func (f *fieldSuite) offlineAddressChange(t *testing.T) {
 	hosts := []string{"shop1", "shop2"}
 	var original, changed, podIPs, containers []string
@@ -69,10 +70,10 @@ func (f *fieldSuite) offlineAddressChange(t *testing.T) {
 		}
 	}
 
-	require.NoError(t, f.shop.Disconnect())
+	require.NoError(t, f.shopSite.Disconnect())
 	moveTo(changed)
 	require.Contains(t, f.node(t, "shop1").Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: original[0]})
-	require.NoError(t, f.shop.Reconnect())
+	require.NoError(t, f.shopSite.Reconnect())
 	for i, host := range hosts {
 		f.awaitNodeAt(t, host, changed[i], "on-"+host)
 	}

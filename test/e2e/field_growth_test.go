@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
+// kubeletCache is where yurthub keeps the objects that the kubelet has read.
 const kubeletCache = "/var/lib/yurthub/cache/kubelet"
 
 func (f *fieldSuite) cacheKeepsOnlyWhatPodsNeed(t *testing.T) {
@@ -37,6 +38,7 @@ func (f *fieldSuite) cacheKeepsOnlyWhatPodsNeed(t *testing.T) {
 	f.kubectl(t, "delete", "namespace", "cache")
 }
 
+// oldImagesAreUnpinned is about containerd's pinned images, which the kubelet does not garbage-collect.
 func (f *fieldSuite) oldImagesAreUnpinned(t *testing.T) {
 	const ctr, label = "ctr -n k8s.io images ", "io.cri-containerd.pinned"
 	const old = "registry.k8s.io/kube-apiserver:v1.0.0"
@@ -70,16 +72,16 @@ func (f *fieldSuite) pullPolicyAlwaysStartsOffline(t *testing.T) {
 	awaitVersion("first")
 	publish("second")
 
-	// A power failure can leave an empty file. As the first of the list, it would keep all pods from starting.
-	require.NoError(t, f.shop.Disconnect())
-	t.Cleanup(func() { require.NoError(t, f.shop.Reconnect()) })
+	// A power failure can leave an empty file. As the first pod in yurthub's cache, it would keep all pods from starting.
+	require.NoError(t, f.shopSite.Disconnect())
+	t.Cleanup(func() { require.NoError(t, f.shopSite.Reconnect()) })
 	f.runOn(t, "shop1", "systemctl stop yurt-node yurthub && mkdir -p "+kubeletCache+"/pods.v1.core/a && : >"+kubeletCache+"/pods.v1.core/a/a && sync -f "+kubeletCache)
 	shop1 := f.lab.Host("shop1")
 	require.NoError(t, errors.Join(shop1.PowerOff(), shop1.PowerOn(t.Context())))
 	awaitVersion("first")
 	t.Log("bytes in the journal since the offline boot:", f.runOn(t, "shop1", "journalctl -b -o cat | wc -c"))
 
-	require.NoError(t, f.shop.Reconnect())
+	require.NoError(t, f.shopSite.Reconnect())
 	for _, node := range []string{"shop1", "shop2"} {
 		f.awaitNode(t, node, corev1.ConditionTrue)
 	}

@@ -19,16 +19,17 @@ const disableIPv6 = `printf 'net.ipv6.conf.%s.disable_ipv6=1\n' all default lo >
 	sysctl -q -e -p /etc/sysctl.d/10-no-ipv6.conf
 	sed -i 's/^127.0.0.1 localhost$/::1 localhost/' /etc/hosts; ! grep -q 127.0.0.1 /etc/hosts`
 
-// tillObjects are the pod "till" on a node, with the hostPort 8091, and its Service, with the NodePort 30091.
-const tillObjects = `{apiVersion: v1, kind: List, items: [
+// exposedPodObjects are the sample pod "till" on a node, with the hostPort 8091, and its Service, with the
+// NodePort 30091.
+const exposedPodObjects = `{apiVersion: v1, kind: List, items: [
   {apiVersion: v1, kind: Pod, metadata: {name: till, labels: {app.kubernetes.io/name: till}}, spec: {nodeName: %s, terminationGracePeriodSeconds: 1,
     containers: [{name: web, image: "example.com/web:7", ports: [{containerPort: 8080, hostPort: 8091}]}]}},
   {apiVersion: v1, kind: Service, metadata: {name: till}, spec: {type: NodePort, selector: {app.kubernetes.io/name: till}, ports: [{port: 8080, nodePort: 30091}]}}]}`
 
-// runTill creates tillObjects. It returns the pod's address, and a script that succeeds on
+// runExposedPod creates exposedPodObjects. It returns the pod's address, and a script that succeeds on
 // the node if the pod's hostPort, NodePort and Service name work. The script does not need the API.
-func (f *fieldSuite) runExposedTill(t *testing.T, node string) (podIP, reachable string) {
-	f.kubectlApply(t, fmt.Sprintf(tillObjects, node))
+func (f *fieldSuite) runExposedPod(t *testing.T, node string) (podIP, reachable string) {
+	f.kubectlApply(t, fmt.Sprintf(exposedPodObjects, node))
 	podIP = f.awaitPods(t, 1, withAppName("till"))[0].Status.PodIP
 	reachable = fmt.Sprintf(`for port in 8091 30091; do [ "$(curl -sSf -m 2 http://%s:$port/)" = 7 ] || exit 1; done
 		id=$(ctr -n k8s.io containers list -q 'labels."io.kubernetes.pod.name"==till,labels."io.kubernetes.container.name"==web')
@@ -37,9 +38,9 @@ func (f *fieldSuite) runExposedTill(t *testing.T, node string) (podIP, reachable
 	return podIP, reachable
 }
 
-func (f *fieldSuite) deleteTill(t *testing.T) { f.kubectl(t, "delete", "pod,service", "till") }
+func (f *fieldSuite) deleteExposedPod(t *testing.T) { f.kubectl(t, "delete", "pod,service", "till") }
 
-// requireWithin waits until a script succeeds on a host, for as long as the manual allows.
+// requireWithin waits until a script succeeds on a host. limit is the time that the documentation promises.
 func (f *fieldSuite) requireWithin(t *testing.T, limit time.Duration, host, script string) {
 	t.Helper()
 	eventually(t, limit, func() error {
@@ -73,7 +74,7 @@ func (f *fieldSuite) waitShowsCrashLoop(t *testing.T) {
 func (f *fieldSuite) rulesReturnAfterFlush(t *testing.T) {
 	const host = "shop1"
 	f.runOn(t, host, "mv /usr/sbin/nft /root/nft-program; if command -v nft || command -v iptables; then exit 1; fi")
-	_, reachable := f.runExposedTill(t, host)
+	_, reachable := f.runExposedPod(t, host)
 	before := podInstances(f.pods(t, withAppName("till")))
 
 	flush := func(limit time.Duration) {
@@ -85,7 +86,7 @@ func (f *fieldSuite) rulesReturnAfterFlush(t *testing.T) {
 	for range 3 { // The kubelet's restart back-off must not apply.
 		flush(30 * time.Second)
 	}
-	require.NoError(t, f.shop.Disconnect())
+	require.NoError(t, f.shopSite.Disconnect())
 	flush(2 * time.Minute) // yurthub needs a minute to notice the outage.
 	flush(30 * time.Second)
 
@@ -94,15 +95,15 @@ func (f *fieldSuite) rulesReturnAfterFlush(t *testing.T) {
 	require.Equal(t, "7", f.runOn(t, host, "curl -sSf -m 5 http://192.0.2.77:30091/"), "a NodePort on an address that was added offline")
 	f.runOn(t, host, "ip address delete 192.0.2.77/32 dev eth0; if curl -sf -m 2 http://127.0.0.1:30091/; then exit 1; fi")
 
-	require.NoError(t, f.shop.Reconnect())
+	require.NoError(t, f.shopSite.Reconnect())
 	require.Equal(t, before, podInstances(f.pods(t, withAppName("till"))))
-	f.deleteTill(t)
+	f.deleteExposedPod(t)
 	f.awaitScript(t, host, `rules=$(/root/nft-program list table ip cni_hostport); case $rules in *"dport 8091"*) exit 1 ;; esac`)
 	f.runOn(t, host, "mv /root/nft-program /usr/sbin/nft")
 }
 
 func (f *fieldSuite) forwardingReturnsAfterSysctl(t *testing.T) {
-	podIP, _ := f.runExposedTill(t, "shop2")
+	podIP, _ := f.runExposedPod(t, "shop2")
 	fromPeer := fmt.Sprintf(`[ "$(curl -sSf -m 2 http://%s:8080/)" = 7 ]`, podIP)
 	f.awaitScript(t, "shop1", fromPeer)
 	// sysctl --system would also try the sysctls that the lab's hosts share with the test machine.
@@ -110,12 +111,12 @@ func (f *fieldSuite) forwardingReturnsAfterSysctl(t *testing.T) {
 	require.True(t, strings.HasSuffix(applied, "net.ipv4.ip_forward = 0"), applied)
 	f.requireWithin(t, 30*time.Second, "shop1", fromPeer)
 	require.Equal(t, "1", f.runOn(t, "shop2", "cat /proc/sys/net/ipv4/ip_forward"))
-	f.deleteTill(t)
+	f.deleteExposedPod(t)
 }
 
 func (f *fieldSuite) podsUseLoopbackResolver(t *testing.T) {
 	const host, useLoopback = "edge1", "echo nameserver 127.0.0.2 >/etc/resolv.conf"
-	podIP, _ := f.runExposedTill(t, host)
+	podIP, _ := f.runExposedPod(t, host)
 	require.NoError(t, f.lab.Host(host).Put(repoPath(t, "dist", "parts", runtime.GOARCH, "coredns", "coredns"), "/root/coredns"))
 	// This CoreDNS has no plugin "bind", so it listens on every address. Only 127.0.0.2 is in resolv.conf.
 	f.runOn(t, host, fmt.Sprintf(`chmod +x /root/coredns; cp /etc/resolv.conf /root/resolv.conf
@@ -144,22 +145,22 @@ func (f *fieldSuite) podsUseLoopbackResolver(t *testing.T) {
 	requireResolves()
 
 	recreateCoreDNSAfter("cat /root/resolv.conf >/etc/resolv.conf; systemctl stop resolver; rm /root/coredns /root/Corefile /root/resolv.conf")
-	f.deleteTill(t)
+	f.deleteExposedPod(t)
 }
 
 func (f *fieldSuite) networkdLeavesOurLinks(t *testing.T) {
 	const host = "shop2"
-	// The bridge "control" shows that the catch-all is in effect.
+	// This file matches every interface except lo and eth0. The extra bridge "control" shows that it is in effect.
 	f.runOn(t, host, `printf '%s\n' '[Match]' 'Name=!lo eth0' '[Network]' Address=192.0.2.78/32 ConfigureWithoutCarrier=yes >/etc/systemd/network/00-all.network
 		ip link add control type bridge; systemctl start systemd-networkd`)
 	f.awaitScript(t, host, "ip address show dev control | grep -q 192.0.2.78")
-	podIP, reachable := f.runExposedTill(t, host)
+	podIP, reachable := f.runExposedPod(t, host)
 	f.runOn(t, host, "systemctl restart systemd-networkd")
 	f.awaitScript(t, host, `networkctl --no-legend list 'yurt*' 'veth*' | { ! grep -v unmanaged; }`)
 	require.Equal(t, "1", f.runOn(t, host, "ip -o address | grep -c 192.0.2.78"))
 	f.runOn(t, host, reachable)
 	require.Equal(t, "7", f.runOn(t, "shop1", "curl -sSf -m 5 http://"+podIP+":8080/"))
-	f.deleteTill(t)
+	f.deleteExposedPod(t)
 	f.runOn(t, host, "systemctl stop systemd-networkd.socket systemd-networkd; ip link delete control; rm /etc/systemd/network/00-all.network")
 }
 

@@ -32,7 +32,8 @@ func (f *fieldSuite) inPodNetwork(t *testing.T, pod corev1.Pod) string {
 	return "nsenter --net=" + namespace + " "
 }
 
-// requireDatagram sends more than once, because the first datagram may only tell the sender the path's MTU.
+// requireDatagram checks that a UDP datagram of 1400 bytes gets from one pod to another. It sends more than once,
+// because the first datagram may only tell the sender the path's MTU.
 func (f *fieldSuite) requireDatagram(t *testing.T, from, to corev1.Pod) {
 	f.runOn(t, to.Spec.NodeName, "rm -f /run/datagram; systemd-run -q --collect "+f.inPodNetwork(t, to)+
 		"systemd-socket-activate --datagram --inetd -l 0.0.0.0:9000 dd bs=4096 count=1 of=/run/datagram")

@@ -8,17 +8,17 @@ import (
 	"github.com/yurtadm/yurtadm/test/lab"
 )
 
-// fieldSuite checks what nodes meet outside a data center, as far as namespace hosts can show it. The cluster has
-// the control plane cp1, the SSH node edge1 in the pool "one", and the token nodes shop1 and shop2. Those two are
-// behind NAT, in the pool and site "shop".
+// fieldSuite checks conditions outside a data center, such as changing addresses, as far as namespace hosts can show
+// them. The cluster has the control plane cp1, and edge1, which joins the pool "one" over SSH. shop1 and shop2 join by
+// token. They are behind NAT, in the pool and site "shop".
 type fieldSuite struct {
 	clusterfileSetup
-	shop natSite
+	shopSite natSite
 }
 
 func testField(t *testing.T) {
 	f := &fieldSuite{clusterfileSetup: clusterfileSetup{newTestSetup(t, "cp1", "edge1")}}
-	if *resume != "" {
+	if *resume != "" { // The test flag -resume reuses a lab, and skips create.
 		f.addShop(t)
 	}
 	f.runIndependently(t, f.create,
@@ -44,7 +44,7 @@ func (f *fieldSuite) baseClusterfile(t *testing.T) clusterfileContent {
 }
 
 func (f *fieldSuite) addShop(t *testing.T) {
-	f.shop = f.addNATSite(t, lab.SiteOptions{Name: "shop"}, []string{"cp1"}, "shop1", "shop2")
+	f.shopSite = f.addNATSite(t, lab.SiteOptions{Name: "shop"}, []string{"cp1"}, "shop1", "shop2")
 }
 
 func (f *fieldSuite) create(t *testing.T) {
@@ -55,7 +55,7 @@ func (f *fieldSuite) create(t *testing.T) {
 	f.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersion))
 	token := f.createToken(t, "--pool", "shop", "--site", "shop")
 	for _, host := range []string{"shop1", "shop2"} {
-		f.runOn(t, host, f.shop.joinCommand(token))
+		f.runOn(t, host, f.shopSite.joinCommand(token))
 	}
 	f.awaitHealthy(t)
 }

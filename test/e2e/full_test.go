@@ -54,13 +54,13 @@ spec:
 	return s.writeFile(t, "Clusterfile", string(text))
 }
 
-func testShippedImage(t *testing.T, image, release string) {
+func testShippedImage(t *testing.T, image, kubernetesVersion string) {
 	s := newTestSetup(t, "cp1", "edge1", "edge3")
 	s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", image), "one edge1 edge3"))
 	s.connect(t)
 	versions := strings.Fields(s.kubectl(t, "get", "nodes", "-o", "jsonpath={..kubeletVersion}"))
-	require.Equal(t, slices.Repeat([]string{release}, 3), versions)
-	require.Contains(t, s.kubectl(t, "get", "--raw", "/version"), release)
+	require.Equal(t, slices.Repeat([]string{kubernetesVersion}, 3), versions)
+	require.Contains(t, s.kubectl(t, "get", "--raw", "/version"), kubernetesVersion)
 	s.podsReachEachOther(t)
 	require.NotContains(t, s.runOn(t, "cp1", "kubeadm certs check-expiration"), "MISSING")
 }

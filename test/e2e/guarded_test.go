@@ -166,7 +166,7 @@ func (g guardedSuite) podsPassFirewalls(t *testing.T) {
 	direct := *g.testSetup
 	direct.env = nil // kubectl would use the proxy.
 	direct.useKubeconfig(t, g.yurtadmOutput(t, "kubeconfig"))
-	g.api, g.kubeconfig, g.env = direct.api, direct.kubeconfig, g.env[2:]
+	g.api, g.kubeconfig, g.env = direct.api, direct.kubeconfig, g.env[2:] // Drops the two proxy variables.
 	g.podsReachEachOther(t)
 	g.requireServerReachable(t, "server")
 	for _, host := range []string{"cp1", "cp2"} {
@@ -253,7 +253,7 @@ func (g guardedSuite) resetRestoresFirewalls(t *testing.T) {
 	g.runOn(t, "edge3", "firewall-cmd --add-port=8080/tcp")
 	g.yurtadm(t, "reset", "--all", "--yes")
 	require.Equal(t, "yes\nno", g.runOn(t, "edge3", "firewall-cmd --query-port=8080/tcp; firewall-cmd --query-service=yurtadm || true"))
-	g.kubeconfig = ""
+	g.kubeconfig = "" // The cluster is gone, so a failure must not try to log its state.
 	before, err := os.ReadFile(filepath.Join(g.home, "firewalls"))
 	require.NoError(t, err)
 	require.Equal(t, string(before), g.firewallRules(t))

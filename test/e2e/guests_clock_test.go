@@ -24,24 +24,25 @@ func testClock(t *testing.T) {
 			g.createCluster(t, "")
 			site := g.addGuestBehindNAT(t, "box", lab.Guest{Debian: 12})
 			t.Log(g.runOn(t, "box", site.joinCommand(g.createToken(t, "--pool", "box", "--site", "box"))))
-			g.runTill(t, "box")
+			g.runSamplePod(t, "box")
 		}},
 		chapter{"offline boots with the clock years ahead and behind", g.bootsWithWrongClocks},
 		chapter{"the clock is stepped while running", g.clockIsStepped},
 	)
 }
 
-// bootsWithWrongClocks begins in the future, so that every later container seems older than those of that boot.
+// bootsWithWrongClocks first boots with the clock in the future, so that the containers of later boots seem older than
+// those of that boot.
 func (g guestSuite) bootsWithWrongClocks(t *testing.T) {
 	site, lastOnline := g.siteOf(t, "box"), time.Now()
 	require.NoError(t, site.Disconnect())
 	g.powerCycle(t, "box", yearsFromNow(5))
-	g.awaitTill(t, "box")
-	require.Greater(t, g.clockError(t, "box"), 4*year)
+	g.awaitSamplePod(t, "box")
+	require.Greater(t, g.clockOffset(t, "box"), 4*year)
 	for range 2 {
 		g.powerCycle(t, "box", yearsFromNow(-7))
-		g.awaitTill(t, "box")
-		ahead := g.clockError(t, "box")
+		g.awaitSamplePod(t, "box")
+		ahead := g.clockOffset(t, "box")
 		require.Negative(t, ahead)
 		require.Less(t, -ahead, time.Since(lastOnline)+10*time.Minute, "the time is saved every ten minutes")
 	}
@@ -52,20 +53,20 @@ func (g guestSuite) bootsWithWrongClocks(t *testing.T) {
 func (g guestSuite) clockIsStepped(t *testing.T) {
 	step := func(years int) { g.runOn(t, "box", fmt.Sprint("date -s @", yearsFromNow(years).Unix())) }
 	// A container that starts in the future must start again after the clock has gone back.
-	restartTill := func() {
+	restartSamplePod := func() {
 		g.runOn(t, "box", "pkill -f '^sleep infinity'; sleep 2")
-		g.awaitTill(t, "box")
+		g.awaitSamplePod(t, "box")
 	}
 	site := g.siteOf(t, "box")
 	require.NoError(t, site.Disconnect())
 	step(-3)
 	g.awaitOnGuest(t, "box", fmt.Sprintf("[ $(date +%%s) -gt %d ]", time.Now().Add(-time.Minute).Unix()), 2*time.Second)
 	step(5)
-	restartTill()
-	require.Greater(t, g.clockError(t, "box"), 4*year)
+	restartSamplePod()
+	require.Greater(t, g.clockOffset(t, "box"), 4*year)
 	require.NoError(t, site.Reconnect())
 	g.awaitReconnected(t, "box")
-	restartTill()
+	restartSamplePod()
 
 	step(-3)
 	g.awaitReconnected(t, "box")
@@ -73,7 +74,7 @@ func (g guestSuite) clockIsStepped(t *testing.T) {
 }
 
 // testLongOutage has kubelet certificates that are valid for five minutes instead of a year. The hosts "reused" and
-// "removed" need no kernel of their own.
+// "removed" are namespace hosts, because they need no kernel of their own.
 func testLongOutage(t *testing.T) {
 	g := newGuestSuite(t)
 	others := func(t *testing.T) natSite {
@@ -95,7 +96,7 @@ func testLongOutage(t *testing.T) {
 
 			box := g.addGuestBehindNAT(t, "box", lab.Guest{Debian: 13})
 			t.Log(g.runOn(t, "box", box.joinCommand(g.createToken(t, "--pool", "box", "--site", "box"))))
-			g.runTill(t, "box")
+			g.runSamplePod(t, "box")
 		}},
 		chapter{"an offline reboot with expired certificates starts the pods", func(t *testing.T) {
 			require.NoError(t, g.siteOf(t, "box").Disconnect())
@@ -103,7 +104,7 @@ func testLongOutage(t *testing.T) {
 				time.Sleep(time.Until(g.kubeletCertificateExpiry(t, host)))
 			}
 			g.powerCycle(t, "box", time.Time{})
-			g.awaitTill(t, "box")
+			g.awaitSamplePod(t, "box")
 		}},
 		chapter{"the nodes come back, except the removed one", func(t *testing.T) {
 			require.NoError(t, errors.Join(g.siteOf(t, "box").Reconnect(), others(t).Reconnect()))

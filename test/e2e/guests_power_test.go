@@ -158,7 +158,7 @@ func (p *powerCutSuite) join(t *testing.T, guest string, random *rand.Rand) {
 	}
 	out, err := join(t.Context())
 	require.NoError(t, err, out)
-	p.runTill(t, guest)
+	p.runSamplePod(t, guest)
 }
 
 func (p *powerCutSuite) startUpgrade(t *testing.T, pool string, flags ...string) {
@@ -169,20 +169,20 @@ func (p *powerCutSuite) startUpgrade(t *testing.T, pool string, flags ...string)
 
 // awaitRecovery waits until the guest's pod responds, and its pool's rollout has finished.
 func (p *powerCutSuite) awaitRecovery(t *testing.T, guest string) {
-	p.awaitTill(t, guest)
+	p.awaitSamplePod(t, guest)
 	p.awaitNode(t, guest, corev1.ConditionTrue)
 	require.Contains(t, p.yurtadmOutput(t, "rollout", "status", "--pool", guest, "--wait"), "is up to date")
 }
 
 func (p *powerCutSuite) upgradeCNI(t *testing.T, guest string, random *rand.Rand) {
-	for i, release := range []string{"1.9", "1.8", "1.9"} {
+	for i, version := range []string{"1.9", "1.8", "1.9"} {
 		p.runOn(t, guest, "touch /run/upgrade; ls /var/lib/kubelet/pods >/run/pods")
 		p.startUpgrade(t, guest, "--daemon", "cni", "--soak", "0", "--image", repoPath(t, "dist", fmt.Sprintf("demo-v%d.tar", 2-i%2)))
 		moment := pickMoments(random, 1, "ls /var/lib/kubelet/pods | grep -qvFf /run/pods",
 			"[ /opt/cni/bin -nt /run/upgrade ]", "[ /opt/cni/bin/bridge -nt /run/upgrade ]", "[ /opt/cni/bin/portmap -nt /run/upgrade ]")
 		p.cutPower(t, guest, random, moment[0], func() {})
 		p.awaitRecovery(t, guest)
-		p.requireCNI(t, guest, release)
+		p.requireCNI(t, guest, version)
 	}
 }
 
@@ -202,6 +202,8 @@ func (p *powerCutSuite) buildChangedPrograms(t *testing.T, n int) string {
 }
 
 func (p *powerCutSuite) switchPrograms(t *testing.T, guest string, random *rand.Rand, images []string) {
+	// In /opt/yurtadm, the link "wanted" points to a downloaded release, "current" to the one in use, and "good" to the
+	// last one that passed its trial.
 	const unchanged = `[ "$(readlink /opt/yurtadm/%s)" = "$(cat /run/release)" ]`
 	moments := pickMoments(random, len(images), "[ /opt/yurtadm/releases -nt /run/release ]", "[ -L /opt/yurtadm/wanted ]",
 		"! "+fmt.Sprintf(unchanged, "current"), "! "+fmt.Sprintf(unchanged, "good"))

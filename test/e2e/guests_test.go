@@ -33,12 +33,12 @@ func TestGuestBootsOffline(t *testing.T) {
 			g.createCluster(t, "")
 			g.addGuest(t, "box", lab.Guest{Debian: 13})
 			g.yurtadm(t, "join", "--pool", "box", "--hosts", g.addresses("box"))
-			g.runTill(t, "box")
+			g.runSamplePod(t, "box")
 		}},
 		chapter{"pods return after a power cut, with the clock in the past", func(t *testing.T) {
 			require.NoError(t, g.lab.Host("box").Disconnect())
 			g.powerCycle(t, "box", yearsFromNow(-7))
-			g.awaitTill(t, "box")
+			g.awaitSamplePod(t, "box")
 			require.NoError(t, g.lab.Host("box").Reconnect())
 			g.awaitReconnected(t, "box")
 		}},
@@ -55,7 +55,7 @@ func newGuestSuite(t *testing.T, hosts ...string) guestSuite {
 }
 
 func (g guestSuite) createCluster(t *testing.T, extraYAML string) {
-	// Emulation would otherwise starve etcd.
+	// The emulated guests would otherwise leave etcd too little CPU time.
 	require.NoError(t, g.lab.Host("cp1").SetCPUWeight(4))
 	g.yurtadm(t, "init", "-f", g.writeClusterfile(t, clusterfileContent{image: repoPath(t, "dist", "demo-v1.tar"), controlPlanes: "cp1", extraYAML: extraYAML}))
 	g.connect(t)
@@ -80,6 +80,7 @@ func (g guestSuite) siteOf(t *testing.T, guest string) natSite {
 	return g.addNATSite(t, lab.SiteOptions{Name: guest}, []string{"cp1"})
 }
 
+// requireStockDebian checks that a guest has the requested Debian version and cgroup v2, and neither nft nor iptables.
 func (s *testSetup) requireStockDebian(t *testing.T, name string, guest lab.Guest) {
 	require.Equal(t, fmt.Sprint(guest.Debian, " cgroup2fs"),
 		s.runOn(t, name, `. /etc/os-release; echo $VERSION_ID $(stat -fc %T /sys/fs/cgroup) $(command -v nft iptables)`))
@@ -102,19 +103,19 @@ func (s *testSetup) awaitOnGuest(t *testing.T, guest, script string, period time
 	require.NoError(t, err)
 }
 
-// runTill starts the pod "till-GUEST" and a Service for it. It has a hostPort, and always pulls its image.
-func (s *testSetup) runTill(t *testing.T, guest string) {
+// runSamplePod starts the pod "till-GUEST" and a Service for it. It has a hostPort, and always pulls its image.
+func (s *testSetup) runSamplePod(t *testing.T, guest string) {
 	name := "till-" + guest
 	s.kubectlApply(t, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %[1]s, labels: {app.kubernetes.io/name: %[1]s}}, spec: {
 		nodeName: %[2]s, terminationGracePeriodSeconds: 1, containers: [{name: web, image: "example.com/web:7", imagePullPolicy: Always,
 		command: [sh, -c, %[3]q, %[1]s], ports: [{containerPort: 8080, hostPort: 8080}]}]}}`, name, guest, serveVersion))
 	s.kubectl(t, "expose", "pod", name, "--port=80", "--target-port=8080")
 	s.awaitPods(t, 1, withAppName(name))
-	s.awaitTill(t, guest)
+	s.awaitSamplePod(t, guest)
 }
 
-// awaitTill waits until the pod of runTill responds at its hostPort, and reaches itself by its Service's name.
-func (s *testSetup) awaitTill(t *testing.T, guest string) {
+// awaitSamplePod waits until the pod of runSamplePod responds at its hostPort, and reaches itself by its Service's name.
+func (s *testSetup) awaitSamplePod(t *testing.T, guest string) {
 	t.Helper()
 	name, started := "till-"+guest, time.Now()
 	s.awaitOnGuest(t, guest, fmt.Sprintf(`[ "$(curl -sf -m 3 http://%s:8080/)" = %s ]`, s.lab.Host(guest).Address, name), 3*time.Second)
@@ -122,8 +123,8 @@ func (s *testSetup) awaitTill(t *testing.T, guest string) {
 	t.Logf("%s responds after %s", name, time.Since(started).Round(time.Second))
 }
 
-// clockError returns how far a host's clock is ahead.
-func (s *testSetup) clockError(t *testing.T, host string) time.Duration {
+// clockOffset returns how far a host's clock is ahead.
+func (s *testSetup) clockOffset(t *testing.T, host string) time.Duration {
 	seconds, err := strconv.ParseInt(s.runOn(t, host, "date +%s"), 10, 64)
 	require.NoError(t, err)
 	return time.Until(time.Unix(seconds, 0))
@@ -135,7 +136,7 @@ func (s *testSetup) awaitReconnected(t *testing.T, guest string) {
 	started := time.Now()
 	eventually(t, 2*time.Minute, func() error {
 		// yurt-node tolerates 3 s, and the time that a request takes.
-		if ahead := s.clockError(t, guest); ahead.Abs() > 10*time.Second {
+		if ahead := s.clockOffset(t, guest); ahead.Abs() > 10*time.Second {
 			time.Sleep(3 * time.Second)
 			return fmt.Errorf("the clock of %s is ahead by %s", guest, ahead)
 		}

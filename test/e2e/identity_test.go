@@ -280,7 +280,7 @@ func (i identitySuite) failedStage(t *testing.T) {
 		}
 	}
 	labelled := i.export(t)
-	labelled.hostEntry(t, i.addresses("cp1")).Labels = map[string]string{"floor": "1"}
+	labelled.hostsItem(t, i.addresses("cp1")).Labels = map[string]string{"floor": "1"}
 	i.applyAndRequireEmptyPlan(t, labelled)
 	require.Contains(t, i.node(t, "cp1").Labels, "floor")
 	i.kubectlApply(t, keepFloorLabel)
@@ -289,7 +289,7 @@ func (i identitySuite) failedStage(t *testing.T) {
 	// Only the stored spec shows that yurtadm manages the label, so if apply stored the new spec
 	// before the label was removed, the failed removal would never be retried.
 	unlabelled := i.export(t)
-	unlabelled.hostEntry(t, i.addresses("cp1")).Labels = nil
+	unlabelled.hostsItem(t, i.addresses("cp1")).Labels = nil
 	i.requireFailure(t, []string{"apply", "-f", i.saveClusterfile(t, unlabelled)}, "the label floor must stay")
 
 	i.kubectl(t, "delete", "validatingadmissionpolicybinding/floor", "validatingadmissionpolicy/floor")
@@ -365,7 +365,7 @@ func (i identitySuite) declinedWhileAPIDown(t *testing.T) {
 	file := i.export(t)
 	hosts := func() (all []string) {
 		for _, host := range controlPlanes() {
-			all = append(all, i.fingerprint(t, host))
+			all = append(all, i.hostStateFingerprint(t, host))
 		}
 		return all
 	}
@@ -418,7 +418,7 @@ func (i identitySuite) replacedCluster(t *testing.T) {
 	i.run(t, "", "cp", "-a", filepath.Join(i.home, ".yurtadm"), stale.home)
 	i.runOn(t, "cp1", "cp -a "+etcdDataDir+" /root/leftover || test -d /root/leftover/member")
 	i.yurtadm(t, "reset", "--all", "--yes")
-	i.kubeconfig = ""
+	i.kubeconfig = "" // The cluster is gone, so a failure must not try to log its state.
 	next := i.baseClusterfile(t)
 	next.name, next.controlPlanes, next.nodes = "masts", "cp1", nil
 	file := i.writeClusterfile(t, next)
@@ -440,11 +440,11 @@ func (i identitySuite) replacedCluster(t *testing.T) {
 	i.connect(t)
 
 	t.Run("a stale home directory or file is rejected", func(t *testing.T) {
-		before := i.fingerprint(t, "cp1")
+		before := i.hostStateFingerprint(t, "cp1")
 		for _, args := range [][]string{{"reset", "--all", "--yes"}, {"reset", "--all", "--yes", "-f", staleFile}, {"apply", "--prune", "--yes", "-f", staleFile}} {
 			stale.requireFailure(t, args, "belongs to cluster masts", "shops", "Nothing was changed")
 		}
-		require.Equal(t, before, i.fingerprint(t, "cp1"))
+		require.Equal(t, before, i.hostStateFingerprint(t, "cp1"))
 		i.requireClean(t, "edge1")
 	})
 }

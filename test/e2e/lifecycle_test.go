@@ -169,7 +169,7 @@ func (l lifecycleSuite) changeSettings(t *testing.T) {
 	l.newOperator(t).requireFailure(t, []string{"apply", "-f", l.writeClusterfile(t, bad)}, "settings are immutable", "pod subnet  is 10.208.0.0/12, not 10.200.0.0/16")
 
 	bad.extraYAML = "---\nkind: ClusterConfiguration\napiServer: {extraArgs: [{name: no-such-flag, value: x}]}\n"
-	apply, untouched := []string{"apply", "-f", l.writeClusterfile(t, bad)}, l.fingerprint(t, "cp2")
+	apply, untouched := []string{"apply", "-f", l.writeClusterfile(t, bad)}, l.hostStateFingerprint(t, "cp2")
 	first := l.newOperator(t).command(t.Context(), repoPath(t, "bin", "yurtadm"), apply...)
 	var out strings.Builder
 	first.Stdout, first.Stderr = &out, &out
@@ -180,7 +180,7 @@ func (l lifecycleSuite) changeSettings(t *testing.T) {
 	t.Log(out.String())
 	require.Contains(t, out.String(), "unknown flag: --no-such-flag")
 	require.Contains(t, out.String(), "was rolled back to its previous configuration")
-	require.Equal(t, untouched, l.fingerprint(t, "cp2"))
+	require.Equal(t, untouched, l.hostStateFingerprint(t, "cp2"))
 
 	l.applyAndVerify(t, l.withSettings(t, "cp1 cp2 cp3"), "cp1 cp2 cp3")
 	for _, controlPlane := range []string{"cp1", "cp2", "cp3"} {

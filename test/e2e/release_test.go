@@ -116,7 +116,7 @@ func (s *testSetup) awaitRollout(t *testing.T, pool, daemon string, reached func
 	t.Helper()
 	eventually(t, 3*time.Minute, func() error {
 		var all []struct {
-			Current bool
+			Current bool // whether the daemon controller has seen the latest spec
 			Subset  subsetStatus
 		}
 		require.NoError(t, json.Unmarshal([]byte(s.yurtadmOutput(t, "rollout", "status", "--pool", pool, "--daemon", daemon, "-o", "json")), &all))

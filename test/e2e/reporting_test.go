@@ -117,7 +117,7 @@ func (r reportingSuite) missingPermission(t *testing.T) {
 	}
 }
 
-func hasLine(text string, words ...string) bool {
+func hasLineWithAll(text string, words ...string) bool {
 	return slices.ContainsFunc(strings.Split(text, "\n"), func(line string) bool {
 		return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(line, word) })
 	})
@@ -139,7 +139,7 @@ func (r reportingSuite) drift(t *testing.T) {
 	r.kubectl(t, "get", "deployment", "catalog")
 	require.Equal(t, "edited edited", values())
 	for _, name := range edited {
-		assert.True(t, hasLine(out, name, "--force-conflicts"), "the edit of %s is not reported", name)
+		assert.True(t, hasLineWithAll(out, name, "--force-conflicts"), "the edit of %s is not reported", name)
 	}
 
 	r.yurtadm(t, "apply", "-f", file, "--force-conflicts")
@@ -151,7 +151,7 @@ func (r reportingSuite) drift(t *testing.T) {
 func (r reportingSuite) poolDeleteDuringApply(t *testing.T) {
 	r.yurtadm(t, "pool", "create", "spare")
 	file := r.export(t)
-	file.hostEntry(t, r.addresses("edge3")).Labels = map[string]string{"floor": "1"}
+	file.hostsItem(t, r.addresses("edge3")).Labels = map[string]string{"floor": "1"}
 
 	// apply has read the spec, and waits at its prompt until pool delete has exited or is waiting for the lock.
 	apply, terminalInput := r.startOnTerminal(t, "apply", "-f", r.saveClusterfile(t, file))
@@ -173,7 +173,7 @@ func (r reportingSuite) poolDeleteDuringApply(t *testing.T) {
 		r.yurtadm(t, "pool", "delete", "spare")
 	}
 	file = r.export(t)
-	file.hostEntry(t, r.addresses("edge3")).Labels = nil
+	file.hostsItem(t, r.addresses("edge3")).Labels = nil
 	r.applyAndRequireEmptyPlan(t, file)
 }
 

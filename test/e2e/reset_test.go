@@ -47,7 +47,7 @@ func testReset(t *testing.T) {
 	s.newOperator(t).requireFailure(t, resetAll("", "--yes"), "has deletion protection")
 	require.Contains(t, s.newOperator(t).yurtadm(t, resetAll(off, "--yes")...), "Cluster shops is deleted")
 	s.runOn(t, "token1", "/root/yurtadm reset --yes")
-	s.kubeconfig = ""
+	s.kubeconfig = "" // The cluster is gone, so a failure must not try to log its state.
 	s.requireOriginalState(t, hosts...)
 }
 

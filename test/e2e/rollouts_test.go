@@ -58,7 +58,7 @@ func (s *testSetup) awaitPhase(t *testing.T, pool, phase string) {
 	t.Helper()
 	eventually(t, 3*time.Minute, func() error {
 		var all []struct {
-			Current bool
+			Current bool // whether the daemon controller has seen the latest spec
 			Subset  struct{ Phase, Message string }
 		}
 		require.NoError(t, json.Unmarshal([]byte(s.yurtadmOutput(t, "rollout", "status", "--pool", pool, "--daemon", "agent", "-o", "json")), &all))

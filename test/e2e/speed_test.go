@@ -48,7 +48,7 @@ func measureSeconds(work func()) float64 {
 	return time.Since(startTime).Seconds()
 }
 
-// median is NaN for a part that was not run.
+// median is NaN for a subtest that was not run.
 func median(values []float64) float64 {
 	if len(values) == 0 {
 		return math.NaN()

@@ -120,9 +120,10 @@ func podInstances(pods []corev1.Pod) []string {
 	return all
 }
 
-// fingerprint returns a value that changes when a file that yurtadm manages on a host is written, even with the same content, or a
-// service restarts. Programs are compared by inode, size and time, because hashing them takes minutes.
-func (s *testSetup) fingerprint(t *testing.T, host string) string {
+// hostStateFingerprint returns a value that changes when a file that yurtadm manages on a host is written, even with
+// the same content, or a service restarts. Programs are compared by inode, size and time, because hashing them takes
+// minutes.
+func (s *testSetup) hostStateFingerprint(t *testing.T, host string) string {
 	return s.runOn(t, host, `
 		find /opt/yurtadm /opt/cni /etc/cni /etc/kubernetes /etc/containerd /etc/yurtadm /etc/systemd/system /var/lib/kubelet/*.* \
 			-type f -printf '%p %i %s %T@ ' \( -path '/opt/yurtadm/*' -printf '\n' -o -exec sha256sum {} \; \) | sort

@@ -36,7 +36,7 @@ type Cluster struct {
 	ControlPlanes []Endpoint   `json:"controlPlanes"`
 	PodSubnet     netip.Prefix `json:"podSubnet"`
 	ServiceSubnet netip.Prefix `json:"serviceSubnet"`
-	// NodeCapacity is how many nodes fit in the pod CIDR.
+	// NodeCapacity is how many nodes can get a pod CIDR from PodSubnet.
 	NodeCapacity int `json:"nodeCapacity"`
 	// APIServerNames are the additional names and addresses in the API servers' certificates.
 	APIServerNames []string `json:"apiServerNames,omitempty"`
@@ -64,7 +64,7 @@ func (c Cluster) IsAPIServerName(host string) bool {
 // RevokedNodes has an entry for each node name that was ever removed or replaced. Kubernetes cannot revoke a
 // certificate, so such a name is accepted only with the credential ids in its entry, which are separated by spaces. The
 // entry is empty after a removal. If a new node takes the name, the entry lists that node's credential ids. Until the
-// new node's certificate is issued, the controller keeps a placeholder for its request there.
+// new node's certificate is issued, the daemon controller keeps a placeholder for its request there.
 type RevokedNodes map[string]string
 
 // IsRevoked reports whether a node's credential is revoked.
@@ -137,12 +137,12 @@ type TokenScope []string
 
 // NewTokenScope admits nodes to a pool or, if replaces is set, only new hardware under that name.
 func NewTokenScope(pool, replaces string) TokenScope {
-	grant := TokenScope{JoinGroup, poolGroup + pool}
+	scope := TokenScope{JoinGroup, poolGroup + pool}
 	if replaces != "" {
 		// A group cannot contain a dot, and a node name cannot contain a colon.
-		grant = append(grant, replaceGroup+strings.ReplaceAll(replaces, ".", ":"))
+		scope = append(scope, replaceGroup+strings.ReplaceAll(replaces, ".", ":"))
 	}
-	return grant
+	return scope
 }
 
 // Pool is empty for credentials that are not a join token.

@@ -20,8 +20,8 @@ func TestRemovedNameAcceptsOnlyTheNewNodesLatestCredentials(t *testing.T) {
 }
 
 func TestTokenScopeKeepsItsPoolAndNodeToReplace(t *testing.T) {
-	grant := NewTokenScope("shops", "till.example")
-	require.Equal(t, "shops", grant.Pool())
-	require.Equal(t, "till.example", grant.NodeToReplace())
+	scope := NewTokenScope("shops", "till.example")
+	require.Equal(t, "shops", scope.Pool())
+	require.Equal(t, "till.example", scope.NodeToReplace())
 	require.Empty(t, NewTokenScope("shops", "").NodeToReplace())
 }

@@ -4,13 +4,14 @@ const (
 	// HostSettingsCondition is a condition that yurt-node sets on its Node only while it cannot apply a registry's
 	// settings, the MTU or a plain file.
 	HostSettingsCondition = "HostSettingsProblem"
-	// PodMTUAnnotation on a Node is the MTU of its pod network. Its peers send it no larger packet.
+	// PodMTUAnnotation on a Node is the MTU of its pod network. The node's peers send it no larger packet.
 	PodMTUAnnotation = "apps.yurtadm.io/pod-mtu"
 	// MinMTU and MaxMTU limit the pods' MTU: the size that every IPv4 host must accept, and the most that VXLAN can carry.
 	MinMTU, MaxMTU = 576, 65485
 
 	// PlainFilesList has a line for each plain file that yurtadm installed, after the line PlainFilesFormat. If the host
-	// had its own file at such a path, that is under PlainFileBackups. A reset restores it, and removes the others.
+	// had its own file at such a path, a copy is under PlainFileBackups. A reset restores those copies, and removes
+	// the other listed files.
 	PlainFilesList   = plainFilesState + "/list"
 	PlainFilesFormat = "format 1"
 	PlainFileBackups = plainFilesState + "/backups"

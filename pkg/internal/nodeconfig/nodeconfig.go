@@ -36,9 +36,9 @@ const (
 	StoreDir     = StateDir + "/store" // control planes: an OCI layout
 	// RecordCopyFile is a control plane's copy of the data of RecordSecret, as JSON.
 	RecordCopyFile = StateDir + "/record.json"
-	// NetworkDir is where the pod network records its state for the CNI daemon.
+	// NetworkDir is where the pod network records its state for the daemon "cni", which installs the CNI plugins.
 	NetworkDir = StateDir + "/network"
-	// KeepPluginsFile is a marker file that tells the CNI daemon not to replace the plugins that the host already has.
+	// KeepPluginsFile is a marker file that tells the daemon "cni" not to replace the plugins that the host already has.
 	KeepPluginsFile = NetworkDir + "/keep-plugins"
 
 	// YurthubHostsFile and TunnelHostsFile are /etc/hosts for yurthub and for konnectivity-agent.

@@ -9,7 +9,7 @@ import (
 type Fix string
 
 // FixVXLANPeers accepts VXLAN packets only from the nodes of the same site. It is in the pod network's daemon,
-// which can be from a different release than the node's programs.
+// which can be from a different cluster image than the node's programs.
 const FixVXLANPeers Fix = "vxlan-peers"
 
 // FixesAnnotation on the pod network's pods lists their fixes, separated by commas.

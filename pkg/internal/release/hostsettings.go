@@ -11,7 +11,7 @@ import (
 
 const (
 	// HostSettingsLabel is on the cluster images whose yurt-node applies HostSettings. The releases of other images have
-	// none, so their IDs are the same as with an earlier yurtadm.
+	// no HostSettings, so their IDs are the same as with an earlier yurtadm.
 	HostSettingsLabel = "io.yurtadm.host-settings"
 	// HostSettingsFile is the path of the ConfigFile that holds the HostSettings as JSON.
 	HostSettingsFile = "/var/lib/yurtadm/host-settings.json"
@@ -28,7 +28,7 @@ type HostSettings struct {
 	Format     int        `json:"format"`
 	Registries []Registry `json:"registries,omitempty"`
 	MTU        MTU        `json:"mtu,omitzero"`
-	// PlainFiles is true if the release has all the plain files of the host, which may be none.
+	// PlainFiles is true if the release lists all the plain files that the host should have, even if that is none.
 	PlainFiles bool `json:"plainFiles,omitempty"`
 }
 

@@ -45,8 +45,8 @@ type MultiArch struct {
 }
 
 // ForArch returns the release for one architecture. It has no files if that architecture is missing.
-func (o MultiArch) ForArch(arch string) Release {
-	return Release{Format: o.Format, Files: o.Files[arch], Settings: o.Settings}
+func (m MultiArch) ForArch(arch string) Release {
+	return Release{Format: m.Format, Files: m.Files[arch], Settings: m.Settings}
 }
 
 // Release is the files of one host.

@@ -15,7 +15,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
-// checker checks the planner against the invariants in docs/rollouts.md, by their numbers there. It
+// checker checks the planner against the invariants under "Guarantees" in docs/rollouts.md, by their numbers there. It
 // reads the spec independently, and uses what really runs on the simulated nodes.
 type checker struct {
 	*simulator
@@ -29,7 +29,8 @@ func (r *checker) expect(ok bool, invariant int, format string, args ...any) {
 	}
 }
 
-// rules are the current settings of one subset.
+// rules are the current settings of one subset. rolling is whether its target is rolling out, and so is neither stable
+// nor failed. quota is how many nodes may be on the target by the end of the current wave.
 type rules struct {
 	v1alpha1.Strategy
 	status                               *v1alpha1.SubsetStatus
@@ -132,6 +133,7 @@ func (r *checker) checkPlan(result rollout.Result) {
 	r.checkConverges(result)
 }
 
+// checkPromotion checks a plan that makes the target the stable revision.
 func (r *checker) checkPromotion(old *v1alpha1.SubsetStatus, rules rules) {
 	status := rules.status
 	if old.StableRevision == "" || status.StableRevision == old.StableRevision {
@@ -139,14 +141,14 @@ func (r *checker) checkPromotion(old *v1alpha1.SubsetStatus, rules rules) {
 	}
 	r.seen["promotion"]++
 	r.expect(status.StableRevision == status.TargetRevision && !rules.paused, 7, "subset %s has made %s stable", status.Name, status.StableRevision)
-	served := rules.count(func(node *simNode) bool {
+	eligible := rules.count(func(node *simNode) bool {
 		return len(node.Pods) > 0 && node.accepts(status.TargetRevision) && !node.Offline
 	})
 	onTarget := rules.count(func(node *simNode) bool {
 		return !node.accepts(status.TargetRevision) || slices.Contains(node.State.DaemonSets, status.TargetRevision) ||
 			slices.ContainsFunc(node.Pods, func(pod rollout.Pod) bool { return pod.Revision == status.TargetRevision })
 	})
-	r.expect(served == 0 || onTarget > 0, 7, "subset %s has made %s stable without trying it", status.Name, status.StableRevision)
+	r.expect(eligible == 0 || onTarget > 0, 7, "subset %s has made %s stable without trying it", status.Name, status.StableRevision)
 }
 
 // checkBrokenFirst fails if a healthy node begins a move while a node that has long been broken could have.
@@ -165,7 +167,7 @@ func (r *checker) checkBrokenFirst(result rollout.Result, rules rules) {
 			slices.Equal(node.State.DaemonSets, []string{node.Pods[0].DaemonSet}) && next[node].Move.To != target &&
 			next[node].Pull.Revision != target && node.State.Pull.Revision != target
 	})
-	r.expect(healthy == 0 || skipped == 0 || rules.Type == v1alpha1.StrategyOnRequest || target == missing, 6,
+	r.expect(healthy == 0 || skipped == 0 || rules.Type == v1alpha1.StrategyOnRequest || target == missingImage, 6,
 		"subset %s moves a healthy node before a broken one", rules.status.Name)
 }
 
@@ -193,9 +195,9 @@ func (r *checker) checkChange(node *simNode, next rollout.State) {
 		r.expect(!slices.Contains(rules.status.FailedRevisions, daemonSet), 8, "%s gets %s, which has failed", node.Name, daemonSet)
 	}
 
-	served := slices.ContainsFunc(node.Pods, func(pod rollout.Pod) bool { return slices.Contains(node.State.DaemonSets, pod.DaemonSet) })
+	hasCurrentPod := slices.ContainsFunc(node.Pods, func(pod rollout.Pod) bool { return slices.Contains(node.State.DaemonSets, pod.DaemonSet) })
 	switch {
-	case len(node.State.DaemonSets) == 1 && served && !slices.Equal(next.DaemonSets, node.State.DaemonSets):
+	case len(node.State.DaemonSets) == 1 && hasCurrentPod && !slices.Equal(next.DaemonSets, node.State.DaemonSets):
 		r.checkMoveStart(node, next, rules)
 	case len(node.State.DaemonSets) == 2 && len(next.DaemonSets) == 1:
 		keptWorks := slices.ContainsFunc(node.Pods, func(pod rollout.Pod) bool { return pod.DaemonSet == next.DaemonSets[0] && node.isWorking(pod) })
@@ -208,7 +210,8 @@ func (r *checker) checkChange(node *simNode, next rollout.State) {
 		stable := rules.status.StableRevision
 		r.expect(r.revisionOf(gained[0]) == stable || !node.accepts(stable), 7, "the new %s gets %s, not %s", node.Name, gained[0], stable)
 	}
-	// A node that its subset's revision does not select is not down.
+	// node.down is whether a move has left the node without an available pod. A node that its subset's revision does
+	// not select is not down.
 	if next.Move.To == "" && len(next.DaemonSets) == 0 && (!node.selects(amdOnly) || node.State.Move.Stage == rollout.Removing) {
 		node.down = false
 	}

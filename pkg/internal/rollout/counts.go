@@ -56,12 +56,13 @@ func (s *subset) count() *subsetCounts {
 func (s *subset) countNodeWithoutPod(c *subsetCounts, n *node) {
 	fitsStable := s.revision(s.stable).checkNodeFit(n).ok()
 	switch {
-	case fitsStable && s.isRolling() && s.removeExcluded && s.revision(s.target).checkNodeFit(n).excluded:
+	case fitsStable && s.isRollingOut() && s.removeExcluded && s.revision(s.target).checkNodeFit(n).excluded:
+		// The target does not select this node (onExcluded: Remove), so without a pod it is already updated.
 		c.Updated++
 		c.begunMoves++
 		c.finished++
-	case !fitsStable && (!s.isRolling() || !s.revision(s.target).checkNodeFit(n).ok()):
-		return
+	case !fitsStable && (!s.isRollingOut() || !s.revision(s.target).checkNodeFit(n).ok()):
+		return // No revision of this subset should run on the node.
 	case n.Offline:
 		c.addOfflineBehind(n)
 	case fitsStable:
@@ -112,7 +113,7 @@ func (s *subset) countBegunMove(c *subsetCounts, n *node) {
 	available := s.isAvailable(n, n.pod(n.activeDaemonSet()))
 	c.begunMoves++
 	// While a revision is not yet stable, a pod of that revision that stops working counts against the budget.
-	c.usedBudget += countIf(s.isRolling() && !move.InProgress() && !n.Offline && !available)
+	c.usedBudget += countIf(s.isRollingOut() && !move.InProgress() && !n.Offline && !available)
 
 	if reason := s.failureReason(n); reason != "" {
 		c.Failed++

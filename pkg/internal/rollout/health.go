@@ -43,7 +43,7 @@ func (s *subset) mayBeUnreachable(n *node) bool {
 	if s.now.Before(n.LeaseFreshUntil) && !unreachable {
 		return false
 	}
-	s.hasPassed(s.now.Add(leasePollInterval)) // Requeues.
+	s.hasPassed(s.now.Add(leasePollInterval)) // Called only to schedule another plan for that time.
 	return true
 }
 
@@ -101,7 +101,7 @@ func (s *subset) failureReason(n *node) string {
 func (s *subset) isCrashLooping(n *node, pod *Pod) bool {
 	// After a retry, the pods that failed before get the whole deadline to recover.
 	began := s.status.StartedAt.Time
-	if (s.isRolling() && pod.Created.Before(began) && !s.hasPassed(began.Add(s.progressDeadline))) || s.recentlyReconnected(n, pod) {
+	if (s.isRollingOut() && pod.Created.Before(began) && !s.hasPassed(began.Add(s.progressDeadline))) || s.recentlyReconnected(n, pod) {
 		return false
 	}
 	// A pod that has been available may restart only once, as in a reboot.

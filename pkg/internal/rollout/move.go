@@ -18,7 +18,7 @@ func (s *subset) beginMove(n *node, surge, skipsBudget bool) {
 		daemonSets = []string{move.To}
 	case !s.revision(move.To).checkNodeFit(n).ok():
 		move.Stage = Removing
-	case surge:
+	case surge: // Both DaemonSets, sorted.
 		daemonSets = []string{min(n.activeDaemonSet(), move.To), max(n.activeDaemonSet(), move.To)}
 	case n.pod(n.activeDaemonSet()) == nil:
 		move.Stage = Settling
@@ -43,7 +43,7 @@ func (s *subset) continueMove(n *node) {
 	switch {
 	case len(state.DaemonSets) > 1:
 		s.endSurge(n)
-	case !state.Move.InProgress():
+	case !state.Move.InProgress(): // There is no move to continue.
 	case len(state.DaemonSets) == 0:
 		s.startNewPod(n)
 	default:
@@ -86,7 +86,7 @@ func (s *subset) startNewPod(n *node) {
 // endSurge removes one of the two DaemonSets from a node that runs the old and the new pod together (maxSurge).
 func (s *subset) endSurge(n *node) {
 	to := n.nextState.Move.To
-	if n.Offline || (to == s.target && s.status.TargetFailed() && !s.rollBack) {
+	if n.Offline || (to == s.target && s.status.TargetFailed() && !s.rollBackOnFailure) {
 		return
 	}
 	from := n.nextState.DaemonSets[slices.IndexFunc(n.nextState.DaemonSets, func(daemonSet string) bool { return daemonSet != to })]
@@ -106,11 +106,12 @@ func (s *subset) endSurge(n *node) {
 	n.nextState = State{DaemonSets: []string{move.To}, Move: move}
 }
 
+// finishMove ends a move once the new pod is available, or once the new revision no longer selects the node.
 func (s *subset) finishMove(n *node) {
 	to := n.nextState.Move.To
 	pod := n.pod(to)
 	switch {
-	case n.hasOldPods():
+	case n.hasOldPods(): // Wait until the old pod is gone.
 	case s.isAvailable(n, pod) && to == s.target && s.soaksNewPods():
 		s.startSoak(n, pod)
 	case s.isAvailable(n, pod):

@@ -252,7 +252,7 @@ func TestPaceRespectsLimitsAndFinishesForAnyWorkloadChanges(t *testing.T) {
 				p.markReady()
 			}
 
-			had := min(int(p.policy.Status.Baseline), p.Desired)
+			baseline := min(int(p.policy.Status.Baseline), p.Desired)
 			plan := p.step()
 			ungated, started, starting := 0, 0, 0
 			for _, pod := range p.Pods {
@@ -266,9 +266,9 @@ func TestPaceRespectsLimitsAndFinishesForAnyWorkloadChanges(t *testing.T) {
 					}
 				}
 			}
-			require.GreaterOrEqual(t, ungated, had, "seed %d: a replacement is still gated", seed)
+			require.GreaterOrEqual(t, ungated, baseline, "seed %d: a replacement is still gated", seed)
 			if len(plan.Replace) > 0 {
-				require.Equal(t, had, ungated-len(plan.Start), "seed %d: a new pod was ungated as a replacement", seed)
+				require.Equal(t, baseline, ungated-len(plan.Start), "seed %d: a new pod was ungated as a replacement", seed)
 			}
 			if len(plan.Start) > 0 {
 				require.LessOrEqual(t, starting, []int{2, 5, 20}[plan.Status.Ramp.Wave-1], "seed %d", seed)

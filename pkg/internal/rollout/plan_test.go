@@ -46,7 +46,7 @@ func TestFirstPodsDoNotWaitForLeasePullOrWindow(t *testing.T) {
 	sim.daemon.Spec.Paused = true
 	sim.daemon.Spec.Strategy.Window = &v1alpha1.Window{Start: "0 2 * * *", Duration: *minutes(1)}
 	sim.join(3, "")[0].renewed = time.Time{}
-	changes := sim.reconcile(noPatchLoss).Changes
+	changes := sim.reconcile(noLostWrites).Changes
 	require.Len(t, changes, 3)
 	for _, change := range changes {
 		require.Equal(t, rollout.State{DaemonSets: []string{v1}}, change.State)
@@ -99,7 +99,7 @@ func TestWavesSoakAndWaitForApproval(t *testing.T) {
 	sim.runUntil(v1alpha1.PhaseSoaking)
 	began := sim.now
 	sim.run(time.Minute)
-	require.Equal(t, 4*time.Minute, sim.reconcile(noPatchLoss).RequeueAfter)
+	require.Equal(t, 4*time.Minute, sim.reconcile(noLostWrites).RequeueAfter)
 	sim.runUntil(v1alpha1.PhaseWaitingForApproval)
 	require.Equal(t, 5*time.Minute, sim.now.Sub(began))
 	require.Equal(t, counts{v1: 19, v2: 1}, sim.versions())
@@ -141,7 +141,7 @@ func TestJoiningNodesDoNotExtendASoak(t *testing.T) {
 }
 
 func TestAFailedWaveIsRolledBackAndRetriedOnlyOnRequest(t *testing.T) {
-	for bad, reason := range map[string]string{crash: "crash loop", flaky: "crash loop", stuck: "after 10m0s, pod"} {
+	for bad, reason := range map[string]string{crash: "crash loop", flaky: "crash loop", neverReady: "after 10m0s, pod"} {
 		t.Run(bad, func(t *testing.T) {
 			sim := newSimulator(t, 5, v1alpha1.Strategy{
 				MaxUnavailable: intOrPercent("3"), OnFailure: v1alpha1.FailureRollback, Waves: []v1alpha1.Wave{{UpTo: *intOrPercent("1"), Soak: minutes(1)}},
@@ -257,7 +257,7 @@ func TestBrokenNodesMoveFirstAndOutsideTheBudgetButWithinTheWave(t *testing.T) {
 
 func TestAWrongTagStopsNoPodAndIsTriedOnFewNodes(t *testing.T) {
 	sim := newSimulator(t, 100, v1alpha1.Strategy{})
-	sim.template = missing
+	sim.template = missingImage
 	sim.runUntil(v1alpha1.PhaseBlocked)
 	sim.run(time.Hour)
 	require.Equal(t, counts{v1: 100}, sim.versions())
@@ -267,7 +267,7 @@ func TestAWrongTagStopsNoPodAndIsTriedOnFewNodes(t *testing.T) {
 
 	sim.template = v1
 	sim.runUntil(v1alpha1.PhaseDone)
-	require.Empty(t, sim.reconcile(noPatchLoss).RevisionsToPull)
+	require.Empty(t, sim.reconcile(noLostWrites).RevisionsToPull)
 }
 
 func TestChangeWithoutNewImageSkipsThePull(t *testing.T) {
@@ -318,10 +318,10 @@ func TestMovesBeginOnlyInTheWindowOfItsTimeZoneAndRollbacksAtAnyTime(t *testing.
 		OnFailure: v1alpha1.FailureRollback,
 		Window:    &v1alpha1.Window{Start: "0 21 * * *", Duration: *minutes(2), TimeZone: "Asia/Shanghai"},
 	})
-	sim.template = stuck
+	sim.template = neverReady
 	sim.runUntil(v1alpha1.PhaseWaitingForWindow)
 	opens := time.Date(2030, 1, 1, 13, 0, 0, 0, time.UTC)
-	require.Equal(t, opens.Sub(sim.now), sim.reconcile(noPatchLoss).RequeueAfter)
+	require.Equal(t, opens.Sub(sim.now), sim.reconcile(noLostWrites).RequeueAfter)
 	sim.runUntil(v1alpha1.PhaseProgressing)
 	require.Equal(t, opens, sim.now)
 	sim.runUntil(v1alpha1.PhaseRolledBack)
@@ -360,7 +360,7 @@ func TestChangesOfNameOrderAndStrategyKeepTheRolloutAndItsPods(t *testing.T) {
 	sim.rename("a", "c")
 	spec := &sim.daemon.Spec
 	spec.Subsets[0], spec.Subsets[1], spec.Strategy.MaxSurge = spec.Subsets[1], spec.Subsets[0], intOrPercent("3")
-	require.Equal(t, map[string]string{"c": "a"}, sim.reconcile(noPatchLoss).Renamed)
+	require.Equal(t, map[string]string{"c": "a"}, sim.reconcile(noLostWrites).Renamed)
 	sim.run(time.Hour)
 	require.Equal(t, v1alpha1.PhaseRolledBack, sim.status("c").Phase)
 	require.Equal(t, pods, sim.podsCreated)

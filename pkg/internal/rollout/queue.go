@@ -28,6 +28,8 @@ func (s *subset) startFirstPods(c *subsetCounts) {
 type queueCounts struct {
 	begun, pulling int32
 	// The other nodes, by what they wait for. They are not counted if the wave is full or the subset is stopped.
+	// awaitingLease nodes may be unreachable, and must renew their Lease or be marked offline. awaitingStart nodes wait
+	// for maxStarting, or for an old pod to be gone.
 	awaitingWindow, awaitingRequest, awaitingLease, awaitingOtherDaemon, awaitingBudget, awaitingCanary, awaitingStart int32
 	// firstAwaitingOtherDaemon is one of the nodes that wait for another daemon, to show in status.
 	firstAwaitingOtherDaemon *node
@@ -35,7 +37,7 @@ type queueCounts struct {
 
 // isStopped reports whether no move may begin, in any wave.
 func (s *subset) isStopped(c *subsetCounts) bool {
-	if s.status.TargetFailed() && !s.rollBack {
+	if s.status.TargetFailed() && !s.rollBackOnFailure {
 		return true
 	}
 	return s.invalidReason != "" || s.paused || s.failsOnStable(c)
@@ -56,6 +58,7 @@ func (s *subset) beginMoves(c *subsetCounts) queueCounts {
 		return q
 	}
 	size, surge := s.currentBudget(c)
+	// starts is how many more nodes may start their first pod under maxStarting.
 	remaining, freeBudget, starts := s.remainingInWave(c), size-c.usedBudget, resolveIntOrPercent(s.maxStarting, c.Desired)-c.starting
 	// Pre-pull on enough nodes to fill the budget once more.
 	pulls := size + max(freeBudget, 0)

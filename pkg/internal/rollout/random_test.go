@@ -32,7 +32,7 @@ func TestInvariantsHoldAtEveryStepOfRandomHistories(t *testing.T) {
 			for range 400 {
 				sim.applyRandomEvents()
 				sim.advance()
-				// Sometimes the controller is down, or crashes after only some of its patches.
+				// Sometimes the controller is down, or crashes after it has written only some nodes.
 				if !sim.chance(0.1) {
 					loss := 0.0
 					if sim.chance(0.1) {
@@ -65,7 +65,7 @@ func (sim *simulator) joinAtRandom() {
 }
 
 func (sim *simulator) randomRevision() string {
-	return pick(sim, v1, v1, v2, v2, v2, v3, v3, v3, v1WithEnv, amdOnly, missing, crash, stuck, flaky, disconnectsNode, exits)
+	return pick(sim, v1, v1, v2, v2, v2, v3, v3, v3, v1WithEnv, amdOnly, missingImage, crash, neverReady, flaky, disconnectsNode, exits)
 }
 
 func (sim *simulator) randomStrategy() v1alpha1.Strategy {
@@ -184,7 +184,7 @@ func (sim *simulator) checkRecovery() {
 	sim.now = sim.now.Add(time.Hour)
 	sim.advance()
 	status := sim.daemon.Status
-	result := sim.reconcile(noPatchLoss)
+	result := sim.reconcile(noLostWrites)
 	require.Equal(sim, status, result.Status)
 	require.Empty(sim, result.Changes)
 	require.Zero(sim, result.RequeueAfter)

@@ -50,7 +50,7 @@ func (s *subset) blockingMove(n *node) MoveStatus {
 	case otherStatus != MoveActive && (s.isRollingBack(n) || s.isBroken(n)):
 		return NoMove
 	}
-	s.hasPassed(s.now.Add(otherDaemonPollInterval)) // Requeues.
+	s.hasPassed(s.now.Add(otherDaemonPollInterval)) // Called only to schedule another plan for that time.
 	return otherStatus
 }
 
@@ -92,7 +92,7 @@ func (s *subset) recordMoveStatuses(c *subsetCounts) {
 
 func (s *subset) isStuck(n *node) bool {
 	move := n.nextState.Move
-	if s.status.TargetFailed() && !s.rollBack && move.To == s.target {
+	if s.status.TargetFailed() && !s.rollBackOnFailure && move.To == s.target {
 		return true
 	}
 	since := slices.MaxFunc([]time.Time{s.status.StartedAt.Time, n.ReadyChangedAt, time.Unix(move.Since, 0)}, time.Time.Compare)

@@ -44,7 +44,7 @@ func (p *pair) step(sim, other *simulator) {
 		}
 		moving = append(moving, node.State.Move.InProgress())
 	}
-	sim.reconcile(noPatchLoss)
+	sim.reconcile(noLostWrites)
 	for i, node := range sim.nodes {
 		if node.State.Move.InProgress() && !moving[i] {
 			p.order[node.Name] = append(p.order[node.Name], sim.daemon.Name)
@@ -65,7 +65,7 @@ func TestDaemonsOfASequenceMoveInOrderAfterAnyWait(t *testing.T) {
 			require.Equal(t, counts{v1: 4, v2: 1}, p.second.versions())
 			require.Equal(t, v1alpha1.PhaseProgressing, p.second.daemon.Status.Phase)
 			require.Equal(t, "waiting for another daemon on 4 nodes, such as node-002 (first moves first)", p.second.status(defaultSubset).Message)
-			require.Positive(t, p.second.reconcile(noPatchLoss).RequeueAfter)
+			require.Positive(t, p.second.reconcile(noLostWrites).RequeueAfter)
 
 			p.run(time.Hour)
 			require.Equal(t, v1alpha1.PhaseDone, p.second.daemon.Status.Phase)
@@ -80,7 +80,7 @@ func TestDaemonsOfASequenceMoveInOrderAfterAnyWait(t *testing.T) {
 func TestStoppedDaemonDoesNotBlockTheNext(t *testing.T) {
 	for phase, stop := range map[v1alpha1.Phase]func(*simulator){
 		v1alpha1.PhasePaused:            func(sim *simulator) { sim.daemon.Spec.Paused = true },
-		v1alpha1.PhaseBlocked:           func(sim *simulator) { sim.template = missing },
+		v1alpha1.PhaseBlocked:           func(sim *simulator) { sim.template = missingImage },
 		v1alpha1.PhaseInvalid:           func(sim *simulator) { sim.template = "no such revision" },
 		v1alpha1.PhaseWaitingForRequest: func(sim *simulator) { sim.daemon.Spec.Strategy.Type = v1alpha1.StrategyOnRequest },
 		v1alpha1.PhaseRolledBack: func(sim *simulator) {
@@ -133,7 +133,7 @@ func TestFirstPodsDoNotWaitForOtherDaemons(t *testing.T) {
 	sim.join(1, "")[0].OtherDaemonMove = rollout.OtherDaemonMove{Status: rollout.MoveActive, Daemon: "other"}
 	sim.run(time.Minute)
 	require.Equal(t, counts{v1: 1}, sim.versions())
-	require.Nil(t, sim.reconcile(noPatchLoss).MoveStatuses, "a daemon without a sequence reports no move statuses")
+	require.Nil(t, sim.reconcile(noLostWrites).MoveStatuses, "a daemon without a sequence reports no move statuses")
 }
 
 func TestACrashLoopIsReportedWithItsCause(t *testing.T) {

@@ -26,11 +26,11 @@ import (
 // The revisions of the simulated daemon. The name is also the image, and determines how its pods behave.
 const (
 	v1, v2, v3      = "v1", "v2", "v3"
-	v1WithEnv       = "v1+env" // has the image of v1
-	amdOnly         = "amd64"  // selects only amd64 nodes
-	missing         = "missing"
+	v1WithEnv       = "v1+env"  // has the image of v1
+	amdOnly         = "amd64"   // selects only amd64 nodes
+	missingImage    = "missing" // its image cannot be pulled
 	crash           = "crash"
-	stuck           = "stuck"
+	neverReady      = "stuck"
 	flaky           = "flaky"         // works for 20 seconds, then crashes
 	disconnectsNode = "disconnects"   // becomes ready and then disconnects its node
 	exits           = "exits"         // has no probe, so it is ready for a moment each time that it starts
@@ -52,7 +52,7 @@ func imageOf(revision string) string {
 
 func newRevisions() map[string]*rollout.Revision {
 	revisions := map[string]*rollout.Revision{}
-	for _, name := range []string{v1, v2, v3, v1WithEnv, amdOnly, missing, crash, stuck, flaky, disconnectsNode, exits, exitsQuickly} {
+	for _, name := range []string{v1, v2, v3, v1WithEnv, amdOnly, missingImage, crash, neverReady, flaky, disconnectsNode, exits, exitsQuickly} {
 		spec := corev1.PodSpec{Containers: []corev1.Container{{Image: "agent:" + imageOf(name)}}}
 		if name == amdOnly {
 			spec.NodeSelector = map[string]string{corev1.LabelArchStable: "amd64"}
@@ -180,10 +180,11 @@ func (sim *simulator) input() rollout.Input {
 
 func (sim *simulator) plan() rollout.Result { return rollout.Plan(sim.input(), sim.now) }
 
-// noPatchLoss makes reconcile apply every node's patch.
-const noPatchLoss = 0
+// noLostWrites makes reconcile write every node's new state.
+const noLostWrites = 0
 
-// reconcile plans once. Each node's patch is lost with the given probability, as when the controller crashes.
+// reconcile plans once. The write of each node's new state is lost with the given probability, as when the controller
+// crashes.
 func (sim *simulator) reconcile(lossProbability float64) rollout.Result {
 	result := sim.plan()
 	sim.checker.checkPlan(result)
@@ -217,7 +218,7 @@ func (sim *simulator) advance() {
 func (sim *simulator) run(d time.Duration) {
 	for end := sim.now.Add(d); sim.now.Before(end); {
 		sim.advance()
-		sim.reconcile(noPatchLoss)
+		sim.reconcile(noLostWrites)
 	}
 }
 
@@ -292,7 +293,7 @@ func (sim *simulator) syncKubelet(node *simNode) {
 	stopped := func(pod rollout.Pod) bool { return pod.Terminating }
 	node.Pods, node.PullPods = slices.DeleteFunc(node.Pods, stopped), slices.DeleteFunc(node.PullPods, stopped)
 	pull := func(pod *rollout.Pod) {
-		if pod.Revision == missing {
+		if pod.Revision == missingImage {
 			pod.PullFailed, pod.Problem = true, "ErrImagePull"
 			return
 		}
@@ -307,13 +308,13 @@ func (sim *simulator) syncKubelet(node *simNode) {
 	for i := range node.Pods {
 		pod := &node.Pods[i]
 		pull(pod)
-		ready := pod.Pulled && pod.Revision != stuck && (pod.Created.After(node.ReadyChangedAt) || sim.now.Sub(node.ReadyChangedAt) >= 6*tick || !node.wasReady.Has(pod.Name))
+		ready := pod.Pulled && pod.Revision != neverReady && (pod.Created.After(node.ReadyChangedAt) || sim.now.Sub(node.ReadyChangedAt) >= 6*tick || !node.wasReady.Has(pod.Name))
 		if pod.Revision == crash || node.crashing.Has(pod.Name) || (pod.Revision == flaky && sim.now.Sub(pod.Created) > 4*tick) {
 			ready, pod.CrashLooping = false, true
 			pod.Restarts++
 		}
 		switch {
-		case !node.wasReady.Has(pod.Name) || node.crashing.Has(pod.Name):
+		case !node.wasReady.Has(pod.Name) || node.crashing.Has(pod.Name): // It cannot exit: it has not run yet, or it crashes.
 		case pod.Revision == exits && pod.Ready:
 			ready, pod.CrashLooping = false, pod.Restarts > 0
 		case pod.Revision == exits || pod.Revision == exitsQuickly:

@@ -15,7 +15,7 @@ const defaultSoak = 20 * time.Second
 // stable revision use the last wave's setting.
 func (s *subset) minUptime() time.Duration {
 	wave := &s.waves[len(s.waves)-1]
-	if s.isRolling() {
+	if s.isRollingOut() {
 		wave = s.wave()
 	}
 	if wave.Soak == nil {
@@ -25,7 +25,7 @@ func (s *subset) minUptime() time.Duration {
 }
 
 // soaksNewPods reports whether a node that finishes its move to the target now enters a soak.
-func (s *subset) soaksNewPods() bool { return s.isRolling() && s.minUptime() > 0 }
+func (s *subset) soaksNewPods() bool { return s.isRollingOut() && s.minUptime() > 0 }
 
 // awaitsCanary reports whether the target still has to pass its soak on the first node.
 func (s *subset) awaitsCanary() bool { return s.soaksNewPods() && !s.status.CanaryPassed }

@@ -11,6 +11,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
+// noSoak returns waves that turn off the default soak.
 func noSoak() []v1alpha1.Wave {
 	return []v1alpha1.Wave{{UpTo: *intOrPercent("100%"), Soak: &metav1.Duration{}}}
 }
@@ -139,8 +140,8 @@ func TestRevisionReplacedBeforeItIsStableIsUnproven(t *testing.T) {
 	require.Equal(t, exits, sim.status(defaultSubset).StableRevision)
 	for range 4 {
 		sim.run(tick)
-		left := *sim
-		left.daemon, left.template = sim.daemon.DeepCopy(), v3
-		require.Equal(t, []string{exits}, left.plan().Status.Subsets[0].UnprovenRevisions)
+		replaced := *sim
+		replaced.daemon, replaced.template = sim.daemon.DeepCopy(), v3
+		require.Equal(t, []string{exits}, replaced.plan().Status.Subsets[0].UnprovenRevisions)
 	}
 }

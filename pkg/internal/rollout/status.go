@@ -45,16 +45,16 @@ func (s *subset) phase(c *subsetCounts, q queueCounts) (v1alpha1.Phase, string) 
 		return s.phaseAfterFailure(c, q)
 	case s.failsOnStable(c):
 		return v1alpha1.PhaseFailed, describeProblems(c.Failed, "failed", c.failedNodes)
-	case s.paused && (s.isRolling() || len(c.outdated) > 0 || c.Blocked > 0):
+	case s.paused && (s.isRollingOut() || len(c.outdated) > 0 || c.Blocked > 0):
 		return v1alpha1.PhasePaused, fmt.Sprintf("paused with %d of %s updated", c.Updated, formatNodeCount(c.Desired))
 	case s.awaitsApproval():
 		return v1alpha1.PhaseWaitingForApproval, s.waveName() + " is waiting for approval"
-	case s.status.SoakingSince != nil && s.isRolling():
+	case s.status.SoakingSince != nil && s.isRollingOut():
 		return v1alpha1.PhaseSoaking, fmt.Sprintf("%s is soaking until %s", s.waveName(), s.status.SoakingSince.Add(s.waveSoak()).UTC().Format(time.RFC3339))
 	}
 
 	if progress := s.describeProgress(c, q); progress != "" {
-		if s.isRolling() && len(s.waves) > 1 {
+		if s.isRollingOut() && len(s.waves) > 1 {
 			progress = s.waveName() + ": " + progress
 		}
 		return v1alpha1.PhaseProgressing, progress
@@ -96,7 +96,7 @@ func (s *subset) phaseAfterFailure(c *subsetCounts, q queueCounts) (v1alpha1.Pha
 		cause = describeProblems(status.Failed, "failed on "+target, status.FailedNodes)
 	}
 	switch progress := s.describeProgress(c, q); {
-	case !s.rollBack:
+	case !s.rollBackOnFailure:
 		return v1alpha1.PhaseFailed, cause
 	case s.paused && len(c.outdated) > 0:
 		return v1alpha1.PhaseFailed, cause + "; the rollback is paused"

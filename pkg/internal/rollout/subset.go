@@ -72,8 +72,8 @@ func (s *subset) plan() {
 	s.recordMoveStatuses(c)
 }
 
-// isRolling reports whether the target revision is rolling out: it is neither stable nor failed.
-func (s *subset) isRolling() bool {
+// isRollingOut reports whether the target revision is rolling out: it is neither stable nor failed.
+func (s *subset) isRollingOut() bool {
 	return s.invalidReason == "" && s.target != s.stable && !s.status.TargetFailed()
 }
 
@@ -202,7 +202,7 @@ func (s *subset) mostCommonRevision() string {
 
 // checkMaxFailed fails the rollout if more nodes have failed than maxFailed allows.
 func (s *subset) checkMaxFailed() {
-	if !s.isRolling() {
+	if !s.isRollingOut() {
 		return
 	}
 	if c := s.count(); c.Failed > resolveIntOrPercent(s.maxFailed, c.Desired) {

@@ -15,12 +15,12 @@ func (s *subset) wave() *v1alpha1.Wave { return &s.waves[s.status.Wave-1] }
 func (s *subset) inLastWave() bool { return int(s.status.Wave) == len(s.waves) }
 
 func (s *subset) awaitsApproval() bool {
-	return s.isRolling() && s.wave().Approval && s.status.ApprovedWave < s.status.Wave
+	return s.isRollingOut() && s.wave().Approval && s.status.ApprovedWave < s.status.Wave
 }
 
 // waveSoak returns the current wave's own soak, which runs for all its nodes together.
 func (s *subset) waveSoak() time.Duration {
-	if !s.isRolling() || s.wave().Soak == nil {
+	if !s.isRollingOut() || s.wave().Soak == nil {
 		return 0
 	}
 	return s.wave().Soak.Duration
@@ -28,7 +28,7 @@ func (s *subset) waveSoak() time.Duration {
 
 // remainingInWave returns how many more nodes may begin a move to the destination revision.
 func (s *subset) remainingInWave(c *subsetCounts) int32 {
-	if !s.isRolling() {
+	if !s.isRollingOut() {
 		return unlimited
 	}
 	return resolveIntOrPercent(&s.wave().UpTo, c.Desired) - c.begunMoves
@@ -37,7 +37,7 @@ func (s *subset) remainingInWave(c *subsetCounts) int32 {
 // currentBudget returns how many moves may be in progress, and whether they surge.
 func (s *subset) currentBudget(c *subsetCounts) (size int32, surge bool) {
 	b := s.budget
-	if s.isRolling() {
+	if s.isRollingOut() {
 		b = b.with(s.wave().MaxUnavailable, s.wave().MaxSurge)
 	}
 	return resolveIntOrPercent(b.size, c.Desired), b.surge
@@ -45,7 +45,7 @@ func (s *subset) currentBudget(c *subsetCounts) (size int32, surge bool) {
 
 // advanceWave ends the current wave if it has passed, and reports whether it did.
 func (s *subset) advanceWave(c *subsetCounts) bool {
-	if !s.isRolling() || s.paused {
+	if !s.isRollingOut() || s.paused {
 		return false
 	}
 	if c.Desired == 0 {

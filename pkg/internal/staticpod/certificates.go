@@ -90,7 +90,7 @@ const (
 	Urgent
 )
 
-// CheckRenewal returns Due after half of the validity period, so that a site can be powered off for months. A
+// CheckRenewal returns Due after half of the validity period, so that a cluster can be powered off for months. A
 // certificate that is valid for too long is also due: the policy has changed, or the clock was ahead.
 func (p CertificatePolicy) CheckRenewal(certs []Certificate, now time.Time) (RenewalUrgency, error) {
 	renewal, validity := NotDue, p.Validity.Duration
@@ -98,7 +98,7 @@ func (p CertificatePolicy) CheckRenewal(certs []Certificate, now time.Time) (Ren
 		switch left := cert.NotAfter.Sub(now); {
 		case cert.File == nodeconfig.CACert && (left < 0 || now.Before(cert.NotBefore)):
 			return NotDue, fmt.Errorf("the host's time %s is outside the validity period of the cluster's CA: correct the clock", now.UTC().Format(time.RFC3339))
-		case !cert.IsLeaf():
+		case !cert.IsLeaf(): // Reissue would not replace it.
 		case left < validity/10, now.Before(cert.NotBefore):
 			renewal = Urgent
 		case left < validity/2, left > validity+constants.CertificateBackdate:

@@ -79,7 +79,7 @@ func backdateIssued(ctx context.Context, h host.Host, keys *pki.ClusterKeys, sta
 	for name := range strings.FieldsSeq(string(issued)) {
 		backdate, mode := keys.Backdate, fs.FileMode(0o644)
 		switch path.Ext(name) {
-		case ".crt":
+		case ".crt": // The defaults above are for a certificate.
 		case ".conf":
 			backdate, mode = func(kubeconfig []byte) ([]byte, error) { return backdateKubeconfig(keys, kubeconfig) }, 0o600
 		default:

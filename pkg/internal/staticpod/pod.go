@@ -58,9 +58,9 @@ func (c ControlPlane) CheckHealth(ctx context.Context, p Pod) error {
 	address, path := netip.AddrPortFrom(loopback, constants.KubeControllerManagerPort), "/healthz"
 	switch p {
 	case Etcd:
-		view, err := etcd.GetStatus(ctx, c.Conn)
-		if err == nil && view.Problem != "" {
-			err = errors.New(view.Problem)
+		status, err := etcd.GetStatus(ctx, c.Conn)
+		if err == nil && status.Problem != "" {
+			err = errors.New(status.Problem)
 		}
 		return err
 	case APIServer:

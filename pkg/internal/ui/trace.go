@@ -19,7 +19,7 @@ type Trace struct {
 // span is one piece of timed work on a target: a host, the cluster, or a daemon in a pool.
 type span struct {
 	target, name string
-	// id is empty for a command or a file.
+	// id is empty for work that is not a step or a stage, such as one command or file transfer.
 	id stepid.ID
 	// detail is set for work that is not shown on the screen, such as one command on a host.
 	detail         bool

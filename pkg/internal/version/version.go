@@ -3,7 +3,7 @@ package version
 
 import "runtime/debug"
 
-// release is set by the linker for release builds.
+// release is a version of yurtadm, such as v0.1.0. The linker sets it for release builds.
 var release string
 
 // String returns the release, else the module version that the Go tool recorded, else "devel".

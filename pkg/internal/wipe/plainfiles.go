@@ -9,7 +9,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// recordPlainFilesScript does over SSH what the package node/plainfiles does on a node.
+// recordPlainFilesScript adds the paths in its input to the list $1, and backs up the host's own files under $2. It
+// must match the package node/plainfiles, with which yurt-node writes the same list.
 const recordPlainFilesScript = `list=$1 backups=$2
 mkdir -p "${list%/*}"
 if [ -e "$list" ]; then cat "$list"; else printf '%s\n' "$3"; fi >"$list.new"

@@ -87,8 +87,8 @@ func (i Issuer) issue(ctx context.Context, name string) (Credentials, error) {
 	if err != nil || site == "" {
 		return Credentials{}, err
 	}
-	// A Node that was created again has another UID, and one whose hardware was replaced has another join key. So the
-	// earlier machine's key is no longer valid for that name.
+	// A Node that was created again has another UID, and one whose hardware was replaced has joined with another public
+	// key (JoinKeyAnnotation). Both go into the node's Seed, so the earlier machine's Seed is no longer valid.
 	machines, err := watch.Collection[nodeObject, string]{
 		Client: i.API, Path: "/api/v1/nodes", Selector: url.Values{"labelSelector": {nodeconfig.SiteLabel + "=" + site}},
 		Transform: func(n nodeObject) string {
@@ -107,12 +107,12 @@ func (i Issuer) issue(ctx context.Context, name string) (Credentials, error) {
 		return Credentials{}, fmt.Errorf("%s contains no private key", i.SecretFile)
 	}
 	credentials := Credentials{Site: site, SiteKey: deriveKey(block.Bytes, "site/"+site), Peers: map[string]ed25519.PublicKey{}}
-	for member, machine := range machines {
-		seed := deriveKey(block.Bytes, "node/"+site+"/"+member+"/"+machine)
-		if member == name {
+	for nodeName, machine := range machines {
+		seed := deriveKey(block.Bytes, "node/"+site+"/"+nodeName+"/"+machine)
+		if nodeName == name {
 			credentials.Seed = seed
 		} else {
-			credentials.Peers[member] = ed25519.PublicKey(ed25519.NewKeyFromSeed(seed)[ed25519.SeedSize:])
+			credentials.Peers[nodeName] = ed25519.PublicKey(ed25519.NewKeyFromSeed(seed)[ed25519.SeedSize:])
 		}
 	}
 	return credentials, credentials.validate()
@@ -125,7 +125,7 @@ func deriveKey(secret []byte, purpose string) []byte {
 }
 
 // FetchCredentials asks each control plane's image store port in turn. One that runs an earlier yurt-node does not
-// have the path. A revoked node gets the zero value.
+// serve CredentialsPath. A revoked node gets the zero value.
 func FetchCredentials(ctx context.Context, transport http.RoundTripper, stores []nodeconfig.Endpoint) (Credentials, error) {
 	errs := []error{errors.New("no control plane has issued the site's keys")}
 	for _, store := range stores {

@@ -14,7 +14,7 @@ import (
 	"syscall"
 )
 
-// message is a query for the addresses of peers or, with a signature, the reply of one. A reply signs the query's
+// message is a query for the addresses of peers or, with a signature, a peer's reply. A reply signs the query's
 // random nonce. So only the node itself can state its address, a recorded reply is useless later, and no clock is
 // needed.
 type message struct {
@@ -33,7 +33,8 @@ func (m message) signed(key ed25519.PrivateKey) message {
 	return m
 }
 
-// codec encrypts and authenticates messages, because a broadcast does not pass through memberlist.
+// codec encrypts and authenticates messages, because a broadcast does not pass through memberlist, the gossip
+// library, which encrypts its own packets.
 type codec struct{ aead cipher.AEAD }
 
 func newCodec(siteKey []byte) (codec, error) {

@@ -17,11 +17,13 @@ import (
 	"github.com/hashicorp/memberlist"
 )
 
-// After eagerRounds rounds with a peer missing, only every slowRounds-th round sends a query.
+// A round is one period of the timer in run. After eagerRounds rounds with a peer missing, only every slowRounds-th
+// round sends a query.
 const eagerRounds, slowRounds = 10, 5
 
-// gossip is a node's membership with one address and one set of credentials. memberlist tells which peers are alive.
-// Any holder of the site's key can say anything in memberlist, so it may only use addresses that the peers have signed.
+// gossip is a node's part in its site's gossip, until its address or credentials change. memberlist tells which peers
+// are alive. Any holder of the site's key can forge memberlist's messages, so only addresses that the peers have signed
+// are accepted.
 type gossip struct {
 	name        string
 	lan         netip.Prefix // the node's address and subnet
@@ -33,8 +35,9 @@ type gossip struct {
 	broadcast   net.PacketConn
 	inbox       chan message
 	stop        func()
-	// sawStranger is set by a message with the site's key from a node that the credentials do not match.
-	sawStranger atomic.Bool
+	// sawUnknownNode is set by a message with the site's key from a node whose public key is not in the credentials.
+	// The credentials may be outdated.
+	sawUnknownNode atomic.Bool
 
 	// Only run uses these.
 	nonces        [2]string // of this round and the one before
@@ -64,7 +67,7 @@ func startGossip(ctx context.Context, name string, lan netip.Prefix, port uint16
 	// memberlist accepts a new address for a known name only after that node has been dead for this long. Zero is never.
 	config.DeadNodeReclaimTime = time.Nanosecond
 	config.EnableCompression = false // The messages are too small to gain from it.
-	config.LogOutput = io.Discard    // It logs each probe that fails, and each packet from a stranger.
+	config.LogOutput = io.Discard    // It logs each probe that fails, and each packet that it rejects.
 	config.Delegate, config.Alive, config.Events = delegate{g}, delegate{g}, delegate{g}
 	if g.list, err = memberlist.Create(config); err != nil {
 		return nil, err
@@ -76,7 +79,7 @@ func startGossip(ctx context.Context, name string, lan netip.Prefix, port uint16
 	var running sync.WaitGroup
 	running.Go(g.readBroadcasts)
 	running.Go(func() { g.run(ctx, period) })
-	// It does not announce that it leaves: it usually returns at once, and peers need not see it as lost.
+	// The node does not announce that it leaves: it usually returns at once, and peers need not see it as lost.
 	g.stop = func() {
 		cancel()
 		_ = g.broadcast.Close()
@@ -158,16 +161,16 @@ func (g *gossip) handle(m message) {
 	key, isPeer := g.credentials.Peers[m.Node]
 	switch {
 	case !isPeer:
-		g.sawStranger.Store(true)
+		g.sawUnknownNode.Store(true)
 	case m.Signature == nil:
 		g.send(m.Address, g.codec.seal(message{Node: g.name, Address: g.lan.Addr(), Nonce: m.Nonce}.signed(g.signingKey)))
-		// A query proves nothing, but is a reason to ask.
+		// A query is not signed, so the next round asks the peer to confirm this address.
 		if g.confirmedPeers()[m.Node] != m.Address {
 			g.claimed[m.Node] = m.Address
 		}
-	case m.Nonce == "" || !slices.Contains(g.nonces[:], m.Nonce):
+	case m.Nonce == "" || !slices.Contains(g.nonces[:], m.Nonce): // Ignore a reply to no recent query: it may be replayed.
 	case !ed25519.Verify(key, m.signedText(), m.Signature):
-		g.sawStranger.Store(true)
+		g.sawUnknownNode.Store(true)
 	default:
 		g.confirm(m.Node, m.Address)
 	}
@@ -198,7 +201,7 @@ func (g *gossip) setHints(addresses []netip.Addr) {
 // confirmedPeers returns the last address that each peer has signed.
 func (g *gossip) confirmedPeers() map[string]netip.Addr { return g.peers(false) }
 
-// alivePeers returns the peers that respond at that address.
+// alivePeers returns the peers that respond at their signed address.
 func (g *gossip) alivePeers() map[string]netip.Addr { return g.peers(true) }
 
 func (g *gossip) peers(onlyAlive bool) map[string]netip.Addr {

@@ -50,8 +50,9 @@ type Membership struct {
 	credentials atomic.Pointer[Credentials]
 	peers       atomic.Pointer[[]Peer]
 	problem     atomic.Pointer[condition.Problem]
-	// nodesChanged and sawStranger ask for new credentials.
-	nodesChanged, sawStranger atomic.Bool
+	// Each of these makes refreshCredentials fetch new credentials. sawUnknownNode is set by a message with the site's
+	// key from a node whose public key is not in the credentials.
+	nodesChanged, sawUnknownNode atomic.Bool
 
 	// Only sync uses these.
 	gossip    *gossip
@@ -120,6 +121,7 @@ func (m *Membership) sync(ctx context.Context) (err error) {
 	if m.gossip != nil && (m.gossip.lan != lan || !reflect.DeepEqual(m.gossip.credentials, credentials)) {
 		m.stopGossip()
 	}
+	// Gossip needs a broadcast address, which IPv6 and the subnets /31 and /32 do not have.
 	if m.gossip == nil && len(credentials.Peers) > 0 && lan.Addr().Is4() && lan.Bits() <= 30 {
 		if m.gossip, err = startGossip(ctx, m.Name, lan, m.Port, credentials, m.Period); err != nil {
 			err = fmt.Errorf("listen on TCP and UDP port %d: %w", m.Port, err)
@@ -128,8 +130,9 @@ func (m *Membership) sync(ctx context.Context) (err error) {
 	return errors.Join(err, m.publish(credentials))
 }
 
-// needsCredentials reports whether a change of the pod network's nodes affects the credentials. Nodes without a site
-// are many, and keep the control planes among their peers until they get one.
+// needsCredentials reports whether a change of the pod network's nodes affects the credentials. Those are the nodes
+// of the same site or, for a node without a site, all nodes without one. They change often, so such a node fetches
+// only when all the others, including the control planes, are gone from its list: then it has been given a site.
 func needsCredentials(self string, hasSite bool, before, after network.Nodes) bool {
 	kept := 0
 	for name := range before {
@@ -170,8 +173,8 @@ func (m *Membership) publish(credentials Credentials) error {
 	}
 	if m.gossip != nil {
 		m.gossip.setHints(hints)
-		if m.gossip.sawStranger.Swap(false) {
-			m.sawStranger.Store(true)
+		if m.gossip.sawUnknownNode.Swap(false) {
+			m.sawUnknownNode.Store(true)
 		}
 	}
 	defer m.peers.Store(&peers)
@@ -185,12 +188,12 @@ func (m *Membership) publish(credentials Credentials) error {
 	return err
 }
 
-// refreshCredentials uses the uplink seldom: at the start, once a day, and when the site's nodes have changed. A
-// stranger on the LAN can cause one request an hour.
+// refreshCredentials uses the uplink seldom: at the start, once a day, and when the site's nodes have changed.
+// Messages from unknown nodes cause at most one request an hour.
 func (m *Membership) refreshCredentials(ctx context.Context) {
 	var (
-		due, strangerDue time.Time
-		retry            time.Duration
+		due, unknownNodeDue time.Time
+		retry               time.Duration
 	)
 	for ticks := time.Tick(m.Period); ; {
 		now := time.Now()
@@ -198,9 +201,9 @@ func (m *Membership) refreshCredentials(ctx context.Context) {
 			due, retry = now, 0
 		}
 		if !now.Before(due) {
-			m.sawStranger.Store(false)
-		} else if !now.Before(strangerDue) && m.sawStranger.Swap(false) {
-			due, retry, strangerDue = now, 0, now.Add(time.Hour)
+			m.sawUnknownNode.Store(false)
+		} else if !now.Before(unknownNodeDue) && m.sawUnknownNode.Swap(false) {
+			due, retry, unknownNodeDue = now, 0, now.Add(time.Hour)
 		}
 		if !now.Before(due) {
 			if err := m.fetchCredentials(ctx); err == nil {

@@ -35,7 +35,7 @@ type cluster struct {
 	stores  []nodeconfig.Endpoint
 	port    uint16
 	offline atomic.Bool
-	joinKey atomic.Int32 // of b
+	joinKey atomic.Int32 // b's JoinKeyAnnotation, which changes when its hardware is replaced
 }
 
 func newCluster(t *testing.T) *cluster {
@@ -59,7 +59,7 @@ func newCluster(t *testing.T) *cluster {
 		fmt.Fprintf(w, `{"items": [%s]}`, strings.Join(items, ","))
 	}))
 	t.Cleanup(api.Close)
-	released, _ := c.ca.Serve("127.0.0.1:0", http.NotFoundHandler())
+	earlier, _ := c.ca.Serve("127.0.0.1:0", http.NotFoundHandler())
 	current, _ := c.ca.Serve("127.0.0.1:0", Issuer{
 		SecretFile: c.ca.File, API: watch.Client{URL: api.URL, Transport: api.Client().Transport},
 		CheckRevoked: func(certificate *x509.Certificate) error {
@@ -69,7 +69,7 @@ func newCluster(t *testing.T) *cluster {
 			return nil
 		},
 	})
-	sites["stolen"], c.stores = "depot", []nodeconfig.Endpoint{released, current}
+	sites["stolen"], c.stores = "depot", []nodeconfig.Endpoint{earlier, current}
 	return c
 }
 

@@ -40,7 +40,7 @@ type AgentProxy struct {
 
 // route is the connection state of one endpoint. AgentProxy.mu guards it.
 type route struct {
-	api          nodeconfig.Endpoint
+	api          nodeconfig.Endpoint   // the API server's endpoint; tunnels go to the image store's port on that host
 	open         map[net.Conn]struct{} // the agent's connections
 	failures     int
 	backoffUntil time.Time
@@ -123,7 +123,7 @@ func (p *AgentProxy) proxy(ctx context.Context, r *route, agent, server net.Conn
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(r.open, agent)
-	if established.Stop() {
+	if established.Stop() { // The connection ended before establishedAfter.
 		r.recordFailure(time.Now())
 	}
 }

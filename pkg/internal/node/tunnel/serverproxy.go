@@ -135,7 +135,8 @@ func (p *ServerProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// connect forwards the agent's stream, but none of its headers.
+// connect forwards the agent's stream, but none of its headers. With defaultRoute, that agent also gets the traffic
+// that is not addressed to a node's name. That is set only for this control plane's own agent.
 func (p *ServerProxy) connect(r *http.Request, node string, defaultRoute bool) (*http.Response, error) {
 	req, err := http.NewRequestWithContext(r.Context(), http.MethodPost, p.Server+ConnectPath, r.Body)
 	if err != nil {
