@@ -130,7 +130,7 @@ func TestARequestUpdatesOneNodeAndARolloutEmitsAnEvent(t *testing.T) {
 		var events corev1.EventList
 		s.must(cluster.List(t.Context(), &events, client.InNamespace(s.name), client.MatchingFields{"reason": "RolloutStarted"}))
 		if len(events.Items) > 0 {
-			require.Contains(t, events.Items[0].Message, "subset default: moving from v1")
+			require.Contains(t, events.Items[0].Message, "subset default: updating from v1")
 			return nil
 		}
 		attempt++

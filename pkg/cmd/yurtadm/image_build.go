@@ -30,7 +30,7 @@ func newImageBuildCommand(sources *source.Options) *cobra.Command {
 				return printKubefile(cmd.OutOrStdout(), opts)
 			}
 			if locked {
-				opts.Pinning = builder.PinNothing
+				opts.Pinning = builder.RequirePinned
 			}
 			built, err := builder.Build(cmd.Context(), opts)
 			if err != nil {

@@ -27,8 +27,8 @@ type Containerd struct {
 	HostsDirs  []string
 	// HasMirrors is true if the deprecated table registry.mirrors is set, which conflicts with config_path.
 	HasMirrors bool
-	// OwnDefaultHosts is true if the host has a _default/hosts.toml that does not list yurtadm's image mirror.
-	OwnDefaultHosts bool
+	// HasCustomDefaultHosts is true if the host has a _default/hosts.toml that does not list yurtadm's image mirror.
+	HasCustomDefaultHosts bool
 }
 
 // RegistryTable returns the name of the table in ConfigFile that holds config_path.

@@ -79,7 +79,7 @@ func (i *Image) Encode() (MemoryBlobs, error) {
 		return nil, err
 	}
 	if config.Size > MaxDocumentSize {
-		return nil, fmt.Errorf("the image's manifests have %d bytes, and the limit is %d", config.Size, MaxDocumentSize)
+		return nil, fmt.Errorf("the image's Kubernetes manifests have %d bytes, and the limit is %d", config.Size, MaxDocumentSize)
 	}
 	contents, err := addArtifact(blobs, string(contentsType), config, nil)
 	if err != nil {

@@ -1,3 +1,4 @@
+# yurtadm sends this file to a host in one script with paths.sh and helpers.sh, which define the names used here.
 # Each step is two functions: STEP_remaining prints what is left to do and changes nothing, and STEP does it.
 
 stop_services_remaining() {

@@ -196,9 +196,9 @@ func (p *planner) classifyHosts(request Request) error {
 		isRecordedHost := recorded != nil && matchesHostEntry(p.Observed, h, *recorded)
 		switch other := describeOtherMachine(p.Observed, h, recorded); {
 		// A machine that has taken over the old address must not be set up in place of the running node.
-		case recorded != nil && !isRecordedHost && other == "" && !specHost.ControlPlane && recorded.HasMovedTo(p.Observed.Nodes[recorded.Node].ReadyAt):
+		case recorded != nil && !isRecordedHost && other == "" && !specHost.ControlPlane && recorded.HasMovedTo(p.Observed.Nodes[recorded.Node].IPIfReady):
 			result.Skipped = append(result.Skipped, failure.Problem{Where: h.Address,
-				Text: fmt.Sprintf("node %s has moved to %s; put that address in the Clusterfile", recorded.Node, p.Observed.Nodes[recorded.Node].ReadyAt)})
+				Text: fmt.Sprintf("node %s has moved to %s; put that address in the Clusterfile", recorded.Node, p.Observed.Nodes[recorded.Node].IPIfReady)})
 			continue
 		case recorded != nil && h.IsUnreachable() && p.Observed.Nodes[recorded.Node].Joined, !inFile && h.Observed.Err != nil:
 			result.Skipped = append(result.Skipped, failure.Problem{Where: h.Address, Text: failure.FirstLine(h.Observed.Err)})

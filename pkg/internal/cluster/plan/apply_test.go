@@ -47,7 +47,7 @@ func TestNodeThatMovedIsSkippedWhateverHasItsOldAddress(t *testing.T) {
 		}
 		observed := f.observe(file.Hosts)
 		node := observed.Nodes[moved.node]
-		node.ReadyAt = moved.ip
+		node.IPIfReady = moved.ip
 		observed.Nodes[moved.node] = node
 		m, err := Apply(Request{Clusterfile: &state.Record{Spec: file}, RawClusterfile: file, Prune: true}, observed)
 		require.NoError(t, err)

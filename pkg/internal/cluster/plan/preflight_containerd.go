@@ -33,7 +33,7 @@ func checkContainerd(h *state.Host, found *findings) {
 		}
 		found.addIgnorable("Runtime", cause, fmt.Sprintf("%s  [%s]\n  config_path = %q", next, c.RegistryTable(), state.ContainerdHostsDir))
 	}
-	if c.OwnDefaultHosts {
+	if c.HasCustomDefaultHosts {
 		found.addIgnorable("Runtime", "its containerd would not pull from the image store: it already has another default mirror",
 			fmt.Sprintf("add this to %s, before its other hosts:\n  [host.\"http://127.0.0.1:%d\"]\n  capabilities = [\"pull\", \"resolve\"]", state.ContainerdDefaultHosts, nodeconfig.MirrorPort))
 	}

@@ -121,6 +121,6 @@ func TestPreflightRejectsContainerdOnlyIfItIgnoresTheMirror(t *testing.T) {
 func TestPreflightSuggestsFixForExistingDefaultMirror(t *testing.T) {
 	p, hosts := newPreflightFixture()
 	hosts[2].Desired.CRISocket = state.CRISocket
-	hosts[2].Observed.Facts.Containerd = &host.Containerd{HostsDirs: []string{state.ContainerdHostsDir}, OwnDefaultHosts: true}
+	hosts[2].Observed.Facts.Containerd = &host.Containerd{HostsDirs: []string{state.ContainerdHostsDir}, HasCustomDefaultHosts: true}
 	require.ErrorContains(t, p.Check(hosts), `[host."http://127.0.0.1:`)
 }

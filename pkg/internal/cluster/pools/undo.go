@@ -54,7 +54,7 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		updates = append(updates, u)
 	}
 	if updates = selectForUndo(updates); len(updates) == 0 {
-		return fmt.Errorf("pool %s has no such earlier revision to roll back to\nsee yurtadm rollout history --pool %[1]s", r.pool.Name)
+		return fmt.Errorf("pool %s has no earlier revision to roll back to\nsee yurtadm rollout history --pool %[1]s", r.pool.Name)
 	}
 
 	for _, u := range lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods }) {

@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	// maxPlainFilesSize is the share of their list in a release, which must fit in one environment variable of 128 KiB.
+	// maxPlainFilesSize limits the list of plain files as JSON. Nodes receive it, with their other settings, in one
+	// environment variable of a pod, and Linux limits that to 128 KiB.
 	maxPlainFilesSize = 80 << 10
 	// registriesDropIn is part of the release, so containerd reads the generated directory only while the host runs a
 	// yurt-node that updates it.

@@ -49,8 +49,8 @@ type Node struct {
 	Joined bool
 	// CordonedForRemoval is true if yurtadm has cordoned the node in order to remove it.
 	CordonedForRemoval bool
-	// ReadyAt is the InternalIP of a node that is Ready.
-	ReadyAt netip.Addr
+	// IPIfReady is the InternalIP of a node that is Ready.
+	IPIfReady netip.Addr
 }
 
 // CordonedForRemovalAnnotation marks a Node that yurtadm has cordoned, so that yurtadm uncordons only those Nodes.
@@ -61,7 +61,7 @@ func NewNode(node *corev1.Node) Node {
 	return Node{
 		Pool: node.Labels[openyurt.NodePoolLabel], MachineID: node.Status.NodeInfo.MachineID,
 		Joined: node.Status.NodeInfo.KubeletVersion != "", CordonedForRemoval: metav1.HasAnnotation(node.ObjectMeta, CordonedForRemovalAnnotation),
-		ReadyAt: internalIPIfReady(node),
+		IPIfReady: internalIPIfReady(node),
 	}
 }
 

@@ -57,7 +57,7 @@ func (r *reconciler) cleanUp(ctx context.Context, d *daemonCache) (bool, error) 
 	d.requeueAfter(undoAdoptionPollInterval)
 	done, err := d.undoAdoption(ctx)
 	if err != nil {
-		return false, fmt.Errorf("release DaemonSet %s: %w", d.adoptedDaemonSet.Name, err)
+		return false, fmt.Errorf("undo the adoption of DaemonSet %s: %w", d.adoptedDaemonSet.Name, err)
 	}
 	return done, nil
 }

@@ -67,7 +67,7 @@ func (r *reconciler) recordEvents(ctx context.Context, daemon *v1alpha1.UnitedDa
 	case current.Wave == 0 || current.TargetFailed():
 		// No rollout is in progress.
 	case current.Attempt != old.Attempt:
-		record(corev1.EventTypeNormal, "RolloutStarted", fmt.Sprintf("moving from %s to %s", current.StableVersion, target))
+		record(corev1.EventTypeNormal, "RolloutStarted", fmt.Sprintf("updating from %s to %s", current.StableVersion, target))
 	case current.Wave != old.Wave:
 		record(corev1.EventTypeNormal, "WaveReached", fmt.Sprintf("wave %d of %d of %s", current.Wave, current.Waves, target))
 	}

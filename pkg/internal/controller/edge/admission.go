@@ -34,7 +34,7 @@ type joinRequest struct {
 }
 
 func parseJoinRequest(csr *signingRequest) (joinRequest, error) {
-	const malformed = "the certificate request is malformed: %w; join with the yurtadm of the cluster's release"
+	const malformed = "the certificate request is malformed: %w; join with the yurtadm version that the cluster runs"
 	x509Request, name, err := parseNodeCSR(csr, certificatesv1.UsageClientAuth)
 	if err != nil {
 		return joinRequest{}, fmt.Errorf(malformed, err)
@@ -102,7 +102,7 @@ func (a joinRequest) admit(s clusterState) (joinKind, error) {
 	case a.nodeType == edgeType && s.pool.Spec.Type == openyurt.Cloud:
 		return 0, fmt.Errorf("the pool %s is of type Cloud and does not accept edge nodes; omit --node-type, or use the token of an Edge pool", s.pool.Name)
 	case s.existingNode == nil && s.nodeCount >= s.cluster.NodeCapacity:
-		return 0, fmt.Errorf("the pod CIDR %s is full, as it has room for %d nodes; remove a node with `yurtadm node remove NAME`", s.cluster.PodSubnet, s.cluster.NodeCapacity)
+		return 0, fmt.Errorf("the pod subnet %s is full, as it has room for %d nodes; remove a node with `yurtadm node remove NAME`", s.cluster.PodSubnet, s.cluster.NodeCapacity)
 	}
 	sameKey := s.existingNode != nil && s.existingNode.Annotations[nodeconfig.JoinKeyAnnotation] == a.keyDigest
 	switch {

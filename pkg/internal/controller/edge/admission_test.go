@@ -73,7 +73,7 @@ func TestJoinRequestsAreAdmittedOrDenied(t *testing.T) {
 		"an unknown type":             {nodeType: "fog", denial: "is not a valid node type"},
 		"no such pool":                {change: func(_ *signingRequest, s *clusterState) { s.pool = nil }, denial: "pool shops does not exist"},
 		"edge in a Cloud pool":        {nodeType: edgeType, change: func(_ *signingRequest, s *clusterState) { s.pool.Spec.Type = openyurt.Cloud }, denial: "of type Cloud"},
-		"a full pod CIDR":             {change: func(_ *signingRequest, s *clusterState) { s.nodeCount = 2 }, denial: "is full"},
+		"a full pod subnet":           {change: func(_ *signingRequest, s *clusterState) { s.nodeCount = 2 }, denial: "is full"},
 		"a token without a pool":      {change: func(r *signingRequest, _ *clusterState) { r.Spec.Groups = r.Spec.Groups[:1] }, denial: "not bound to a pool"},
 		"no architecture":             {change: func(r *signingRequest, _ *clusterState) { r.Annotations = nil }, denial: "malformed"},
 		"no PEM":                      {change: func(r *signingRequest, _ *clusterState) { r.Spec.Request = nil }, denial: "malformed"},

@@ -23,8 +23,8 @@ type Pinning int
 const (
 	// PinTags pins new tags, and rejects "latest" and downloads that are not pinned.
 	PinTags Pinning = iota
-	// PinNothing rejects every tag and download that is not pinned.
-	PinNothing
+	// RequirePinned rejects every tag and download that is not pinned.
+	RequirePinned
 	// PinAll pins every new tag and download.
 	PinAll
 	// PinUpdate ignores the lock file, and pins everything to its current digest.
@@ -115,7 +115,7 @@ func (b *build) pinToDigest(name container.Name, resolve func() (string, error))
 	}
 	digest, locked := b.lockFile.current.Images[name.Tagged()]
 	if !locked {
-		if floating := name.Tag == "" || name.Tag == "latest"; b.opts.Pinning == PinNothing || b.opts.Pinning == PinTags && floating {
+		if floating := name.Tag == "" || name.Tag == "latest"; b.opts.Pinning == RequirePinned || b.opts.Pinning == PinTags && floating {
 			return name, b.notPinnedError(name.Tagged())
 		}
 		var err error

@@ -62,7 +62,7 @@ func TestPinnedTagNeedsNoRegistry(t *testing.T) {
 	server, host := imagetest.Registry(t)
 	digest := publish(t, host+"/agent:1", "amd64")
 	opts := files{"Kubefile": "FROM scratch\nDAEMON d.yaml\nCOPY . all", "d.yaml": imagetest.Daemon("d", host+"/agent:1")}.Options(t)
-	opts.Pinning = builder.PinNothing
+	opts.Pinning = builder.RequirePinned
 	require.Contains(t, buildError(t, opts), "d.yaml:8: no CONTAINER provides the image, and "+host+"/agent:1 is not pinned: run `yurtadm image lock")
 
 	opts.Pinning = builder.PinTags
@@ -79,7 +79,7 @@ func TestPinnedTagNeedsNoRegistry(t *testing.T) {
 	require.Contains(t, lockFile(t, opts), moved)
 
 	server.Close()
-	opts.Pinning = builder.PinNothing
+	opts.Pinning = builder.RequirePinned
 	require.Equal(t, updated.Root, imagetest.Build(t, opts).Image.Root)
 }
 

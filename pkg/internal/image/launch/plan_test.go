@@ -97,7 +97,7 @@ func TestInvalidChartFailsTheBuild(t *testing.T) {
 		inputs := chart()
 		inputs[change[0]], inputs["Kubefile"] = change[1], "FROM scratch\nKUBERNETES v1.36.8\nAPP web local://shop"
 		opts := inputs.Options(t)
-		opts.Pinning = builder.PinNothing
+		opts.Pinning = builder.RequirePinned
 		_, err := builder.Build(t.Context(), opts)
 		require.ErrorContains(t, err, want)
 	}

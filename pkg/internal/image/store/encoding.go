@@ -73,7 +73,7 @@ func ParseIndex(data []byte) (Index, error) {
 		return Index{}, fmt.Errorf("the image store's index is corrupt: %w", err)
 	}
 	if version := manifest.Annotations[versionKey]; version != formatVersion {
-		return Index{}, fmt.Errorf("the image store's index has format %q but this program supports %q: use the release that wrote it", version, formatVersion)
+		return Index{}, fmt.Errorf("the image store's index has format %q but this program supports %q: use the yurtadm version that wrote it", version, formatVersion)
 	}
 	generation, err := strconv.ParseUint(manifest.Annotations[generationKey], 10, 63)
 	if err != nil {

@@ -59,7 +59,7 @@ func (w *Watcher) check(ctx context.Context) error {
 		if err != nil || strings.Contains(string(mounts), "/"+filepath.Base(source)) {
 			continue
 		}
-		w.Log.Info("/etc/hosts was replaced, so a unit that has its own restarts", "unit", unit)
+		w.Log.Info("/etc/hosts was replaced, restarting a unit that still has the old file mounted", "unit", unit)
 		if err := w.Restart(ctx, []string{unit}); err != nil {
 			return err
 		}

@@ -35,7 +35,7 @@ func ReadState(dir string) (State, error) {
 		return State{}, fmt.Errorf("%s: %w", statePath(dir), err)
 	}
 	if state.Version != stateVersion || !state.PodCIDR.IsValid() || state.MTU <= 0 {
-		return State{}, fmt.Errorf("%s is not a pod network state of version %d: run the daemons cni and pod-network from the same release", statePath(dir), stateVersion)
+		return State{}, fmt.Errorf("%s is not a pod network state of version %d: run the daemons cni and pod-network from the same cluster image", statePath(dir), stateVersion)
 	}
 	return state, nil
 }

@@ -79,7 +79,7 @@ func (s Switcher) prepareTrial(ctx context.Context, id string, controlPlane bool
 			return err
 		}
 		if rec.Disconnects >= maxDisconnects {
-			return fmt.Errorf("in %d tries %s, and each time it reconnected after the rollback", rec.Disconnects, rec.LastError)
+			return fmt.Errorf("in %d trials %s, and each time it reconnected after the rollback", rec.Disconnects, rec.LastError)
 		}
 		rec.LastError = ""
 		rec.Postponed++

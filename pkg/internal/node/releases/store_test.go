@@ -158,7 +158,7 @@ func TestShutdownRejectsReleaseOnlyIfItInterruptsEveryTrial(t *testing.T) {
 		h.boot()
 	}
 	h.shuttingDown = false
-	require.ErrorContains(t, h.stage(bad, "a"), "went down during each of 5 tries")
+	require.ErrorContains(t, h.stage(bad, "a"), "went down during each of 5 trials")
 	h.requireRunning(first)
 }
 

@@ -199,7 +199,7 @@ func (s Switcher) applySettings(ctx context.Context) error {
 func (s Switcher) countTrial(id string) error {
 	rec := s.readAttempts(id)
 	if rec.Trials >= maxTrials {
-		return fmt.Errorf("the host or yurt-switch went down during each of %d tries", rec.Trials)
+		return fmt.Errorf("the host or yurt-switch went down during each of %d trials", rec.Trials)
 	}
 	rec.Trials++
 	return s.writeAttempts(id, rec)

@@ -47,7 +47,7 @@ func inspectRuntime(ctx context.Context, h *session.Host, socket string) error {
 			absentOrManaged, err = host.CheckCondition(ctx, h.Conn, `[ ! -e "$1" ] || grep -qF "$2" "$1"`,
 				state.ContainerdDefaultHosts, fmt.Sprint("//127.0.0.1:", nodeconfig.MirrorPort))
 			// The host has a _default/hosts.toml that yurtadm did not write.
-			found.OwnDefaultHosts = !absentOrManaged
+			found.HasCustomDefaultHosts = !absentOrManaged
 		}
 		h.Observed.Facts.Containerd = found
 		return err
