@@ -71,6 +71,9 @@ It contacts no host and needs no image.`,
 			if err := cluster.Validate(); err != nil {
 				return err
 			}
+			if err := cluster.CheckHostsFitSubnets(); err != nil {
+				return err
+			}
 			text, err := view(cluster)
 			if err != nil {
 				return err

@@ -183,7 +183,7 @@ func (i *installer) run(ctx context.Context) error {
 	} else {
 		s.Out.Print(fmt.Sprintf("Cluster %s already exists, with %s. Nothing was changed.", name, size))
 	}
-	s.Out.Print(fmt.Sprintf("Its pod subnet %s has capacity for %s.", record.Spec.PodSubnet, ui.Count(state.NodeCapacity(record.Spec), "node")))
+	s.Out.Print(fmt.Sprintf("Its pod subnet %s has capacity for %s.", record.Spec.PodSubnet, ui.Count(record.Spec.NodeCapacity(), "node")))
 	return nil
 }
 

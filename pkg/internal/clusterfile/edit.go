@@ -23,18 +23,20 @@ const (
 	ToSecret Processor = "toSecret"
 )
 
+// Merges reports whether the edit adds to the file's content, instead of replacing it.
+func (e FileEdit) Merges() bool { return e.Merge || slices.Contains(e.Process, ToSecret) }
+
 // Apply returns the file's new content. old is nil if the image has no such file.
 func (e FileEdit) Apply(old []byte) ([]byte, error) {
 	data, err := e.processData()
-	toSecret := slices.Contains(e.Process, ToSecret)
-	if err != nil || old == nil || !e.Merge && !toSecret {
+	if err != nil || old == nil || !e.Merges() {
 		return []byte(data), err
 	}
 	patch, err := e.parseMapping(data)
 	if err != nil {
 		return nil, err
 	}
-	if toSecret {
+	if slices.Contains(e.Process, ToSecret) {
 		for i := 1; i < len(patch.Content); i += 2 {
 			patch.Content[i] = textNode(base64.StdEncoding.EncodeToString([]byte(patch.Content[i].Value)))
 		}

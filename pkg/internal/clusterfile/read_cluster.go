@@ -45,6 +45,7 @@ func (r *reader) readCluster(root *yaml.Node) {
 	for i := range spec.Pools {
 		c.Pools = append(c.Pools, r.readPool(&spec.Pools[i]))
 	}
+	r.warnOfMisspelledPools()
 	for i := range spec.HostAliases {
 		c.HostAliases = append(c.HostAliases, r.readHostAlias(&spec.HostAliases[i]))
 	}

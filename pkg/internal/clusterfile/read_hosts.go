@@ -3,6 +3,7 @@ package clusterfile
 import (
 	"crypto/aes"
 	"encoding/base64"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -11,7 +12,9 @@ import (
 
 	sealerhash "github.com/sealerio/sealer/utils/hash"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/spelling"
 )
 
@@ -150,4 +153,22 @@ func decryptPassword(encrypted Secret) (password Secret, ok bool) {
 	defer func() { _ = recover() }() // sealer's code panics on bad padding.
 	text, err := sealerhash.AesDecrypt([]byte(encrypted))
 	return Secret(text), err == nil && utf8.ValidString(text)
+}
+
+// warnOfMisspelledPools warns of a host whose pool is not listed, but is spelled like a listed pool without hosts.
+func (r *reader) warnOfMisspelledPools() {
+	// Each check compares a name with all listed pools. A file with more unlisted pools does not list them on purpose.
+	const maxChecks = 100
+	known := sets.New(lists.Map(r.cluster.Pools, func(pool Pool) string { return pool.Name })...)
+	empty := sets.List(known.Difference(sets.New(lists.Map(r.cluster.Hosts, func(h Host) string { return h.Pool })...)))
+	for _, h := range r.cluster.Hosts {
+		if known.Has(h.Pool) || len(known) >= len(r.cluster.Pools)+maxChecks {
+			continue
+		}
+		known.Insert(h.Pool)
+		if likely := spelling.Nearest(h.Pool, empty); likely != "" {
+			r.warnings = append(r.warnings, Warning{Location: h.DefinedAt, Message: fmt.Sprintf(
+				"the pool %q is not listed under pools, and will be created: did you mean %q, which has no hosts?", h.Pool, likely)})
+		}
+	}
 }

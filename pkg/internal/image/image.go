@@ -139,6 +139,12 @@ type Application struct {
 	// Files are the manifests to apply, the scripts to run or the packaged chart, relative to Dir.
 	Files []string          `json:"files,omitempty"`
 	Env   map[string]string `json:"env,omitempty"`
+	// Namespace is the namespace of a chart's Helm release. Empty means "default".
+	Namespace string `json:"namespace,omitempty"`
+	// ValuesFiles override a chart's values, in order. They are relative to Dir, and not part of the chart.
+	ValuesFiles []string `json:"valuesFiles,omitempty"`
+	// VerbatimFiles end in ".tmpl", but are not rendered with the variables. They are relative to Dir.
+	VerbatimFiles []string `json:"verbatimFiles,omitempty"`
 	// Commands, if any, run instead of the default installation for Kind.
 	Commands []string `json:"commands,omitempty"`
 	// Network is set for a pod network, without which no node becomes Ready.

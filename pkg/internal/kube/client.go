@@ -34,6 +34,7 @@ type Client struct {
 	client.Client
 	transport *failover
 	core      rest.Interface
+	config    rest.Config
 }
 
 // ControlPlaneExtension marks the entries of a kubeconfig that yurtadm wrote, one for each control plane. Two marked
@@ -79,10 +80,14 @@ func NewClient(kubeconfig *clientcmdapi.Config, dial func(ctx context.Context, n
 	if err != nil {
 		return nil, err
 	}
-	c.core = core.RESTClient()
+	c.core, c.config = core.RESTClient(), rest.Config{Host: config.Host, Transport: httpClient.Transport, QPS: config.QPS, WarningHandler: config.WarningHandler}
 	c.Client, err = client.New(config, client.Options{HTTPClient: httpClient, Scheme: types, FieldOwner: FieldManager})
 	return c, err
 }
+
+// RESTConfig returns the configuration for other clients that share this one's credentials and failover. It has no
+// request timeout, so that they can watch.
+func (c *Client) RESTConfig() *rest.Config { return rest.CopyConfig(&c.config) }
 
 // Evict sends one eviction request. The standard client would hide a rejection, and retry for over a minute.
 func (c *Client) Evict(ctx context.Context, eviction *policyv1.Eviction) error {

@@ -58,8 +58,7 @@ func (c *Client) DetectDrift(ctx context.Context, objects Objects, checkEdits fu
 func (c *Client) detectEdits(ctx context.Context, object, live *unstructured.Unstructured) Drift {
 	wanted := object.DeepCopy()
 	wanted.SetNamespace(live.GetNamespace())
-	isSecret := wanted.GroupVersionKind().GroupKind().String() == "Secret"
-	if isSecret {
+	if isSecret(wanted) {
 		mergeStringData(wanted)
 	}
 	result, err := c.dryRun(ctx, wanted)
@@ -74,7 +73,7 @@ func (c *Client) detectEdits(ctx context.Context, object, live *unstructured.Uns
 		return Drift{CheckErr: err}
 	}
 	slices.Sort(edited)
-	if isSecret {
+	if isSecret(wanted) {
 		keepUnedited(wanted, live, edited)
 	}
 	return Drift{EditedFields: slices.Compact(edited), Repair: wanted}
@@ -133,6 +132,18 @@ func removedFields(path string, wanted, result, live any) (paths []string) {
 		return []string{path}
 	}
 	return nil
+}
+
+func isSecret(object *unstructured.Unstructured) bool {
+	return object.GroupVersionKind().GroupKind().String() == "Secret"
+}
+
+// KeepSecretValues gives the keys of a Secret the values that they have in live. It does not change other kinds.
+func KeepSecretValues(object, live *unstructured.Unstructured) {
+	if isSecret(object) {
+		mergeStringData(object)
+		keepUnedited(object, live, nil)
+	}
 }
 
 // mergeStringData moves a Secret's stringData into data, as the server would, since edits are made to data.

@@ -77,6 +77,7 @@ const (
 	InstallApplications   ID = "install-applications"
 	InstallApplication    ID = "install-application"
 	RunCommand            ID = "run-command"
+	AdoptApplication      ID = "adopt-application"
 	RepairApplication     ID = "repair-application"
 	WaitDaemonController  ID = "wait-daemon-controller"
 	UpdateObject          ID = "update-object"

@@ -286,7 +286,7 @@ func (p *Preflight) checkCapacity(hosts []*state.Host) error {
 	for _, h := range hosts {
 		names.Insert(h.Name())
 	}
-	if capacity := state.NodeCapacity(p.Record.Spec); len(names) > capacity && len(names) > len(p.Nodes) {
+	if capacity := p.Record.Spec.NodeCapacity(); len(names) > capacity && len(names) > len(p.Nodes) {
 		next := "delete unused nodes with kubectl delete node; the range cannot be expanded"
 		if p.Bootstrapping {
 			next = "choose a larger range with --pod-subnet"

@@ -18,7 +18,7 @@ import (
 func checkImmutable(r *state.Record, requested, spec *clusterfile.Cluster) error {
 	problems := compareNetworking(r, requested)
 	sameSubnet := *spec
-	if sameSubnet.PodSubnet = r.Spec.PodSubnet; state.NodeCapacity(&sameSubnet) != state.NodeCapacity(r.Spec) {
+	if sameSubnet.PodSubnet = r.Spec.PodSubnet; sameSubnet.NodeCapacity() != r.Spec.NodeCapacity() {
 		problems = append(problems, failure.Problem{Where: "node-cidr-mask-size", Text: "would change the size of each node's pod CIDR"})
 	}
 	if current, desired := state.EtcdDataDir(r.Spec), state.EtcdDataDir(spec); current != desired {

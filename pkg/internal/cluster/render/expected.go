@@ -54,19 +54,10 @@ func DisplayName(object *unstructured.Unstructured) string {
 	return object.GetKind() + " " + path.Join(object.GetNamespace(), object.GetName())
 }
 
-// ExpectedObjects returns the objects that the record and the images require, in creation order. It omits
-// NodePools, the record and transient objects. It uses the fields Record, Image and PinnedImages of desired, and
-// Blobs if applications are installed.
-func ExpectedObjects(ctx context.Context, desired *state.Desired) ([]ExpectedObject, error) {
-	installed, err := installedApplications(ctx, desired)
-	if err != nil {
-		return nil, err
-	}
-	return ExpectedObjectsWithApplications(desired, installed)
-}
-
-// ExpectedObjectsWithApplications is ExpectedObjects for applications that are already rendered.
-func ExpectedObjectsWithApplications(desired *state.Desired, installed []launch.Step) ([]ExpectedObject, error) {
+// ExpectedObjects returns the objects that the record, the images and the installed applications require, in creation
+// order. It omits NodePools, the record and transient objects. It uses the fields Record, Image and PinnedImages of
+// desired.
+func ExpectedObjects(desired *state.Desired, installed []launch.Step) ([]ExpectedObject, error) {
 	system, systemErr := SystemObjects(desired)
 	// Which settings copies must exist depends on the revisions that the daemons run.
 	system = lists.Filter(system, func(e ExpectedObject) bool { return e.Object.GetLabels()[settings.CopyLabel] == "" })
@@ -112,9 +103,9 @@ func wrapExpected(objects kube.Objects, template ExpectedObject) []ExpectedObjec
 	})
 }
 
-// installedApplications renders the applications that are installed with their current files and variables. The
+// InstalledApplications renders the applications that are installed with their current files and variables. The
 // record does not store the CPU architecture that was used, so each one is tried.
-func installedApplications(ctx context.Context, desired *state.Desired) ([]launch.Step, error) {
+func InstalledApplications(ctx context.Context, desired *state.Desired) ([]launch.Step, error) {
 	record, controlPlanes := desired.Record, state.ControlPlanes(desired.Record.Spec)
 	if len(record.Launched) == 0 || len(controlPlanes) == 0 {
 		return nil, nil
@@ -140,17 +131,24 @@ func installedApplications(ctx context.Context, desired *state.Desired) ([]launc
 // variables.
 func InstalledSteps(record *state.Record, plan *launch.Plan) []launch.Step {
 	return lists.Filter(plan.Steps, func(step launch.Step) bool {
-		return slices.Contains(record.Launched, state.Launched{Name: step.Name, InputsDigest: step.InputsDigest})
+		done := record.FindLaunched(step.Name)
+		return done != nil && done.InputsDigest == step.InputsDigest
 	})
 }
 
 func applicationObjects(steps []launch.Step) (all []ExpectedObject, err error) {
 	for _, step := range steps {
-		objects, err := kube.Decode(step.Manifest)
-		if err != nil {
+		add := func(text string, policy DriftPolicy) error {
+			objects, err := kube.Decode(text)
+			all = append(all, wrapExpected(objects, ExpectedObject{DefinedBy: "the application " + step.Name, Application: step.Name, DriftPolicy: policy})...)
+			return err
+		}
+		if step.Chart != nil {
+			err = add(step.Chart.CRDs, MustExist) // Helm never updates them.
+		}
+		if err = errors.Join(err, add(step.Manifest, MustMatch)); err != nil {
 			return nil, fmt.Errorf("application %s: %w", step.Name, err)
 		}
-		all = append(all, wrapExpected(objects, ExpectedObject{DefinedBy: "the application " + step.Name, Application: step.Name})...)
 	}
 	return all, nil
 }

@@ -33,7 +33,7 @@ func TestExpectedObjectsOmitTransientAndDuplicateObjects(t *testing.T) {
 		{Name: "changed", InputsDigest: "new", Manifest: configMap("changed")},
 		{Name: "new", Manifest: configMap("new")},
 	}}
-	expected, err := ExpectedObjectsWithApplications(desired, InstalledSteps(desired.Record, plan))
+	expected, err := ExpectedObjects(desired, InstalledSteps(desired.Record, plan))
 	require.NoError(t, err)
 	policies := map[string]DriftPolicy{}
 	for _, e := range expected[len(KubeadmObjects()):] {

@@ -27,7 +27,7 @@ func ApplicationOverrides(spec *clusterfile.Cluster, runHost clusterfile.Host, i
 		edits = append(edits, app.Files...)
 	}
 	for _, edit := range edits {
-		o.Edits = append(o.Edits, launch.Edit{Application: edit.App, Path: edit.Path, Change: edit.Apply})
+		o.Edits = append(o.Edits, launch.Edit{Application: edit.App, Path: edit.Path, Merges: edit.Merges(), Change: edit.Apply})
 	}
 	return o
 }

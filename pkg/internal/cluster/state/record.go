@@ -65,6 +65,8 @@ type Launched struct {
 	Name string `json:"name"`
 	// InputsDigest is a digest of the files and variables that it was installed from.
 	InputsDigest string `json:"inputs"`
+	// HelmNamespace is the namespace of the application's Helm release. It is empty if there is no release.
+	HelmNamespace string `json:"helmNamespace,omitempty"`
 }
 
 // Clone returns a record whose fields and lists can be changed without changing r.

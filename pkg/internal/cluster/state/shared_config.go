@@ -49,7 +49,7 @@ func (r *Record) SharedNodeConfig(img *image.Image) SharedNodeConfig {
 	s := SharedNodeConfig{
 		Cluster: nodeconfig.Cluster{
 			APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.ClusterKind, ControlPlanes: r.APIEndpoints(),
-			PodSubnet: r.Spec.PodSubnet, ServiceSubnet: r.Spec.ServiceSubnet, NodeCapacity: NodeCapacity(r.Spec),
+			PodSubnet: r.Spec.PodSubnet, ServiceSubnet: r.Spec.ServiceSubnet, NodeCapacity: r.Spec.NodeCapacity(),
 			APIServerNames: r.extraAPIServerSANs(),
 		},
 		Sandbox: ContainerName(img, SandboxImage), Files: PlainFiles(img, image.Nodes), CustomPodNetwork: HasCustomPodNetwork(img),

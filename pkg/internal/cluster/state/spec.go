@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
-	"strconv"
 
 	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
 
@@ -12,22 +11,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
-
-// NodeCapacity returns how many nodes can get a pod CIDR from the pod subnet.
-func NodeCapacity(spec *clusterfile.Cluster) int {
-	nodeBits := 24 // the controller manager's default
-	if spec.Kubeadm != nil {
-		for _, arg := range spec.Kubeadm.ControllerManager.ExtraArgs {
-			if arg.Name == "node-cidr-mask-size" || arg.Name == "node-cidr-mask-size-ipv4" {
-				nodeBits, _ = strconv.Atoi(arg.Value)
-			}
-		}
-	}
-	if nodeBits < spec.PodSubnet.Bits() || nodeBits > 32 {
-		return 0
-	}
-	return 1 << (nodeBits - spec.PodSubnet.Bits())
-}
 
 // FindHost returns the host that a spec lists at an address, or nil.
 func FindHost(spec *clusterfile.Cluster, address string) *clusterfile.Host {

@@ -22,6 +22,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
+	"github.com/yurtadm/yurtadm/pkg/internal/helm"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
@@ -203,6 +204,9 @@ func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
 		{"claim of no class", ClaimPending, func(o *observed) { o.addClaim("absent", nil) }},
 		{"claim with no consumer", none, func(o *observed) { o.addClaim("local", nil) }},
 		{"claim with a consumer", ClaimPending, func(o *observed) { o.addClaim("local", map[string]string{selectedNodeAnnotation: "edge1"}) }},
+		{"failed Helm release", HelmReleaseNotDeployed, func(o *observed) {
+			o.helmReleases = map[string]helm.Release{"shop": {Name: "shop", Status: "failed"}, "till": {Name: "till", Status: "deployed"}}
+		}},
 		{"deleted daemon", ObjectMissing, func(o *observed) { o.setMissing("UnitedDaemonSet", "coredns") }},
 		{"deleted pool", NodePoolMissing, func(o *observed) { o.setMissing("NodePool", "two") }},
 		{"deleted record", RecordMissing, func(o *observed) { o.record, o.recordDeleted = nil, true }},

@@ -30,6 +30,7 @@ const (
 	EtcdNearQuota          Code = "EtcdNearQuota"
 	EtcdNoSpace            Code = "EtcdNoSpace"
 	FixMissing             Code = "FixMissing"
+	HelmReleaseNotDeployed Code = "HelmReleaseNotDeployed"
 	HostSettingsFailing    Code = "HostSettingsFailing"
 	ImagePullFailing       Code = "ImagePullFailing"
 	ImageStoreDamaged      Code = "ImageStoreDamaged"

@@ -3,6 +3,8 @@ package status
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,7 +21,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
-	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
@@ -33,11 +34,22 @@ func (o *observed) findMissing(ctx context.Context, s *session.Session, controlP
 		return errors.New("the image is stored on the control planes, and the SSH login to all of them failed\n" + loginNextStep)
 	}
 	return session.ReadWithTimeout(ctx, func(ctx context.Context) error {
-		expected, err := expectedObjects(ctx, o.record, controlPlanes)
+		desired, err := loadDesired(ctx, o.record, controlPlanes)
 		if err != nil {
 			return err
 		}
-		missing, err := s.API.FindMissing(ctx, expected)
+		installed, err := render.InstalledApplications(ctx, desired)
+		if err != nil {
+			return err
+		}
+		if installed, o.helmReleases, err = s.ReadHelmReleases(ctx, o.record, installed); err != nil {
+			return err
+		}
+		expected, err := render.ExpectedObjects(desired, installed)
+		if err != nil {
+			return err
+		}
+		missing, err := s.API.FindMissing(ctx, render.ObjectsOf(expected))
 		o.missingObjects = append(o.missingObjects, missing...)
 		return err
 	})
@@ -93,6 +105,14 @@ func (o *observed) checkMissing() (findings []Finding) {
 		}
 		findings = append(findings, f)
 	}
+	for _, name := range slices.Sorted(maps.Keys(o.helmReleases)) {
+		if release := o.helmReleases[name]; !release.IsDeployed() {
+			findings = append(findings, Finding{
+				Code: HelmReleaseNotDeployed, Object: release.String(), Cause: "its status is " + release.Status.String(),
+				NextStep: "run yurtadm apply to install it again", subjectKind: "object", subjectName: release.String(),
+			})
+		}
+	}
 	nodes := o.nodesByName()
 	for _, member := range o.record.HostEntries {
 		if o.nodesListed && nodes[member.Node] == nil {
@@ -114,9 +134,8 @@ func (o *observed) checkMissing() (findings []Finding) {
 	return findings
 }
 
-// expectedObjects reads the cluster's and the pools' images from the image store, and returns the API objects
-// that they define.
-func expectedObjects(ctx context.Context, record *state.Record, controlPlanes []*session.Host) (kube.Objects, error) {
+// loadDesired reads the cluster's and the pools' images from the image store.
+func loadDesired(ctx context.Context, record *state.Record, controlPlanes []*session.Host) (*state.Desired, error) {
 	own, err := session.LoadImage(ctx, controlPlanes, record.Image)
 	if err != nil {
 		return nil, err
@@ -135,6 +154,5 @@ func expectedObjects(ctx context.Context, record *state.Record, controlPlanes []
 			desired.PinnedImages[pool.Name] = loaded[digest]
 		}
 	}
-	expected, err := render.ExpectedObjects(ctx, desired)
-	return render.ObjectsOf(expected), err
+	return desired, nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
+	"github.com/yurtadm/yurtadm/pkg/internal/helm"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
@@ -39,6 +40,8 @@ type observed struct {
 	kubeletStarts map[string][]time.Time
 	// missingObjects are the objects of the spec and its images that do not exist in the cluster.
 	missingObjects kube.Objects
+	// helmReleases are those of the installed applications, by name.
+	helmReleases map[string]helm.Release
 
 	hosts          []observedHost
 	imageStores    []observedImageStore

@@ -2,9 +2,11 @@ package builder
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"path"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,6 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/kubefile"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
@@ -36,34 +39,28 @@ func (b *build) addApplication(ctx context.Context, l expandedInstruction) error
 	}
 	defer from.Close()
 	b.removeUnder(l.arch, app.Dir())
-	var sources [][]string
-	for _, source := range l.args[1:] {
-		if source, err = trimLocalScheme(source); err != nil {
-			return err
-		}
-		matches, err := b.fetch(ctx, from, source, "")
-		if err != nil {
-			return err
-		}
-		inputs := slices.Concat(matches...)
-		var names []string
-		for i := range inputs {
-			// A chart's files may be listed one by one, and its templates must then stay in their directory.
-			if inputs[i].fromDirectory && path.Base(source) == "templates" && len(l.args) > 2 {
-				inputs[i].name = "templates/" + inputs[i].name
-			}
-			names = append(names, strings.TrimSuffix(inputs[i].name, launch.TemplateSuffix))
-		}
-		if err := b.addFiles(ctx, l.arch, inputs, copyDestination{path: app.Dir(), isDirectory: true}); err != nil {
-			return err
-		}
-		sources = append(sources, names)
+	sources, err := b.fetchSources(ctx, from, l.args[1:])
+	if err != nil {
+		return err
 	}
-	app.Kind, app.Files = detectKind(sources)
+	files := slices.Concat(sources...)
+	switch {
+	case isChart(sources) && !b.hasInstallCommand(app.Name):
+		if files, err = b.describeChart(ctx, l, from, &app, sources); err != nil {
+			return err
+		}
+	case len(l.flags) > 0:
+		return errors.New("--namespace and --values apply only to a Helm chart without APPCMDS: remove them")
+	default:
+		app.Kind, app.Files = detectKind(lists.Map(sources, func(inputs []inputFile) []string { return lists.Map(inputs, launchedName) }))
+	}
+	if err := b.addFiles(ctx, l.arch, files, copyDestination{path: app.Dir(), isDirectory: true}); err != nil {
+		return err
+	}
 
 	if l.arch != b.arches[0] {
-		if first := b.image.Applications[b.applicationIndex(app.Name)]; first.Kind != app.Kind || !slices.Equal(first.Files, app.Files) {
-			return fmt.Errorf("the files of %s must have the same names for every architecture", app.Name)
+		if first := b.image.Applications[b.applicationIndex(app.Name)]; !reflect.DeepEqual(first, app) {
+			return fmt.Errorf("the namespace and file names of %s must be the same for every architecture", app.Name)
 		}
 		return nil
 	}
@@ -73,6 +70,28 @@ func (b *build) addApplication(ctx context.Context, l expandedInstruction) error
 		b.image.Labels[prefix+app.Name] = "true"
 	}
 	return nil
+}
+
+// fetchSources returns the files of each source of an APP.
+func (b *build) fetchSources(ctx context.Context, from *buildContext, written []string) (sources [][]inputFile, err error) {
+	for _, source := range written {
+		if source, err = trimLocalScheme(source); err != nil {
+			return nil, err
+		}
+		matches, err := b.fetch(ctx, from, source, "")
+		if err != nil {
+			return nil, err
+		}
+		inputs := slices.Concat(matches...)
+		for i := range inputs {
+			// A chart's files may be listed one by one, and its templates must then stay in their directory.
+			if inputs[i].fromDirectory && path.Base(source) == "templates" && len(written) > 1 {
+				inputs[i].name = "templates/" + inputs[i].name
+			}
+		}
+		sources = append(sources, inputs)
+	}
+	return sources, nil
 }
 
 func trimLocalScheme(source string) (string, error) {

@@ -126,56 +126,54 @@ func (b *build) importContainer(ctx context.Context, c image.ContainerImage, fro
 }
 
 // loadContainer loads an image from an archive, or from one archive for each architecture.
-func (b *build) loadContainer(ctx context.Context, i kubefile.Instruction, name container.Name) (image.ContainerImage, error) {
-	c := image.ContainerImage{Name: name.Tagged()}
+func (b *build) loadContainer(ctx context.Context, i kubefile.Instruction, name container.Name) (c image.ContainerImage, err error) {
 	if l, err := b.expandSameForAllArches(i); err == nil {
-		c.Root, err = b.loadArchive(ctx, l, name, b.arches)
-		return c, err
+		return b.loadArchive(ctx, l, name, b.arches)
 	}
 	var variants []v1.Descriptor
-	err := b.forEachArch(i, func(l expandedInstruction) error {
-		root, err := b.loadArchive(ctx, l, name, []string{l.arch})
-		variants = append(variants, root)
+	err = b.forEachArch(i, func(l expandedInstruction) error {
+		variant, err := b.loadArchive(ctx, l, name, []string{l.arch})
+		variants = append(variants, variant.Root)
 		return err
 	})
-	if err == nil {
+	if c.Name = name.Tagged(); err == nil {
 		c.Root, err = container.JoinPlatforms(ctx, b.cache, variants)
 	}
 	return c, err
 }
 
-func (b *build) loadArchive(ctx context.Context, l expandedInstruction, name container.Name, arches []string) (root v1.Descriptor, err error) {
+func (b *build) loadArchive(ctx context.Context, l expandedInstruction, name container.Name, arches []string) (c image.ContainerImage, err error) {
 	from, err := b.openContext(l)
 	if err != nil {
-		return root, err
+		return c, err
 	}
 	defer from.Close()
 	matches, err := from.match(l.flags["archive"])
 	if err != nil {
-		return root, err
+		return c, err
 	}
 	in := matches[0][0]
 	if len(matches) > 1 || in.fromDirectory {
-		return root, fmt.Errorf("--archive=%s must name one file", l.flags["archive"])
+		return c, fmt.Errorf("--archive=%s must name one file", l.flags["archive"])
 	}
 	archive, _, err := source.OpenArchive(ctx, filepath.FromSlash(in.displayName))
 	if err != nil {
-		return root, err
+		return c, err
 	}
 	defer archive.Close()
 	found, blobs, err := container.ListArchive(ctx, archive)
 	if err != nil {
-		return root, fmt.Errorf("%s: %w", in.displayName, err)
+		return c, fmt.Errorf("%s: %w", in.displayName, err)
 	}
 	at := slices.IndexFunc(found, func(c image.ContainerImage) bool { return c.Name == name.Tagged() })
 	if at < 0 && len(found) != 1 {
-		return root, fmt.Errorf("%s contains %d images, and none is named %s", in.displayName, len(found), name)
+		return c, fmt.Errorf("%s contains %d images, and none is named %s", in.displayName, len(found), name)
 	}
-	imported, err := container.Import(ctx, b.cache, blobs, found[max(at, 0)], container.ImportOptions{Arches: arches})
-	if err != nil {
-		return root, fmt.Errorf("%s: %w", in.displayName, err)
+	if c, err = container.Import(ctx, b.cache, blobs, found[max(at, 0)], container.ImportOptions{Arches: arches}); err != nil {
+		return c, fmt.Errorf("%s: %w", in.displayName, err)
 	}
-	return imported.Root, nil
+	c.Name = name.Tagged()
+	return c, nil
 }
 
 // packContainer builds a container image from the files that a CONTAINER instruction lists.

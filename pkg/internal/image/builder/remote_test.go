@@ -3,6 +3,7 @@ package builder_test
 import (
 	"bytes"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/random"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
@@ -236,4 +238,50 @@ func TestContainerIsLoadedFromOneDockerArchivePerArchitecture(t *testing.T) {
 	index, err := image.ReadJSON[v1.IndexManifest](t.Context(), built.Blobs, built.Image.Containers[0].Root)
 	require.NoError(t, err)
 	require.Equal(t, []string{"linux/amd64", "linux/arm64"}, []string{index.Manifests[0].Platform.String(), index.Manifests[1].Platform.String()})
+}
+
+// ociArchive returns an OCI archive whose index.json is index.
+func ociArchive(t *testing.T, index v1.ImageIndex) string {
+	dir, entries := t.TempDir(), files{}
+	_, err := layout.Write(dir, index)
+	require.NoError(t, err)
+	require.NoError(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		data, err := os.ReadFile(filepath.Join(dir, name))
+		entries[name] = string(data)
+		return err
+	}))
+	return entries.Tar(t)
+}
+
+func indexOf(t *testing.T, arches ...string) (index v1.ImageIndex) {
+	index = empty.Index
+	for _, arch := range arches {
+		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: randomImage(t, arch)})
+	}
+	return index
+}
+
+func TestDigestOfAnArchivesIndexWorksInABuildForOneArchitecture(t *testing.T) {
+	index := indexOf(t, "amd64", "arm64")
+	digest, err := index.Digest()
+	require.NoError(t, err)
+	built := imagetest.Build(t, files{
+		"Kubefile": "FROM scratch\nCONTAINER --archive=shop.tar shop:3\nDAEMON d.yaml", "d.yaml": imagetest.Daemon("d", "shop:3@"+digest.String()),
+		"shop.tar": ociArchive(t, mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: index})),
+	}.Options(t))
+	require.Contains(t, built.Image.Daemons[0].YAML, built.Image.Containers[0].PinnedName())
+}
+
+func TestArchiveThatListsEachArchitectureDirectlyIsOneImage(t *testing.T) {
+	inputs := files{"Kubefile": "FROM --platform=amd64,arm64 scratch\nCONTAINER --archive=shop.tar shop:3", "shop.tar": ociArchive(t, indexOf(t, "amd64", "arm64"))}
+	built := imagetest.Build(t, inputs.Options(t))
+	index, err := image.ReadJSON[v1.IndexManifest](t.Context(), built.Blobs, built.Image.Containers[0].Root)
+	require.NoError(t, err)
+	require.Len(t, index.Manifests, 2)
+
+	inputs["shop.tar"] = ociArchive(t, indexOf(t, "amd64", "arm64", "amd64"))
+	require.Contains(t, buildError(t, inputs.Options(t)), "contains 3 images")
 }

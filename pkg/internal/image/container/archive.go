@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -14,6 +15,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
 const (
@@ -44,7 +46,44 @@ func ListArchive(ctx context.Context, archive *image.Archive) ([]image.Container
 		}
 		found = append(found, image.ContainerImage{Name: name, Root: image.StripDescriptor(root)})
 	}
-	return found, archive, nil
+	generated := image.MemoryBlobs{}
+	found, err = joinVariants(ctx, archive, generated, found)
+	return found, image.UnionBlobs{generated, archive}, err
+}
+
+// joinVariants gives an index to the images that have the same name, or none, and differ in their platform. Some tools
+// list those directly in index.json.
+func joinVariants(ctx context.Context, blobs image.Blobs, generated image.MemoryBlobs, found []image.ContainerImage) (joined []image.ContainerImage, err error) {
+	for len(found) > 0 {
+		name := found[0].Name
+		hasName := func(c image.ContainerImage) bool { return c.Name == name }
+		group := lists.Filter(found, hasName)
+		found = slices.DeleteFunc(found, hasName)
+		if variants := distinctVariants(ctx, blobs, group); len(variants) > 1 {
+			group = group[:1]
+			if group[0].Root, err = image.AddIndex(generated, variants); err != nil {
+				return nil, err
+			}
+		}
+		joined = append(joined, group...)
+	}
+	return joined, nil
+}
+
+// distinctVariants returns the images' manifests, or nil unless each is readable and for another platform.
+func distinctVariants(ctx context.Context, blobs image.Blobs, images []image.ContainerImage) (variants []v1.Descriptor) {
+	for _, c := range images {
+		listed, err := listVariants(ctx, blobs, c.Root)
+		if err != nil || c.Root.MediaType.IsIndex() {
+			return nil
+		}
+		// Attestations all have the platform unknown/unknown.
+		if p := listed[0].Platform; p.OS == "linux" && slices.ContainsFunc(variants, func(other v1.Descriptor) bool { return other.Platform.Equals(*p) }) {
+			return nil
+		}
+		variants = append(variants, listed[0])
+	}
+	return variants
 }
 
 func normalizeName(text string) (string, error) {

@@ -44,6 +44,9 @@ func (i *Instruction) checkArgs() error {
 			return fmt.Errorf("%q is not a valid application name: use letters, digits, dots, dashes and underscores", args[0])
 		}
 		for _, source := range args[1:] {
+			if strings.HasPrefix(source, "--") {
+				return fmt.Errorf("%s comes after the application's name: write flags before it", source)
+			}
 			if !applicationSourcePattern.MatchString(source) {
 				return fmt.Errorf("the source %q must start with local://, https:// or http://", source)
 			}

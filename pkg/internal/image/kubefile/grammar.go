@@ -89,7 +89,10 @@ func grammar() []rule {
 			flags: []string{"pull", "archive", "from", "entrypoint", "user"}, minArgs: 1,
 		},
 		{keywords: []Keyword{Daemon, Manifest}, usage: "[--from=CONTEXT] FILE...", flags: []string{"from"}, minArgs: 1},
-		{keywords: []Keyword{App, CNI, CSI}, usage: "NAME SOURCE...", hasAppName: true, minArgs: 2},
+		{
+			keywords: []Keyword{App, CNI, CSI}, usage: "[--namespace=NAMESPACE] [--values=FILE]... NAME SOURCE...",
+			flags: []string{"namespace", "values"}, hasAppName: true, minArgs: 2,
+		},
 		{keywords: []Keyword{AppEnv}, usage: "APPLICATION NAME=VALUE...", argStyle: styleQuoted, hasAppName: true, minArgs: 2},
 		{keywords: []Keyword{AppCmds}, usage: `APPLICATION ["COMMAND"]`, argStyle: styleVerbatim, hasAppName: true, minArgs: 2},
 		{keywords: []Keyword{Run, Cmd}, usage: "COMMAND", argStyle: styleVerbatim, minArgs: 1},

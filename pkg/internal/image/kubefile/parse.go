@@ -173,11 +173,13 @@ func (i *Instruction) cutFlags(text string, rule rule) (string, error) {
 			return "", err
 		}
 		name, value, hasValue := strings.Cut(string(word[2:]), "=")
-		_, repeated := i.Flags[name]
+		earlier, repeated := i.Flags[name]
 		switch {
 		case !slices.Contains(rule.flags, name):
 			return "", fmt.Errorf("%s has no flag --%s: write %[1]s %[3]s", i.Keyword, name, rule.usage)
-		case repeated:
+		case repeated && name == "values" && value != "": // As in Helm, it can be repeated or a comma-separated list.
+			value = string(earlier) + "," + value
+		case repeated && name != "values":
 			return "", fmt.Errorf("--%s is given twice", name)
 		case !hasValue && name == "unpack":
 			value = "true"

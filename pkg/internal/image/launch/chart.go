@@ -5,25 +5,20 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 	"strings"
 
 	"helm.sh/helm/v4/pkg/chart/common"
-	valuesutil "helm.sh/helm/v4/pkg/chart/common/util"
 	"helm.sh/helm/v4/pkg/chart/loader/archive"
 	chart "helm.sh/helm/v4/pkg/chart/v2"
 	"helm.sh/helm/v4/pkg/chart/v2/loader"
 	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
-	"helm.sh/helm/v4/pkg/engine"
-	release "helm.sh/helm/v4/pkg/release/v1"
-	releaseutil "helm.sh/helm/v4/pkg/release/v1/util"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/manifest"
+	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
 // The file that identifies a chart, and the file that sets its values.
@@ -32,120 +27,105 @@ const (
 	ValuesFile = "values.yaml"
 )
 
-// renderChart returns the objects that `helm install` would create, in Helm's order. The chart is the directory
-// dir, or the packaged chart in it. A values.yaml next to a packaged chart overrides its values.
-func (w *workspace) renderChart(ctx context.Context, name, dir string, packaged []string) ([]manifest.Object, error) {
-	loaded, values, err := w.loadChart(ctx, dir, packaged)
-	if err != nil {
-		return nil, fmt.Errorf("chart %s: %w", displayPath(dir), err)
-	}
-	texts, err := render(loaded, values, name, w.image.Kubernetes)
-	if err != nil {
-		return nil, fmt.Errorf("chart %s: %w", displayPath(dir), err)
-	}
-	var objects []manifest.Object
-	for _, text := range texts {
-		more, err := manifest.Parse(text.Name+" as rendered", []byte(text.Content))
-		if err != nil {
-			return nil, err
-		}
-		objects = append(objects, more...)
-	}
-	return objects, nil
+// Chart is a Helm chart with the values that override its own.
+type Chart struct {
+	// Namespace is the namespace of its release.
+	Namespace string
+	// CRDs is the YAML of its directory crds, and of those of its enabled subcharts.
+	CRDs string
+
+	// A chart has either files or an archive.
+	files   []*archive.BufferedFile
+	archive []byte
+	// values are in the order of `helm install --values`.
+	values     []*archive.BufferedFile
+	containers []image.ContainerImage
 }
 
-func (w *workspace) loadChart(ctx context.Context, dir string, packaged []string) (*chart.Chart, common.Values, error) {
-	var files []*archive.BufferedFile
-	for _, file := range image.FilesUnder(w.files, dir) {
-		data, err := w.read(ctx, file.Path)
+// Load returns the chart and the merged values files. Each call returns new copies, because Helm changes both.
+func (c *Chart) Load() (*chart.Chart, map[string]any, error) {
+	values := common.Values{}
+	for _, file := range c.values {
+		more, err := parseValues(file)
 		if err != nil {
 			return nil, nil, err
 		}
-		// As in Helm, only a UTF-8 byte order mark is removed, because a chart may contain binary files.
-		files = append(files, &archive.BufferedFile{Name: strings.TrimPrefix(file.Path, dir+"/"), Data: bytes.TrimPrefix(data, []byte("\ufeff"))})
+		values = loader.MergeMaps(values, more)
 	}
-	if len(packaged) == 0 {
-		loaded, err := loader.LoadFiles(files)
-		return loaded, common.Values{}, err
+	if c.archive != nil {
+		loaded, err := loader.LoadArchive(bytes.NewReader(c.archive))
+		return loaded, values, err
 	}
-	contents := map[string][]byte{}
-	for _, file := range files {
-		contents[file.Name] = file.Data
-	}
-	values, err := loader.LoadValues(bytes.NewReader(contents[ValuesFile]))
-	if err != nil {
-		return nil, nil, err
-	}
-	loaded, err := loader.LoadArchive(bytes.NewReader(contents[packaged[0]]))
+	loaded, err := loader.LoadFiles(c.files)
 	return loaded, values, err
 }
 
-func render(loaded *chart.Chart, values common.Values, name, kubernetes string) ([]releaseutil.Manifest, error) {
-	for _, wanted := range loaded.Metadata.Dependencies {
-		if !slices.ContainsFunc(loaded.Dependencies(), func(have *chart.Chart) bool { return have.Name() == wanted.Name }) {
-			return nil, fmt.Errorf("its dependency %s is missing: run `helm dependency build` on it", wanted.Name)
-		}
-	}
-	capabilities, err := capabilitiesOf(kubernetes)
+func parseValues(file *archive.BufferedFile) (common.Values, error) {
+	text, err := textfile.Decode(file.Name, file.Data)
 	if err != nil {
 		return nil, err
 	}
-	if wanted := loaded.Metadata.KubeVersion; wanted != "" && kubernetes != "" && !chartutil.IsCompatibleRange(wanted, kubernetes) {
-		return nil, fmt.Errorf("it needs Kubernetes %s, and the image has %s", wanted, kubernetes)
-	}
-	if err := chartutil.ProcessDependencies(loaded, values); err != nil {
-		return nil, err
-	}
-	all, err := valuesutil.ToRenderValues(loaded, values, common.ReleaseOptions{Name: name, Namespace: metav1.NamespaceDefault, Revision: 1, IsInstall: true}, capabilities)
+	values, err := loader.LoadValues(strings.NewReader(textfile.UnixLines(text)))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s must be a YAML mapping of values: %w", file.Name, err)
 	}
-	rendered, err := engine.Render(loaded, all)
-	if err != nil {
-		return nil, err
+	if values["apiVersion"] != nil && values["kind"] != nil && values["metadata"] != nil {
+		return nil, fmt.Errorf("%s is a Kubernetes object, not a values file: move it to the chart's templates, or to an APP of its own", file.Name)
 	}
-	maps.DeleteFunc(rendered, func(name, _ string) bool { return path.Base(name) == "NOTES.txt" })
-	hooks, plain, err := releaseutil.SortManifests(rendered, nil, releaseutil.InstallOrder)
-	if err != nil {
-		return nil, err
-	}
-	var crds []releaseutil.Manifest
-	for _, crd := range loaded.CRDObjects() {
-		crds = append(crds, releaseutil.Manifest{Name: crd.Filename, Content: string(crd.File.Data)})
-	}
-	return slices.Concat(crds, hooksFor(hooks, release.HookPreInstall), plain, hooksFor(hooks, release.HookPostInstall)), nil
+	return values, nil
 }
 
-func capabilitiesOf(kubernetes string) (*common.Capabilities, error) {
-	capabilities := common.DefaultCapabilities.Copy()
-	// Charts also check for kinds, as in "policy/v1/PodDisruptionBudget", and depend on which API versions are
-	// served. A new cluster serves only the stable versions.
-	capabilities.APIVersions = nil
-	for kind := range scheme.Scheme.AllKnownTypes() {
-		if version := kind.GroupVersion().String(); !strings.Contains(kind.Version, "alpha") && !strings.Contains(kind.Version, "beta") {
-			capabilities.APIVersions = append(capabilities.APIVersions, version, version+"/"+kind.Kind)
-		}
-	}
-	slices.Sort(capabilities.APIVersions)
-	capabilities.APIVersions = slices.Compact(capabilities.APIVersions)
-	if kubernetes == "" {
-		return capabilities, nil
-	}
-	version, err := common.ParseKubeVersion(kubernetes)
-	if err != nil {
-		return nil, err
-	}
-	capabilities.KubeVersion = *version
-	return capabilities, nil
+// PinImages adds a digest to each of the objects' images that the cluster image contains.
+func (c *Chart) PinImages(objects []manifest.Object) error {
+	_, _, err := pinImages(c.containers, objects)
+	return err
 }
 
-func hooksFor(hooks []*release.Hook, event release.HookEvent) []releaseutil.Manifest {
-	slices.SortStableFunc(hooks, func(a, b *release.Hook) int { return cmp.Compare(a.Weight, b.Weight) })
-	var texts []releaseutil.Manifest
-	for _, hook := range hooks {
-		if slices.Contains(hook.Events, event) {
-			texts = append(texts, releaseutil.Manifest{Name: hook.Path, Content: hook.Manifest})
+// readChart reads the chart in the directory dir, or the packaged chart that app.Files names in it.
+func (w *workspace) readChart(ctx context.Context, dir string, app image.Application) (*Chart, error) {
+	c := &Chart{Namespace: cmp.Or(app.Namespace, metav1.NamespaceDefault), containers: w.image.Containers}
+	contents := map[string][]byte{}
+	for _, file := range image.FilesUnder(w.files, dir) {
+		data, err := w.read(ctx, file.Path)
+		if err != nil {
+			return nil, err
+		}
+		name := strings.TrimPrefix(file.Path, dir+"/")
+		if contents[name] = data; !slices.Contains(app.ValuesFiles, name) {
+			// As in Helm, only a UTF-8 byte order mark is removed, because a chart may contain binary files.
+			c.files = append(c.files, &archive.BufferedFile{Name: name, Data: bytes.TrimPrefix(data, []byte("\ufeff"))})
 		}
 	}
-	return texts
+	valuesFiles := app.ValuesFiles
+	if len(app.Files) > 0 {
+		// A values.yaml beside a packaged chart is not part of that chart. A Clusterfile can add one.
+		c.files, c.archive, valuesFiles = nil, contents[app.Files[0]], slices.Concat([]string{ValuesFile}, valuesFiles)
+	}
+	for _, name := range valuesFiles {
+		c.values = append(c.values, &archive.BufferedFile{Name: path.Base(name), Data: contents[name]})
+	}
+	return c, nil
+}
+
+// chartStep renders a chart without a cluster, to find its errors and images before anything is installed.
+func (w *workspace) chartStep(ctx context.Context, app image.Application) (Step, error) {
+	c, rendered, err := w.renderChart(ctx, app.Dir(), app)
+	if err != nil {
+		return Step{}, err
+	}
+	step, err := w.manifestStep(app, rendered.installOrder())
+	// Images from an earlier yurtadm can have a name that no release may have. Their objects are applied without Helm.
+	if err != nil || chartutil.ValidateReleaseName(app.Name) != nil {
+		return step, err
+	}
+	_, missing, err := pinImages(c.containers, rendered.laterHooks)
+	if err != nil {
+		return step, err
+	}
+	step.Chart, step.MissingImages = c, append(step.MissingImages, missing...)
+	if c.CRDs, err = manifest.Encode(rendered.crds); err != nil {
+		return step, err
+	}
+	step.Manifest, err = manifest.Encode(rendered.objects)
+	return step, err
 }

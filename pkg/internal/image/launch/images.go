@@ -35,10 +35,13 @@ func RequiredImages(ctx context.Context, img *image.Image, blobs image.Blobs, ar
 	}
 	s := imageFinder{workspace: w, warn: warn}
 	for _, app := range w.apps {
-		if app.Kind != image.Manifests && app.Kind != image.Chart || len(app.Commands) > 0 {
+		switch {
+		case len(app.Commands) == 0 && app.Kind == image.Manifests:
+			err = s.add(w.loadManifests(ctx, app))
+		case len(app.Commands) == 0 && app.Kind == image.Chart:
+			err = s.addChart(ctx, app.Dir(), app)
+		default:
 			err = s.scanDirectory(ctx, app.Dir())
-		} else {
-			err = s.add(w.loadObjects(ctx, app))
 		}
 		if err != nil {
 			return nil, fmt.Errorf("application %s: %w", app.Name, err)
@@ -69,6 +72,11 @@ func (s *imageFinder) add(objects []manifest.Object, err error) error {
 	return err
 }
 
+func (s *imageFinder) addChart(ctx context.Context, dir string, app image.Application) error {
+	_, rendered, err := s.renderChart(ctx, dir, app)
+	return s.add(slices.Concat(rendered.installOrder(), rendered.laterHooks), err)
+}
+
 func (s *imageFinder) scanDirectory(ctx context.Context, dir string) error {
 	for _, file := range image.FilesUnder(s.files, dir) {
 		var err error
@@ -78,10 +86,10 @@ func (s *imageFinder) scanDirectory(ctx context.Context, dir string) error {
 				return err
 			}
 		case chart == parent && base == ChartFile:
-			err = s.add(s.renderChart(ctx, path.Base(parent), parent, nil))
+			err = s.addChart(ctx, parent, image.Application{Name: path.Base(parent)})
 		case chart != "":
 		case IsPackagedChart(base):
-			err = s.add(s.renderChart(ctx, path.Base(parent), parent, []string{base}))
+			err = s.addChart(ctx, parent, image.Application{Name: path.Base(parent), Files: []string{base}})
 		case IsYAML(base):
 			err = s.add(s.parse(ctx, file.Path))
 		}

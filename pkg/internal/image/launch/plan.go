@@ -28,6 +28,9 @@ type Overrides struct {
 	AppCommands map[string][]string
 	// Edits are applied in order, after templates are rendered.
 	Edits []Edit
+	// CheckPaths rejects an edit that merges into a missing file. Otherwise it creates the file, as it did when the
+	// Clusterfiles that clusters have stored were applied.
+	CheckPaths bool
 }
 
 // selectLaunch returns the applications to launch, and the commands to run.
@@ -36,14 +39,6 @@ func (o Overrides) selectLaunch(img *image.Image) (applications, commands []stri
 		return o.Launch, o.Commands
 	}
 	return img.Launch, img.Commands
-}
-
-// Edit changes or adds one of the image's files under image.WorkDir.
-type Edit struct {
-	// Path is relative to the directory of Application, or, if that is empty, to image.WorkDir.
-	Application, Path string
-	// Change returns the file's new content. old is nil if the image has no such file.
-	Change func(old []byte) ([]byte, error)
 }
 
 // Plan lists the steps to run once the cluster is up.
@@ -55,7 +50,7 @@ type Plan struct {
 	Blobs image.Blobs
 }
 
-// Step is either a Manifest or a Script.
+// Step is a Chart, a Manifest or a Script.
 type Step struct {
 	// Name identifies the step from one plan to the next: an application's name, or a command's digest.
 	Name string
@@ -67,8 +62,12 @@ type Step struct {
 	// IsPodNetwork is set for a step without which no node becomes Ready.
 	IsPodNetwork bool
 	// Manifest is YAML to apply in order, with its images pinned. An object of a namespaced kind that
-	// has no namespace belongs in "default".
+	// has no namespace belongs in "default". For a Chart it is only a preview, without CRDs and hooks.
 	Manifest string
+	// Chart is set for an application that Helm installs.
+	Chart *Chart
+	// MissingImages are the container images that the step uses and the cluster image does not contain.
+	MissingImages []string
 	// Script is for the standard input of bash, as root on one control plane. It may contain secrets.
 	Script string
 }
@@ -113,26 +112,47 @@ func (w *workspace) applicationStep(ctx context.Context, app image.Application) 
 	if len(commands) > 0 {
 		return w.scriptStep(app.Name, app.Dir(), app.Env, commands...), nil
 	}
-	objects, err := w.loadObjects(ctx, app)
+	if app.Kind == image.Chart {
+		return w.chartStep(ctx, app)
+	}
+	objects, err := w.loadManifests(ctx, app)
 	if err != nil {
 		return Step{}, err
 	}
-	refs, err := manifest.FindImages(objects)
+	return w.manifestStep(app, objects)
+}
+
+func (w *workspace) manifestStep(app image.Application, objects []manifest.Object) (Step, error) {
+	inputs, missing, err := pinImages(w.image.Containers, objects)
 	if err != nil {
 		return Step{}, err
 	}
-	var pins []string
-	for _, ref := range refs {
-		// An override may name an image that the user adds to the cluster's store, or that nodes can pull.
-		if found, err := container.Find(w.image.Containers, ref.Name); err == nil {
-			ref.Pin(found.PinnedName())
-			pins = append(pins, found.PinnedName())
-		} else if !errors.Is(err, container.ErrNotBundled) {
-			return Step{}, fmt.Errorf("%s: %w", ref.Location(), err)
-		}
+	if app.Namespace != "" {
+		inputs = append(inputs, app.Namespace)
 	}
 	text, err := manifest.Encode(objects)
-	return Step{Name: app.Name, InputsDigest: w.digestInputs(app.Dir(), pins...), Manifest: text}, err
+	return Step{Name: app.Name, InputsDigest: w.digestInputs(app.Dir(), inputs...), Manifest: text, MissingImages: missing}, err
+}
+
+// pinImages adds a digest to each of the objects' images that is among the containers, and returns those names. It
+// also returns the other images, which the user may add to the cluster's image store, or which nodes can pull.
+func pinImages(containers []image.ContainerImage, objects []manifest.Object) (pinned, missing []string, err error) {
+	refs, err := manifest.FindImages(objects)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, ref := range refs {
+		switch found, err := container.Find(containers, ref.Name); {
+		case err == nil:
+			ref.Pin(found.PinnedName())
+			pinned = append(pinned, found.PinnedName())
+		case errors.Is(err, container.ErrNotBundled):
+			missing = append(missing, ref.Name.String())
+		default:
+			return nil, nil, fmt.Errorf("%s: %w", ref.Location(), err)
+		}
+	}
+	return pinned, missing, nil
 }
 
 var shellNamePattern = regexp.MustCompile(`^[A-Za-z_]\w*$`)

@@ -2,8 +2,6 @@ package launch_test
 
 import (
 	"bytes"
-	"compress/gzip"
-	"io"
 	"os/exec"
 	"strings"
 	"testing"
@@ -11,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
-	"github.com/yurtadm/yurtadm/pkg/internal/image/builder"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/imagetest"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/manifest"
@@ -20,22 +17,6 @@ import (
 
 func object(kind, name, annotations string) string {
 	return "apiVersion: v1\nkind: " + kind + "\nmetadata:\n  name: " + name + "\n  annotations: {" + annotations + "}\n"
-}
-
-func chart() imagetest.Files {
-	return imagetest.Files{
-		"shop/Chart.yaml":           "{apiVersion: v2, name: shop, version: 1.0.0, dependencies: [{name: db, version: 1.0.0, condition: db.enabled}]}",
-		"shop/values.yaml":          "{colour: red, db: {enabled: false}}",
-		"shop/crds/crd.yaml":        object("CustomResourceDefinition", "crd", ""),
-		"shop/templates/NOTES.txt":  "Thank you.",
-		"shop/templates/d.yaml":     imagetest.Daemon(`"{{ .Release.Name }}-{{ .Values.colour }}"`, "example.com/shop:1"),
-		"shop/templates/s.yaml":     object("Secret", "{{ .Capabilities.KubeVersion }}", `password: "{{ randAlphaNum 20 }}"`),
-		"shop/templates/pdb.yaml":   `{{ if .Capabilities.APIVersions.Has "policy/v1/PodDisruptionBudget" }}` + "\n" + object("PodDisruptionBudget", "pdb", "") + "{{ end }}",
-		"shop/templates/after.yaml": object("Pod", "after", "helm.sh/hook: post-install"),
-		"shop/templates/first.yaml": object("Pod", "first", "helm.sh/hook: pre-install"),
-		"shop/templates/test.yaml":  object("Pod", "test", "helm.sh/hook: test"),
-		"shop/charts/db/Chart.yaml": "{apiVersion: v2, name: db, version: 1.0.0}", "shop/charts/db/templates/s.yaml": object("Service", "db", ""),
-	}
 }
 
 func build(t *testing.T, inputs imagetest.Files, lines string) *source.ClusterImage {
@@ -57,50 +38,6 @@ func names(t *testing.T, step launch.Step) string {
 		all = append(all, object.GetName())
 	}
 	return strings.Join(all, " ")
-}
-
-func TestChartRendersToPinnedObjectsInHelmOrder(t *testing.T) {
-	built := build(t, chart(), "APP web local://shop\nLAUNCH web")
-	first := plan(t, built, launch.Overrides{})
-	require.Equal(t, "crd first pdb v1.36.8 web-red after", names(t, first.Steps[0]))
-	require.Contains(t, first.Steps[0].Manifest, built.Image.Containers[0].PinnedName())
-	require.Empty(t, first.Files)
-
-	again := plan(t, built, launch.Overrides{})
-	require.NotEqual(t, first.Steps[0].Manifest, again.Steps[0].Manifest, "the chart generates a random password")
-	require.Equal(t, first.Steps[0].InputsDigest, again.Steps[0].InputsDigest)
-
-	enableDB := func(old []byte) ([]byte, error) { return bytes.ReplaceAll(old, []byte("false"), []byte("true")), nil }
-	edited := plan(t, built, launch.Overrides{Edits: []launch.Edit{{Application: "web", Path: "values.yaml", Change: enableDB}}})
-	require.Equal(t, "crd first pdb v1.36.8 db web-red after", names(t, edited.Steps[0]))
-	require.NotEqual(t, first.Steps[0].InputsDigest, edited.Steps[0].InputsDigest)
-}
-
-func TestPackagedChartUsesAdjacentValuesFile(t *testing.T) {
-	var packaged bytes.Buffer
-	w := gzip.NewWriter(&packaged)
-	_, err := io.WriteString(w, chart().Tar(t))
-	require.NoError(t, err)
-	require.NoError(t, w.Close())
-	built := build(t, imagetest.Files{"shop-1.0.0.tgz": packaged.String(), "values.yaml.tmpl": "colour: {{ .COLOUR }}"},
-		"ENV COLOUR=blue\nAPP web local://shop-1.0.0.tgz local://values.yaml.tmpl\nLAUNCH web")
-	require.Contains(t, names(t, plan(t, built, launch.Overrides{}).Steps[0]), "web-blue")
-	require.Contains(t, names(t, plan(t, built, launch.Overrides{Env: map[string]string{"COLOUR": "green"}}).Steps[0]), "web-green")
-}
-
-func TestInvalidChartFailsTheBuild(t *testing.T) {
-	for want, change := range map[string][2]string{
-		"needs Kubernetes <1.30, and the image has v1.36.8": {"shop/Chart.yaml", `{apiVersion: v2, name: shop, version: 1.0.0, kubeVersion: "<1.30"}`},
-		"its dependency cache is missing":                   {"shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0, dependencies: [{name: cache}]}"},
-		"shop/templates/d.yaml:1":                           {"shop/templates/d.yaml", `{{ required "set a host" .Values.host }}`},
-	} {
-		inputs := chart()
-		inputs[change[0]], inputs["Kubefile"] = change[1], "FROM scratch\nKUBERNETES v1.36.8\nAPP web local://shop"
-		opts := inputs.Options(t)
-		opts.Pinning = builder.RequirePinned
-		_, err := builder.Build(t.Context(), opts)
-		require.ErrorContains(t, err, want)
-	}
 }
 
 func TestApplicationsLaunchInOrderAndOverridesChooseOthers(t *testing.T) {

@@ -57,17 +57,20 @@ func newWorkspace(ctx context.Context, img *image.Image, blobs image.Blobs, arch
 		w.files[file.Path] = file
 	}
 	for _, dir := range []string{"etc", "charts", "manifests"} {
-		if err := w.renderTemplates(ctx, path.Join(image.WorkDir, dir), w.env); err != nil {
+		if err := w.renderTemplates(ctx, path.Join(image.WorkDir, dir), w.env, nil); err != nil {
 			return nil, err
 		}
 	}
-	for _, app := range w.apps {
-		if err := w.renderTemplates(ctx, app.Dir(), app.Env); err != nil {
+	for i, app := range w.apps {
+		if err := w.renderTemplates(ctx, app.Dir(), app.Env, app.VerbatimFiles); err != nil {
 			return nil, err
+		}
+		if len(app.Commands) > 0 {
+			w.exposeValuesFiles(&w.apps[i])
 		}
 	}
 	for _, edit := range overrides.Edits {
-		if err := w.applyEdit(ctx, edit); err != nil {
+		if err := w.applyEdit(ctx, edit, overrides.CheckPaths); err != nil {
 			return nil, fmt.Errorf("changing %s: %w", edit.Path, err)
 		}
 	}
@@ -124,7 +127,7 @@ func (w *workspace) write(name string, mode fs.FileMode, data []byte) error {
 	return nil
 }
 
-func (w *workspace) renderTemplates(ctx context.Context, dir string, env map[string]string) error {
+func (w *workspace) renderTemplates(ctx context.Context, dir string, env map[string]string, except []string) error {
 	functions := template.FuncMap{
 		"b64enc": func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) },
 		"b64dec": func(text string) (string, error) {
@@ -134,7 +137,7 @@ func (w *workspace) renderTemplates(ctx context.Context, dir string, env map[str
 	}
 	for _, file := range image.FilesUnder(w.files, dir) {
 		target, isTemplate := strings.CutSuffix(file.Path, TemplateSuffix)
-		if !isTemplate || strings.HasSuffix(target, "/") {
+		if !isTemplate || strings.HasSuffix(target, "/") || slices.Contains(except, strings.TrimPrefix(file.Path, dir+"/")) {
 			continue
 		}
 		text, err := w.read(ctx, file.Path)
@@ -161,49 +164,30 @@ func (w *workspace) renderTemplates(ctx context.Context, dir string, env map[str
 	return nil
 }
 
-func (w *workspace) applyEdit(ctx context.Context, edit Edit) error {
-	dir := image.WorkDir
-	if edit.Application != "" {
-		app, err := w.findApplication(edit.Application)
-		if err != nil {
-			return err
-		}
-		dir = app.Dir()
+// exposeValuesFiles moves a chart's values files into its directory, for a command that installs it instead of Helm.
+func (w *workspace) exposeValuesFiles(app *image.Application) {
+	for _, name := range app.ValuesFiles {
+		file := w.files[path.Join(app.Dir(), name)]
+		delete(w.files, file.Path)
+		file.Path = path.Join(app.Dir(), path.Base(name))
+		w.files[file.Path] = file
 	}
-	name := path.Join(dir, edit.Path)
-	if !strings.HasPrefix(name, dir+"/") {
-		return fmt.Errorf("the path is outside %s", dir)
-	}
-	var data []byte
-	var err error
-	if _, exists := w.files[name]; exists {
-		if data, err = w.read(ctx, name); err != nil {
-			return err
-		}
-	}
-	if data, err = edit.Change(data); err != nil {
-		return err
-	}
-	return w.write(name, w.files[name].Mode, data)
+	app.ValuesFiles = nil
 }
 
-// loadObjects returns what an application of manifests or a chart installs.
-func (w *workspace) loadObjects(ctx context.Context, app image.Application) ([]manifest.Object, error) {
-	switch app.Kind {
-	case image.Chart:
-		return w.renderChart(ctx, app.Name, app.Dir(), app.Files)
-	case image.Manifests:
-		var objects []manifest.Object
-		for _, file := range app.Files {
-			more, err := w.parse(ctx, path.Join(app.Dir(), file))
-			if err != nil {
-				return nil, err
-			}
-			objects = append(objects, more...)
-		}
-		return objects, nil
+// loadManifests returns the objects of an application that consists of manifests.
+func (w *workspace) loadManifests(ctx context.Context, app image.Application) (objects []manifest.Object, err error) {
+	if app.Kind != image.Manifests {
+		return nil, fmt.Errorf("it has the kind %q and no commands", app.Kind)
 	}
-	return nil, fmt.Errorf("it has the kind %q and no commands", app.Kind)
+	for _, file := range app.Files {
+		more, err := w.parse(ctx, path.Join(app.Dir(), file))
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, more...)
+	}
+	return objects, nil
 }
 
 func (w *workspace) parse(ctx context.Context, name string) ([]manifest.Object, error) {

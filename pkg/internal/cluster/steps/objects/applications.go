@@ -7,11 +7,14 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/helm"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
@@ -36,7 +39,9 @@ type Applications struct {
 func (b Builder) LoadApplications(ctx context.Context, commandHost *session.Host, reinstall bool) (a *Applications, warnings []string, err error) {
 	record := b.Desired.Record
 	a = &Applications{session: b.Session, desired: b.Desired, commandHost: commandHost, reinstall: reinstall}
-	if a.plan, err = launch.New(ctx, b.Desired.Image, b.Desired.Blobs, commandHost.Observed.Facts.Arch, render.ApplicationOverrides(record.Spec, commandHost.Host.Host, commandHost.Observed.IP)); err != nil {
+	overrides := render.ApplicationOverrides(record.Spec, commandHost.Host.Host, commandHost.Observed.IP)
+	overrides.CheckPaths = true
+	if a.plan, err = launch.New(ctx, b.Desired.Image, b.Desired.Blobs, commandHost.Observed.Facts.Arch, overrides); err != nil {
 		return nil, nil, err
 	}
 	a.nameMigration.desiredSteps = a.plan.Steps
@@ -47,8 +52,13 @@ func (b Builder) LoadApplications(ctx context.Context, commandHost *session.Host
 		warnings = append(warnings, fmt.Sprintf("%s: a host's env has an effect only on %s, where the image's commands run", cmp.Or(other.DefinedAt, other.Address), commandHost.Address))
 	}
 	for _, step := range a.plan.Steps {
-		if done := a.findLaunched(record, step); done != nil && done.InputsDigest != step.InputsDigest && !a.canReinstall(step) {
+		switch done := a.findLaunched(record, step); {
+		case done != nil && done.InputsDigest == step.InputsDigest: // It is installed, and has not changed.
+		case done != nil && !a.canReinstall(step):
 			warnings = append(warnings, fmt.Sprintf("%s was installed with different settings; only apply reinstalls an application, and a script or command never runs twice", step))
+		case len(step.MissingImages) > 0:
+			warnings = append(warnings, fmt.Sprintf("%s uses container images that are not in the cluster image: %s. Unless nodes can pull them, add them with CONTAINER or yurtadm image add",
+				step, strings.Join(sets.List(sets.New(step.MissingImages...)), ", ")))
 		}
 	}
 	return a, warnings, nil
@@ -72,9 +82,16 @@ func (a *Applications) pending() []launch.Step {
 	})
 }
 
-// expectedObjects returns the objects that must exist, excluding applications that are not installed yet.
-func (a *Applications) expectedObjects() ([]render.ExpectedObject, error) {
-	return render.ExpectedObjectsWithApplications(a.desired, render.InstalledSteps(a.session.StoredRecord, a.plan))
+// expectedObjects returns the objects that must exist, excluding applications that are not installed yet. It also
+// returns the Helm releases of the others, by name.
+func (a *Applications) expectedObjects(ctx context.Context) ([]render.ExpectedObject, map[string]helm.Release, error) {
+	record := a.session.StoredRecord
+	installed, releases, err := a.session.ReadHelmReleases(ctx, record, render.InstalledSteps(record, a.plan))
+	if err != nil {
+		return nil, nil, err
+	}
+	expected, err := render.ExpectedObjects(a.desired, installed)
+	return expected, releases, err
 }
 
 func (a *Applications) isPodNetwork(name string) bool {
@@ -84,32 +101,46 @@ func (a *Applications) isPodNetwork(name string) bool {
 // Plan installs new and changed applications, and repairs drift in the others. It keeps their launch order,
 // because one may depend on another. PlanAddons has already repaired the pod network.
 func (a *Applications) Plan(ctx context.Context, p *steps.Plan, o ApplyOptions) error {
-	expectedObjects, err := a.expectedObjects()
+	expected, releases, err := a.expectedObjects(ctx)
 	if err != nil {
 		return err
 	}
 	network := lists.Filter(a.plan.Steps, func(step launch.Step) bool { return step.IsPodNetwork })
 	others := lists.Filter(a.plan.Steps, func(step launch.Step) bool { return !step.IsPodNetwork })
 	for _, step := range slices.Concat(network, others) {
-		same := func(other launch.Step) bool { return other.Name == step.Name }
-		if slices.ContainsFunc(a.pending(), same) {
-			name := stepid.InstallApplication.Named("install " + step.String())
-			if step.CommandNumber > 0 {
-				name = stepid.RunCommand.Named("run " + step.String())
-			}
-			install := a.install(name, same)
-			p.Summary.Add("", install.Name)
-			p.AddStage(install.Name, func(ctx context.Context) error { return steps.Do(ctx, a.session, install) })
+		if err := a.checkReleaseNamespace(ctx, step); err != nil {
+			return err
+		}
+		if release, exists := releases[step.Name]; exists && a.planReleaseRepair(p, step, release, o.ForceConflicts) {
 			continue
 		}
-		appObjects := lists.Filter(expectedObjects, func(e render.ExpectedObject) bool { return e.Application == step.Name && !step.IsPodNetwork })
+		appObjects := lists.Filter(expected, func(e render.ExpectedObject) bool { return e.Application == step.Name && !step.IsPodNetwork })
 		repairs, err := findDrift(ctx, a.session.API, p.Summary, appObjects, o.ForceConflicts)
 		if err != nil {
 			return err
 		}
 		addRepairs(p, a.session, stepid.RepairApplication.Named("repair application "+step.Name), repairs)
+		if err := a.planAdoption(ctx, p, step, o.Current); err != nil {
+			return err
+		}
+		a.planInstall(p, step)
 	}
 	return nil
+}
+
+// planInstall adds a stage for an application or command, if it is new or has changed.
+func (a *Applications) planInstall(p *steps.Plan, step launch.Step) {
+	same := func(other launch.Step) bool { return other.Name == step.Name }
+	if !slices.ContainsFunc(a.pending(), same) {
+		return
+	}
+	name := stepid.InstallApplication.Named("install " + step.String())
+	if step.CommandNumber > 0 {
+		name = stepid.RunCommand.Named("run " + step.String())
+	}
+	install := a.install(name, same)
+	p.Summary.Add("", install.Name)
+	p.AddStage(install.Name, func(ctx context.Context) error { return steps.Do(ctx, a.session, install) })
 }
 
 // InstallPodNetwork installs the applications that provide the pod network.
@@ -134,11 +165,7 @@ func (a *Applications) install(name stepid.Name, selected func(launch.Step) bool
 				if err := a.launch(ctx, step); err != nil {
 					return fmt.Errorf("%s: %w", step, err)
 				}
-				err := a.session.EditRecord(ctx, func(stored *state.Record) {
-					stored.Launched = lists.Filter(a.nameMigration.migrate(stored.Launched), func(l state.Launched) bool { return l.Name != step.Name })
-					stored.Launched = append(stored.Launched, state.Launched{Name: step.Name, InputsDigest: step.InputsDigest})
-				})
-				if err != nil {
+				if err := a.recordLaunched(ctx, step); err != nil {
 					return err
 				}
 			}
@@ -147,8 +174,22 @@ func (a *Applications) install(name stepid.Name, selected func(launch.Step) bool
 	}
 }
 
+func (a *Applications) recordLaunched(ctx context.Context, step launch.Step) error {
+	done := state.Launched{Name: step.Name, InputsDigest: step.InputsDigest}
+	if step.Chart != nil {
+		done.HelmNamespace = step.Chart.Namespace
+	}
+	return a.session.EditRecord(ctx, func(stored *state.Record) {
+		others := lists.Filter(a.nameMigration.migrate(stored.Launched), func(l state.Launched) bool { return l.Name != step.Name })
+		stored.Launched = append(others, done)
+	})
+}
+
 func (a *Applications) launch(ctx context.Context, step launch.Step) error {
 	h := a.commandHost
+	if step.Chart != nil {
+		return helm.Install(ctx, a.session.API, step)
+	}
 	if step.Script == "" {
 		objects, err := kube.Decode(step.Manifest)
 		if err != nil {

@@ -1,0 +1,94 @@
+package objects
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/helm"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
+)
+
+// checkReleaseNamespace rejects a chart that is installed in another namespace. Installing it again would leave two
+// copies, and the new one would not have the old one's volumes.
+func (a *Applications) checkReleaseNamespace(ctx context.Context, app launch.Step) error {
+	done := a.session.StoredRecord.FindLaunched(app.Name)
+	if done == nil || app.Chart == nil {
+		return nil
+	}
+	namespace := cmp.Or(done.HelmNamespace, metav1.NamespaceDefault)
+	if namespace == app.Chart.Namespace {
+		return nil
+	}
+	next := "give the application another name to install a second copy"
+	if done.HelmNamespace != "" {
+		if release, err := helm.ReadRelease(ctx, a.session.API, namespace, app.Name); err != nil || release.IsUninstalled() {
+			return err
+		}
+		next = fmt.Sprintf("save its data and run helm uninstall --namespace %s %s", namespace, app.Name)
+	}
+	return fmt.Errorf("%s is installed in the namespace %s, and cannot move to %s\nkeep --namespace=%[2]s in the Kubefile, or %[4]s", app, namespace, app.Chart.Namespace, next)
+}
+
+// planAdoption creates a Helm release for an application that was installed without one: by an earlier yurtadm, or as
+// manifests. The release gets the objects of the installed version, so that an upgrade removes those that it drops.
+func (a *Applications) planAdoption(ctx context.Context, p *steps.Plan, app launch.Step, current *state.Desired) error {
+	done := a.session.StoredRecord.FindLaunched(app.Name)
+	if done == nil || done.HelmNamespace != "" || app.Chart == nil {
+		return nil
+	}
+	if done.InputsDigest != app.InputsDigest {
+		installed, err := render.InstalledApplications(ctx, current)
+		if err != nil {
+			return err
+		}
+		// An interrupted apply may have stored other variables, and then the installed version cannot be rendered.
+		if old := lists.Find(installed, func(old *launch.Step) bool { return old.Name == app.Name }); old != nil {
+			app.Manifest, app.Chart = old.Manifest, cmp.Or(old.Chart, app.Chart)
+		}
+		app.InputsDigest = done.InputsDigest
+	}
+	name := stepid.AdoptApplication.Named(fmt.Sprintf("create a Helm release for %s, which restarts no pod", app))
+	a.addStage(p, name, func(ctx context.Context) error {
+		if err := helm.Adopt(ctx, a.session.API, app); err != nil {
+			return fmt.Errorf("%s: %w", app, err)
+		}
+		return a.recordLaunched(ctx, app)
+	})
+	return nil
+}
+
+// planReleaseRepair installs a chart again if its release is not deployed, or was changed with the helm program. It
+// reports whether it has added a stage for that.
+func (a *Applications) planReleaseRepair(p *steps.Plan, app launch.Step, release helm.Release, force bool) bool {
+	var name stepid.Name
+	switch {
+	case !release.IsDeployed():
+		name = stepid.RepairApplication.Named(fmt.Sprintf("drift: reinstall %s, which is %s", release, release.Status))
+	case release.IsFrom(app.InputsDigest):
+		return false
+	default:
+		action := fmt.Sprintf("drift: revert helm upgrade or rollback of %s", release)
+		if name = stepid.RevertEdit.Named(action); !force {
+			p.Summary.Changes = append(p.Summary.Changes, plan.Change{ID: stepid.RevertEdit, Action: action, Needs: forceFlag})
+			return false
+		}
+	}
+	a.addStage(p, name, func(ctx context.Context) error { return helm.Install(ctx, a.session.API, app) })
+	return true
+}
+
+func (a *Applications) addStage(p *steps.Plan, name stepid.Name, do func(context.Context) error) {
+	step := steps.Always(name, steps.WholeCluster(), func(ctx context.Context, _ *session.Host) error { return do(ctx) })
+	p.Summary.Add("", name)
+	p.AddStage(name, func(ctx context.Context) error { return steps.Do(ctx, a.session, step) })
+}
