@@ -36,6 +36,7 @@ func testFromRelease(t *testing.T) {
 		chapter{"upgrade --all restarts no user pod", r.upgradeAll},
 		chapter{"the unfinished rollout continues", r.finishRollout},
 		chapter{"the offline node is updated when it reconnects", r.updateOfflineNode},
+		chapter{"the released chart is upgraded as a Helm release", r.upgradeChart},
 	)
 }
 
@@ -47,8 +48,20 @@ func (r fromReleaseSuite) runReleased(t *testing.T, args ...string) string {
 
 func (r fromReleaseSuite) backupFile() string { return filepath.Join(r.home, "released.backup") }
 
+// addChart builds an image that adds the chart in site/shop to base, and returns its path.
+func (r fromReleaseSuite) addChart(t *testing.T, yurtadm func(*testing.T, ...string) string, base string) string {
+	kubefile := r.writeFile(t, "site/Kubefile", "FROM "+base+"\nCONTAINER --archive=shop.tar example.com/shop:1\nAPP shop local://shop\nLAUNCH shop\n")
+	archive := filepath.Join(r.home, "site-"+filepath.Base(base))
+	yurtadm(t, "image", "build", filepath.Dir(kubefile), "-o", archive)
+	return archive
+}
+
 func (r fromReleaseSuite) create(t *testing.T) {
 	v1, v2 := filepath.Join(r.releaseDir, "dist", "demo-v1.tar"), filepath.Join(r.releaseDir, "dist", "demo-v2.tar")
+	require.NoError(t, os.CopyFS(filepath.Join(r.home, "site", "shop"), os.DirFS("testdata/shop")))
+	require.NoError(t, os.Rename(writeShellImage(t, "example.com/shop:1", serveVersion), filepath.Join(r.home, "site", "shop.tar")))
+	r.writeFile(t, "site/shop/serve.sh", serveVersion)
+	v1 = r.addChart(t, r.runReleased, v1)
 	t.Log(r.runReleased(t, "init", "-f", r.writeClusterfile(t, clusterfileContent{
 		image: v1, controlPlanes: "cp1", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: pinned"},
 		extraYAML: "  pools:\n  - {name: pinned, image: " + v2 + "}\n",
@@ -62,6 +75,7 @@ func (r fromReleaseSuite) create(t *testing.T) {
 		r.kubectlApply(t, webPodYAML("on-"+node, "user", node))
 	}
 	r.awaitPods(t, 4, withAppName("user"))
+	r.awaitPods(t, 1, withAppName("shop"))
 	require.Equal(t, []string{"1", "1", "2", "1"}, r.servedVersions(t, "hello", "edge1", "edge2", "edge3", "token1"))
 	require.NoError(t, r.lab.Host("token1").Disconnect())
 
@@ -182,7 +196,9 @@ func (r fromReleaseSuite) requireCurrentYurtNode(t *testing.T, host string) {
 func (r fromReleaseSuite) upgradeAll(t *testing.T) {
 	before := r.leafCertificates(t, "cp1")
 	// This upgrade keeps the default soak, which most other cases turn off.
-	require.Contains(t, r.yurtadm(t, "upgrade", "--all", "--image", repoPath(t, "dist", "demo-v2.tar")), "will be updated after reconnecting: token1")
+	out := r.yurtadm(t, "upgrade", "--all", "--image", r.addChart(t, r.yurtadmOutput, repoPath(t, "dist", "demo-v2.tar")))
+	require.Contains(t, out, "will be updated after reconnecting: token1")
+	require.Contains(t, out, "create a Helm release for application shop")
 	r.connect(t)
 	for _, host := range []string{"cp1", "edge1", "edge2"} {
 		r.requireCurrentYurtNode(t, host)
@@ -238,4 +254,13 @@ func (r fromReleaseSuite) updateOfflineNode(t *testing.T) {
 	require.Empty(t, r.runOn(t, "token1", loopbackProbeFunctions+"answers kiosk"))
 	r.requireProtectedStateUnchanged(t)
 	require.Empty(t, r.plan(t, r.saveClusterfile(t, r.export(t)), "--prune").Changes)
+}
+
+func (r fromReleaseSuite) upgradeChart(t *testing.T) {
+	require.Empty(t, r.kubectl(t, "get", "jobs", "-o", "name"), "creating the release runs no hook")
+	r.yurtadm(t, "apply", "-f", r.writeFile(t, "exported", r.yurtadmOutput(t, "config", "export")+
+		"---\nkind: Config\nmetadata: {name: greeting}\nspec: {appName: shop, path: values.yaml, strategy: merge, data: 'greeting: hi'}\n"))
+	require.Equal(t, "1", r.kubectl(t, "get", "job", "migrate", "-o", "jsonpath={.status.succeeded}"), "apply waits for the hook")
+	require.Equal(t, "hi", r.kubectl(t, "get", "deployment", "shop", "-o", "jsonpath={.spec.template.metadata.annotations.greeting}"))
+	require.Regexp(t, `shop\s+default\s+2\s.*deployed`, r.run(t, "", runRepoScript(t, "tool.sh", "helm"), "list"))
 }
