@@ -272,8 +272,8 @@ func (s *testSetup) badInputChangesNoCluster(t *testing.T) {
 
 	saved, err := os.ReadFile(filepath.Join(s.home, ".yurtadm/clusters/shops/Clusterfile"))
 	require.NoError(t, err)
-	other := s.writeFile(t, ".yurtadm/clusters/masts/Clusterfile", strings.ReplaceAll(string(saved), "shops", "masts"))
-	s.requireFailure(t, []string{"status"}, "several clusters: masts, shops", "--cluster")
+	other := s.writeFile(t, ".yurtadm/clusters/markets/Clusterfile", strings.ReplaceAll(string(saved), "shops", "markets"))
+	s.requireFailure(t, []string{"status"}, "several clusters: markets, shops", "--cluster")
 	require.Contains(t, s.yurtadmOutput(t, "status", "--cluster", "shops"), "Cluster shops")
 	require.NoError(t, os.RemoveAll(filepath.Dir(other)))
 

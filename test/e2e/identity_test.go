@@ -412,7 +412,7 @@ func (i identitySuite) controlPlaneChangesIP(t *testing.T) {
 	i.requireNetwork(t, "cp3")
 }
 
-// replacedCluster deletes the cluster "shops", and creates the cluster "masts" on its first host.
+// replacedCluster deletes the cluster "shops", and creates the cluster "markets" on its first host.
 func (i identitySuite) replacedCluster(t *testing.T) {
 	stale, staleFile := i.newOperator(t), i.saveClusterfile(t, i.export(t))
 	i.run(t, "", "cp", "-a", filepath.Join(i.home, ".yurtadm"), stale.home)
@@ -420,7 +420,7 @@ func (i identitySuite) replacedCluster(t *testing.T) {
 	i.yurtadm(t, "reset", "--all", "--yes")
 	i.kubeconfig = "" // The cluster is gone, so a failure must not try to log its state.
 	next := i.baseClusterfile(t)
-	next.name, next.controlPlanes, next.nodes = "masts", "cp1", nil
+	next.name, next.controlPlanes, next.nodes = "markets", "cp1", nil
 	file := i.writeClusterfile(t, next)
 
 	t.Run("reset removes etcd's dataDir", func(t *testing.T) {
@@ -442,7 +442,7 @@ func (i identitySuite) replacedCluster(t *testing.T) {
 	t.Run("a stale home directory or file is rejected", func(t *testing.T) {
 		before := i.hostStateFingerprint(t, "cp1")
 		for _, args := range [][]string{{"reset", "--all", "--yes"}, {"reset", "--all", "--yes", "-f", staleFile}, {"apply", "--prune", "--yes", "-f", staleFile}} {
-			stale.requireFailure(t, args, "belongs to cluster masts", "shops", "Nothing was changed")
+			stale.requireFailure(t, args, "belongs to cluster markets", "shops", "Nothing was changed")
 		}
 		require.Equal(t, before, i.hostStateFingerprint(t, "cp1"))
 		i.requireClean(t, "edge1")

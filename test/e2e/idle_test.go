@@ -23,9 +23,9 @@ var idleFor = flag.Duration("idle", 5*time.Minute, "how long make bench-edge wat
 // TestIdleEdgeNode implements make bench-edge.
 func TestIdleEdgeNode(t *testing.T) {
 	s := newTestSetup(t, "cp1", "cp2", "cp3")
-	nat := s.addNATSite(t, lab.SiteOptions{Name: "mast"}, []string{"cp1", "cp2", "cp3"}, "mast1")
+	nat := s.addNATSite(t, lab.SiteOptions{Name: "market"}, []string{"cp1", "cp2", "cp3"}, "market1")
 	s.yurtadm(t, s.initArgs(t, "--image", repoPath(t, "dist", "edge-v1.36.tar"))...)
-	t.Log(s.runOn(t, "mast1", nat.joinCommand(s.createToken(t, "--pool", "masts", "--site", "mast"))))
+	t.Log(s.runOn(t, "market1", nat.joinCommand(s.createToken(t, "--pool", "markets", "--site", "market"))))
 	time.Sleep(time.Minute)
 
 	linkBytes := func() int {
@@ -33,13 +33,13 @@ func TestIdleEdgeNode(t *testing.T) {
 		require.NoError(t, err)
 		return int(in + out)
 	}
-	link, sockets := -linkBytes(), s.sockets(t, "mast1")
+	link, sockets := -linkBytes(), s.sockets(t, "market1")
 	time.Sleep(*idleFor)
 	link += linkBytes()
 
 	// All outbound traffic passes through yurt-node, so measure each program on its connection to yurt-node.
 	bytesByProgram := map[string]int{}
-	for key, socket := range s.sockets(t, "mast1") {
+	for key, socket := range s.sockets(t, "market1") {
 		switch bytes := socket.bytes - sockets[key].bytes; {
 		case !strings.HasPrefix(socket.peer, "127.0.0.1:"):
 			bytesByProgram["yurt-node serve"] += bytes
@@ -52,7 +52,7 @@ func TestIdleEdgeNode(t *testing.T) {
 	hourly := func(bytes int) string { return fmt.Sprintf("%.0f kB", float64(bytes)/idleFor.Hours()/1000) }
 	table, yurtNodeMemory, totalMemory, otherBytes := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0), 0.0, 0.0, link
 	fmt.Fprintln(table, "PROGRAM\tMEMORY\tON THE LINK, AN HOUR")
-	memory := s.memory(t, "mast1")
+	memory := s.memory(t, "market1")
 	for _, program := range []string{"kubelet", "containerd", "containerd-shim", "pause", "yurthub", "konnectivity-ag", "kube-proxy", "coredns",
 		"yurt-node serve", "yurt-node network", "yurt-node install", "yurt-node relay"} {
 		require.Contains(t, memory, program)

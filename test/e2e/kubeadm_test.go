@@ -19,11 +19,11 @@ import (
 	"github.com/yurtadm/yurtadm/test/lab"
 )
 
-// payloads are tar files of what a node and a control plane need for kubeadm's documented procedure,
+// kubeadmArchives are tar files of what a node and a control plane need for kubeadm's documented procedure,
 // built from the same programs as the cluster image.
-type payloads struct{ node, controlPlane string }
+type kubeadmArchives struct{ node, controlPlane string }
 
-func packPayloads(t *testing.T) payloads {
+func packKubeadmArchives(t *testing.T) kubeadmArchives {
 	root, parts := t.TempDir(), repoPath(t, "dist", "parts", runtime.GOARCH)
 	shell := func(script string, args ...string) string {
 		cmd := exec.Command("sh", append([]string{"-ec", script, "sh"}, args...)...)
@@ -45,7 +45,7 @@ func packPayloads(t *testing.T) payloads {
 	}
 	shell(`tar -cf plane.tar etc usr opt var/lib/images
 		tar -cf node.tar --exclude kubectl etc usr opt var/lib/images/pause.tar var/lib/images/coredns.tar var/lib/images/kube-proxy.tar`)
-	return payloads{node: filepath.Join(root, "node.tar"), controlPlane: filepath.Join(root, "plane.tar")}
+	return kubeadmArchives{node: filepath.Join(root, "node.tar"), controlPlane: filepath.Join(root, "plane.tar")}
 }
 
 const kubeadmConfig = `apiVersion: kubeadm.k8s.io/v1beta4
@@ -74,7 +74,7 @@ const adminKubectl = "kubectl --kubeconfig /etc/kubernetes/admin.conf "
 
 // installWithKubeadm prepares hosts in parallel, joins control planes one by one, and then the nodes in
 // parallel. It has no load balancer and only static routes for a pod network, which both save it time.
-func (s *testSetup) installWithKubeadm(t *testing.T, p payloads, controlPlanes, nodes []string) {
+func (s *testSetup) installWithKubeadm(t *testing.T, p kubeadmArchives, controlPlanes, nodes []string) {
 	const skip = " --ignore-preflight-errors=SystemVerification,Swap" // A lab host cannot read the kernel's configuration.
 	each := func(hosts []string, work func(*lab.Host) error) {
 		var group errgroup.Group
@@ -91,11 +91,11 @@ func (s *testSetup) installWithKubeadm(t *testing.T, p payloads, controlPlanes, 
 	}
 	all, first := slices.Concat(controlPlanes, nodes), controlPlanes[0]
 	each(all, func(h *lab.Host) error {
-		payload := p.node
+		archive := p.node
 		if slices.Contains(controlPlanes, h.Name) {
-			payload = p.controlPlane
+			archive = p.controlPlane
 		}
-		return h.Unpack(t.Context(), payload)
+		return h.Unpack(t.Context(), archive)
 	})
 	each(all, run(`sysctl -qw net.ipv4.ip_forward=1; systemctl -q enable kubelet; systemctl -q enable --now containerd
 		for image in /var/lib/images/*.tar; do ctr -n k8s.io images import "$image"; done`))

@@ -31,7 +31,7 @@ type benchmark struct{ table *tabwriter.Writer }
 // TestSpeed implements make bench. It reports a missed target, and does not fail on it.
 func TestSpeed(t *testing.T) {
 	b := benchmark{tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)}
-	fmt.Fprintln(b.table, "WORK\tMEASURED\tBESIDE\tRATIO\tTARGET")
+	fmt.Fprintln(b.table, "WORK\tMEASURED\tBASELINE\tRATIO\tTARGET")
 	t.Run("init", b.init)
 	t.Run("join", b.join)
 	t.Run("bytes", b.bytes)
@@ -64,7 +64,7 @@ func withTraceFlag(name string, args ...string) []string {
 }
 
 func (b benchmark) init(t *testing.T) {
-	controlPlanes, nodes, p := []string{"cp1", "cp2", "cp3"}, []string{"edge1", "edge2", "edge3"}, packPayloads(t)
+	controlPlanes, nodes, archives := []string{"cp1", "cp2", "cp3"}, []string{"edge1", "edge2", "edge3"}, packKubeadmArchives(t)
 	const allReady = adminKubectl + "wait --for=condition=Ready nodes --all --timeout=5m; " + adminKubectl + "wait --for=condition=Ready pods --all -n kube-system --timeout=5m"
 	create := func(t *testing.T, s clusterfileSetup, trace string, times *[]float64) string {
 		file := s.writeClusterfile(t, clusterfileContent{image: repoPath(t, "dist", "edge-v1.36.tar"), controlPlanes: "cp1 cp2 cp3", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: one"}})
@@ -79,7 +79,7 @@ func (b benchmark) init(t *testing.T) {
 		require.True(t, t.Run("kubeadm", func(t *testing.T) {
 			s := newTestSetup(t, slices.Concat(controlPlanes, nodes)...)
 			kubeadmTimes = append(kubeadmTimes, measureSeconds(func() {
-				s.installWithKubeadm(t, p, controlPlanes, nodes)
+				s.installWithKubeadm(t, archives, controlPlanes, nodes)
 				s.runOn(t, "cp1", allReady)
 			}))
 		}))
@@ -143,7 +143,7 @@ func peakMemory(t *testing.T, cmd *exec.Cmd) (peak float64) {
 
 func (b benchmark) bytes(t *testing.T) {
 	s := newTestSetup(t, "cp1")
-	nat := s.addNATSite(t, lab.SiteOptions{Name: "mast"}, []string{"cp1"}, "mast1")
+	nat := s.addNATSite(t, lab.SiteOptions{Name: "market"}, []string{"cp1"}, "market1")
 	s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", "demo-v1.tar")))
 	received := func(work func()) float64 {
 		before, _, err := nat.Traffic()
@@ -154,12 +154,12 @@ func (b benchmark) bytes(t *testing.T) {
 		return float64(after-before) / 1e6
 	}
 	size := func(dirs string) float64 {
-		bytes, err := strconv.ParseFloat(strings.Fields(s.runOn(t, "mast1", "find "+dirs+` -type f -printf '%s\n' | awk '{ sum += $1 } END { printf "%.0f", sum }'`))[0], 64)
+		bytes, err := strconv.ParseFloat(strings.Fields(s.runOn(t, "market1", "find "+dirs+` -type f -printf '%s\n' | awk '{ sum += $1 } END { printf "%.0f", sum }'`))[0], 64)
 		require.NoError(t, err)
 		return bytes / 1e6
 	}
 	fromAPI := func() (bytes int) {
-		for _, socket := range s.sockets(t, "mast1") {
+		for _, socket := range s.sockets(t, "market1") {
 			if strings.HasSuffix(socket.peer, "6443") {
 				bytes += socket.received
 			}
@@ -168,18 +168,18 @@ func (b benchmark) bytes(t *testing.T) {
 	}
 	const snapshots, layers = "/var/lib/containerd/*.overlayfs/snapshots", "/var/lib/containerd/*.content/blobs"
 
-	join := nat.joinCommand(s.createToken(t, "--pool", "masts", "--site", "mast"))
+	join := nat.joinCommand(s.createToken(t, "--pool", "markets", "--site", "market"))
 	sent := received(func() {
-		s.runOn(t, "mast1", join)
+		s.runOn(t, "market1", join)
 		s.connect(t)
-		s.awaitPods(t, 1, withAppName("hello"), onNode("mast1"))
+		s.awaitPods(t, 1, withAppName("hello"), onNode("market1"))
 	})
 	b.addRow("bytes to an edge node at join", "MB", sent, size("/opt/yurtadm/releases "+snapshots), "unpacked", 0.35)
 
 	for _, daemon := range []string{"hello", "cni"} {
 		sizeBefore, api := size(layers), -fromAPI()
 		sent = received(func() {
-			s.yurtadm(t, "upgrade", "--pool", "masts", "--daemon", daemon, "--image", repoPath(t, "dist", "demo-v2.tar"), "--soak", "0")
+			s.yurtadm(t, "upgrade", "--pool", "markets", "--daemon", daemon, "--image", repoPath(t, "dist", "demo-v2.tar"), "--soak", "0")
 		})
 		t.Logf("of %.0f kB for %s, the API server sent %d kB", sent*1000, daemon, (api+fromAPI())/1000)
 		b.addRow("bytes for an upgrade of "+daemon, "MB", sent, size(layers)-sizeBefore, "its new layers", 1.05)

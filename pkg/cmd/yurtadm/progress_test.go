@@ -70,14 +70,14 @@ func TestEachOutcomeHasItsOwnExitStatus(t *testing.T) {
 func TestTheShellCompletesClusters(t *testing.T) {
 	home := t.TempDir()
 	t.Setenv("YURTADM_HOME", home)
-	for _, name := range []string{"masts", "shops"} {
+	for _, name := range []string{"markets", "shops"} {
 		require.NoError(t, os.MkdirAll(filepath.Join(home, "clusters", name), 0o700))
 		_, err := run(t, "config", "init", "--name", name, "-f", filepath.Join(home, "clusters", name, "Clusterfile"))
 		require.NoError(t, err)
 	}
 	out, err := run(t, "__complete", "rollout", "status", "--cluster", "")
 	require.NoError(t, err)
-	require.Equal(t, "masts\nshops\n:4\n", out)
+	require.Equal(t, "markets\nshops\n:4\n", out)
 	out, err = run(t, "__complete", "upgrade", "--cluster", "shops", "--pool", "")
 	require.NoError(t, err)
 	require.Equal(t, ":4\n", out, "it has no kubeconfig")

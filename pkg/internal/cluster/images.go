@@ -85,7 +85,7 @@ func (l *imageLoader) checkStore(ctx context.Context) (err error) {
 		if img, err := l.session.OpenImage(ctx, name, source.Options{BaseImageBlobs: l.health}); err == nil {
 			sources = append(sources, img.Blobs)
 		} else {
-			l.session.Out.StartDetail(ui.ClusterTarget, "open "+name+" to repair the image store")(err)
+			l.session.Out.StartDebugLog(ui.ClusterTarget, "open "+name+" to repair the image store")(err)
 		}
 	}
 	l.blobs = sources

@@ -93,7 +93,7 @@ func TestOnlyContextsOfSameClusterAreFailoverTargets(t *testing.T) {
 	}
 	kubeconfig := &clientcmdapi.Config{
 		Clusters: map[string]*clientcmdapi.Cluster{
-			"a": cluster("a", "shops"), "b": cluster("b", "shops"), "other": cluster("other", "masts"),
+			"a": cluster("a", "shops"), "b": cluster("b", "shops"), "other": cluster("other", "markets"),
 			"prod": cluster("prod", "company"), "staging": cluster("staging", "company"),
 		},
 		Contexts: map[string]*clientcmdapi.Context{},

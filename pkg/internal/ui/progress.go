@@ -16,7 +16,7 @@ type Options struct {
 	Quiet, Verbose bool
 	// Log receives everything, regardless of Quiet and Verbose.
 	Log io.Writer
-	// Trace, if set, gets a span for each task and each StartDetail.
+	// Trace, if set, gets a span for each task and each StartDebugLog.
 	Trace *Trace
 }
 
@@ -65,12 +65,12 @@ func (p *Progress) Warn(line string) {
 	p.print(p.screen.colorize(yellow, "Warning: ") + line)
 }
 
-// StartDetail records work that is not shown on the screen, only in the log and the trace. Call end with its result.
-func (p *Progress) StartDetail(target, name string) (end func(error)) {
+// StartDebugLog records work that is not shown on the screen, only in the log and the trace. Call end with its result.
+func (p *Progress) StartDebugLog(target, name string) (end func(error)) {
 	return p.startDetailSpan(span{target: target, name: name}, name)
 }
 
-// StartStage is StartDetail for a stage of a plan.
+// StartStage is StartDebugLog for a stage of a plan.
 func (p *Progress) StartStage(name stepid.Name) (end func(error)) {
 	return p.startDetailSpan(span{target: ClusterTarget, id: name.ID, name: "stage: " + name.Text}, "stage: "+name.String())
 }

@@ -28,7 +28,7 @@ func TestTheLogHasWhatTheScreenLeavesOut(t *testing.T) {
 			var out, log bytes.Buffer
 			options.Log = &log
 			p := NewProgress(&out, options)
-			task, end := p.StartTask("till", named("start")), p.StartDetail("till", "systemctl start")
+			task, end := p.StartTask("till", named("start")), p.StartDebugLog("till", "systemctl start")
 			time.Sleep(time.Second)
 			end(errors.New("no"))
 			task.End()

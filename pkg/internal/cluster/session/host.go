@@ -95,7 +95,7 @@ func (s *Session) LogIn(ctx context.Context, listed []clusterfile.Host) []*Host 
 }
 
 func (s *Session) connect(ctx context.Context, h *Host, login host.Login) error {
-	end := s.Out.StartDetail(h.Address, "log in")
+	end := s.Out.StartDebugLog(h.Address, "log in")
 	conn, remoteIP, err := s.dialer.Dial(ctx, login)
 	if end(err); err != nil {
 		return err

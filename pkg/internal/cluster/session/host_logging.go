@@ -20,7 +20,7 @@ type loggingHost struct {
 }
 
 func (h loggingHost) Run(ctx context.Context, cmd host.Command) error {
-	end := h.Out.StartDetail(h.Address, cmd.String())
+	end := h.Out.StartDebugLog(h.Address, cmd.String())
 	err := h.Host.Run(ctx, cmd)
 	end(err)
 	return err
@@ -43,7 +43,7 @@ func (h loggingHost) Write(ctx context.Context, files ...host.File) error {
 			return ui.TaskFromContext(ctx).CountReads(content), nil
 		}
 	}
-	end := h.Out.StartDetail(h.Address, "write "+strings.Join(names, ", "))
+	end := h.Out.StartDebugLog(h.Address, "write "+strings.Join(names, ", "))
 	err := h.Host.Write(ctx, counted...)
 	end(err)
 	return err

@@ -14,7 +14,7 @@ func recordAfterCommands(t *testing.T) *Record {
 	old := v1alpha1Record(t)
 	now := v1alpha1Record(t)
 	now.Spec.Hosts = append(now.Spec.Hosts, clusterfile.Host{Address: "10.1.0.6", Pool: "new"})
-	now.EnsurePool("new").Site = "mast"
+	now.EnsurePool("new").Site = "market"
 	FindHost(now.Spec, "10.1.0.5").Pool = "new"
 	now.SetPinnedVersions(PinnedVersions{Name: "one", Image: &ImageRef{Name: "site-v3", Root: rootDescriptor("3")}})
 	now.AdvanceGeneration(old, "")

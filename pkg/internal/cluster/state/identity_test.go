@@ -15,13 +15,13 @@ func newControlPlane(address, name, caCertHash string) *Host {
 }
 
 func TestClusterIsIdentifiedByCA(t *testing.T) {
-	shops, sameName, masts := newControlPlane("a", "shops", "1"), newControlPlane("b", "shops", "2"), newControlPlane("c", "masts", "3")
+	shops, sameName, markets := newControlPlane("a", "shops", "1"), newControlPlane("b", "shops", "2"), newControlPlane("c", "markets", "3")
 	for _, test := range []struct {
 		requested     ClusterID
 		controlPlanes []*Host
 		want          string
 	}{
-		{ClusterID{"shops", ""}, []*Host{{}, masts, shops}, "1"},
+		{ClusterID{"shops", ""}, []*Host{{}, markets, shops}, "1"},
 		{ClusterID{"shops", "1"}, []*Host{sameName, shops}, "1"},
 		{ClusterID{"shops", "1"}, []*Host{{}}, "1"},
 		{ClusterID{"shops", ""}, []*Host{{}}, ""},
@@ -32,8 +32,8 @@ func TestClusterIsIdentifiedByCA(t *testing.T) {
 	}
 	_, err := IdentifyCluster(ClusterID{"shops", "1"}, []*Host{sameName})
 	require.ErrorContains(t, err, "b belongs to cluster shops (CA 2), not to shops (CA 1)")
-	_, err = IdentifyCluster(ClusterID{Name: "shops"}, []*Host{masts})
-	require.ErrorContains(t, err, "c belongs to cluster masts (CA 3), not to shops.")
+	_, err = IdentifyCluster(ClusterID{Name: "shops"}, []*Host{markets})
+	require.ErrorContains(t, err, "c belongs to cluster markets (CA 3), not to shops.")
 	_, err = IdentifyCluster(ClusterID{Name: "shops"}, []*Host{shops, sameName})
 	require.ErrorContains(t, err, "b belongs to cluster shops (CA 2)")
 

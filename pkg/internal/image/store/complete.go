@@ -14,8 +14,8 @@ import (
 // DropIncomplete removes every image with a blob for which has returns false. It returns the names of the
 // removed images, and the blobs of the remaining ones.
 func (x *Index) DropIncomplete(ctx context.Context, from image.Blobs, has func(v1.Hash) bool) (dropped []string, blobs []v1.Descriptor, err error) {
-	incomplete := func(name string, alone Index) bool {
-		parts, walkErr := image.Walk(ctx, from, alone.Roots()...)
+	incomplete := func(name string, singleImage Index) bool {
+		parts, walkErr := image.Walk(ctx, from, singleImage.Roots()...)
 		if walkErr == nil && !slices.ContainsFunc(parts, func(part v1.Descriptor) bool { return !has(part.Digest) }) {
 			blobs = append(blobs, parts...)
 			return false
