@@ -53,7 +53,7 @@ func planCgroups(lab, host string) (cgroups, error) {
 		return nil, err
 	}
 	groups := ownCgroups(string(membership), mounts)
-	if isV2Forced() {
+	if isV2WithoutControllersRequested() {
 		groups = slices.DeleteFunc(groups, func(g cgroup) bool { return !g.isV2() })
 	}
 	if len(groups) == 0 {
@@ -65,9 +65,9 @@ func planCgroups(lab, host string) (cgroups, error) {
 	return groups, nil
 }
 
-// isV2Forced reports whether hosts boot on the v2 hierarchy although the controllers are on v1. That is enough
+// isV2WithoutControllersRequested reports whether hosts boot on the v2 hierarchy although the controllers are on v1. That is enough
 // for systemd, but not for a kubelet.
-func isV2Forced() bool { return os.Getenv("YURTADM_LAB_CGROUP") == "v2" }
+func isV2WithoutControllersRequested() bool { return os.Getenv("YURTADM_LAB_CGROUP") == "v2" }
 
 // ownCgroups finds the directory of each cgroup in membership, the content of /proc/self/cgroup.
 func ownCgroups(membership string, mounts []mountEntry) cgroups {

@@ -25,7 +25,7 @@ var kubeletControllers = []string{"cpu", "cpuset", "memory", "pids"}
 func delegate(owner string) error {
 	available := readControl(owner, "cgroup.controllers")
 	for _, controller := range kubeletControllers {
-		if !slices.Contains(available, controller) && !isV2Forced() {
+		if !slices.Contains(available, controller) && !isV2WithoutControllersRequested() {
 			return fmt.Errorf("the cgroup %s does not have the %s controller: put `systemd-run --scope -p Delegate=yes` before the command", owner, controller)
 		}
 	}

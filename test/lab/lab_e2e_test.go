@@ -202,7 +202,7 @@ func TestAStalePidIsNotKilled(t *testing.T) {
 	// Simulate a reboot of this machine: the files remain, but the namespace is no longer mounted.
 	state.Machine = "an earlier boot"
 	require.NoError(t, writeState(h.path("boot.json"), state))
-	require.NoError(t, l.operatorNamespace().remove())
+	require.NoError(t, l.workstationNetns().remove())
 	_, err = Open(l.Name)
 	require.ErrorIs(t, err, ErrNotRunning)
 	require.NoError(t, Remove(l.Name))

@@ -97,7 +97,7 @@ func (r *reader) readFileEdit(edit FileEdit, line int, file, strategy, data *str
 func (r *reader) checkData(line int, edit FileEdit) {
 	inner := reader{valueCount: r.valueCount, textSize: r.textSize}
 	inner.parseDocuments(edit.Data)
-	if r.addSize(line, inner.valueCount-r.valueCount, inner.textSize-r.textSize) {
+	if r.countTowardSizeLimits(line, inner.valueCount-r.valueCount, inner.textSize-r.textSize) {
 		_, err := edit.Apply([]byte("{}"))
 		r.problems.add(r.location(line), err)
 	}

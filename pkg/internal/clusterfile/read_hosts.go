@@ -60,7 +60,7 @@ func (r *reader) addHosts(items []string, template Host) bool {
 			r.problems.add(r.location(line), errTooManyHosts)
 			return false
 		}
-		if r.problems.isFull() || !r.addSize(line, len(addresses)*(len(template.Labels)+len(template.Env)+len(template.Taints)), 0) {
+		if r.problems.isFull() || !r.countTowardSizeLimits(line, len(addresses)*(len(template.Labels)+len(template.Env)+len(template.Taints)), 0) {
 			return false
 		}
 		for _, address := range addresses {

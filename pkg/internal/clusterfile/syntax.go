@@ -121,7 +121,7 @@ func (r *reader) checkLimits(n *yaml.Node, depth int) bool {
 		return false
 	}
 	target := resolveAlias(n)
-	if !r.addSize(n.Line, 1, len(target.Value)) {
+	if !r.countTowardSizeLimits(n.Line, 1, len(target.Value)) {
 		return false
 	}
 	for _, child := range target.Content {
@@ -136,8 +136,8 @@ func (r *reader) failDepth(line int) {
 	r.failf(line, "values are nested more than %d levels deep: check for extra brackets, or an alias inside its own anchor", maxDepth)
 }
 
-// addSize adds to the expanded size of the file. It reports an error and returns false if a limit is exceeded.
-func (r *reader) addSize(line, values, text int) bool {
+// countTowardSizeLimits adds to the expanded size of the file. It reports an error and returns false if a limit is exceeded.
+func (r *reader) countTowardSizeLimits(line, values, text int) bool {
 	r.valueCount += values
 	r.textSize += text
 	if r.valueCount > maxValues || r.textSize > maxTextSize {

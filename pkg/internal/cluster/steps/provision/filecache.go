@@ -13,7 +13,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-// fileCache unpacks each file once for all hosts, and keeps it in memory. A decoder for each host would use more memory.
+// fileCache unpacks each file once for all hosts, and keeps it in memory. Decompressing it for each host would use more
+// memory.
 type fileCache struct {
 	from   image.Blobs
 	mu     sync.Mutex
