@@ -270,6 +270,7 @@ func (u *updater) planObjects(ctx context.Context) error {
 	u.plan.AddSteps(ctx, u.session, objects.RestoreRevokedNodes(u.session))
 	// An earlier yurtadm recorded the image commands that have run by their position, and not by their digest.
 	u.plan.AddSteps(ctx, u.session, applications.MigrateCommandNames())
+	applications.PlanAdoptionOfChanged(ctx, u.plan, u.current)
 	if err := api.PlanKubeadmObjects(ctx, u.plan, func(ctx context.Context) error { return u.controlPlaneBuilder().UploadKubeadmConfig(ctx, first) }); err != nil {
 		return err
 	}

@@ -220,9 +220,10 @@ func (i *installer) steps() []*steps.Step {
 		storeRecord,
 		api.PublishNodeConfig(),
 		api.InstallAddons(),
-		i.applications.InstallPodNetwork(),
 		api.CreatePools(),
 		pinPools,
+		// The nodes join meanwhile, because the hooks of a chart may need one.
+		i.applications.InstallPodNetwork(),
 		steps.After(storeRecord, provisioner.RegisterNodes(controlPlanes)),
 		steps.RemoveFile(stepid.RemoveBootstrapRecord.Named("remove bootstrap record"), controlPlanes, state.BootstrapRecordFile),
 		cpBuilder.StartMaintenance(controlPlanes), // the service for backups, certificate renewal and etcd defragmentation

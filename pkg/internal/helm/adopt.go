@@ -30,13 +30,13 @@ func Adopt(ctx context.Context, api *kube.Client, app launch.Step) error {
 	}
 	var existing []manifest.Object
 	for _, object := range objects {
-		if object.GetName() == "" {
-			continue
+		live, err := readLive(ctx, api, app, &object.Unstructured)
+		if live != nil {
+			// The chart may have generated other passwords this time, and a rollback would apply those.
+			kube.KeepSecretValues(&object.Unstructured, live)
+			existing, err = append(existing, object), addToRelease(ctx, api, app, live)
 		}
-		switch err := adoptObject(ctx, api, app, &object.Unstructured); {
-		case err == nil:
-			existing = append(existing, object)
-		case !kube.IsNotFoundOrNoMatch(err):
+		if err != nil {
 			return fmt.Errorf("%s %s: %w", object.GetKind(), object.GetName(), err)
 		}
 	}
@@ -48,23 +48,30 @@ func Adopt(ctx context.Context, api *kube.Client, app launch.Step) error {
 	if first.Chart, first.Config, err = app.Chart.Load(); err != nil {
 		return err
 	}
+	// Without its files, even a chart that is too large for a Secret can be adopted. A rollback needs only the manifest.
+	first.Chart.Templates, first.Chart.Files = nil, nil
 	if first.Manifest, err = manifest.Encode(existing); err != nil {
 		return err
 	}
 	return config.Releases.Create(first)
 }
 
-// adoptObject marks the object in the cluster as part of the release. If it is a Secret, rendered gets its current
-// values: the chart may have generated other passwords this time, and a rollback would apply those.
-func adoptObject(ctx context.Context, api *kube.Client, app launch.Step, rendered *unstructured.Unstructured) error {
+// readLive returns the cluster's version of one of a chart's objects, or nil if there is none.
+func readLive(ctx context.Context, api *kube.Client, app launch.Step, rendered *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	live := rendered.DeepCopy()
-	if err := addOwnership(api, live, app.Chart.Namespace, app.Name); err != nil {
-		return err
+	if err := addOwnership(api, live, app.Chart.Namespace, app.Name); err != nil || live.GetName() == "" {
+		return nil, err
 	}
-	if err := api.Get(ctx, client.ObjectKeyFromObject(live), live); err != nil {
-		return err
+	switch err := api.Get(ctx, client.ObjectKeyFromObject(live), live); {
+	case kube.IsNotFoundOrNoMatch(err):
+		return nil, nil
+	case err != nil:
+		return nil, err
 	}
-	kube.KeepSecretValues(rendered, live)
+	return live, nil
+}
+
+func addToRelease(ctx context.Context, api *kube.Client, app launch.Step, live *unstructured.Unstructured) error {
 	patch := client.MergeFrom(live.DeepCopy())
 	if err := addOwnership(api, live, app.Chart.Namespace, app.Name); err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	helmkube "helm.sh/helm/v4/pkg/kube"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/resource"
 
@@ -52,6 +53,18 @@ func (c objectClient) Update(before, after helmkube.ResourceList, options ...hel
 	return c.retry(after, func() (*helmkube.Result, error) { return c.Interface.Update(before, after, options...) })
 }
 
+// Delete is called only for hooks.
+func (c objectClient) Delete(hooks helmkube.ResourceList, policy metav1.DeletionPropagation) (*helmkube.Result, []error) {
+	if hooks = withoutData(hooks); len(hooks) == 0 {
+		return &helmkube.Result{}, nil
+	}
+	return c.Interface.Delete(hooks, policy)
+}
+
+func withoutData(objects helmkube.ResourceList) helmkube.ResourceList {
+	return objects.Filter(func(object *resource.Info) bool { return !holdsData(object) })
+}
+
 // holdsData reports whether deleting an object would delete a volume's data, or objects that the chart did not create.
 func holdsData(object *resource.Info) bool {
 	return slices.Contains([]string{"PersistentVolumeClaim", "PersistentVolume", "Namespace", "CustomResourceDefinition.apiextensions.k8s.io"},
@@ -84,3 +97,10 @@ func (c objectClient) GetWaiter(helmkube.WaitStrategy) (helmkube.Waiter, error) 
 type hookWaiter struct{ helmkube.Waiter }
 
 func (hookWaiter) Wait(helmkube.ResourceList, time.Duration) error { return nil }
+
+func (w hookWaiter) WaitForDelete(hooks helmkube.ResourceList, timeout time.Duration) error {
+	if hooks = withoutData(hooks); len(hooks) == 0 {
+		return nil
+	}
+	return w.Waiter.WaitForDelete(hooks, timeout)
+}

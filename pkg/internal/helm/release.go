@@ -18,6 +18,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 )
 
+const releaseNameAnnotation = "meta.helm.sh/release-name"
+
 // Release is the latest revision of a Helm release.
 type Release struct {
 	Name, Namespace string
@@ -98,7 +100,7 @@ func addOwnership(api *kube.Client, object *unstructured.Unstructured, namespace
 	maps.Copy(labels, object.GetLabels())
 	maps.Copy(annotations, object.GetAnnotations())
 	labels["app.kubernetes.io/managed-by"] = "Helm"
-	annotations["meta.helm.sh/release-name"], annotations["meta.helm.sh/release-namespace"] = name, namespace
+	annotations[releaseNameAnnotation], annotations["meta.helm.sh/release-namespace"] = name, namespace
 	object.SetLabels(labels)
 	object.SetAnnotations(annotations)
 	return nil

@@ -66,6 +66,10 @@ func (b *build) describeChart(ctx context.Context, l expandedInstruction, from *
 	app.Kind = image.Chart
 	if len(files) == 1 && launch.IsPackagedChart(files[0].name) {
 		app.Files = []string{files[0].name}
+		// Earlier images have this file beside the chart. Another path would count as a change, and upgrade the chart.
+		if len(values) == 1 && len(flagged) == 0 && launchedName(values[0]) == launch.ValuesFile {
+			return append(files, values...), nil
+		}
 	}
 	for _, in := range files {
 		// Only the chart's own YAML can use the image's variables. Another .tmpl file is for the program that it deploys.

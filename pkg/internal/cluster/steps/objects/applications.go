@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
@@ -40,7 +41,9 @@ func (b Builder) LoadApplications(ctx context.Context, commandHost *session.Host
 	record := b.Desired.Record
 	a = &Applications{session: b.Session, desired: b.Desired, commandHost: commandHost, reinstall: reinstall}
 	overrides := render.ApplicationOverrides(record.Spec, commandHost.Host.Host, commandHost.Observed.IP)
-	overrides.CheckPaths = true
+	stored := b.Session.StoredRecord
+	overrides.CheckPaths = stored == nil || !equality.Semantic.DeepEqual(stored.Spec.Configs, record.Spec.Configs) ||
+		!equality.Semantic.DeepEqual(stored.Spec.Application, record.Spec.Application)
 	if a.plan, err = launch.New(ctx, b.Desired.Image, b.Desired.Blobs, commandHost.Observed.Facts.Arch, overrides); err != nil {
 		return nil, nil, err
 	}
@@ -111,6 +114,10 @@ func (a *Applications) Plan(ctx context.Context, p *steps.Plan, o ApplyOptions) 
 		if err := a.checkReleaseNamespace(ctx, step); err != nil {
 			return err
 		}
+		if slices.ContainsFunc(a.pending(), func(other launch.Step) bool { return other.Name == step.Name }) {
+			a.planInstall(p, step)
+			continue
+		}
 		if release, exists := releases[step.Name]; exists && a.planReleaseRepair(p, step, release, o.ForceConflicts) {
 			continue
 		}
@@ -120,25 +127,19 @@ func (a *Applications) Plan(ctx context.Context, p *steps.Plan, o ApplyOptions) 
 			return err
 		}
 		addRepairs(p, a.session, stepid.RepairApplication.Named("repair application "+step.Name), repairs)
-		if err := a.planAdoption(ctx, p, step, o.Current); err != nil {
-			return err
+		if a.needsAdoption(step) {
+			a.planAdoption(p, step)
 		}
-		a.planInstall(p, step)
 	}
 	return nil
 }
 
-// planInstall adds a stage for an application or command, if it is new or has changed.
 func (a *Applications) planInstall(p *steps.Plan, step launch.Step) {
-	same := func(other launch.Step) bool { return other.Name == step.Name }
-	if !slices.ContainsFunc(a.pending(), same) {
-		return
-	}
 	name := stepid.InstallApplication.Named("install " + step.String())
 	if step.CommandNumber > 0 {
 		name = stepid.RunCommand.Named("run " + step.String())
 	}
-	install := a.install(name, same)
+	install := a.install(name, func(other launch.Step) bool { return other.Name == step.Name })
 	p.Summary.Add("", install.Name)
 	p.AddStage(install.Name, func(ctx context.Context) error { return steps.Do(ctx, a.session, install) })
 }

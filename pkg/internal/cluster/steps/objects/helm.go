@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -39,24 +40,31 @@ func (a *Applications) checkReleaseNamespace(ctx context.Context, app launch.Ste
 	return fmt.Errorf("%s is installed in the namespace %s, and cannot move to %s\nkeep --namespace=%[2]s in the Kubefile, or %[4]s", app, namespace, app.Chart.Namespace, next)
 }
 
-// planAdoption creates a Helm release for an application that was installed without one: by an earlier yurtadm, or as
-// manifests. The release gets the objects of the installed version, so that an upgrade removes those that it drops.
-func (a *Applications) planAdoption(ctx context.Context, p *steps.Plan, app launch.Step, current *state.Desired) error {
-	done := a.session.StoredRecord.FindLaunched(app.Name)
-	if done == nil || done.HelmNamespace != "" || app.Chart == nil {
-		return nil
-	}
-	if done.InputsDigest != app.InputsDigest {
-		installed, err := render.InstalledApplications(ctx, current)
-		if err != nil {
-			return err
-		}
-		// An interrupted apply may have stored other variables, and then the installed version cannot be rendered.
-		if old := lists.Find(installed, func(old *launch.Step) bool { return old.Name == app.Name }); old != nil {
+// PlanAdoptionOfChanged creates Helm releases for the installed versions of the charts that this run changes, so that
+// their upgrades delete dropped objects. It must come before the stored image or spec changes, because those versions
+// are rendered from them.
+func (a *Applications) PlanAdoptionOfChanged(ctx context.Context, p *steps.Plan, current *state.Desired) {
+	// If they cannot be rendered, a release lists the objects of the new version that already exist.
+	installed := sync.OnceValue(func() []launch.Step {
+		installed, _ := render.InstalledApplications(ctx, current)
+		return installed
+	})
+	for _, app := range lists.Filter(a.pending(), a.needsAdoption) {
+		if old := lists.Find(installed(), func(old *launch.Step) bool { return old.Name == app.Name }); old != nil {
 			app.Manifest, app.Chart = old.Manifest, cmp.Or(old.Chart, app.Chart)
 		}
-		app.InputsDigest = done.InputsDigest
+		app.InputsDigest = a.session.StoredRecord.FindLaunched(app.Name).InputsDigest
+		a.planAdoption(p, app)
 	}
+}
+
+// needsAdoption reports whether a chart was installed without a Helm release: by an earlier yurtadm, or as manifests.
+func (a *Applications) needsAdoption(app launch.Step) bool {
+	done := a.session.StoredRecord.FindLaunched(app.Name)
+	return app.Chart != nil && done != nil && done.HelmNamespace == ""
+}
+
+func (a *Applications) planAdoption(p *steps.Plan, app launch.Step) {
 	name := stepid.AdoptApplication.Named(fmt.Sprintf("create a Helm release for %s, which restarts no pod", app))
 	a.addStage(p, name, func(ctx context.Context) error {
 		if err := helm.Adopt(ctx, a.session.API, app); err != nil {
@@ -64,7 +72,6 @@ func (a *Applications) planAdoption(ctx context.Context, p *steps.Plan, app laun
 		}
 		return a.recordLaunched(ctx, app)
 	})
-	return nil
 }
 
 // planReleaseRepair installs a chart again if its release is not deployed, or was changed with the helm program. It

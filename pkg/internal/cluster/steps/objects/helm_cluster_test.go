@@ -121,8 +121,9 @@ func (c *chartCluster) plan(desired *state.Desired, force bool) (*steps.Plan, er
 	if c.current != nil {
 		c.current.Record = c.session.StoredRecord
 	}
-	p := steps.NewPlan("shops")
-	return p, c.load(desired).Plan(c.Context(), p, ApplyOptions{Current: c.current, ForceConflicts: force})
+	p, applications := steps.NewPlan("shops"), c.load(desired)
+	applications.PlanAdoptionOfChanged(c.Context(), p, c.current)
+	return p, applications.Plan(c.Context(), p, ApplyOptions{Current: c.current, ForceConflicts: force})
 }
 
 func (c *chartCluster) tryApply(ctx context.Context, desired *state.Desired) error {

@@ -4,6 +4,7 @@ package objects
 
 import (
 	"context"
+	"os"
 	"regexp"
 	"testing"
 	"time"
@@ -162,4 +163,28 @@ func TestObjectsOfAnEarlierYurtadmAreAdoptedWithoutRestartOrHook(t *testing.T) {
 	require.Equal(t, []string{"pre-upgrade", "post-upgrade"}, c.takeHooks())
 	require.Nil(t, c.get("v1", "ConfigMap", "banner"))
 	require.Equal(t, password, c.password())
+}
+
+func TestChartSharesObjectsOnlyWithYurtadmAndNeverDeletesAClaim(t *testing.T) {
+	c := newChartCluster(t, "shops")
+	applied, err := kube.Decode(`apiVersion: v1
+kind: Namespace
+metadata: {name: shops, labels: {pod-security.kubernetes.io/enforce: baseline}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: banner, namespace: shops}}`)
+	require.NoError(t, err)
+	require.NoError(t, c.session.API.ApplyAll(t.Context(), applied))
+	crd, err := os.ReadFile("testdata/shop/crds/till.yaml")
+	require.NoError(t, err)
+	more := imagetest.Files{"crds/till.yaml": "", "templates/crd.yaml": string(crd), "templates/claim.yaml": `{apiVersion: v1, kind: PersistentVolumeClaim,
+		metadata: {name: dumps, annotations: {helm.sh/hook: "pre-install,pre-upgrade"}}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`}
+	c.apply(c.build("", more), stepid.InstallApplication)
+	require.Equal(t, "baseline", c.get("v1", "Namespace", "shops").GetLabels()["pod-security.kubernetes.io/enforce"])
+	claim := c.get("v1", "PersistentVolumeClaim", "dumps")
+	c.apply(c.build("colour: blue", more), stepid.InstallApplication)
+	require.Equal(t, claim, c.get("v1", "PersistentVolumeClaim", "dumps"))
+
+	require.NoError(t, c.cluster.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "shops", Name: "mine"}}))
+	more["templates/mine.yaml"] = "{apiVersion: v1, kind: ConfigMap, metadata: {name: mine}}"
+	require.ErrorContains(t, c.tryApply(t.Context(), c.build("", more)), `ConfigMap "mine" in namespace "shops" exists and cannot be imported`)
 }
