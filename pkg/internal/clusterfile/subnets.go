@@ -29,7 +29,7 @@ func (c *Cluster) CheckHostsFitSubnets() error {
 		p.addf(c.DefinedAt, "there are %d hosts, but the pod subnet %s has capacity for %d: set a larger spec.networking.podSubnet", len(c.Hosts), c.PodSubnet, capacity)
 	}
 	for _, h := range c.Hosts {
-		switch ip := h.ip(); {
+		switch ip, _ := netip.ParseAddr(h.Address); { // No subnet contains a host name.
 		case c.PodSubnet.Contains(ip):
 			p.addf(h.DefinedAt, "the host %s is in the pod subnet %s: set another spec.networking.podSubnet", h.Address, c.PodSubnet)
 		case c.ServiceSubnet.Contains(ip):
@@ -37,13 +37,4 @@ func (c *Cluster) CheckHostsFitSubnets() error {
 		}
 	}
 	return p.err()
-}
-
-// ip returns the host's address without a port, or the zero value if that is a name.
-func (h Host) ip() netip.Addr {
-	if withPort, err := netip.ParseAddrPort(h.Address); err == nil {
-		return withPort.Addr()
-	}
-	ip, _ := netip.ParseAddr(h.Address)
-	return ip
 }

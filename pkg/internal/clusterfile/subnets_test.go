@@ -11,7 +11,7 @@ func TestHostsMustFitTheSubnets(t *testing.T) {
 		"10.0.0.21":           "",
 		"10.0.0.21-10.0.0.22": "there are 3 hosts, but the pod subnet 10.208.0.0/23 has capacity for 2",
 		"10.208.1.7":          "Clusterfile:8: the host 10.208.1.7 is in the pod subnet 10.208.0.0/23",
-		"10.96.0.7:2222":      "Clusterfile:8: the host 10.96.0.7:2222 is in the service subnet 10.96.0.0/16",
+		"10.96.0.7":           "Clusterfile:8: the host 10.96.0.7 is in the service subnet 10.96.0.0/16",
 	} {
 		c := parse(t, `apiVersion: yurtadm.io/v1alpha1
 kind: Cluster

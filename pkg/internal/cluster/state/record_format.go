@@ -110,7 +110,7 @@ func (r *Record) checkHostEntries() error {
 	addresses := sets.New(lists.Map(r.HostEntries, func(m HostEntry) string { return m.Address })...)
 	for _, h := range r.Spec.Hosts {
 		if !addresses.Has(h.Address) {
-			return fmt.Errorf("it has no member for host %s", h.Address)
+			return fmt.Errorf("it has no entry for host %s", h.Address)
 		}
 	}
 	return nil

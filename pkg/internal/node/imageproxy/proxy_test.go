@@ -51,8 +51,9 @@ func (*fakeNode) ImageStatus(_ context.Context, request *api.ImageStatusRequest)
 
 func (*fakeNode) ListContainers(context.Context, *api.ListContainersRequest) (*api.ListContainersResponse, error) {
 	return &api.ListContainersResponse{Containers: []*api.Container{
-		{Image: &api.ImageSpec{Image: "old", UserSpecifiedImage: "example.com:5000/shop/web"}, ImageRef: "old", CreatedAt: 2, Labels: map[string]string{"io.kubernetes.pod.uid": "a"}},
-		{Image: &api.ImageSpec{UserSpecifiedImage: "example.com:5000/shop/web"}, ImageRef: "older", CreatedAt: 1, Labels: map[string]string{"io.kubernetes.pod.uid": "a"}},
+		{Image: &api.ImageSpec{Image: "old", UserSpecifiedImage: "example.com:5000/shop/web"}, ImageRef: "old", Metadata: &api.ContainerMetadata{Attempt: 1}, CreatedAt: 1, Labels: map[string]string{"io.kubernetes.pod.uid": "a"}},
+		// The clock was set back after this earlier attempt.
+		{Image: &api.ImageSpec{UserSpecifiedImage: "example.com:5000/shop/web"}, ImageRef: "older", CreatedAt: 2, Labels: map[string]string{"io.kubernetes.pod.uid": "a"}},
 	}}, nil
 }
 

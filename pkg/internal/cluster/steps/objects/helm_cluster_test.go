@@ -5,6 +5,7 @@ package objects
 import (
 	"context"
 	"io/fs"
+	"net/netip"
 	"os"
 	"os/exec"
 	"strings"
@@ -60,7 +61,8 @@ func newChartCluster(t *testing.T, namespace string) *chartCluster {
 	require.NoError(t, err)
 	spec := &clusterfile.Cluster{Name: "shops", Hosts: []clusterfile.Host{{Address: "cp1", ControlPlane: true}}}
 	spec.Default()
-	require.NoError(t, c.session.StoreRecord(t.Context(), &state.Record{Spec: spec, Image: state.ImageRef{Root: c.build("", nil).Image.Root}}))
+	require.NoError(t, c.session.StoreRecord(t.Context(), &state.Record{Spec: spec, HostEntries: []state.HostEntry{{Address: "cp1", Node: "cp1", IP: netip.MustParseAddr("10.0.0.11")}},
+		Image: state.ImageRef{Root: c.build("", nil).Image.Root}}))
 	return c
 }
 
@@ -91,7 +93,7 @@ func (c *chartCluster) takeHooks() (hooks []string) {
 
 // build returns an image with the chart, more files and a values file.
 func (c *chartCluster) build(values string, more imagetest.Files) *state.Desired {
-	files := imagetest.Files{"program": "", "values.yaml": values, "Kubefile": "FROM scratch\nKUBERNETES v1.36.8\nCONTAINER example.com/shop:1 program\n" +
+	files := imagetest.Files{"program": "", "values.yaml": values, "Kubefile": "FROM scratch\nCONTAINER example.com/shop:1 program\n" +
 		"APP --namespace=" + c.namespace + " --values=values.yaml shop local://shop\nLAUNCH shop"}
 	testdata := os.DirFS("testdata")
 	require.NoError(c, fs.WalkDir(testdata, "shop", func(name string, entry fs.DirEntry, err error) error {

@@ -172,7 +172,7 @@ func TestChartSharesObjectsOnlyWithYurtadmAndNeverDeletesAClaim(t *testing.T) {
 kind: Namespace
 metadata: {name: shops, labels: {pod-security.kubernetes.io/enforce: baseline}}
 ---
-{apiVersion: v1, kind: ConfigMap, metadata: {name: banner, namespace: shops}}`)
+{apiVersion: v1, kind: ConfigMap, metadata: {name: banner, namespace: shops}, data: {text: old}}`)
 	require.NoError(t, err)
 	require.NoError(t, c.session.API.ApplyAll(t.Context(), applied))
 	crd, err := os.ReadFile("testdata/shop/crds/till.yaml")
