@@ -36,11 +36,11 @@ func testClock(t *testing.T) {
 func (g guestSuite) bootsWithWrongClocks(t *testing.T) {
 	site, lastOnline := g.siteOf(t, "box"), time.Now()
 	require.NoError(t, site.Disconnect())
-	g.powerCycle(t, "box", yearsFromNow(5))
+	g.powerCycleBox(t, yearsFromNow(5))
 	g.awaitSamplePod(t, "box")
 	require.Greater(t, g.clockOffset(t, "box"), 4*year)
 	for range 2 {
-		g.powerCycle(t, "box", yearsFromNow(-7))
+		g.powerCycleBox(t, yearsFromNow(-7))
 		g.awaitSamplePod(t, "box")
 		ahead := g.clockOffset(t, "box")
 		require.Negative(t, ahead)
@@ -103,7 +103,7 @@ func testLongOutage(t *testing.T) {
 			for _, host := range []string{"box", "reused", "removed"} {
 				time.Sleep(time.Until(g.kubeletCertificateExpiry(t, host)))
 			}
-			g.powerCycle(t, "box", time.Time{})
+			g.powerCycleBox(t, time.Time{})
 			g.awaitSamplePod(t, "box")
 		}},
 		chapter{"the nodes come back, except the removed one", func(t *testing.T) {

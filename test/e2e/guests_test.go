@@ -37,7 +37,7 @@ func TestGuestBootsOffline(t *testing.T) {
 		}},
 		chapter{"pods return after a power cut, with the clock in the past", func(t *testing.T) {
 			require.NoError(t, g.lab.Host("box").Disconnect())
-			g.powerCycle(t, "box", yearsFromNow(-7))
+			g.powerCycleBox(t, yearsFromNow(-7))
 			g.awaitSamplePod(t, "box")
 			require.NoError(t, g.lab.Host("box").Reconnect())
 			g.awaitReconnected(t, "box")
@@ -88,9 +88,9 @@ func (s *testSetup) requireStockDebian(t *testing.T, name string, guest lab.Gues
 
 func yearsFromNow(years int) time.Time { return time.Now().AddDate(years, 0, 0) }
 
-// powerCycle cuts a guest's power, and boots it. A zero clock is the right time.
-func (s *testSetup) powerCycle(t *testing.T, guest string, clock time.Time) {
-	host := s.lab.Host(guest)
+// powerCycleBox cuts the power of the guest "box", and boots it. A zero clock is the right time.
+func (s *testSetup) powerCycleBox(t *testing.T, clock time.Time) {
+	host := s.lab.Host("box")
 	require.NoError(t, errors.Join(host.PowerOff(), host.Boot(t.Context(), lab.BootOptions{Clock: clock})))
 }
 

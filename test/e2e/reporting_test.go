@@ -53,7 +53,7 @@ func (r reportingSuite) buildImage(t *testing.T, edition string) string {
 	catalog, err := yaml.JSONToYAML([]byte(deploymentYAML("catalog", "registry.k8s.io/pause:3.10.2", nodeSelectorFor("edge1"), "")))
 	require.NoError(t, err)
 	return r.deriveImage(t, repoPath(t, "dist", "demo-v1.tar"),
-		"LABEL org.opencontainers.image.title=edition-"+edition+"\nMANIFEST prices.yaml\nCOPY till.conf /etc/\nAPP catalog local://catalog.yaml\nLAUNCH catalog",
+		"LABEL org.opencontainers.image.title=edition-"+edition+"\nMANIFEST prices.yaml\nCOPY --role=control-plane till.conf /etc/\nAPP catalog local://catalog.yaml\nLAUNCH catalog",
 		map[string][]byte{
 			"prices.yaml":  []byte(configMap("prices", "first")),
 			"catalog.yaml": []byte(configMap("opening-hours", edition) + "---\n" + string(catalog)),
@@ -182,7 +182,7 @@ func (r reportingSuite) upgradeListsSkipped(t *testing.T) {
 	for _, text := range []string{"does not install", "catalog", "/etc/till.conf"} {
 		assert.Contains(t, out, text)
 	}
-	require.Equal(t, "first", r.runOn(t, "edge3", "cat /etc/till.conf"))
+	require.Equal(t, "first", r.runOn(t, "cp1", "cat /etc/till.conf"))
 	require.Equal(t, "first", r.kubectl(t, "get", "configmap", "opening-hours", "-o", "jsonpath={.data.key}"))
 	r.yurtadm(t, "upgrade", "--pool", "two", "--unpin")
 }

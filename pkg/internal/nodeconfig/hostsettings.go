@@ -6,14 +6,17 @@ const (
 	HostSettingsCondition = "HostSettingsProblem"
 	// PodMTUAnnotation on a Node is the MTU of its pod network. The node's peers send it no larger packet.
 	PodMTUAnnotation = "apps.yurtadm.io/pod-mtu"
-	// MinMTU and MaxMTU limit the pods' MTU: the size that every IPv4 host must accept, and the most that VXLAN can carry.
-	MinMTU, MaxMTU = 576, 65485
+	// MinMTU is the smallest MTU for pods: the size that every IPv4 host must accept.
+	MinMTU = 576
+	// MaxMTU is the most that VXLAN can carry.
+	MaxMTU = 65485
 
-	// PlainFilesList has a line for each plain file that yurtadm installed, after the line PlainFilesFormat. If the host
-	// had its own file at such a path, a copy is under PlainFileBackups. A reset restores those copies, and removes
-	// the other listed files.
-	PlainFilesList   = plainFilesState + "/list"
+	// PlainFilesList has a line for each plain file that yurtadm installed. A reset restores those that have a
+	// backup, and removes the others.
+	PlainFilesList = plainFilesState + "/list"
+	// PlainFilesFormat is the first line of PlainFilesList.
 	PlainFilesFormat = "format 1"
+	// PlainFileBackups has the host's own files that plain files have replaced.
 	PlainFileBackups = plainFilesState + "/backups"
 	// plainFilesState is outside the directories that an earlier yurtadm's reset deletes. A node that joined by token
 	// may still have that yurtadm, which would not restore the backups.

@@ -14,6 +14,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/systemd"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
@@ -79,10 +80,7 @@ func (f *Follower) edit(unit string, otherFiles []string, file, pattern, replace
 		}
 		return string(data)
 	}
-	var otherSums string
-	for _, other := range otherFiles {
-		otherSums += sum(read(other))
-	}
+	otherSums := strings.Join(lists.Map(otherFiles, func(other string) string { return sum(read(other)) }), "")
 	dropInFile := unitDir + unit + ".d/10-yurtadm.conf"
 	before, unitSum, dropIn := read(file), sum(read(unitDir+unit)), read(dropInFile)
 	after := regexp.MustCompile(pattern).ReplaceAllLiteralString(before, replacement)

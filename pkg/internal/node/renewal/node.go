@@ -17,6 +17,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
@@ -166,7 +167,7 @@ func (n *Node) install(issued []byte, old tls.Certificate) (*x509.Certificate, e
 	if err != nil {
 		return nil, err
 	}
-	both := append(issued, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
+	both := slices.Concat(issued, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}))
 	pair, err := tls.X509KeyPair(both, both)
 	if err != nil {
 		return nil, fmt.Errorf("read the new certificate: %w", err)

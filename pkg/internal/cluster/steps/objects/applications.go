@@ -181,8 +181,8 @@ func (a *Applications) recordLaunched(ctx context.Context, step launch.Step) err
 		done.HelmNamespace = step.Chart.Namespace
 	}
 	return a.session.EditRecord(ctx, func(stored *state.Record) {
-		others := lists.Filter(a.nameMigration.migrate(stored.Launched), func(l state.Launched) bool { return l.Name != step.Name })
-		stored.Launched = append(others, done)
+		stored.Launched = lists.Filter(a.nameMigration.migrate(stored.Launched), func(l state.Launched) bool { return l.Name != step.Name })
+		stored.Launched = append(stored.Launched, done)
 	})
 }
 
