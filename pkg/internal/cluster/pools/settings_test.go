@@ -71,6 +71,7 @@ func newTestCluster(t *testing.T, img *image.Image) *testCluster {
 	spec.Default()
 	spec.ServiceSubnet = s.serviceRange()
 	s.current = &state.Desired{Record: &state.Record{Spec: spec}, Image: img, PinnedImages: map[string]*source.ClusterImage{"two": {Image: img}}}
+	s.session.StoredRecord = s.current.Record
 	proxy, err := render.KubeProxyConfig(spec)
 	require.NoError(t, err)
 	own, err := s.session.API.ToUnstructured(proxy, render.NodePool(spec.Pools[0]), render.NodePool(spec.Pools[1]))

@@ -181,9 +181,8 @@ metadata: {name: shops, labels: {pod-security.kubernetes.io/enforce: baseline}}
 		metadata: {name: dumps, annotations: {helm.sh/hook: "pre-install,pre-upgrade"}}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`}
 	c.apply(c.build("", more), stepid.InstallApplication)
 	require.Equal(t, "baseline", c.get("v1", "Namespace", "shops").GetLabels()["pod-security.kubernetes.io/enforce"])
-	claim := c.get("v1", "PersistentVolumeClaim", "dumps")
 	c.apply(c.build("colour: blue", more), stepid.InstallApplication)
-	require.Equal(t, claim, c.get("v1", "PersistentVolumeClaim", "dumps"))
+	require.Nil(t, c.get("v1", "PersistentVolumeClaim", "dumps").GetDeletionTimestamp(), "its finalizer would keep a deleted claim")
 
 	require.NoError(t, c.cluster.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "shops", Name: "mine"}}))
 	more["templates/mine.yaml"] = "{apiVersion: v1, kind: ConfigMap, metadata: {name: mine}}"
