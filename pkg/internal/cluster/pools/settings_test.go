@@ -71,7 +71,6 @@ func newTestCluster(t *testing.T, img *image.Image) *testCluster {
 	spec.Default()
 	spec.ServiceSubnet = s.serviceRange()
 	s.current = &state.Desired{Record: &state.Record{Spec: spec}, Image: img, PinnedImages: map[string]*source.ClusterImage{"two": {Image: img}}}
-	s.session.StoredRecord = s.current.Record
 	proxy, err := render.KubeProxyConfig(spec)
 	require.NoError(t, err)
 	own, err := s.session.API.ToUnstructured(proxy, render.NodePool(spec.Pools[0]), render.NodePool(spec.Pools[1]))
@@ -147,7 +146,8 @@ func (s *testCluster) originalPrice() string {
 func (s *testCluster) plan(desired *state.Desired) *steps.Plan {
 	s.Helper()
 	ctx, p := s.Context(), steps.NewPlan("shops")
-	builder := objects.Builder{Session: s.session, Desired: desired}
+	// Only these stages get a record. With one, those for pools would read its image from the control planes.
+	builder := objects.Builder{Session: &session.Session{API: s.session.API, Out: s.session.Out, StoredRecord: s.current.Record}, Desired: desired}
 	applications, _, err := builder.LoadApplications(ctx, &session.Host{Host: state.Host{Observed: state.ObservedHost{Facts: &host.Facts{Arch: "amd64"}}}}, true)
 	require.NoError(s, err)
 	require.NoError(s, builder.PlanAddons(ctx, p, applications, objects.ApplyOptions{Current: s.current}))
