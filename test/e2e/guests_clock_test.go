@@ -22,8 +22,8 @@ func testClock(t *testing.T) {
 	runChapters(t,
 		chapter{"Debian 12 joins by token behind NAT", func(t *testing.T) {
 			g.createCluster(t, "")
-			site := g.addGuestBehindNAT(t, "box", lab.Guest{Debian: 12})
-			t.Log(g.runOn(t, "box", site.joinCommand(g.createToken(t, "--pool", "box", "--site", "box"))))
+			g.addGuestBehindNAT(t, "box", lab.Guest{Debian: 12})
+			g.joinByToken(t, "box")
 			g.runSamplePod(t, "box")
 		}},
 		chapter{"offline boots with the clock years ahead and behind", g.bootsWithWrongClocks},
@@ -94,8 +94,8 @@ func testLongOutage(t *testing.T) {
 			require.NoError(t, site.Disconnect())
 			g.yurtadm(t, "node", "remove", "removed")
 
-			box := g.addGuestBehindNAT(t, "box", lab.Guest{Debian: 13})
-			t.Log(g.runOn(t, "box", box.joinCommand(g.createToken(t, "--pool", "box", "--site", "box"))))
+			g.addGuestBehindNAT(t, "box", lab.Guest{Debian: 13})
+			g.joinByToken(t, "box")
 			g.runSamplePod(t, "box")
 		}},
 		chapter{"an offline reboot with expired certificates starts the pods", func(t *testing.T) {

@@ -156,7 +156,7 @@ func (p *powerCutSuite) join(t *testing.T, guest string, random *rand.Rand) {
 		p.cutPower(t, guest, random, "[ -e "+file+" ]", func() { stop(); running.Wait() })
 		stop()
 	}
-	out, err := join(t.Context())
+	out, err := p.resumeAfterTimeout(t, func() (string, error) { return join(t.Context()) })
 	require.NoError(t, err, out)
 	p.runSamplePod(t, guest)
 }

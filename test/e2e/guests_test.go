@@ -76,6 +76,14 @@ func (g guestSuite) addGuestBehindNAT(t *testing.T, name string, guest lab.Guest
 	return site
 }
 
+// joinByToken joins a guest from addGuestBehindNAT to a pool of the same name.
+func (g guestSuite) joinByToken(t *testing.T, guest string) {
+	command := g.siteOf(t, guest).joinCommand(g.createToken(t, "--pool", guest, "--site", guest))
+	out, err := g.resumeAfterTimeout(t, func() (string, error) { return g.lab.Host(guest).Run(t.Context(), command) })
+	t.Log(out)
+	require.NoError(t, err)
+}
+
 func (g guestSuite) siteOf(t *testing.T, guest string) natSite {
 	return g.addNATSite(t, lab.SiteOptions{Name: guest}, []string{"cp1"})
 }

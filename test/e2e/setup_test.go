@@ -163,9 +163,20 @@ func (s *testSetup) tryYurtadm(t *testing.T, args ...string) (string, error) {
 
 func (s *testSetup) yurtadm(t *testing.T, args ...string) string {
 	t.Helper()
-	out, err := s.tryYurtadm(t, args...)
+	out, err := s.resumeAfterTimeout(t, func() (string, error) { return s.tryYurtadm(t, args...) })
 	require.NoError(t, err)
 	return out
+}
+
+// resumeAfterTimeout runs a yurtadm command again, as its error advises, if it stopped waiting for a guest. On a slow
+// machine, an emulated guest needs more than yurtadm's five minutes to start its pods.
+func (s *testSetup) resumeAfterTimeout(t *testing.T, command func() (string, error)) (string, error) {
+	out, err := command()
+	if err != nil && s.hasGuests && strings.Contains(out+err.Error(), "timed out after") {
+		t.Log("resuming after a timeout")
+		return command()
+	}
+	return out, err
 }
 
 // requireFailure runs yurtadm, which must fail and print every string in want.

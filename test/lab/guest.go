@@ -99,15 +99,16 @@ func (h *Host) qemuCommand(options BootOptions) ([]string, error) {
 	if !options.Clock.IsZero() {
 		clock = options.Clock.UTC().Format("2006-01-02T15:04:05")
 	}
-	cpu := []string{"-accel", "tcg", "-cpu", m.emulatedCPU}
-	if h.guest.canUseKVM() {
-		cpu = []string{"-accel", "kvm", "-cpu", "host"}
+	cpu, kernelArgs := []string{"-accel", "kvm", "-cpu", "host"}, options.KernelArgs
+	if !h.guest.canUseKVM() {
+		// With random addresses, QEMU 7 translates the C library again for each process, which then starts 2.7 times slower.
+		cpu, kernelArgs = []string{"-accel", "tcg", "-cpu", m.emulatedCPU}, "norandmaps init_on_alloc=0 "+kernelArgs
 	}
 	return slices.Concat([]string{m.qemu, "-machine", m.board}, cpu, []string{
 		"-smp", strconv.Itoa(h.guest.CPUs), "-m", strconv.Itoa(h.guest.MemoryMiB), "-rtc", "base=" + clock,
 		"-nodefaults", "-display", "none", "-serial", "stdio",
 		"-kernel", base + "/kernel", "-initrd", base + "/initrd",
-		"-append", fmt.Sprintf("root=/dev/vda rw console=%s quiet mitigations=off %s", m.console, options.KernelArgs),
+		"-append", fmt.Sprintf("root=/dev/vda rw console=%s quiet mitigations=off %s", m.console, kernelArgs),
 		// This machine does not lose power with the guest, so QEMU need not sync what the guest has written.
 		"-drive", "file=" + guestDiskFile + ",format=raw,if=virtio,cache=unsafe", "-device", "virtio-rng-pci",
 		"-netdev", "tap,id=lan,fd=3", "-device", "virtio-net-pci,romfile=,netdev=lan,mac=" + hardwareAddress(h.number).String(),
