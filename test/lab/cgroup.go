@@ -77,8 +77,8 @@ func ownCgroups(membership string, mounts []mountEntry) cgroups {
 		if len(fields) != 3 {
 			continue
 		}
-		// On v2, a running lab may have moved this process from its original cgroup to the child callersCgroup.
-		g, path := cgroup{}, strings.TrimSuffix(fields[2], "/"+callersCgroup)
+		// On v2, a running lab may have moved this process from its original cgroup to the child leafCgroup.
+		g, path := cgroup{}, strings.TrimSuffix(fields[2], "/"+leafCgroup)
 		if fields[1] != "" {
 			g.Controllers = strings.Split(fields[1], ",")
 		}
@@ -124,7 +124,7 @@ func (groups cgroups) create(pid int) error {
 		if err := g.setLimits(groups.isV2Only()); err != nil {
 			return err
 		}
-		if err := writeControl(g.hostDir(), "cgroup.procs", strconv.Itoa(pid)); err != nil {
+		if err := writeCgroupFile(g.hostDir(), "cgroup.procs", strconv.Itoa(pid)); err != nil {
 			return err
 		}
 	}
@@ -137,7 +137,7 @@ func (g cgroup) inheritCPUs(dir string) error {
 		return nil
 	}
 	for _, name := range []string{"cpuset.cpus", "cpuset.mems"} {
-		if err := writeControl(dir, name, strings.Join(readControl(filepath.Dir(dir), name), "")); err != nil {
+		if err := writeCgroupFile(dir, name, strings.Join(readCgroupFile(filepath.Dir(dir), name), "")); err != nil {
 			return err
 		}
 	}
@@ -155,7 +155,7 @@ func (g cgroup) setLimits(isV2Only bool) error {
 	dir := g.labDir()
 	// A hierarchy has only the files of its own controllers.
 	for name, value := range map[string]string{"memory.limit_in_bytes": memory, "memory.max": memory, "pids.max": strconv.Itoa(maxTasks)} {
-		if err := writeControl(dir, name, value); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := writeCgroupFile(dir, name, value); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
@@ -173,21 +173,21 @@ func (groups cgroups) setCPUWeight(hosts int) error {
 	for _, g := range groups {
 		switch {
 		case groups.isV2Only():
-			return writeControl(g.hostDir(), "cpu.weight", strconv.Itoa(100*hosts))
+			return writeCgroupFile(g.hostDir(), "cpu.weight", strconv.Itoa(100*hosts))
 		case g.has("cpu"):
-			return writeControl(g.hostDir(), "cpu.shares", strconv.Itoa(1024*hosts))
+			return writeCgroupFile(g.hostDir(), "cpu.shares", strconv.Itoa(1024*hosts))
 		}
 	}
 	return errors.New("this machine has no cpu controller")
 }
 
-// readControl returns the fields of a control file, or none if the cgroup was removed.
-func readControl(dir, name string) []string {
+// readCgroupFile returns the fields of a control file, or none if the cgroup was removed.
+func readCgroupFile(dir, name string) []string {
 	text, _ := os.ReadFile(filepath.Join(dir, name))
 	return strings.Fields(string(text))
 }
 
-func writeControl(dir, name, value string) error {
+func writeCgroupFile(dir, name, value string) error {
 	f, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY, 0)
 	if err != nil {
 		return err

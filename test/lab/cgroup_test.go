@@ -15,8 +15,8 @@ func TestOwnCgroupsAreFoundInEveryLayout(t *testing.T) {
 		want               cgroups
 	}{
 		"v2":                                 {"0::/system.slice/run-1.scope\n", v2, cgroups{{Owner: "/sys/fs/cgroup/system.slice/run-1.scope"}}},
-		"v2, moved to a leaf by another lab": {"0::/a.scope/" + callersCgroup + "\n", v2, cgroups{{Owner: "/sys/fs/cgroup/a.scope"}}},
-		"v2, moved to a leaf in a container": {"0::/" + callersCgroup + "\n", v2, cgroups{{Owner: "/sys/fs/cgroup"}}},
+		"v2, moved to a leaf by another lab": {"0::/a.scope/" + leafCgroup + "\n", v2, cgroups{{Owner: "/sys/fs/cgroup/a.scope"}}},
+		"v2, moved to a leaf in a container": {"0::/" + leafCgroup + "\n", v2, cgroups{{Owner: "/sys/fs/cgroup"}}},
 		"outside the mounted hierarchy":      {"0::/../other\n", v2, nil},
 		"v1 with co-mounted and unmounted controllers": {
 			"3:cpu,cpuacct:/user\n2:rdma:/\n1:name=systemd:/\n0::/\n",

@@ -14,17 +14,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// callersCgroup is the leaf to which the processes of the owner are moved while labs run. The owner is the cgroup
+// leafCgroup is the leaf to which the processes of the owner are moved while labs run. The owner is the cgroup
 // of the process that boots a host, and the parent of the lab's cgroup. On v2, a cgroup that enables controllers for
 // its children must not contain processes.
-const callersCgroup = "yurtadm-lab.callers"
+const leafCgroup = "yurtadm-lab.callers"
 
 var kubeletControllers = []string{"cpu", "cpuset", "memory", "pids"}
 
 // delegate makes the kubelet's controllers available to the children of owner.
 func delegate(owner string) error {
-	available := readControl(owner, "cgroup.controllers")
+	available := readCgroupFile(owner, "cgroup.controllers")
 	for _, controller := range kubeletControllers {
+		// The tests of the lab itself set YURTADM_LAB_CGROUP=v2, because they run no kubelet.
 		if !slices.Contains(available, controller) && !isV2WithoutControllersRequested() {
 			return fmt.Errorf("the cgroup %s does not have the %s controller: put `systemd-run --scope -p Delegate=yes` before the command", owner, controller)
 		}
@@ -32,7 +33,7 @@ func delegate(owner string) error {
 	err := enableControllers(owner)
 	// Retry, because a process that forks during the move leaves its child in the old cgroup.
 	for try := 0; try < 20 && errors.Is(err, unix.EBUSY); try++ {
-		leaf := filepath.Join(owner, callersCgroup)
+		leaf := filepath.Join(owner, leafCgroup)
 		if err := os.Mkdir(leaf, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
@@ -46,11 +47,11 @@ func delegate(owner string) error {
 
 // undelegate undoes delegate once the last lab under owner is removed.
 func undelegate(owner string) error {
-	leaf := filepath.Join(owner, callersCgroup)
+	leaf := filepath.Join(owner, leafCgroup)
 	if !slices.Equal(subtree(owner), []string{owner, leaf}) {
 		return nil
 	}
-	if err := setControllers(owner, "-", readControl(owner, "cgroup.subtree_control")); err != nil {
+	if err := setControllers(owner, "-", readCgroupFile(owner, "cgroup.subtree_control")); err != nil {
 		return err
 	}
 	if err := moveProcesses(leaf, owner); err != nil {
@@ -60,7 +61,7 @@ func undelegate(owner string) error {
 }
 
 func enableControllers(dir string) error {
-	wanted := slices.DeleteFunc(readControl(dir, "cgroup.controllers"), func(controller string) bool {
+	wanted := slices.DeleteFunc(readCgroupFile(dir, "cgroup.controllers"), func(controller string) bool {
 		return controller != "io" && !slices.Contains(kubeletControllers, controller)
 	})
 	return setControllers(dir, "+", wanted)
@@ -70,12 +71,12 @@ func setControllers(dir, sign string, controllers []string) error {
 	if len(controllers) == 0 {
 		return nil
 	}
-	return writeControl(dir, "cgroup.subtree_control", sign+strings.Join(controllers, " "+sign))
+	return writeCgroupFile(dir, "cgroup.subtree_control", sign+strings.Join(controllers, " "+sign))
 }
 
 func moveProcesses(from, to string) error {
-	for _, pid := range readControl(from, "cgroup.procs") {
-		if err := writeControl(to, "cgroup.procs", pid); err != nil && !errors.Is(err, unix.ESRCH) {
+	for _, pid := range readCgroupFile(from, "cgroup.procs") {
+		if err := writeCgroupFile(to, "cgroup.procs", pid); err != nil && !errors.Is(err, unix.ESRCH) {
 			return err
 		}
 	}

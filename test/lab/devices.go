@@ -39,7 +39,7 @@ func denyDevicesV1(dir string) error {
 		rules = append(rules, fmt.Sprintf("c %d:%s rw", d.major, minor))
 	}
 	for _, rule := range rules {
-		if err := writeControl(dir, "devices.deny", rule); err != nil {
+		if err := writeCgroupFile(dir, "devices.deny", rule); err != nil {
 			return err
 		}
 	}

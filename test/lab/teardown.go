@@ -64,7 +64,7 @@ func (groups cgroups) thaw() {
 	for _, g := range groups {
 		if g.has("freezer") {
 			for _, dir := range subtree(g.hostDir()) {
-				_ = writeControl(dir, "freezer.state", "THAWED")
+				_ = writeCgroupFile(dir, "freezer.state", "THAWED")
 			}
 		}
 	}
@@ -103,7 +103,7 @@ func (groups cgroups) processes() []int {
 	}
 	var pids []int
 	for _, dir := range subtree(groups[0].hostDir()) {
-		for _, word := range readControl(dir, "cgroup.procs") {
+		for _, word := range readCgroupFile(dir, "cgroup.procs") {
 			// A process that this pid namespace cannot see is listed as 0.
 			if pid, err := strconv.Atoi(word); err == nil && pid > 0 {
 				pids = append(pids, pid)

@@ -55,13 +55,13 @@ func RemoveReplacedHosts(record *state.Record, hosts []*state.Host, nodes sets.S
 		if nodes.Has(old.Node) || specHost.ControlPlane {
 			continue
 		}
-		isOld := func(h *state.Host) bool {
+		isSameHost := func(h *state.Host) bool {
 			return old.Address == h.Address && old.Node == h.Name() && specHost.Pool == h.Pool
 		}
 		replaces := func(h *state.Host) bool {
 			return old.Address == h.Address || old.Node == h.Name() || old.IP == h.Observed.IP
 		}
-		if slices.ContainsFunc(hosts, replaces) && !slices.ContainsFunc(hosts, isOld) {
+		if slices.ContainsFunc(hosts, replaces) && !slices.ContainsFunc(hosts, isSameHost) {
 			record.RemoveNode(old.Node)
 		}
 	}

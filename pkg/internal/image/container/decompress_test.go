@@ -73,8 +73,8 @@ func TestTruncatedOrModifiedStreamIsReportedAsCorrupt(t *testing.T) {
 
 func TestOversizedZstdWindowIsNotReportedAsCorrupt(t *testing.T) {
 	// For a file that fits in the window, zstd records only the file's size.
-	const oneSegment = "\x28\xb5\x2f\xfd\xa0\x00\x00\x00\x10"
-	for _, packed := range []string{withWindow(28), oneSegment} {
+	const singleSegmentHeader = "\x28\xb5\x2f\xfd\xa0\x00\x00\x00\x10"
+	for _, packed := range []string{withWindow(28), singleSegmentHeader} {
 		_, _, err := decompress(packed)
 		require.ErrorContains(t, err, "a zstd window of 256 MiB, and the limit is 128 MiB")
 		require.NotErrorIs(t, err, image.ErrCorrupt)

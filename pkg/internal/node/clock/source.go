@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// tolerance is the smallest error that is corrected. HTTP's Date header has whole seconds.
+	// tolerance is the smallest clock offset that is corrected. HTTP's Date header has whole seconds.
 	tolerance = 3 * time.Second
-	// maxRoundTrip bounds the error that someone can cause by delaying a response.
+	// maxRoundTrip bounds the measurement error that someone can cause by delaying a response.
 	maxRoundTrip = 20 * time.Second
 )
 
@@ -40,8 +40,8 @@ func (r Reading) agreesWith(host System) bool { return r.offset(host).Abs() <= t
 
 // ControlPlanes reads the time from the control planes, without trusting this host's clock.
 type ControlPlanes struct {
-	// Stores returns the image stores of the control planes other than this host, the best one first, and whether this
-	// host is a control plane.
+	// Stores returns the image stores of the control planes other than this host, the healthy ones first, and whether
+	// this host is a control plane.
 	Stores func() (others []nodeconfig.Endpoint, isControlPlane bool)
 	CAFile string
 	System System
