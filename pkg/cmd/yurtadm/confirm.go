@@ -20,7 +20,7 @@ import (
 type yesFlag bool
 
 func (y *yesFlag) bind(cmd *cobra.Command) {
-	cmd.Flags().BoolVarP((*bool)(y), "yes", "y", false, "do not ask for confirmation; without a terminal, required to remove, wipe or restore")
+	cmd.Flags().BoolVarP((*bool)(y), "yes", "y", false, "do not ask for confirmation; without a terminal, required to remove, reset or restore")
 }
 
 // confirm prints a plan and asks for confirmation. Without a terminal, it continues unless the plan is destructive.

@@ -27,7 +27,7 @@ func newImageCommand() *cobra.Command {
 		newImageRemoveCommand(sources),
 		newImageAddCommand(sources),
 	)
-	cmd.Long = `A cluster image contains all the software of a site. In these commands, IMAGE is the path of
+	cmd.Long = `A cluster image contains all the software of a cluster. In these commands, IMAGE is the path of
 an archive, a name in the local store, or a registry reference.`
 	bindRegistry(cmd.PersistentFlags(), &sources.Registry)
 	return cmd

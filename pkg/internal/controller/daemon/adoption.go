@@ -92,8 +92,9 @@ func (objs *daemonObjects) isPolicyApplied(ds *appsv1.DaemonSet) bool {
 		})
 }
 
-// withoutPolicyAffinity returns a template of the adopted DaemonSet as its owner wrote it.
-func (objs *daemonObjects) withoutPolicyAffinity(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+// withoutInjectedNodeAffinity returns a template of the adopted DaemonSet as its owner wrote it, without the node
+// affinity that the admission policy adds.
+func (objs *daemonObjects) withoutInjectedNodeAffinity(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
 	template = template.DeepCopy()
 	terms := requiredTerms(template)
 	for i := range terms {
@@ -156,7 +157,7 @@ func (objs *daemonObjects) adoptedRevision(ctx context.Context, hash string) (st
 	}
 	var name string
 	if template := templates[hash]; template != nil {
-		name, err = objs.resolveRevision(ctx, objs.withoutPolicyAffinity(template))
+		name, err = objs.resolveRevision(ctx, objs.withoutInjectedNodeAffinity(template))
 		if _, err := splitConfigError(err); err != nil {
 			return "", err
 		}
@@ -171,7 +172,7 @@ func (objs *daemonObjects) undoAdoption(ctx context.Context) (bool, error) {
 	if ds.Annotations[adoptedByAnnotation] != "" {
 		return false, objs.edit(ctx, ds, func() {
 			ds.Annotations[adoptedByAnnotation] = ""
-			ds.Spec.Template = *objs.withoutPolicyAffinity(&ds.Spec.Template)
+			ds.Spec.Template = *objs.withoutInjectedNodeAffinity(&ds.Spec.Template)
 		})
 	}
 	// Kubernetes computes the restored template's hash only after it has observed the change.
@@ -207,7 +208,7 @@ func (objs *daemonObjects) updatePodHashes(ctx context.Context) error {
 	for hash, template := range templates {
 		if equality.Semantic.DeepEqual(template, &ds.Spec.Template) {
 			current = hash
-		} else if equality.Semantic.DeepEqual(canonicalize(objs.withoutPolicyAffinity(template)), canonicalize(&ds.Spec.Template)) {
+		} else if equality.Semantic.DeepEqual(canonicalize(objs.withoutInjectedNodeAffinity(template)), canonicalize(&ds.Spec.Template)) {
 			equivalent.Insert(hash)
 		}
 	}

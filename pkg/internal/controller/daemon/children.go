@@ -144,9 +144,9 @@ func (objs *daemonObjects) pruneChildDaemonSets(ctx context.Context, plan *rollo
 	return nil
 }
 
-// revertEdits reverts changes by others to the child DaemonSets, so that a revision always has the
+// revertChildDaemonSetDrift reverts changes by others to the child DaemonSets, so that a revision always has the
 // same template.
-func (objs *daemonObjects) revertEdits(ctx context.Context) error {
+func (objs *daemonObjects) revertChildDaemonSetDrift(ctx context.Context) error {
 	for _, child := range objs.childDaemonSets {
 		revision := objs.revisions[child.Labels[v1alpha1.RevisionLabel]]
 		if revision == nil || child.Generation <= 1 {

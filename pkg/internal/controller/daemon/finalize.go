@@ -64,7 +64,7 @@ func (r *reconciler) cleanUp(ctx context.Context, d *daemonCache) (bool, error) 
 
 // returnNodesToAdopted moves nodes back to the adopted DaemonSet, and reports whether all have moved.
 func (r *reconciler) returnNodesToAdopted(ctx context.Context, d *daemonCache) (done bool, err error) {
-	if d.adoptedTemplateRevision, err = d.resolveRevision(ctx, d.withoutPolicyAffinity(&d.adoptedDaemonSet.Spec.Template)); err != nil {
+	if d.adoptedTemplateRevision, err = d.resolveRevision(ctx, d.withoutInjectedNodeAffinity(&d.adoptedDaemonSet.Spec.Template)); err != nil {
 		return false, err
 	}
 	observed, err := r.observe(ctx, d)

@@ -159,7 +159,7 @@ func (objs *daemonObjects) prepare(ctx context.Context) (err error) {
 	if err := objs.adoptOrphans(ctx); err != nil {
 		return err
 	}
-	if err := objs.revertEdits(ctx); err != nil {
+	if err := objs.revertChildDaemonSetDrift(ctx); err != nil {
 		return err
 	}
 	base := objs.daemon.Spec.Template
@@ -167,7 +167,7 @@ func (objs *daemonObjects) prepare(ctx context.Context) (err error) {
 		if err := objs.adoptDaemonSet(ctx); err != nil {
 			return err
 		}
-		base = objs.withoutPolicyAffinity(&objs.adoptedDaemonSet.Spec.Template)
+		base = objs.withoutInjectedNodeAffinity(&objs.adoptedDaemonSet.Spec.Template)
 		if objs.adoptedTemplateRevision, err = objs.resolveRevision(ctx, base); err != nil {
 			return err
 		}

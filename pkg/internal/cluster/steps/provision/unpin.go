@@ -40,8 +40,8 @@ done`
 }
 
 // findOldPins returns every name of each sandbox or static pod image in the output of "ctr images list", unless the
-// text inUse has one of its names or its digest. The sha256: names that containerd has added come first. They do not
-// identify such an image, so after an interruption only the other names can be found again.
+// text inUse has one of its names or its digest. The sha256: names that containerd has added come first: they have no
+// repository, so after an interruption the image can be found only by its other names.
 func findOldPins(table, inUse string) (old []string) {
 	used := strings.FieldsFunc(inUse, func(r rune) bool { return strings.ContainsRune(" \t\r\n\"'=@", r) })
 	isOurs := func(name string) bool {
