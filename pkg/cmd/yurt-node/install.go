@@ -26,7 +26,7 @@ func newInstall() *cobra.Command {
 	flags.StringVar(&installer.Source, "from", "/cni/bin", "the directory of plugins to install")
 	flags.StringVar(&installer.BinDir, "bin-dir", "/opt/cni/bin", "the host's directory for plugins")
 	flags.StringVar(&installer.ConfDir, "conf-dir", "/etc/cni/net.d", "the host's directory for network configuration")
-	flags.StringVar(&installer.StateDir, "state-dir", nodeconfig.NetworkDir, "the directory where the pod network records the node's pod CIDR and MTU")
+	flags.StringVar(&installer.StateDir, "state-dir", nodeconfig.PodNetworkStateDir, "the directory where the pod network records the node's pod CIDR and MTU")
 	flags.BoolVar(&installer.PluginsOnly, "plugins-only", false, "install only the plugins, because another pod network provides the configuration")
 	readiness.addFlag(cmd)
 	return cmd

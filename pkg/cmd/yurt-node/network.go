@@ -35,7 +35,7 @@ func newNetwork() *cobra.Command {
 	flags.StringVar(&daemon.NodeName, "node-name", "", "this node's name")
 	flags.TextVar(&daemon.PodSubnet, "pod-subnet", netip.Prefix{}, "the cluster's pod `CIDR`")
 	flags.TextVar(&daemon.ServiceSubnet, "service-subnet", netip.Prefix{}, "the cluster's service `CIDR`")
-	flags.StringVar(&daemon.StateDir, "state-dir", nodeconfig.NetworkDir, "the host's directory for the node's pod CIDR, MTU and peers")
+	flags.StringVar(&daemon.StateDir, "state-dir", nodeconfig.PodNetworkStateDir, "the host's directory for the node's pod CIDR, MTU and peers")
 	flags.DurationVar(&daemon.Resync, "resync", 30*time.Second, "how often to repair network interfaces, routes and rules that other programs changed")
 	flags.StringVar(&api.URL, "server", fmt.Sprintf("http://127.0.0.1:%d", nodeconfig.APIViewPort), "the URL of the host's read-only view of the Kubernetes API")
 	readiness.addFlag(cmd)

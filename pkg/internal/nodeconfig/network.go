@@ -8,7 +8,7 @@ import (
 
 // NetworkStateFile has the podCIDR that the host's pods use. It outlives the Node object, and is
 // missing until the pod network has run.
-const NetworkStateFile = NetworkDir + "/state.json"
+const NetworkStateFile = PodNetworkStateDir + "/state.json"
 
 // ParsePodCIDR returns the podCIDR in the content of NetworkStateFile.
 func ParsePodCIDR(data []byte) (netip.Prefix, error) {

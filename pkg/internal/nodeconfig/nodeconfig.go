@@ -36,10 +36,10 @@ const (
 	StoreDir     = StateDir + "/store" // control planes: an OCI layout
 	// RecordCopyFile is a control plane's copy of the data of RecordSecret, as JSON.
 	RecordCopyFile = StateDir + "/record.json"
-	// NetworkDir is where the pod network records its state for the daemon "cni", which installs the CNI plugins.
-	NetworkDir = StateDir + "/network"
+	// PodNetworkStateDir is where the pod network records its state for the daemon "cni", which installs the CNI plugins.
+	PodNetworkStateDir = StateDir + "/network"
 	// KeepPluginsFile is a marker file that tells the daemon "cni" not to replace the plugins that the host already has.
-	KeepPluginsFile = NetworkDir + "/keep-plugins"
+	KeepPluginsFile = PodNetworkStateDir + "/keep-plugins"
 
 	// YurthubHostsFile and TunnelHostsFile are /etc/hosts for yurthub and for konnectivity-agent.
 	YurthubHostsFile = "/etc/yurtadm/yurthub-hosts"

@@ -41,11 +41,11 @@ type savedState struct {
 	Changing bool `json:"changing,omitempty"`
 }
 
-// Follower keeps the node's address equal to one that the host has. It does nothing on a control plane, whose
+// Watcher keeps the node's address equal to one that the host has. It does nothing on a control plane, whose
 // address is also in etcd and in certificates.
-type Follower struct {
-	// Root is the directory that is used as /. SettingsFile and NetworkDir are complete paths.
-	Root, SettingsFile, NetworkDir string
+type Watcher struct {
+	// Root is the directory that is used as /. SettingsFile and PodNetworkStateDir are complete paths.
+	Root, SettingsFile, PodNetworkStateDir string
 	// SettingsLock is held by everything in this process that edits SettingsFile.
 	SettingsLock sync.Locker
 	List         func() ([]Assigned, error)
@@ -63,15 +63,15 @@ type Follower struct {
 }
 
 // Current returns the node's address. It is the zero value while the host does not have it.
-func (f *Follower) Current() Assigned { return *cmp.Or(f.current.Load(), &Assigned{}) }
+func (f *Watcher) Current() Assigned { return *cmp.Or(f.current.Load(), &Assigned{}) }
 
 // Problem returns the reason why the node has no usable address, if any.
-func (f *Follower) Problem() condition.Problem {
+func (f *Watcher) Problem() condition.Problem {
 	return *cmp.Or(f.problem.Load(), &condition.Problem{})
 }
 
 // Run follows the host's addresses until ctx ends.
-func (f *Follower) Run(ctx context.Context) {
+func (f *Watcher) Run(ctx context.Context) {
 	f.load()
 	var last string
 	for ticks := time.Tick(checkPeriod); ; {
@@ -90,14 +90,14 @@ func (f *Follower) Run(ctx context.Context) {
 	}
 }
 
-func (f *Follower) load() {
+func (f *Watcher) load() {
 	var err error
 	if f.state, err = durable.Load[savedState](f.path(stateFile), stateVersion); err != nil {
 		f.Log.Warn("cannot read which interface had the node's address", "cause", err)
 	}
 }
 
-func (f *Follower) save(state savedState) error {
+func (f *Watcher) save(state savedState) error {
 	if reflect.DeepEqual(state, f.state) {
 		return nil
 	}
@@ -108,7 +108,7 @@ func (f *Follower) save(state savedState) error {
 	return err
 }
 
-func (f *Follower) check(ctx context.Context, now time.Time) (err error) {
+func (f *Watcher) check(ctx context.Context, now time.Time) (err error) {
 	config, err := f.readSettings()
 	if err != nil || config.ServeStore || !config.Address.Is4() { // ServeStore is set on control planes.
 		return err
@@ -151,7 +151,7 @@ func (f *Follower) check(ctx context.Context, now time.Time) (err error) {
 	return f.check(ctx, now)
 }
 
-func (f *Follower) setProblem(reason string, err error, report bool) {
+func (f *Watcher) setProblem(reason string, err error, report bool) {
 	if err == nil || !report {
 		f.problem.Store(nil)
 		return
@@ -159,7 +159,7 @@ func (f *Follower) setProblem(reason string, err error, report bool) {
 	f.problem.Store(&condition.Problem{Reason: reason, Cause: err.Error()})
 }
 
-func (f *Follower) settleTime(now time.Time) time.Duration {
+func (f *Watcher) settleTime(now time.Time) time.Duration {
 	f.changes = slices.DeleteFunc(f.changes, func(at time.Time) bool { return now.Sub(at) > flapWindow })
 	if len(f.changes) >= flapChanges {
 		return flapSettleTime
@@ -168,9 +168,9 @@ func (f *Follower) settleTime(now time.Time) time.Duration {
 }
 
 // useAddress finishes a change, also one that a crash interrupted, and remembers where the address is.
-func (f *Follower) useAddress(ctx context.Context, config nodeconfig.Config, at location) error {
+func (f *Watcher) useAddress(ctx context.Context, config nodeconfig.Config, at location) error {
 	if f.published != config.Address {
-		if err := network.WriteHostAddress(f.NetworkDir, config.Address); err != nil {
+		if err := network.WriteHostAddress(f.PodNetworkStateDir, config.Address); err != nil {
 			return err
 		}
 		f.published = config.Address

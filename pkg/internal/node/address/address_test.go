@@ -33,7 +33,7 @@ func static(link, prefix string) Assigned {
 
 // fakeHost is a host with a simulated clock. It always has a 4G interface too.
 type fakeHost struct {
-	*Follower
+	*Watcher
 	t          *testing.T
 	now        time.Time
 	assigned   []Assigned
@@ -62,8 +62,8 @@ func flags(address string) string {
 func hosts(address string) string { return "127.0.0.1 localhost\n" + address + " till\n" }
 
 func (h *fakeHost) boot(root string) {
-	h.Follower = &Follower{
-		Root: root, SettingsFile: root + nodeconfig.SettingsFile, NetworkDir: root + nodeconfig.NetworkDir, SettingsLock: &sync.Mutex{}, Log: nodetest.Log(),
+	h.Watcher = &Watcher{
+		Root: root, SettingsFile: root + nodeconfig.SettingsFile, PodNetworkStateDir: root + nodeconfig.PodNetworkStateDir, SettingsLock: &sync.Mutex{}, Log: nodetest.Log(),
 		List: func() ([]Assigned, error) {
 			return append([]Assigned{leased("wwan0", "100.64.0.7")}, h.assigned...), nil
 		},

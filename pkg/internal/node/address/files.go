@@ -25,9 +25,9 @@ const (
 	unitDir          = "/etc/systemd/system/"
 )
 
-func (f *Follower) path(file string) string { return filepath.Join(f.Root, file) }
+func (f *Watcher) path(file string) string { return filepath.Join(f.Root, file) }
 
-func (f *Follower) writeSettings(address netip.Addr) error {
+func (f *Watcher) writeSettings(address netip.Addr) error {
 	f.SettingsLock.Lock()
 	defer f.SettingsLock.Unlock()
 	config, err := f.readSettings()
@@ -42,7 +42,7 @@ func (f *Follower) writeSettings(address netip.Addr) error {
 	return err
 }
 
-func (f *Follower) readSettings() (nodeconfig.Config, error) {
+func (f *Watcher) readSettings() (nodeconfig.Config, error) {
 	data, err := os.ReadFile(f.SettingsFile)
 	if err != nil {
 		return nodeconfig.Config{}, err
@@ -55,7 +55,7 @@ func (f *Follower) readSettings() (nodeconfig.Config, error) {
 }
 
 // writeUnitFiles gives the kubelet and konnectivity-agent the address in config, with the same bytes as yurtadm apply.
-func (f *Follower) writeUnitFiles(config nodeconfig.Config) error {
+func (f *Watcher) writeUnitFiles(config nodeconfig.Config) error {
 	kubeconfig := nodeconfig.KubeletKubeconfig
 	if config.Edge {
 		kubeconfig = "/etc/kubernetes/kubelet-hub.conf"
@@ -71,7 +71,7 @@ func (f *Follower) writeUnitFiles(config nodeconfig.Config) error {
 // edit replaces a pattern in a file that a systemd unit reads. It also updates YURTADM_SETTINGS in the unit's drop-in:
 // a digest by which yurtadm apply checks that the unit was restarted after its files changed. That digest covers
 // otherFiles, file and the unit file, in this order. If it did not match before, it is left for apply to repair.
-func (f *Follower) edit(unit string, otherFiles []string, file, pattern, replacement string) error {
+func (f *Watcher) edit(unit string, otherFiles []string, file, pattern, replacement string) error {
 	var errs []error
 	read := func(file string) string {
 		data, err := os.ReadFile(f.path(file))

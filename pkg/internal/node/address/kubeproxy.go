@@ -36,7 +36,7 @@ type nodeObject struct {
 
 // UpdateKubeProxy calls restart after each change of address, as soon as the Node has the new one, until ctx ends.
 // kube-proxy reads its Node's address only when it starts.
-func (f *Follower) UpdateKubeProxy(ctx context.Context, api watch.Client, node string, restart func(context.Context) error) {
+func (f *Watcher) UpdateKubeProxy(ctx context.Context, api watch.Client, node string, restart func(context.Context) error) {
 	for delay := checkPeriod; ; {
 		switch waiting, err := f.updateKubeProxy(ctx, api, node, restart); {
 		case err != nil && !waiting:
@@ -58,7 +58,7 @@ func (f *Follower) UpdateKubeProxy(ctx context.Context, api watch.Client, node s
 }
 
 // updateKubeProxy returns waiting if the API answered, but kube-proxy does not have the address yet.
-func (f *Follower) updateKubeProxy(ctx context.Context, api watch.Client, name string, restart func(context.Context) error) (waiting bool, err error) {
+func (f *Watcher) updateKubeProxy(ctx context.Context, api watch.Client, name string, restart func(context.Context) error) (waiting bool, err error) {
 	address := f.Current().Prefix.Addr()
 	if _, err := os.Stat(f.path(kubeProxyMarker)); err != nil || !address.IsValid() {
 		return false, nil

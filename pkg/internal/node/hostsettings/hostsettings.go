@@ -95,7 +95,7 @@ func (h Host) Check() error {
 				return err
 			}
 		}
-		return errors.Join(d.registries.Check(), network.CheckMTUSettings(h.path(nodeconfig.NetworkDir), d.settings.MTU))
+		return errors.Join(d.registries.Check(), network.CheckMTUSettings(h.path(nodeconfig.PodNetworkStateDir), d.settings.MTU))
 	})
 }
 
@@ -109,7 +109,7 @@ func (h Host) Apply(ctx context.Context) error {
 }
 
 func (h Host) writeSettings(d desired) error {
-	return errors.Join(certsd.EnsureMirrorCert(h.path(MirrorCert)), d.registries.Write(), network.WriteMTUSettings(h.path(nodeconfig.NetworkDir), d.settings.MTU))
+	return errors.Join(certsd.EnsureMirrorCert(h.path(MirrorCert)), d.registries.Write(), network.WriteMTUSettings(h.path(nodeconfig.PodNetworkStateDir), d.settings.MTU))
 }
 
 func (h Host) installFiles(ctx context.Context, d desired) error {

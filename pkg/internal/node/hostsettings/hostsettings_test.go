@@ -102,7 +102,7 @@ func TestServeAppliesEachReleaseOnceAndReportsFailures(t *testing.T) {
 	require.NoError(t, os.Mkdir(h.path("/etc/site.conf"), 0o755))
 	require.Contains(t, restart().Cause, "/etc/site.conf: it is a directory")
 	require.Equal(t, "corp", h.read(release.RegistryConfigDir+"/corp.example/ca.crt"))
-	require.JSONEq(t, `{"version": 1, "default": 1300}`, h.read(nodeconfig.NetworkDir+"/mtu.json"))
+	require.JSONEq(t, `{"version": 1, "default": 1300}`, h.read(nodeconfig.PodNetworkStateDir+"/mtu.json"))
 
 	require.NoError(t, os.Remove(h.path("/etc/site.conf")))
 	require.NoError(t, os.Symlink("releases/earlier", h.path(release.LastGoodLink)))

@@ -14,7 +14,7 @@ import (
 // fallbackMetric is the metric of the routes for the pod and service subnets, so that any other route wins.
 const fallbackMetric = 4096
 
-// ensurePeers adds a forwarding entry, a neighbour entry and a route for each peer, in that order.
+// ensurePeers adds a VXLAN FDB entry, a neighbour entry and a route for each peer, in that order.
 // Peers are the other nodes of this node's site.
 func (d Daemon) ensurePeers(link netlink.Link, self Node, peers []Node) error {
 	index := link.Attrs().Index

@@ -12,8 +12,8 @@ import (
 
 // Host contains the paths and ports that the services use on a host.
 type Host struct {
-	ConfigFile, StoreDir, NetworkDir, RevokedNodesFile, ViewSocket string
-	CACert, ServingCert, ServingKey                                string
+	ConfigFile, StoreDir, PodNetworkStateDir, RevokedNodesFile, ViewSocket string
+	CACert, ServingCert, ServingKey                                        string
 	// Root is the directory that is used as / for the host's other files: those that contain its IP address, and a
 	// release's settings and plain files. If it is empty, they are left alone.
 	Root string
@@ -45,22 +45,22 @@ type Host struct {
 // DefaultHost returns a host as yurtadm sets it up.
 func DefaultHost() Host {
 	return Host{
-		Root:             "/",
-		ConfigFile:       nodeconfig.SettingsFile,
-		Clock:            clock.Kernel{},
-		ClockFile:        clock.SavedFile,
-		SiteSecret:       "/etc/kubernetes/pki/sa.key",
-		StoreDir:         nodeconfig.StoreDir,
-		NetworkDir:       nodeconfig.NetworkDir,
-		RevokedNodesFile: revocation.SavedFile,
-		RecordFile:       nodeconfig.RecordCopyFile,
-		CNIConfig:        "/etc/cni/net.d/" + nodeconfig.CNIConfigName,
-		IPAMDir:          ipam.AllocationsDir,
-		CRISocket:        "/run/containerd/containerd.sock",
-		ViewSocket:       view.Socket,
-		CACert:           nodeconfig.CACert,
-		ServingCert:      nodeconfig.APIServerCert,
-		ServingKey:       nodeconfig.APIServerKey,
+		Root:               "/",
+		ConfigFile:         nodeconfig.SettingsFile,
+		Clock:              clock.Kernel{},
+		ClockFile:          clock.SavedFile,
+		SiteSecret:         "/etc/kubernetes/pki/sa.key",
+		StoreDir:           nodeconfig.StoreDir,
+		PodNetworkStateDir: nodeconfig.PodNetworkStateDir,
+		RevokedNodesFile:   revocation.SavedFile,
+		RecordFile:         nodeconfig.RecordCopyFile,
+		CNIConfig:          "/etc/cni/net.d/" + nodeconfig.CNIConfigName,
+		IPAMDir:            ipam.AllocationsDir,
+		CRISocket:          "/run/containerd/containerd.sock",
+		ViewSocket:         view.Socket,
+		CACert:             nodeconfig.CACert,
+		ServingCert:        nodeconfig.APIServerCert,
+		ServingKey:         nodeconfig.APIServerKey,
 		KubeletIdentity: trust.KubeletIdentity{
 			CertFile:            nodeconfig.KubeletCert,
 			Kubeconfig:          nodeconfig.KubeletKubeconfig,

@@ -20,7 +20,7 @@ func (s *services) startHostSettings(ctx context.Context) {
 	}
 	problem := hostsettings.Host{Root: s.host.Root}.Start(ctx, s.log)
 	go condition.Report(ctx, s.api, s.name, nodeconfig.HostSettingsCondition, problem)
-	go network.PublishMTU(ctx, s.api, s.name, s.host.NetworkDir)
+	go network.PublishMTU(ctx, s.api, s.name, s.host.PodNetworkStateDir)
 }
 
 func (s *services) withMirrorTLS(listener net.Listener) net.Listener {

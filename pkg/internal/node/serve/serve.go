@@ -180,7 +180,7 @@ func (s *services) startView(ctx context.Context) (stop func(), err error) {
 
 // syncPodBalancer serves the balancer on the address to which the pod network routes the Service "kubernetes".
 func (s *services) syncPodBalancer(ctx context.Context) error {
-	state, err := network.ReadState(s.host.NetworkDir)
+	state, err := network.ReadState(s.host.PodNetworkStateDir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {

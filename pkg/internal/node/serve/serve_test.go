@@ -32,8 +32,8 @@ func newHost(t *testing.T, ca *nodetest.CA, config string) Host {
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	return Host{
 		ConfigFile: config, StoreDir: t.TempDir(), CACert: ca.File, ServingCert: serving, ServingKey: serving,
-		KubeletIdentity: trust.KubeletIdentity{CertFile: ca.ClientCertFile(time.Hour, "system:node:a", "system:nodes")},
-		NetworkDir:      dir, RevokedNodesFile: dir + "/removed", RecordFile: dir + "/record", ViewSocket: dir + "/view",
+		KubeletIdentity:    trust.KubeletIdentity{CertFile: ca.ClientCertFile(time.Hour, "system:node:a", "system:nodes")},
+		PodNetworkStateDir: dir, RevokedNodesFile: dir + "/removed", RecordFile: dir + "/record", ViewSocket: dir + "/view",
 		Offline:  OfflinePaths{ImageProxySocket: dir + "/images", YurthubCache: dir + "/cache"},
 		ViewPort: nodetest.FreePort(t), TunnelPort: nodetest.FreePort(t),
 		BalancerPort: nodetest.FreePort(t), MirrorPort: nodetest.FreePort(t), StorePort: nodetest.FreePort(t),

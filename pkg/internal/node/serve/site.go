@@ -21,25 +21,26 @@ import (
 // its site. A failure of either does not stop the other services. A control plane does neither: yurtadm apply changes
 // its address, and it has no site label.
 func (s *services) startSite(ctx context.Context) {
+	// Root is "/" on a real host. Tests leave it empty, so that this machine's files are not changed.
 	if s.host.Root == "" || s.controlPlane.addr.IsValid() {
 		return
 	}
-	follower := &address.Follower{
-		Root: s.host.Root, SettingsFile: s.host.ConfigFile, NetworkDir: s.host.NetworkDir, SettingsLock: &s.settingsLock,
+	watcher := &address.Watcher{
+		Root: s.host.Root, SettingsFile: s.host.ConfigFile, PodNetworkStateDir: s.host.PodNetworkStateDir, SettingsLock: &s.settingsLock,
 		List: address.ListAssigned, Restart: systemd.TryRestart, Log: s.log,
 	}
-	go follower.Run(ctx)
-	go follower.UpdateKubeProxy(ctx, s.api, s.name, func(ctx context.Context) error {
+	go watcher.Run(ctx)
+	go watcher.UpdateKubeProxy(ctx, s.api, s.name, func(ctx context.Context) error {
 		return address.RestartKubeProxy(ctx, cri.New(*s.criSocket.Load()))
 	})
-	go condition.Report(ctx, s.api, s.name, nodeconfig.AddressCondition, follower.Problem)
+	go condition.Report(ctx, s.api, s.name, nodeconfig.AddressCondition, watcher.Problem)
 
 	membership := &site.Membership{
 		Name: s.name, Port: nodeconfig.GossipPort, Period: time.Second, Log: s.log,
-		CredentialsFile: filepath.Join(s.host.Root, nodeconfig.StateDir, "site.json"), NetworkDir: s.host.NetworkDir,
+		CredentialsFile: filepath.Join(s.host.Root, nodeconfig.StateDir, "site.json"), PodNetworkStateDir: s.host.PodNetworkStateDir,
 		LAN: func() netip.Prefix {
 			// While the interface is down, the subnet's packets could take a default route over a metered link.
-			if own := follower.Current(); own.Up && own.Broadcast {
+			if own := watcher.Current(); own.Up && own.Broadcast {
 				return own.Prefix
 			}
 			return netip.Prefix{}
@@ -51,6 +52,7 @@ func (s *services) startSite(ctx context.Context) {
 	go membership.Run(ctx)
 	go condition.Report(ctx, s.api, s.name, nodeconfig.GossipCondition, membership.Problem)
 	go func() {
+		// A host that an earlier yurtadm installed does not allow this port yet.
 		open := func() (struct{}, error) {
 			return struct{}{}, migrate.Host{Root: s.host.Root}.OpenGossipPort(ctx, systemd.RunScript)
 		}

@@ -38,8 +38,8 @@ type Peer struct {
 type Membership struct {
 	Name string
 	Port uint16
-	// CredentialsFile keeps the Credentials. NetworkDir is the pod network's state, where peers' addresses are kept.
-	CredentialsFile, NetworkDir string
+	// CredentialsFile keeps the Credentials. PodNetworkStateDir is the pod network's state, where peers' addresses are kept.
+	CredentialsFile, PodNetworkStateDir string
 	// LAN returns the node's address and subnet, or the zero value while it is not connected.
 	LAN   func() netip.Prefix
 	Fetch func(context.Context) (Credentials, error)
@@ -76,10 +76,10 @@ func (m *Membership) Run(ctx context.Context) {
 		credentials = Credentials{}
 	}
 	m.credentials.Store(&credentials)
-	if m.addresses, err = network.ReadPeerAddresses(m.NetworkDir); err != nil {
+	if m.addresses, err = network.ReadPeerAddresses(m.PodNetworkStateDir); err != nil {
 		m.Log.Warn("cannot read the saved addresses of peers", "cause", err)
 	}
-	m.nodes = network.NodesFile{Dir: m.NetworkDir}
+	m.nodes = network.NodesFile{Dir: m.PodNetworkStateDir}
 	m.nodes.Reload()
 
 	var refreshing sync.WaitGroup
@@ -181,7 +181,7 @@ func (m *Membership) publish(credentials Credentials) error {
 	if maps.Equal(addresses, m.addresses) {
 		return nil
 	}
-	err := network.WritePeerAddresses(m.NetworkDir, addresses)
+	err := network.WritePeerAddresses(m.PodNetworkStateDir, addresses)
 	if err == nil {
 		m.addresses = addresses
 	}

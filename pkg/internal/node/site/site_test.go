@@ -89,7 +89,7 @@ func lan(address string) netip.Prefix { return netip.MustParsePrefix(address + "
 func (c *cluster) start(name, address, dir string) (m *Membership, stop func()) {
 	transport := c.transport(name)
 	m = &Membership{
-		Name: name, Port: c.port, CredentialsFile: dir + "/site.json", NetworkDir: dir, Period: 50 * time.Millisecond, Log: nodetest.Log(),
+		Name: name, Port: c.port, CredentialsFile: dir + "/site.json", PodNetworkStateDir: dir, Period: 50 * time.Millisecond, Log: nodetest.Log(),
 		LAN: func() netip.Prefix { return lan(address) },
 		Fetch: func(ctx context.Context) (Credentials, error) {
 			if c.offline.Load() {
