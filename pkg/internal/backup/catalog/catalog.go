@@ -62,7 +62,7 @@ type storedEntry struct {
 	// Sequence orders a host's backups, independently of its clock.
 	Sequence int `json:"sequence"`
 	Entry
-	inUse bool
+	neededByRestore bool
 }
 
 // Catalog is the backups of one control plane.
@@ -102,7 +102,7 @@ done`
 	for line := range strings.Lines(string(out)) {
 		name, rest, _ := strings.Cut(line, " ")
 		state, text, _ := strings.Cut(rest, " ")
-		item := storedEntry{inUse: state == "in-use"}
+		item := storedEntry{neededByRestore: state == "in-use"}
 		if json.Unmarshal([]byte(text), &item) == nil && item.Format == format && item.Name == name && IsName(name) {
 			all = append(all, item)
 		}

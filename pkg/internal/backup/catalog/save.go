@@ -65,7 +65,7 @@ func (c Catalog) Save(ctx context.Context, entry Entry, policy backup.Policy, wr
 func oldBackups(all []storedEntry, keep int) (old []storedEntry) {
 	later := map[Kind]int{}
 	for _, item := range slices.Backward(all) {
-		if later[item.Kind]++; later[item.Kind] > keep && !item.inUse {
+		if later[item.Kind]++; later[item.Kind] > keep && !item.neededByRestore {
 			old = append(old, item)
 		}
 	}
