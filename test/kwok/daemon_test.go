@@ -219,9 +219,9 @@ func TestNodesThatChangePoolAreUpdatedWithinTheBudget(t *testing.T) {
 
 func TestNodesThatJoinAtOnceStartTheirPodsAtTheSetPace(t *testing.T) {
 	s := newScenario(t, "flood")
-	limit := *joiningNodes / 10
+	limit := *scaleTestNodes / 10
 	d := s.createRunningDaemon(v1alpha1.Strategy{MaxStarting: count(int32(limit))})
-	s.awaitImage(v1, s.addNodes(*joiningNodes, "a")...)
+	s.awaitImage(v1, s.addNodes(*scaleTestNodes, "a")...)
 	d.awaitPhase(v1alpha1.PhaseDone)
 	peak := s.history.peak(func(pod *corev1.Pod) bool { return !isPrePullPod(pod) && !kwok.PodReady(pod) })
 	require.LessOrEqual(t, peak, limit)

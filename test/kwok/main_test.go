@@ -18,9 +18,9 @@ import (
 )
 
 var (
-	seed          = flag.Uint64("seed", 1, "seed for the times at which the controller is killed, and for the random test")
-	chaosDuration = flag.Duration("chaos", 40*time.Second, "how long the random test runs")
-	joiningNodes  = flag.Int("flood", 60, "how many nodes join at once in the pacing tests")
+	seed           = flag.Uint64("seed", 1, "seed for the times at which the controller is killed, and for the random test")
+	chaosDuration  = flag.Duration("chaos", 40*time.Second, "how long the random test runs")
+	scaleTestNodes = flag.Int("flood", 60, "how many nodes join at once in the pacing tests")
 )
 
 // leaseDuration is the duration of each node's Lease.

@@ -213,8 +213,8 @@ func TestPodsThatReplaceEvictedOnesAreNotDelayed(t *testing.T) {
 
 func TestADaemonSetOnNodesThatMatchAtOnceStartsAtTheSetPace(t *testing.T) {
 	s := newScenario(t, "match")
-	s.join(*joiningNodes/2, "a")
-	limit := *joiningNodes / 10
+	s.join(*scaleTestNodes/2, "a")
+	limit := *scaleTestNodes / 10
 	policy := s.createPacePolicy(s.name, v1alpha1.WorkloadDaemonSet, "agent", v1alpha1.PacePolicySpec{MaxStarting: count(int32(limit))})
 	s.awaitPolicy(policy, "NoTarget")
 	s.create(s.daemonSet(v1))

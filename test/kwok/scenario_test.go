@@ -92,7 +92,7 @@ func edit[T any, P interface {
 
 func (s *scenario) await(what string, check func() error) {
 	s.Helper()
-	ctx, cancel := context.WithTimeout(s.Context(), 90*time.Second+time.Duration(*joiningNodes)*time.Second/2)
+	ctx, cancel := context.WithTimeout(s.Context(), 90*time.Second+time.Duration(*scaleTestNodes)*time.Second/2)
 	defer cancel()
 	s.must(cluster.Await(ctx, what, check))
 }

@@ -97,7 +97,7 @@ func (c *connection) runAsRoot(ctx context.Context, command, line string, cmd Co
 	}
 	var stderr tailBuffer
 	stdout := &stopOnError{to: cmp.Or(cmd.Stdout, io.Discard), stop: session.Close}
-	session.Stdout, session.Stderr = &markerFilter{to: stdout}, &stderr
+	session.Stdout, session.Stderr = &startupOutputFilter{to: stdout}, &stderr
 
 	// sshd confirms a close only after the command has exited, so a caller that cancels cannot wait for that.
 	done := make(chan error, 1)

@@ -104,7 +104,7 @@ func (c *credentials) allows(method string) bool { return slices.Contains(c.allo
 func (c *credentials) nextPassword(ctx context.Context) (string, error) {
 	// Unless a known password is next, the user may be prompted, so the read timeout must not run.
 	if c.hop.password == "" || len(c.passwords.tried) > 0 {
-		defer c.stream.pause()()
+		defer c.stream.suspendTimeout()()
 	}
 	password, err := c.passwords.next(ctx, "Password")
 	if err != nil {
@@ -130,7 +130,7 @@ func (c *credentials) challengeResponder(ctx context.Context) func(instruction, 
 		if h.login.Prompter == nil {
 			return "", permanentErrorf("the SSH login as %s prompts for %q\nrun this command in a terminal", h.loginUser(), question)
 		}
-		defer c.stream.pause()()
+		defer c.stream.suspendTimeout()()
 		c.triedNames = appendUnique(c.triedNames, "the keyboard-interactive responses")
 		err = h.dialer.prompts.run(ctx, func() (err error) {
 			answer, err = h.login.Prompter.Secret(ctx, fmt.Sprintf("(%s on %s) %s", h.loginUser(), h.alias, question))

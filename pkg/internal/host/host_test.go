@@ -42,7 +42,7 @@ func (shellHost) Run(ctx context.Context, cmd Command) error {
 		}
 	}()
 	if cmd.Stdout != nil {
-		login.Stdout = &markerFilter{to: cmd.Stdout}
+		login.Stdout = &startupOutputFilter{to: cmd.Stdout}
 	}
 	var stderr tailBuffer
 	login.Stderr = &stderr
@@ -77,7 +77,7 @@ func TestArgumentsAndInputArePassedUnchanged(t *testing.T) {
 
 func TestOutputMarkerIsFoundAcrossWrites(t *testing.T) {
 	var out bytes.Buffer
-	w := &markerFilter{to: &out}
+	w := &startupOutputFilter{to: &out}
 	for _, b := range []byte("greeting\n" + outputMarker + "real") {
 		_, err := w.Write([]byte{b})
 		require.NoError(t, err)

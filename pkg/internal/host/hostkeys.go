@@ -23,7 +23,7 @@ func (h *hop) configureHostKeyCheck(ctx context.Context, config *ssh.ClientConfi
 		if trusted, err := h.verifyHostKey(key); trusted || err != nil {
 			return err
 		}
-		defer stream.pause()()
+		defer stream.suspendTimeout()()
 		return h.dialer.prompts.run(ctx, func() error {
 			// Another login may have prompted in the meantime.
 			if trusted, err := h.verifyHostKey(key); trusted || err != nil {

@@ -112,7 +112,7 @@ func (c *credentials) readKey(ctx context.Context, path string, agentKeys []ssh.
 		return unlock()
 	}
 	return encryptedKey{public, func() (ssh.Signer, error) {
-		defer c.stream.pause()()
+		defer c.stream.suspendTimeout()()
 		signer, err := unlock()
 		c.recordProblem(err)
 		return signer, err

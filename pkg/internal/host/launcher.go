@@ -65,14 +65,14 @@ func copyInput(stdin io.WriteCloser, inputs ...io.Reader) (inputErr func() error
 	}
 }
 
-// markerFilter discards everything up to and including outputMarker.
-type markerFilter struct {
+// startupOutputFilter discards everything up to and including outputMarker.
+type startupOutputFilter struct {
 	to      io.Writer
 	pending []byte
 	found   bool
 }
 
-func (w *markerFilter) Write(p []byte) (int, error) {
+func (w *startupOutputFilter) Write(p []byte) (int, error) {
 	if w.found {
 		return w.to.Write(p)
 	}

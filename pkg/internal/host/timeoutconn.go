@@ -58,8 +58,8 @@ func (w *timeoutConn) failure() error {
 	return nil
 }
 
-// pause suspends the timeout while a prompt waits for the user.
-func (w *timeoutConn) pause() (resume func()) {
+// suspendTimeout suspends the timeout while a prompt waits for the user.
+func (w *timeoutConn) suspendTimeout() (resume func()) {
 	w.wasPaused.Store(true)
 	w.activePrompts.Add(1)
 	return func() {

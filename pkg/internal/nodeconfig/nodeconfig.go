@@ -91,8 +91,8 @@ type Config struct {
 	// the cluster does not know.
 	ControlPlanes []Endpoint `json:"controlPlanes"`
 	Forwarded     bool       `json:"forwarded,omitempty"`
-	// ServeStore is set on control planes, which serve the image store.
-	ServeStore bool `json:"serveStore,omitempty"`
+	// ServesImageStore is set on control planes, which serve the image store.
+	ServesImageStore bool `json:"serveStore,omitempty"`
 	// Edge is set on hosts that run yurthub.
 	Edge bool `json:"edge,omitempty"`
 	// CRISocket is set if the host has a container runtime of its own, which yurtadm does not manage.

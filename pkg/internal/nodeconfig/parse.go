@@ -19,7 +19,7 @@ func Parse(data []byte) (Config, error) {
 		return Config{}, fmt.Errorf("has apiVersion %q and kind %q, want %q and %q", c.APIVersion, c.Kind, APIVersion, SettingsKind)
 	case len(c.ControlPlanes) == 0 || slices.Contains(c.ControlPlanes, Endpoint{}):
 		return Config{}, errors.New("controlPlanes must list at least one address")
-	case c.ServeStore && !c.Address.IsValid():
+	case c.ServesImageStore && !c.Address.IsValid():
 		return Config{}, errors.New("serveStore requires an address to listen on")
 	}
 	return c, nil

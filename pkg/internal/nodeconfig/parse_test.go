@@ -10,7 +10,7 @@ import (
 
 func TestParseReadsWhatTheInstallerWrites(t *testing.T) {
 	addr := netip.MustParseAddr("192.0.2.1")
-	want := Config{APIVersion: APIVersion, Kind: SettingsKind, Address: addr, ControlPlanes: []Endpoint{{"192.0.2.1", 6443}, {"api.example.com", 16443}}, ServeStore: true}
+	want := Config{APIVersion: APIVersion, Kind: SettingsKind, Address: addr, ControlPlanes: []Endpoint{{"192.0.2.1", 6443}, {"api.example.com", 16443}}, ServesImageStore: true}
 	data, err := yaml.Marshal(want)
 	require.NoError(t, err)
 	got, err := Parse(data)

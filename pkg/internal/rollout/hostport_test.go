@@ -57,7 +57,7 @@ func TestHostPortStopsOnlyASubsetThatSurgesUntilItIsFixed(t *testing.T) {
 			sim.runUntil(v1alpha1.PhaseDone)
 
 			sim.patches["a"], sim.patches["b"] = v2, v2
-			sim.reconcile(noLostWrites)
+			sim.reconcile(allWritesSucceed)
 			require.Equal(t, v1alpha1.PhaseInvalid, sim.status("a").Phase)
 			require.Contains(t, sim.status("a").Message, "replace maxSurge with maxUnavailable")
 			sim.run(time.Hour)

@@ -46,7 +46,7 @@ func TestFirstPodsDoNotWaitForLeasePullOrWindow(t *testing.T) {
 	sim.daemon.Spec.Paused = true
 	sim.daemon.Spec.Strategy.Window = &v1alpha1.Window{Start: "0 2 * * *", Duration: *minutes(1)}
 	sim.join(3, "")[0].renewed = time.Time{}
-	changes := sim.reconcile(noLostWrites).Changes
+	changes := sim.reconcile(allWritesSucceed).Changes
 	require.Len(t, changes, 3)
 	for _, change := range changes {
 		require.Equal(t, rollout.State{DaemonSets: []string{v1}}, change.State)
@@ -99,7 +99,7 @@ func TestWavesSoakAndWaitForApproval(t *testing.T) {
 	sim.runUntil(v1alpha1.PhaseSoaking)
 	began := sim.now
 	sim.run(time.Minute)
-	require.Equal(t, 4*time.Minute, sim.reconcile(noLostWrites).RequeueAfter)
+	require.Equal(t, 4*time.Minute, sim.reconcile(allWritesSucceed).RequeueAfter)
 	sim.runUntil(v1alpha1.PhaseWaitingForApproval)
 	require.Equal(t, 5*time.Minute, sim.now.Sub(began))
 	require.Equal(t, counts{v1: 19, v2: 1}, sim.versions())
@@ -267,7 +267,7 @@ func TestAWrongTagStopsNoPodAndIsTriedOnFewNodes(t *testing.T) {
 
 	sim.template = v1
 	sim.runUntil(v1alpha1.PhaseDone)
-	require.Empty(t, sim.reconcile(noLostWrites).RevisionsToPull)
+	require.Empty(t, sim.reconcile(allWritesSucceed).RevisionsToPull)
 }
 
 func TestChangeWithoutNewImageSkipsThePull(t *testing.T) {
@@ -321,7 +321,7 @@ func TestMovesBeginOnlyInTheWindowOfItsTimeZoneAndRollbacksAtAnyTime(t *testing.
 	sim.template = neverReady
 	sim.runUntil(v1alpha1.PhaseWaitingForWindow)
 	opens := time.Date(2030, 1, 1, 13, 0, 0, 0, time.UTC)
-	require.Equal(t, opens.Sub(sim.now), sim.reconcile(noLostWrites).RequeueAfter)
+	require.Equal(t, opens.Sub(sim.now), sim.reconcile(allWritesSucceed).RequeueAfter)
 	sim.runUntil(v1alpha1.PhaseProgressing)
 	require.Equal(t, opens, sim.now)
 	sim.runUntil(v1alpha1.PhaseRolledBack)
@@ -360,7 +360,7 @@ func TestChangesOfNameOrderAndStrategyKeepTheRolloutAndItsPods(t *testing.T) {
 	sim.rename("a", "c")
 	spec := &sim.daemon.Spec
 	spec.Subsets[0], spec.Subsets[1], spec.Strategy.MaxSurge = spec.Subsets[1], spec.Subsets[0], intOrPercent("3")
-	require.Equal(t, map[string]string{"c": "a"}, sim.reconcile(noLostWrites).Renamed)
+	require.Equal(t, map[string]string{"c": "a"}, sim.reconcile(allWritesSucceed).Renamed)
 	sim.run(time.Hour)
 	require.Equal(t, v1alpha1.PhaseRolledBack, sim.status("c").Phase)
 	require.Equal(t, pods, sim.podsCreated)

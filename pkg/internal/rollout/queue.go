@@ -114,7 +114,7 @@ func (s *subset) filterEligible(outdated []*node, q *queueCounts) []*node {
 	var nodes []*node
 	for _, n := range outdated {
 		switch rollback := s.isRollingBack(n); {
-		case !rollback && s.awaitsRequest(n):
+		case !rollback && s.awaitsUpdateRequest(n):
 			q.awaitingRequest++
 		case !rollback && !s.hasPassed(s.windowOpens):
 			q.awaitingWindow++
@@ -130,7 +130,7 @@ func (s *subset) filterEligible(outdated []*node, q *queueCounts) []*node {
 	return nodes
 }
 
-func (s *subset) awaitsRequest(n *node) bool {
+func (s *subset) awaitsUpdateRequest(n *node) bool {
 	return s.onRequest && n.RequestedRevision != s.destination()
 }
 

@@ -184,7 +184,7 @@ func (sim *simulator) checkRecovery() {
 	sim.now = sim.now.Add(time.Hour)
 	sim.advance()
 	status := sim.daemon.Status
-	result := sim.reconcile(noLostWrites)
+	result := sim.reconcile(allWritesSucceed)
 	require.Equal(sim, status, result.Status)
 	require.Empty(sim, result.Changes)
 	require.Zero(sim, result.RequeueAfter)

@@ -73,7 +73,7 @@ func (s *subset) recordMoveStatuses(c *subsetCounts) {
 	activePhases := []v1alpha1.Phase{v1alpha1.PhaseProgressing, v1alpha1.PhaseSoaking, v1alpha1.PhaseRollingBack, v1alpha1.PhaseWaitingForWindow}
 	if slices.Contains(activePhases, s.status.Phase) {
 		for _, n := range c.outdated {
-			if s.isRollingBack(n) || (!s.awaitsRequest(n) && s.hasPassed(s.windowOpens.Add(-windowLeadTime))) {
+			if s.isRollingBack(n) || (!s.awaitsUpdateRequest(n) && s.hasPassed(s.windowOpens.Add(-windowLeadTime))) {
 				s.moveStatuses[n.Name] = MovePending
 			}
 		}

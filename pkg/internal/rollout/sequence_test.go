@@ -44,7 +44,7 @@ func (p *pair) step(sim, other *simulator) {
 		}
 		moving = append(moving, node.State.Move.InProgress())
 	}
-	sim.reconcile(noLostWrites)
+	sim.reconcile(allWritesSucceed)
 	for i, node := range sim.nodes {
 		if node.State.Move.InProgress() && !moving[i] {
 			p.order[node.Name] = append(p.order[node.Name], sim.daemon.Name)
@@ -65,7 +65,7 @@ func TestDaemonsOfASequenceMoveInOrderAfterAnyWait(t *testing.T) {
 			require.Equal(t, counts{v1: 4, v2: 1}, p.second.versions())
 			require.Equal(t, v1alpha1.PhaseProgressing, p.second.daemon.Status.Phase)
 			require.Equal(t, "waiting for another daemon on 4 nodes, such as node-002 (first moves first)", p.second.status(defaultSubset).Message)
-			require.Positive(t, p.second.reconcile(noLostWrites).RequeueAfter)
+			require.Positive(t, p.second.reconcile(allWritesSucceed).RequeueAfter)
 
 			p.run(time.Hour)
 			require.Equal(t, v1alpha1.PhaseDone, p.second.daemon.Status.Phase)
@@ -133,7 +133,7 @@ func TestFirstPodsDoNotWaitForOtherDaemons(t *testing.T) {
 	sim.join(1, "")[0].OtherDaemonMove = rollout.OtherDaemonMove{Status: rollout.MoveActive, Daemon: "other"}
 	sim.run(time.Minute)
 	require.Equal(t, counts{v1: 1}, sim.versions())
-	require.Nil(t, sim.reconcile(noLostWrites).MoveStatuses, "a daemon without a sequence reports no move statuses")
+	require.Nil(t, sim.reconcile(allWritesSucceed).MoveStatuses, "a daemon without a sequence reports no move statuses")
 }
 
 func TestACrashLoopIsReportedWithItsCause(t *testing.T) {

@@ -180,8 +180,8 @@ func (sim *simulator) input() rollout.Input {
 
 func (sim *simulator) plan() rollout.Result { return rollout.Plan(sim.input(), sim.now) }
 
-// noLostWrites makes reconcile write every node's new state.
-const noLostWrites = 0
+// allWritesSucceed makes reconcile write every node's new state.
+const allWritesSucceed = 0
 
 // reconcile plans once. The write of each node's new state is lost with the given probability, as when the controller
 // crashes.
@@ -218,7 +218,7 @@ func (sim *simulator) advance() {
 func (sim *simulator) run(d time.Duration) {
 	for end := sim.now.Add(d); sim.now.Before(end); {
 		sim.advance()
-		sim.reconcile(noLostWrites)
+		sim.reconcile(allWritesSucceed)
 	}
 }
 

@@ -133,7 +133,7 @@ func (f *fleet) observeHost(specHost clusterfile.Host) *state.Host {
 		return h
 	}
 	h.Observed.Managed, h.Observed.CACertHash, h.Observed.HasEtcdData, h.Observed.Release = true, m.ca, m.etcdID != 0, &release.Release{}
-	h.Observed.Config, h.Desired.Name = &nodeconfig.Config{Name: m.node, ServeStore: m.controlPlane}, m.node
+	h.Observed.Config, h.Desired.Name = &nodeconfig.Config{Name: m.node, ServesImageStore: m.controlPlane}, m.node
 	if m.id != "" {
 		h.Observed.Identity = state.NewIdentity(m.id, m.node, state.ClusterID{Name: "shops", CACertHash: m.ca})
 	}

@@ -28,7 +28,7 @@ func CheckRestoreHosts(cluster state.ClusterID, hosts []*state.Host) error {
 		switch {
 		case h.Observed.Managed && h.Observed.BelongsToOtherCluster(cluster.CACertHash):
 			return &state.WrongClusterError{Host: h.Address, Expected: cluster, Found: h.Observed.Cluster()}
-		case h.Observed.Config != nil && !h.Observed.Config.ServeStore: // Only control planes serve the image store.
+		case h.Observed.Config != nil && !h.Observed.Config.ServesImageStore: // Only control planes serve the image store.
 			return failure.Refuse(fmt.Sprintf("%s is now node %s", h.Address, h.Observed.Node()), "use another host, or run yurtadm reset on this one first")
 		}
 	}

@@ -90,7 +90,7 @@ func (o Options) tryJoin(ctx context.Context, out *ui.Progress) error {
 			return failure.Refuse(fmt.Sprintf("this host does not have the address %s; its addresses are %v", h.Observed.IP, h.Observed.Facts.Addresses), "correct --node-ip")
 		}
 	}
-	if h.Observed.Config != nil && h.Observed.Config.ServeStore {
+	if h.Observed.Config != nil && h.Observed.Config.ServesImageStore {
 		return failure.Refuse("this host is a control plane", "run the command on the new node")
 	}
 	if problem := plan.DescribeClockSkew(found.clockAhead, "the cluster's"); problem != "" && !plan.IsCheckIgnored(o.IgnoredChecks, "Clock") {

@@ -41,10 +41,10 @@ func HostStates(hosts []*Host) []*state.Host {
 }
 
 // FilterInstalledControlPlanes returns the hosts that are installed as control planes of this cluster. A host that was
-// reinstalled or replaced has neither the keys nor the image store. Only control planes have ServeStore set.
+// reinstalled or replaced has neither the keys nor the image store. Only control planes have ServesImageStore set.
 func (s *Session) FilterInstalledControlPlanes(controlPlanes []*Host) []*Host {
 	return lists.Filter(controlPlanes, func(h *Host) bool {
-		return h.Observed.BelongsTo(s.Cluster.CACertHash) && (h.Observed.Config == nil || h.Observed.Config.ServeStore)
+		return h.Observed.BelongsTo(s.Cluster.CACertHash) && (h.Observed.Config == nil || h.Observed.Config.ServesImageStore)
 	})
 }
 

@@ -91,7 +91,7 @@ func (o ObservedHost) Node() string {
 }
 
 // IsWorkerNode reports whether the host was set up as a node that is not a control plane.
-func (o ObservedHost) IsWorkerNode() bool { return o.Config != nil && !o.Config.ServeStore }
+func (o ObservedHost) IsWorkerNode() bool { return o.Config != nil && !o.Config.ServesImageStore }
 
 // IsSameMachine reports whether two addresses may belong to the same machine.
 func (o ObservedHost) IsSameMachine(other ObservedHost) bool {

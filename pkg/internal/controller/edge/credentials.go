@@ -27,7 +27,7 @@ func isIssuedNodeCert(csr *signingRequest) bool {
 	return csr.Spec.SignerName == certificatesv1.KubeAPIServerClientKubeletSignerName && len(csr.Status.Certificate) > 0
 }
 
-func (a api) recordCredential(ctx context.Context, csr *signingRequest) (reconcile.Result, error) {
+func (a api) allowIssuedCertificate(ctx context.Context, csr *signingRequest) (reconcile.Result, error) {
 	return reconcile.Result{}, a.updateRevokedNodes(ctx, func(list *corev1.ConfigMap) { allowIssuedCertificate(list.Data, csr) })
 }
 

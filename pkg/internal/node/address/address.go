@@ -110,7 +110,7 @@ func (f *Watcher) save(state savedState) error {
 
 func (f *Watcher) check(ctx context.Context, now time.Time) (err error) {
 	config, err := f.readSettings()
-	if err != nil || config.ServeStore || !config.Address.Is4() { // ServeStore is set on control planes.
+	if err != nil || config.ServesImageStore || !config.Address.Is4() { // ServesImageStore is set on control planes.
 		return err
 	}
 	all, err := f.List()

@@ -64,22 +64,22 @@ func (s *services) reload(ctx context.Context) error {
 	s.criSocket.Store(new(cmp.Or(config.CRISocket, s.host.CRISocket)))
 	s.setClusterWatch(ctx, shouldWatchCluster(config))
 	var storeAddr netip.Addr
-	if config.ServeStore {
+	if config.ServesImageStore {
 		storeAddr = config.Address
 	}
 	if err := s.controlPlane.rebind(ctx, storeAddr); err != nil {
 		return err
 	}
 	s.appliedSettings = data
-	s.log.Info("applied the settings", "controlPlanes", config.ControlPlanes, "serveStore", config.ServeStore, "edge", config.Edge)
+	s.log.Info("applied the settings", "controlPlanes", config.ControlPlanes, "serveStore", config.ServesImageStore, "edge", config.Edge)
 	return nil
 }
 
-// shouldWatchCluster is false on a control plane (ServeStore), where yurtadm writes the list of control planes. It
+// shouldWatchCluster is false on a control plane (ServesImageStore), where yurtadm writes the list of control planes. It
 // is also false if the list has port-forwarded (NAT) addresses that are unknown to the cluster. Other hosts read
 // the list from a ConfigMap.
 func shouldWatchCluster(config nodeconfig.Config) bool {
-	return !config.ServeStore && !config.Forwarded
+	return !config.ServesImageStore && !config.Forwarded
 }
 
 func (s *services) setClusterWatch(ctx context.Context, wanted bool) {

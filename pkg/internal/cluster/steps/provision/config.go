@@ -45,7 +45,7 @@ func (b Builder) WriteHostConfig(hosts []*session.Host) *steps.Step {
 func (b Builder) hostFiles(ctx context.Context, h *session.Host) (_ *steps.FileSet, err error) {
 	config := nodeconfig.Config{
 		APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.SettingsKind, Name: h.Name(), Address: h.Observed.IP,
-		ControlPlanes: b.Desired.SharedNodeConfig.ControlPlanes, ServeStore: h.ControlPlane, Edge: h.Desired.Edge, CRISocket: h.Desired.CRISocket,
+		ControlPlanes: b.Desired.SharedNodeConfig.ControlPlanes, ServesImageStore: h.ControlPlane, Edge: h.Desired.Edge, CRISocket: h.Desired.CRISocket,
 	}
 	var current []byte
 	if h.ControlPlane {
