@@ -29,8 +29,8 @@ func testFaults(kind fault) func(*testing.T) {
 }
 
 // runAndVerify runs a command with fault injection. Afterwards the cluster must be healthy and up to date.
-func (f faultsSuite) runAndVerify(t *testing.T, hosts string, args ...string) {
-	require.Positive(t, f.runWithFaults(t, faultAtEveryStep(f.fault), hosts, args...))
+func (f faultsSuite) runAndVerify(t *testing.T, faultyHosts string, args ...string) {
+	require.Positive(t, f.runWithFaults(t, faultAtEveryStep(f.fault), faultyHosts, args...))
 	f.awaitHealthy(t)
 	f.connect(t)
 	require.Empty(t, f.plan(t, f.writeFile(t, "Exported", f.yurtadmOutput(t, "config", "export"))).Changes)

@@ -92,8 +92,8 @@ func (o *observed) checkCertificates() (findings []Finding) {
 	return findings
 }
 
-// checkOfflineCertificates assumes the worst case, as an offline node cannot renew its certificate or be queried.
-func (o *observed) checkOfflineCertificates() (findings []Finding) {
+// checkOfflineNodeCertificates assumes the worst case, as an offline node cannot renew its certificate or be queried.
+func (o *observed) checkOfflineNodeCertificates() (findings []Finding) {
 	for _, node := range o.nodes {
 		ready := kube.NodeReadyCondition(&node)
 		expires := ready.LastTransitionTime.Add(minCertRemaining)

@@ -47,11 +47,11 @@ func (o *observed) status() *Status {
 // findings runs every check. Causes come before their effects, and problems before warnings.
 func (o *observed) findings() []Finding {
 	all := slices.Concat(
-		o.checkEtcd(), o.checkAPIServers(), o.checkRecord(), o.checkImageStores(), o.checkMissing(),
+		o.checkEtcd(), o.checkAPIServers(), o.checkRecord(), o.checkImageStores(), o.checkMissingFromCluster(),
 		o.checkNodes(), o.checkAddressConflicts(), o.checkAddressConditions(), o.checkPortFilters(), o.checkClocks(),
 		o.checkHostNetworks(), o.checkHostSettings(), o.checkKubelets(), o.checkHosts(),
-		o.checkRollouts(), o.checkPrograms(), o.checkSafetyFixes(), o.checkPods(), o.checkClaims(),
-		o.checkMaintenance(), o.checkCertificates(), o.checkOfflineCertificates(), o.failedChecks,
+		o.checkRollouts(), o.checkPrograms(), o.checkSafetyFixes(), o.checkPods(), o.checkVolumeClaims(),
+		o.checkMaintenance(), o.checkCertificates(), o.checkOfflineNodeCertificates(), o.failedChecks,
 	)
 	// The severities sort alphabetically: problem, transient, warning.
 	slices.SortStableFunc(all, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })

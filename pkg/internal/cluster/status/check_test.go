@@ -266,7 +266,7 @@ func TestCertificateExpiryIsReportedOncePerHostThirtyDaysAhead(t *testing.T) {
 func TestANodeThatIsOfflineForAWeekMayLoseItsCertificate(t *testing.T) {
 	const day = 24 * time.Hour
 	o := &observed{now: now(), nodes: []corev1.Node{testNode("a", corev1.ConditionUnknown, 6*day), testNode("b", corev1.ConditionUnknown, 7*day)}}
-	require.Equal(t, []string{"b"}, lists.Map(o.checkOfflineCertificates(), func(f Finding) string { return f.Node }))
+	require.Equal(t, []string{"b"}, lists.Map(o.checkOfflineNodeCertificates(), func(f Finding) string { return f.Node }))
 }
 
 func TestEmptyListsAreNotNullInJSON(t *testing.T) {

@@ -33,8 +33,8 @@ func (o *observed) listPendingClaims(ctx context.Context, s *session.Session) er
 	return nil
 }
 
-// checkClaims reports PersistentVolumeClaims that stay Pending.
-func (o *observed) checkClaims() (findings []Finding) {
+// checkVolumeClaims reports PersistentVolumeClaims that stay Pending.
+func (o *observed) checkVolumeClaims() (findings []Finding) {
 	nodes := o.nodesByName()
 	for _, claim := range o.pendingPVCs {
 		cause := o.pendingReason(&claim)

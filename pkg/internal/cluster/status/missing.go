@@ -92,8 +92,8 @@ func (o *observed) findMissingSettings(ctx context.Context, s *session.Session) 
 	return err
 }
 
-// checkMissing reports what is in the spec but not in the cluster.
-func (o *observed) checkMissing() (findings []Finding) {
+// checkMissingFromCluster reports what is in the spec but not in the cluster.
+func (o *observed) checkMissingFromCluster() (findings []Finding) {
 	if o.record == nil {
 		return nil
 	}

@@ -28,8 +28,8 @@ type Overrides struct {
 	AppCommands map[string][]string
 	// Edits are applied in order, after templates are rendered.
 	Edits []Edit
-	// CheckPaths rejects an edit that merges into a missing file. Otherwise it creates the file, as it did when the
-	// Clusterfiles that clusters have stored were applied.
+	// CheckPaths rejects an edit that merges into a missing file. If it is false, the edit creates the file, so that
+	// Clusterfiles that an earlier yurtadm stored still apply.
 	CheckPaths bool
 }
 

@@ -120,7 +120,7 @@ func (f *Watcher) check(ctx context.Context, now time.Time) (err error) {
 	if i := slices.IndexFunc(all, func(a Assigned) bool { return a.Prefix.Addr() == config.Address }); i >= 0 {
 		f.current.Store(&all[i])
 		f.lostSince, f.candidate = time.Time{}, netip.Addr{}
-		err = f.useAddress(ctx, config, locate(all[i], all))
+		err = f.useAddress(ctx, config, locationOf(all[i], all))
 		f.setProblem(nodeconfig.AddressChangeFailed, err, f.state.Changing)
 		return err
 	}

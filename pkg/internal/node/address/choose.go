@@ -18,7 +18,7 @@ type location struct {
 	HadLease bool `json:"hadLease,omitempty"`
 }
 
-func locate(own Assigned, all []Assigned) location {
+func locationOf(own Assigned, all []Assigned) location {
 	found := location{Interface: own.Interface, MAC: own.MAC}
 	for _, other := range all {
 		switch {
