@@ -3,9 +3,12 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -58,7 +61,12 @@ func testArm64(t *testing.T) {
 			g.kubectl(t, "-n", "kube-system", "patch", "uniteddaemonset", "hello", "--type=json", "-p", `[{"op": "add", "path": "/spec/subsets/0", "value": {
 				"name": "arm64", "nodeSelector": {"matchLabels": {"kubernetes.io/arch": "arm64"}},
 				"patch": {"spec": {"containers": [{"name": "hello", "image": "yurtadm.local/hello:2"}]}}}}]`)
-			g.kubectl(t, "-n", "kube-system", "wait", "pod", "-l", "app.kubernetes.io/name=hello", "--field-selector=spec.nodeName=arm", "--for=delete", "--timeout=5m")
+			eventually(t, g.timeout(3*time.Minute), func() error {
+				if pods := g.pods(t, withAppName("hello"), onNode("arm")); len(pods) != 1 || !strings.Contains(pods[0].Spec.Containers[0].Image, "hello:2") {
+					return errors.New("arm does not have version 2 yet")
+				}
+				return nil
+			})
 			for node, want := range map[string]string{"intel": "1", "arm": "2"} {
 				pod := g.awaitPods(t, 1, withAppName("hello"), onNode(node))[0]
 				for _, from := range []string{"intel", "arm"} {

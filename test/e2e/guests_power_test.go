@@ -148,7 +148,7 @@ func (p *powerCutSuite) join(t *testing.T, guest string, random *rand.Rand) {
 		ctx, stop := context.WithCancel(t.Context())
 		var running sync.WaitGroup
 		running.Go(func() {
-			if out, err := join(ctx); ctx.Err() == nil {
+			if out, err := p.resumeAfterTimeout(t, func() (string, error) { return join(ctx) }); ctx.Err() == nil {
 				assert.NoError(t, err, out)
 			}
 		})
@@ -167,11 +167,11 @@ func (p *powerCutSuite) startUpgrade(t *testing.T, pool string, flags ...string)
 	p.yurtadm(t, append([]string{"upgrade", "--pool", pool, "--no-wait"}, flags...)...)
 }
 
-// awaitRecovery waits until the guest's pod responds, and its pool's rollout has finished.
-func (p *powerCutSuite) awaitRecovery(t *testing.T, guest string) {
+// awaitRecovery waits until the guest's pod responds, and a daemon's rollout in its pool has finished.
+func (p *powerCutSuite) awaitRecovery(t *testing.T, guest, daemon string) {
 	p.awaitSamplePod(t, guest)
 	p.awaitNode(t, guest, corev1.ConditionTrue)
-	require.Contains(t, p.yurtadmOutput(t, "rollout", "status", "--pool", guest, "--wait"), "is up to date")
+	require.Contains(t, p.yurtadm(t, "rollout", "status", "--pool", guest, "--daemon", daemon, "--wait"), "Pool "+guest+" is up to date.")
 }
 
 func (p *powerCutSuite) upgradeCNI(t *testing.T, guest string, random *rand.Rand) {
@@ -181,7 +181,7 @@ func (p *powerCutSuite) upgradeCNI(t *testing.T, guest string, random *rand.Rand
 		moment := pickMoments(random, 1, "ls /var/lib/kubelet/pods | grep -qvFf /run/pods",
 			"[ /opt/cni/bin -nt /run/upgrade ]", "[ /opt/cni/bin/bridge -nt /run/upgrade ]", "[ /opt/cni/bin/portmap -nt /run/upgrade ]")
 		p.cutPower(t, guest, random, moment[0], func() {})
-		p.awaitRecovery(t, guest)
+		p.awaitRecovery(t, guest, "cni")
 		p.requireCNI(t, guest, version)
 	}
 }
@@ -211,7 +211,7 @@ func (p *powerCutSuite) switchPrograms(t *testing.T, guest string, random *rand.
 		p.runOn(t, guest, "readlink /opt/yurtadm/current >/run/release")
 		p.startUpgrade(t, guest, "--daemon", "programs", "--soak", "0", "--image", image)
 		p.cutPower(t, guest, random, moments[i], func() {})
-		p.awaitRecovery(t, guest)
+		p.awaitRecovery(t, guest, "programs")
 		require.Equal(t, sha256sumOutput(changedProgram(t, "yurtadm/yurt-node", i+1)), p.runOn(t, guest, "sha256sum </proc/$(systemctl show -p MainPID --value yurt-node)/exe"))
 		require.Equal(t, p.runOn(t, guest, "readlink /opt/yurtadm/good"), p.runOn(t, guest, "readlink /opt/yurtadm/current"))
 	}

@@ -49,7 +49,7 @@ type testSetup struct {
 // timeout returns how long to wait for what takes at most limit on namespace hosts. Emulated guests are slower.
 func (s *testSetup) timeout(limit time.Duration) time.Duration {
 	if s.hasGuests {
-		return 2 * limit
+		return 3 * limit
 	}
 	return limit
 }

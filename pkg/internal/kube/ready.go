@@ -31,3 +31,9 @@ func CheckPodReady(pod *corev1.Pod) error {
 	}
 	return fmt.Errorf("pod %s is %s and not Ready", pod.Name, pod.Status.Phase)
 }
+
+// Crashed reports whether a container has exited with an error. A container that was running when its host went down
+// has not crashed, although containerd gives it the exit code 255, with the reason Unknown.
+func Crashed(state corev1.ContainerState) bool {
+	return state.Terminated != nil && state.Terminated.ExitCode != 0 && state.Terminated.Reason != "Unknown"
+}

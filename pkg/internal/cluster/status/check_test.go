@@ -196,6 +196,12 @@ func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
 			pod.Status.ContainerStatuses[0].RestartCount = 5
 			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionFalse, LastTransitionTime: ago(recent)}}
 		}},
+		{"pod whose host has rebooted several times", none, func(o *observed) {
+			pod := o.addPod("shop", "CrashLoopBackOff", old)
+			pod.Status.ContainerStatuses[0].RestartCount = 5
+			pod.Status.ContainerStatuses[0].State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 255, Reason: "Unknown"}}
+			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionFalse, LastTransitionTime: ago(recent)}}
+		}},
 		{"unschedulable", WorkloadUnschedulable, func(o *observed) { o.addPod("shop", "", old).Spec.NodeName = "" }},
 		{"pull", ImagePullFailing, func(o *observed) { o.addPod("shop", "ImagePullBackOff", old) }},
 		{"create", ContainerCreateFailing, func(o *observed) { o.addPod("shop", "CreateContainerError", old) }},

@@ -148,7 +148,7 @@ func faultOf(pod *corev1.Pod) podFault {
 func containerFault(c corev1.ContainerStatus) podFault {
 	waiting, terminated := c.State.Waiting, c.State.Terminated
 	switch {
-	case terminated != nil && terminated.ExitCode != 0, waiting != nil && waiting.Reason == "CrashLoopBackOff":
+	case kube.Crashed(c.State), waiting != nil && waiting.Reason == "CrashLoopBackOff":
 		fault := podFault{code: WorkloadCrashing, reason: "CrashLoopBackOff", container: c.Name, crashLooping: c.RestartCount >= crashLoopRestarts}
 		if c.RestartCount == 0 {
 			fault.reason = "Error"

@@ -15,6 +15,7 @@ import (
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
@@ -84,7 +85,7 @@ func readContainerStatus(observed *rollout.Pod, c *corev1.ContainerStatus) strin
 	observed.Restarts = max(observed.Restarts, c.RestartCount)
 	switch waiting, terminated := c.State.Waiting, c.State.Terminated; {
 	case terminated != nil && terminated.ExitCode != 0:
-		observed.CrashLooping = observed.CrashLooping || c.RestartCount > 0
+		observed.CrashLooping = observed.CrashLooping || (kube.Crashed(c.State) && c.RestartCount > 0)
 		return describeExit(c.Name, terminated)
 	case waiting == nil && !c.Ready:
 		return fmt.Sprintf("container %s is running but not ready", c.Name)

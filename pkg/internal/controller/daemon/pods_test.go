@@ -29,6 +29,11 @@ func TestContainerStateShowsWhetherImagesArePulled(t *testing.T) {
 			corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 2}},
 			rollout.Pod{Pulled: true, CrashLooping: true, Problem: "container agent exited with status 2"},
 		},
+		{
+			// The host lost power.
+			corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 255, Reason: "Unknown"}},
+			rollout.Pod{Pulled: true, Problem: "container agent exited with status 255"},
+		},
 	} {
 		in := &corev1.Pod{Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: "agent", State: c.state, RestartCount: 1}}}}
 		c.want.DaemonSet, c.want.Restarts = rollout.AdoptedDaemonSet, 1
