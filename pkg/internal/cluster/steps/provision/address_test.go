@@ -64,7 +64,7 @@ func TestNodeThatAdoptsAnAddressHasTheFilesThatApplyWouldWrite(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			defer cancel()
-			(&address.Follower{
+			(&address.Watcher{
 				Root: root, SettingsFile: root + nodeconfig.SettingsFile, PodNetworkStateDir: root, SettingsLock: &sync.Mutex{}, Log: slog.New(slog.DiscardHandler),
 				List: func() ([]address.Assigned, error) {
 					return []address.Assigned{{Prefix: netip.MustParsePrefix("10.0.0.2/24"), Interface: "eth0", Up: true}}, nil
