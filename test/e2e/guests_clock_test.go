@@ -85,7 +85,7 @@ func testLongOutage(t *testing.T) {
 			g.createCluster(t, "---\nkind: ClusterConfiguration\ncontrollerManager: {extraArgs: [{name: cluster-signing-duration, value: 5m}]}\n")
 			// A name that was once removed is accepted only with the certificates that the cluster lists for it.
 			site, token := others(t), g.createToken(t, "--pool", "others", "--site", "others")
-			g.runOn(t, "removed", site.joinCommand(token))
+			g.runOn(t, "removed", "echo '"+site.joinCommand(token)+"' >/root/join; sh /root/join")
 			g.runOn(t, "reused", site.joinCommand(g.createToken(t, "--pool", "others")))
 			g.yurtadm(t, "node", "remove", "reused")
 			require.NoError(t, g.lab.Host("reused").Reinstall(t.Context()))
@@ -113,6 +113,7 @@ func testLongOutage(t *testing.T) {
 				g.awaitReconnected(t, node)
 			}
 			g.awaitScript(t, "removed", "journalctl -u yurt-node | grep -q 'cannot renew.*was removed'")
+			require.Contains(t, g.runOn(t, "removed", "! sh /root/join"), "has already joined with this token", "a host may run its join command at every boot")
 			require.Negative(t, time.Until(g.kubeletCertificateExpiry(t, "removed")))
 			require.Equal(t, "box cp1 reused", g.nodeNames(t))
 		}},

@@ -51,6 +51,11 @@ func (o Options) tokenID() string {
 	return id
 }
 
+func (o Options) hasJoinedWithToken() bool {
+	used, _ := os.ReadFile(tokenIDFile)
+	return string(used) == o.tokenID()
+}
+
 // joiner obtains a node name in the cluster for this machine, and a certificate for that name.
 type joiner struct {
 	options Options
@@ -80,10 +85,12 @@ func (j *joiner) authenticate(ctx context.Context) error {
 			return nil
 		case err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err):
 			return err
-		case apierrors.IsForbidden(err):
-			if used, _ := os.ReadFile(tokenIDFile); string(used) == j.options.tokenID() {
-				return failure.Refuse("node "+h.Name()+" was removed from the cluster", "to join this host again, use a new token, or run yurtadm reset first")
-			}
+		case apierrors.IsForbidden(err) && j.options.hasJoinedWithToken():
+			return failure.Refuse("node "+h.Name()+" was removed from the cluster", "to join this host again, use a new token, or run yurtadm reset first")
+		case apierrors.IsUnauthorized(err) && j.options.hasJoinedWithToken() && time.Now().After(h.Observed.KubeletCert.NotAfter):
+			// The API server does not tell an expired certificate's owner whether the node was removed.
+			return failure.Refuse("node "+h.Name()+" has already joined with this token, and its certificate has expired",
+				"yurt-node renews it, unless the node was removed: see journalctl -u yurt-node")
 		}
 	}
 
