@@ -83,8 +83,8 @@ func TestEverySpecSettingSurvivesEncodeAndDecode(t *testing.T) {
 
 func TestNewerOrCorruptRecordIsRejected(t *testing.T) {
 	for want, replacement := range map[string][2]string{
-		"use a newer yurtadm":             {"v1alpha2", "v9"},
-		`unknown field "memebers"`:        {"members", "memebers"},
+		"use a newer yurtadm":            {"v1alpha2", "v9"},
+		`unknown field "memebers"`:       {"members", "memebers"},
 		"has no entry for host 10.1.0.5": {"- address: 10.1.0.5", "- address: 10.1.0.6"},
 	} {
 		data, _ := readRecord(t, "v1alpha2")
