@@ -59,9 +59,11 @@ func (h Host) restrictDirs() error {
 	return errors.Join(failures...)
 }
 
-// updateUnits makes yurthub and konnectivity-agent verify the control planes' server name instead of 127.0.0.1.
+// updateUnits makes yurthub and konnectivity-agent verify the control planes' server name instead of 127.0.0.1, and
+// lowers the agent's log level.
 func (h Host) updateUnits() error {
 	const restartLine, unsetProxyLine = "Restart=always\n", "UnsetEnvironment=HTTPS_PROXY https_proxy\n"
+	const agentLine = "ExecStart=/usr/local/bin/konnectivity-agent \\\n"
 	var failures []error
 	for _, unit := range []struct{ name, hosts, flag, settings string }{
 		{systemd.Yurthub, nodeconfig.YurthubHostsFile, "--server-addr=https://", "ExecStartPre=systemctl --quiet is-active yurt-node\nUMask=0077\n" +
@@ -72,7 +74,8 @@ func (h Host) updateUnits() error {
 		text, err := h.read(file)
 		if err == nil && strings.Contains(text, unit.flag+"127.0.0.1") {
 			if err = h.addServerName(unit.hosts); err == nil {
-				edits := strings.NewReplacer(unit.flag+"127.0.0.1", unit.flag+nodeconfig.ControlPlaneServerName, restartLine, unit.settings+restartLine)
+				edits := strings.NewReplacer(unit.flag+"127.0.0.1", unit.flag+nodeconfig.ControlPlaneServerName, restartLine, unit.settings+restartLine,
+					agentLine, agentLine+"  --v=2 \\\n")
 				err = h.write(file, 0o644, edits.Replace(text), unit.name)
 			}
 		}
