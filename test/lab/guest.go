@@ -102,7 +102,8 @@ func (h *Host) qemuCommand(options BootOptions) ([]string, error) {
 	cpu, kernelArgs := []string{"-accel", "kvm", "-cpu", "host"}, options.KernelArgs
 	if !h.guest.canUseKVM() {
 		// With random addresses, QEMU 7 translates the C library again for each process, which then starts 2.7 times slower.
-		cpu, kernelArgs = []string{"-accel", "tcg", "-cpu", m.emulatedCPU}, "norandmaps init_on_alloc=0 "+kernelArgs
+		// High-resolution timers wake Go programs thousands of times a second, and each context switch empties QEMU's caches.
+		cpu, kernelArgs = []string{"-accel", "tcg", "-cpu", m.emulatedCPU}, "norandmaps highres=off init_on_alloc=0 "+kernelArgs
 	}
 	return slices.Concat([]string{m.qemu, "-machine", m.board}, cpu, []string{
 		"-smp", strconv.Itoa(h.guest.CPUs), "-m", strconv.Itoa(h.guest.MemoryMiB), "-rtc", "base=" + clock,
