@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -121,6 +122,25 @@ func (r imageFlag) Set(text string) error {
 	}
 	return r.nonEmptyFlag.Set(text)
 }
+
+// poolListFlag collects the names of pools, from a comma-separated list or a repeated flag.
+type poolListFlag struct{ dest *[]string }
+
+func (f poolListFlag) Set(text string) error {
+	for pool := range strings.SplitSeq(text, ",") {
+		if pool = strings.TrimSpace(pool); pool == "" {
+			return errors.New("a name is empty, which does not select all pools")
+		}
+		if !slices.Contains(*f.dest, pool) {
+			*f.dest = append(*f.dest, pool)
+		}
+	}
+	return nil
+}
+
+func (f poolListFlag) String() string { return strings.Join(*f.dest, ",") }
+
+func (poolListFlag) Type() string { return "strings" }
 
 // requireFlags fails if a flag is missing. Unlike cobra's check, it includes the flag's description.
 func requireFlags(cmd *cobra.Command, names ...string) error {

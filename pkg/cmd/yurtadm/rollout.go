@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -12,11 +13,12 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 func newRolloutCommand() *cobra.Command {
-	return newGroupCommand("rollout", "Watch and manage a pool's rollouts",
+	return newGroupCommand("rollout", "Watch and manage the rollouts of pools",
 		newRolloutStatusCommand(),
 		newRolloutHistoryCommand(),
 		newPoolRolloutCommand("pause", "Pause a pool's rollouts, so that no more nodes are updated",
@@ -30,27 +32,35 @@ func newRolloutCommand() *cobra.Command {
 	)
 }
 
-// newPoolRolloutCommand returns a command that takes --pool and --daemon.
+// newPoolRolloutCommand returns a command that takes --daemon, and requires --pool or --pool-selector.
 func newPoolRolloutCommand(name, short string, body func(*cobra.Command, *pools.Rollouts) error) *cobra.Command {
 	var (
-		conn         connectionFlags
-		pool, daemon string
+		conn      connectionFlags
+		selection pools.Selection
+		daemon    string
 	)
 	cmd := &cobra.Command{
-		Use: name + " --pool POOL", Short: short,
-		Example: fmt.Sprintf("  yurtadm rollout %s --pool hangzhou --daemon log-agent", name),
+		Use: name + " {--pool POOLS | --pool-selector LABELS}", Short: short,
+		Example: fmt.Sprintf("  yurtadm rollout %s --pool hangzhou --daemon log-agent\n  yurtadm rollout %[1]s --pool-selector ring=canary", name),
 		Args:    cobra.NoArgs,
-		PreRunE: func(cmd *cobra.Command, _ []string) error { return requireFlags(cmd, "pool") },
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if selection.PoolSelector != "" {
+				return nil
+			}
+			return requireFlags(cmd, "pool")
+		},
 		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
-			rollouts, err := pools.FindRollouts(cmd.Context(), c, pool, daemon)
+			rollouts, err := pools.FindRollouts(cmd.Context(), c, selection, daemon)
 			if err != nil {
 				return err
 			}
 			return body(cmd, rollouts)
 		}),
 	}
-	cmd.Flags().Var(nonEmptyFlag{&pool}, "pool", "the `pool`")
+	cmd.Flags().Var(poolListFlag{&selection.Pools}, "pool", "the `pools`, separated by commas")
+	cmd.Flags().Var(nonEmptyFlag{&selection.PoolSelector}, "pool-selector", "the pools with these `labels`")
 	cmd.Flags().Var(nonEmptyFlag{&daemon}, "daemon", "only the daemon with this `name`")
+	cmd.MarkFlagsMutuallyExclusive("pool", "pool-selector")
 	conn.bind(cmd)
 	return cmd
 }
@@ -60,7 +70,7 @@ func newRolloutStatusCommand() *cobra.Command {
 		f    outputFormat
 		wait bool
 	)
-	cmd := newPoolRolloutCommand("status", "Show the rollout status of each daemon in a pool", func(cmd *cobra.Command, r *pools.Rollouts) error {
+	cmd := newPoolRolloutCommand("status", "Show the unfinished rollouts, or the status of each daemon in some pools", func(cmd *cobra.Command, r *pools.Rollouts) error {
 		if wait {
 			return r.Wait(cmd.Context())
 		}
@@ -68,38 +78,69 @@ func newRolloutStatusCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return printResult(cmd, f, status, printRollouts)
+		return printResult(cmd, f, status, func(out io.Writer, all []pools.RolloutStatus) error {
+			return printRollouts(out, all, !r.IsOnePool())
+		})
 	})
+	cmd.Use, cmd.Example = "status [--pool POOLS | --pool-selector LABELS]", "  yurtadm rollout status\n"+cmd.Example
+	cmd.PreRunE = nil // No pool is required.
 	f.bind(cmd)
 	cmd.Flags().BoolVar(&wait, "wait", false, "wait for the rollouts to finish, and exit 0 only if they succeed")
 	cmd.MarkFlagsMutuallyExclusive("wait", "output")
 	return cmd
 }
 
-func printRollouts(out io.Writer, all []pools.RolloutStatus) error {
-	rows := [][]string{{"DAEMON", "SUBSET", "PHASE", "STABLE", "TARGET", "WAVE", "UPDATED", "AVAILABLE", "OFFLINE"}}
-	var notes strings.Builder
+func printRollouts(out io.Writer, all []pools.RolloutStatus, showPool bool) error {
+	if len(all) == 0 {
+		_, err := fmt.Fprintln(out, "No rollout is in progress.")
+		return err
+	}
+	rows := [][]string{{"POOL", "DAEMON", "SUBSET", "PHASE", "STABLE", "TARGET", "WAVE", "UPDATED", "AVAILABLE", "OFFLINE"}}
+	var notes []string
 	for _, rollout := range all {
 		s, wave := rollout.Subset, ""
 		if s.Wave > 0 {
 			wave = fmt.Sprintf("%d/%d", s.Wave, s.Waves)
 		}
-		rows = append(rows, []string{rollout.Daemon, s.Name, string(s.Phase), s.StableVersion, s.TargetVersion, wave,
+		rows = append(rows, []string{rollout.Pool, rollout.Daemon, s.Name, string(s.Phase), s.StableVersion, s.TargetVersion, wave,
 			fmt.Sprintf("%d/%d", s.Updated, s.Desired), fmt.Sprint(s.Available), fmt.Sprint(s.Offline)})
-		if !rollout.Current {
-			fmt.Fprintf(&notes, "\n%s: the controller has not observed the latest change yet.\n", rollout.Daemon)
-		} else if !s.Phase.Complete() || s.OfflineBehind > 0 {
-			fmt.Fprintf(&notes, "\n%s: %s\n", rollout.Daemon, s.Message)
-		}
-		for _, node := range append(s.FailedNodes, s.BlockedNodes...) {
-			fmt.Fprintf(&notes, "  %s: %s\n", node.Name, node.Reason)
+		// Pools that share a subset have the same note.
+		if note := describeRollout(rollout, showPool); !slices.Contains(notes, note) {
+			notes = append(notes, note)
 		}
 	}
-	if err := ui.Table(out, rows); err != nil {
+	if err := printPoolTable(out, rows, showPool); err != nil {
 		return err
 	}
-	_, err := io.WriteString(out, notes.String())
+	_, err := io.WriteString(out, strings.Join(notes, ""))
 	return err
+}
+
+// describeRollout returns the lines that say what a rollout is waiting for, and which nodes have problems.
+func describeRollout(rollout pools.RolloutStatus, showSubset bool) string {
+	s, subject := rollout.Subset, rollout.Daemon
+	if showSubset {
+		subject += " in the subset " + s.Name
+	}
+	nodes := slices.Concat(s.FailedNodes, s.BlockedNodes)
+	var note strings.Builder
+	if !rollout.Current {
+		fmt.Fprintf(&note, "\n%s: the controller has not observed the latest change yet.\n", rollout.Daemon)
+	} else if !s.Phase.Complete() || s.OfflineBehind > 0 || len(nodes) > 0 {
+		fmt.Fprintf(&note, "\n%s: %s\n", subject, s.Message)
+	}
+	for _, node := range nodes {
+		fmt.Fprintf(&note, "  %s: %s\n", node.Name, node.Reason)
+	}
+	return note.String()
+}
+
+// printPoolTable prints a table whose first column is the pool, with or without that column.
+func printPoolTable(out io.Writer, rows [][]string, showPool bool) error {
+	if !showPool {
+		rows = lists.Map(rows, func(row []string) []string { return row[1:] })
+	}
+	return ui.Table(out, rows)
 }
 
 func newRolloutHistoryCommand() *cobra.Command {
@@ -109,14 +150,16 @@ func newRolloutHistoryCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return printResult(cmd, f, history, printHistory)
+		return printResult(cmd, f, history, func(out io.Writer, history []pools.Revision) error {
+			return printHistory(out, history, !r.IsOnePool())
+		})
 	})
 	f.bind(cmd)
 	return cmd
 }
 
-func printHistory(out io.Writer, history []pools.Revision) error {
-	rows := [][]string{{"DAEMON", "NUMBER", "VERSION", "REVISION", "CREATED", "STATE"}}
+func printHistory(out io.Writer, history []pools.Revision, showPool bool) error {
+	rows := [][]string{{"POOL", "DAEMON", "NUMBER", "VERSION", "REVISION", "CREATED", "STATE"}}
 	for _, r := range history {
 		var state string
 		switch {
@@ -129,9 +172,9 @@ func printHistory(out io.Writer, history []pools.Revision) error {
 		case r.Target:
 			state = "target"
 		}
-		rows = append(rows, []string{r.Daemon, strconv.FormatInt(r.Number, 10), r.Version, r.Revision, r.Created.Format(time.RFC3339), state})
+		rows = append(rows, []string{r.Pool, r.Daemon, strconv.FormatInt(r.Number, 10), r.Version, r.Revision, r.Created.Format(time.RFC3339), state})
 	}
-	return ui.Table(out, rows)
+	return printPoolTable(out, rows, showPool)
 }
 
 func newRolloutUndoCommand() *cobra.Command {
@@ -149,6 +192,8 @@ func newRolloutUndoCommand() *cobra.Command {
 
 Without --daemon, it rolls back the daemons whose rollout is unfinished or has failed. If there
 are none, it rolls back those that the pool's last upgrade changed.`
+	cmd.Use, cmd.Example = "undo --pool POOL", "  yurtadm rollout undo --pool hangzhou --daemon log-agent"
+	cmd.Flag("pool").Usage, cmd.Flag("pool-selector").Hidden = "the `pool`", true
 	cmd.Flags().Uint32Var(&number, "to-revision", 0, "roll back to the revision with this `number` in rollout history")
 	cmd.Flags().BoolVar(&noWait, "no-wait", false, "start the rollout and exit")
 	return cmd

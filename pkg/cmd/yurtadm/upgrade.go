@@ -3,7 +3,6 @@ package yurtadm
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -18,7 +17,7 @@ import (
 
 type upgradeOptions struct {
 	pools.UpgradeOptions
-	pools, set            []string
+	set                   []string
 	waves, maxUnavailable string
 	soak                  time.Duration
 	all                   bool
@@ -58,7 +57,7 @@ addons, and then every pool that is not pinned to its own image.`,
 		}),
 	}
 	flags := cmd.Flags()
-	flags.StringArrayVar(&o.pools, "pool", nil, "the `pools` to upgrade, one after the other")
+	flags.Var(poolListFlag{&o.Pools}, "pool", "the `pools` to upgrade, one after the other")
 	flags.Var(nonEmptyFlag{&o.PoolSelector}, "pool-selector", "upgrade the pools with these `labels`, in the order of their names")
 	flags.Var(imageFlag{nonEmptyFlag{&o.Image}}, "image", "upgrade to the versions in this cluster `image`")
 	flags.Var(pathFlag{&o.ImageKey}, "image-key", "from now on, require image signatures that match the public key in this `file`")
@@ -89,14 +88,6 @@ func (o *upgradeOptions) complete(cmd *cobra.Command) error {
 	if o.PoolSelector == "" && !o.all {
 		if err := requireFlags(cmd, "pool"); err != nil {
 			return err
-		}
-		for pool := range strings.SplitSeq(strings.Join(o.pools, ","), ",") {
-			if pool = strings.TrimSpace(pool); pool == "" {
-				return errors.New("--pool has an empty name, which does not select all pools\nspecify the pool to upgrade")
-			}
-			if !slices.Contains(o.Pools, pool) {
-				o.Pools = append(o.Pools, pool)
-			}
 		}
 	}
 	switch {

@@ -14,21 +14,52 @@ import (
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
 // maxListedNodes is how many offline nodes a status lists. The controller uses the same limit.
 const maxListedNodes = 10
 
-// PoolStatus is like SubsetStatus, but counts only the pool's nodes. If the pool shares its subset, it lists the nodes
-// and the daemon's pods to count them. The phase and its causes remain those of the subset.
+// PoolStatus is like SubsetStatus, but counts only the pool's nodes. The phase and its causes remain those of the subset.
 func (d Daemon) PoolStatus(ctx context.Context, api client.Reader, pool Pool) (*apps.SubsetStatus, error) {
-	if d.HasPoolSubset(pool) || d.SubsetStatus(pool) == nil {
-		return d.SubsetStatus(pool), nil
-	}
-	var nodes corev1.NodeList
-	if err := api.List(ctx, &nodes, client.MatchingLabels{openyurt.NodePoolLabel: pool.Name}); err != nil {
+	statuses, err := d.PoolStatuses(ctx, api, []Pool{pool})
+	if err != nil {
 		return nil, err
 	}
+	return statuses[0], nil
+}
+
+// PoolStatuses returns the PoolStatus of each pool. If some share a subset, it lists the nodes and the daemon's pods
+// once to count them.
+func (d Daemon) PoolStatuses(ctx context.Context, api client.Reader, pools []Pool) ([]*apps.SubsetStatus, error) {
+	statuses := lists.Map(pools, d.SubsetStatus)
+	sharesSubset := func(pool Pool) bool { return !d.HasPoolSubset(pool) && d.SubsetStatus(pool) != nil }
+	if !slices.ContainsFunc(pools, sharesSubset) {
+		return statuses, nil
+	}
+	var inPools client.ListOption = client.HasLabels{openyurt.NodePoolLabel}
+	if len(pools) == 1 {
+		inPools = client.MatchingLabels{openyurt.NodePoolLabel: pools[0].Name}
+	}
+	var nodes corev1.NodeList
+	if err := api.List(ctx, &nodes, inPools); err != nil {
+		return nil, err
+	}
+	pods, err := d.listPods(ctx, api)
+	if err != nil {
+		return nil, err
+	}
+	nodesIn := lists.GroupBy(nodes.Items, func(node corev1.Node) string { return node.Labels[openyurt.NodePoolLabel] })
+	podsOn := lists.GroupBy(pods, func(pod corev1.Pod) string { return pod.Spec.NodeName })
+	for i, pool := range pools {
+		if sharesSubset(pool) {
+			statuses[i] = d.countPool(pool, nodesIn[pool.Name], podsOn)
+		}
+	}
+	return statuses, nil
+}
+
+func (d Daemon) listPods(ctx context.Context, api client.Reader) ([]corev1.Pod, error) {
 	var pods corev1.PodList
 	if err := api.List(ctx, &pods, client.InNamespace(d.Namespace), client.MatchingLabels{apps.DaemonLabel: d.ID()}, client.HasLabels{apps.RevisionLabel}); err != nil {
 		return nil, err
@@ -44,18 +75,14 @@ func (d Daemon) PoolStatus(ctx context.Context, api client.Reader, pool Pool) (*
 			}
 		}
 	}
-	return d.countPool(pool, nodes.Items, pods.Items), nil
+	return pods.Items, nil
 }
 
-func (d Daemon) countPool(pool Pool, nodes []corev1.Node, pods []corev1.Pod) *apps.SubsetStatus {
+func (d Daemon) countPool(pool Pool, nodes []corev1.Node, podsOn map[string][]corev1.Pod) *apps.SubsetStatus {
 	subsetStatus := d.SubsetStatus(pool)
 	status := subsetStatus.DeepCopy()
 	status.Counts, status.OfflineNodes = apps.Counts{}, nil
 	template, _ := d.Template(pool) // Without a template, only nodes that have a pod are counted.
-	podsOn := map[string][]corev1.Pod{}
-	for _, pod := range pods {
-		podsOn[pod.Spec.NodeName] = append(podsOn[pod.Spec.NodeName], pod)
-	}
 	isTarget := func(pod corev1.Pod) bool {
 		if revision, labeled := pod.Labels[apps.RevisionLabel]; labeled {
 			return revision == subsetStatus.TargetRevision

@@ -18,13 +18,13 @@ func TestAPoolThatSharesASubsetCountsItsOwnNodes(t *testing.T) {
 		Name: apps.DefaultSubset, TargetRevision: "new", Phase: apps.PhaseOnlyOfflineLeft, Counts: apps.Counts{Desired: 40, Updated: 30, OfflineBehind: 10},
 	}}
 	var nodes []corev1.Node
-	var pods []corev1.Pod
+	pods := map[string][]corev1.Pod{}
 	add := func(name, revision string, ready corev1.ConditionStatus) {
 		nodes = append(nodes, corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels.Set{openyurt.NodePoolLabel: pool.Name}},
 			Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: ready}}},
 		})
-		pods = append(pods, corev1.Pod{
+		pods[name] = append(pods[name], corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Labels: labels.Set{apps.RevisionLabel: revision}}, Spec: corev1.PodSpec{NodeName: name},
 			Status: corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}},
 		})

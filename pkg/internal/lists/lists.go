@@ -29,3 +29,13 @@ func Find[T any](items []T, matches func(*T) bool) *T {
 func Filter[T any](items []T, keep func(T) bool) []T {
 	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
 }
+
+// GroupBy returns the items by their key, each group in the order of items.
+func GroupBy[T any, K comparable](items []T, keyOf func(T) K) map[K][]T {
+	groups := map[K][]T{}
+	for _, item := range items {
+		key := keyOf(item)
+		groups[key] = append(groups[key], item)
+	}
+	return groups
+}

@@ -36,12 +36,17 @@ func followRollouts(ctx context.Context, s *session.Session, pool daemons.Pool, 
 	if err != nil {
 		return err
 	}
-	line := "Pool " + pool.Name + " is up to date"
-	if count, names := listOutdatedOffline(statuses); count > 0 {
-		line += fmt.Sprintf(", except for %s that will be updated after reconnecting: %s", ui.Count(count, "offline node"), names)
-	}
-	s.Out.Print(line + ".")
+	s.Out.Print("Pool " + pool.Name + " is up to date" + describeOutdatedOffline(statuses) + ".")
 	return nil
+}
+
+// describeOutdatedOffline returns the end of a sentence about finished rollouts, or "" if no offline node is outdated.
+func describeOutdatedOffline(statuses []apps.SubsetStatus) string {
+	count, names := listOutdatedOffline(statuses)
+	if count == 0 {
+		return ""
+	}
+	return fmt.Sprintf(", except for %s that will be updated after reconnecting: %s", ui.Count(count, "offline node"), names)
 }
 
 // listOutdatedOffline counts and names the offline nodes that the rollouts have not updated yet.

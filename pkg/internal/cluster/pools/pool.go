@@ -4,7 +4,6 @@ package pools
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -29,34 +28,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
-
-// selectPools returns the named pools, or those that match a label selector. It fails if none matches, and an
-// empty selector does not select all.
-func selectPools(ctx context.Context, s *session.Session, names []string, selector string) ([]string, error) {
-	if len(names) > 0 {
-		return names, nil
-	}
-	parsed, err := labels.Parse(selector)
-	if err != nil {
-		return nil, fmt.Errorf("--pool-selector: %w", err)
-	}
-	if parsed.Empty() {
-		return nil, errors.New("select a pool with --pool or --pool-selector; an empty value does not select all pools")
-	}
-	pools, err := s.ListPools(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for _, pool := range pools {
-		if parsed.Matches(pool.Labels) {
-			names = append(names, pool.Name)
-		}
-	}
-	if len(names) == 0 {
-		return nil, fmt.Errorf("no pool matches the selector %s\nrun yurtadm pool list to see the pools' labels", selector)
-	}
-	return names, nil
-}
 
 // Create creates an empty pool. If the pool exists, it adds the labels, and sets the site if one is given.
 func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool) error {

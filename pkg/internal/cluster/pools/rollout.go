@@ -2,12 +2,12 @@ package pools
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
@@ -17,22 +17,28 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// Rollouts are the daemons of one pool that a rollout command acts on.
+// Rollouts are the daemons and pools that a rollout command acts on.
 type Rollouts struct {
 	session *session.Session
-	pool    daemons.Pool
+	pools   []daemons.Pool
 	daemons []daemons.Daemon
 }
 
-// FindRollouts selects one daemon of a pool, or all of them if daemon is empty.
-func FindRollouts(ctx context.Context, s *session.Session, pool, daemon string) (r *Rollouts, err error) {
+// FindRollouts selects one daemon in some pools, or all daemons if daemon is empty. Only Status and Wait accept an
+// empty selection.
+func FindRollouts(ctx context.Context, s *session.Session, selection Selection, daemon string) (r *Rollouts, err error) {
 	r = &Rollouts{session: s}
-	if r.pool, err = s.FindPool(ctx, pool); err != nil {
-		return nil, err
+	if !selection.IsEmpty() {
+		if r.pools, err = selection.find(ctx, s); err != nil {
+			return nil, err
+		}
 	}
 	r.daemons, err = selectDaemons(ctx, s, daemon)
 	return r, err
 }
+
+// IsOnePool reports whether exactly one pool is selected.
+func (r *Rollouts) IsOnePool() bool { return len(r.pools) == 1 }
 
 func selectDaemons(ctx context.Context, s *session.Session, name string) ([]daemons.Daemon, error) {
 	all, err := daemons.List(ctx, s.API)
@@ -43,50 +49,9 @@ func selectDaemons(ctx context.Context, s *session.Session, name string) ([]daem
 	return []daemons.Daemon{one}, err
 }
 
-// RolloutStatus is the state of the subset that a pool uses in one daemon.
-type RolloutStatus struct {
-	Daemon    string `json:"daemon"`
-	Namespace string `json:"namespace"`
-	// Current is false until the controller has observed the latest spec.
-	Current bool              `json:"current"`
-	Subset  apps.SubsetStatus `json:"subset"`
-}
-
-// Status returns the status of each rollout, with the counts of the pool's own nodes.
-func (r *Rollouts) Status(ctx context.Context) ([]RolloutStatus, error) {
-	all := []RolloutStatus{}
-	var denied error
-	for _, d := range r.daemons {
-		status := RolloutStatus{Daemon: d.Name, Namespace: d.Namespace, Subset: apps.SubsetStatus{Name: d.Subset(r.pool).Name}}
-		progress, err := d.PoolStatus(ctx, r.session.API, r.pool)
-		if apierrors.IsForbidden(err) {
-			progress, denied = d.SubsetStatus(r.pool), err
-		} else if err != nil {
-			return nil, err
-		}
-		if progress != nil {
-			status.Current, status.Subset = d.IsObserved(), *progress
-		}
-		all = append(all, status)
-	}
-	if denied != nil {
-		r.session.Out.Warn("if the pool shares a subset, the counts are those of the whole subset: " + denied.Error())
-	}
-	return all, nil
-}
-
-// Wait prints the rollouts' progress until they finish.
-func (r *Rollouts) Wait(ctx context.Context) error {
-	for i := range r.daemons {
-		if err := r.daemons[i].AwaitObserved(ctx, r.session.API); err != nil {
-			return err
-		}
-	}
-	return followRollouts(ctx, r.session, r.pool, lists.Map(r.daemons, func(d daemons.Daemon) daemons.Rollout { return d.LatestPoolRollout(r.pool) }))
-}
-
 // Revision is one entry of a daemon's history in a pool.
 type Revision struct {
+	Pool      string    `json:"pool"`
 	Daemon    string    `json:"daemon"`
 	Namespace string    `json:"namespace"`
 	Number    int64     `json:"number"`
@@ -102,29 +67,31 @@ type Revision struct {
 	template *corev1.PodTemplateSpec
 }
 
-// History returns each daemon's revisions, oldest first.
+// History returns the revisions of each daemon in each pool, oldest first.
 func (r *Rollouts) History(ctx context.Context) ([]Revision, error) {
 	all := []Revision{}
-	for _, d := range r.daemons {
-		history, err := r.history(ctx, d)
-		if err != nil {
-			return nil, err
+	for _, pool := range r.pools {
+		for _, d := range r.daemons {
+			history, err := r.history(ctx, d, pool)
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, history...)
 		}
-		all = append(all, history...)
 	}
 	return all, nil
 }
 
-func (r *Rollouts) history(ctx context.Context, d daemons.Daemon) ([]Revision, error) {
-	status := d.SubsetStatus(r.pool)
+func (r *Rollouts) history(ctx context.Context, d daemons.Daemon, pool daemons.Pool) ([]Revision, error) {
+	status := d.SubsetStatus(pool)
 	if status == nil {
 		return nil, nil
 	}
-	entries, err := d.History(ctx, r.session.API, r.pool)
+	entries, err := d.History(ctx, r.session.API, pool)
 	var history []Revision
 	for _, entry := range entries {
 		history = append(history, Revision{
-			Daemon: d.Name, Namespace: d.Namespace, Number: entry.Number, Revision: entry.Revision,
+			Pool: pool.Name, Daemon: d.Name, Namespace: d.Namespace, Number: entry.Number, Revision: entry.Revision,
 			Version: apps.Version(entry.Template), Created: entry.Created.UTC(), template: entry.Template,
 			Stable: entry.Revision == status.StableRevision, Target: entry.Revision == status.TargetRevision,
 			Failed:   slices.Contains(status.FailedRevisions, entry.Revision),
@@ -134,16 +101,18 @@ func (r *Rollouts) history(ctx context.Context, d daemons.Daemon) ([]Revision, e
 	return history, err
 }
 
-// Pause stops the rollouts from updating more nodes of the pool.
+// Pause stops the rollouts from updating more nodes of the pools.
 func (r *Rollouts) Pause(ctx context.Context) error {
 	for _, d := range r.daemons {
 		if err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error {
-			d.EnsurePoolSubset(r.pool).Paused = true
+			for _, pool := range r.pools {
+				d.EnsurePoolSubset(pool).Paused = true
+			}
 			return nil
 		}); err != nil {
 			return err
 		}
-		r.session.Out.Print(fmt.Sprintf("%s is paused in pool %s.", d.Name, r.pool.Name))
+		r.session.Out.Print(fmt.Sprintf("%s is paused in %s.", d.Name, describePools(r.pools)))
 	}
 	return nil
 }
@@ -152,32 +121,50 @@ func (r *Rollouts) Pause(ctx context.Context) error {
 func (r *Rollouts) Resume(ctx context.Context) error {
 	resumed := false
 	for _, d := range r.daemons {
-		paused := false
-		if err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error {
-			if paused = d.Subset(r.pool).Paused; paused {
-				d.EnsurePoolSubset(r.pool).Paused = false
-			}
-			return nil
-		}); err != nil {
+		changed, err := r.resume(ctx, d)
+		if err != nil {
 			return err
 		}
-		retried, err := d.RetryIfFailed(ctx, r.session.API, r.pool)
-		switch {
-		case err != nil:
-			return err
-		case d.Spec.Paused:
-			r.session.Out.Warn(fmt.Sprintf("%s is still paused in every pool, because its spec.paused is set", d.Key()))
-		case retried:
-			r.session.Out.Print(fmt.Sprintf("Retrying %s %s in pool %s.", d.Name, d.SubsetStatus(r.pool).TargetVersion, r.pool.Name))
-		case paused:
-			r.session.Out.Print(fmt.Sprintf("%s is resumed in pool %s.", d.Name, r.pool.Name))
-		}
-		resumed = resumed || retried || paused
+		resumed = resumed || changed
 	}
 	if !resumed {
-		r.session.Out.Print(fmt.Sprintf("Nothing is paused or has failed in pool %s.", r.pool.Name))
+		r.session.Out.Print(fmt.Sprintf("Nothing is paused or has failed in %s.", describePools(r.pools)))
 	}
 	return nil
+}
+
+func (r *Rollouts) resume(ctx context.Context, d daemons.Daemon) (changed bool, err error) {
+	var paused []daemons.Pool
+	if err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error {
+		paused = lists.Filter(r.pools, func(pool daemons.Pool) bool { return d.Subset(pool).Paused })
+		for _, pool := range paused {
+			d.EnsurePoolSubset(pool).Paused = false
+		}
+		return nil
+	}); err != nil {
+		return false, err
+	}
+	if changed = len(paused) > 0; d.Spec.Paused {
+		r.session.Out.Warn(fmt.Sprintf("%s is still paused in every pool, because its spec.paused is set", d.Key()))
+	} else if changed {
+		r.session.Out.Print(fmt.Sprintf("%s is resumed in %s.", d.Name, describePools(paused)))
+	}
+	if err := d.AwaitObserved(ctx, r.session.API); err != nil {
+		return false, err
+	}
+	for _, pool := range r.pools {
+		if status := d.SubsetStatus(pool); status == nil || !status.TargetFailed() {
+			continue
+		}
+		retried, err := d.RetryIfFailed(ctx, r.session.API, pool)
+		if err != nil {
+			return false, err
+		}
+		if changed = changed || retried; retried && !d.Spec.Paused {
+			r.session.Out.Print(fmt.Sprintf("Retrying %s %s in pool %s.", d.Name, d.SubsetStatus(pool).TargetVersion, pool.Name))
+		}
+	}
+	return changed, nil
 }
 
 // Approve starts the waves that are waiting for approval.
@@ -187,18 +174,25 @@ func (r *Rollouts) Approve(ctx context.Context) error {
 		if err := d.AwaitObserved(ctx, r.session.API); err != nil {
 			return err
 		}
-		status := d.SubsetStatus(r.pool)
-		if status == nil || status.Phase != apps.PhaseWaitingForApproval {
-			continue
+		var waiting []*apps.SubsetStatus
+		for _, pool := range r.pools {
+			// Pools can share a subset.
+			if status := d.SubsetStatus(pool); status != nil && status.Phase == apps.PhaseWaitingForApproval && !slices.Contains(waiting, status) {
+				waiting = append(waiting, status)
+			}
 		}
-		if err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error { return d.Approve(status.Name) }); err != nil {
+		if err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error {
+			return errors.Join(lists.Map(waiting, func(status *apps.SubsetStatus) error { return d.Approve(status.Name) })...)
+		}); err != nil {
 			return err
 		}
-		approved = true
-		r.session.Out.Print(fmt.Sprintf("Wave %d of %s %s is approved for the subset %s.", status.Wave, d.Name, status.TargetVersion, status.Name))
+		for _, status := range waiting {
+			approved = true
+			r.session.Out.Print(fmt.Sprintf("Wave %d of %s %s is approved for the subset %s.", status.Wave, d.Name, status.TargetVersion, status.Name))
+		}
 	}
 	if !approved {
-		return fmt.Errorf("no wave is waiting for approval in pool %s\nsee yurtadm rollout status --pool %[1]s", r.pool.Name)
+		return fmt.Errorf("no wave is waiting for approval in %s\nsee yurtadm rollout status", describePools(r.pools))
 	}
 	return nil
 }

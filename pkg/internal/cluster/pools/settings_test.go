@@ -184,13 +184,6 @@ func actions(changes []plan.Change, id stepid.ID) string {
 	return strings.Join(lists.Map(changes, func(c plan.Change) string { return c.Action }), "\n")
 }
 
-func (s *testCluster) undo(pool string) {
-	s.Helper()
-	rollouts, err := FindRollouts(s.Context(), s.session, pool, "agent")
-	require.NoError(s, err)
-	require.NoError(s, rollouts.Undo(s.Context(), 0, false))
-}
-
 func noChange(*state.Desired) {}
 
 func toImage(img *image.Image) func(*state.Desired) { return func(d *state.Desired) { d.Image = img } }
@@ -220,7 +213,7 @@ func TestSettingsBelongToARevision(t *testing.T) {
 	require.Equal(t, "20", s.originalPrice())
 
 	t.Log("Undo restores the original's previous content.")
-	s.undo("two")
+	require.NoError(t, s.rollouts(Selection{Pools: []string{"two"}}).Undo(t.Context(), 0, false))
 	require.Equal(t, []string{"20", "20", "10"}, s.prices())
 
 	t.Log("A version that fails outside the pools reaches no pool, and the previous image rolls it back.")

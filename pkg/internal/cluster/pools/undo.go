@@ -16,6 +16,10 @@ import (
 // Undo rolls the pool back to the revision with that number, or to the last good one if number is 0. With
 // several daemons, it selects those whose rollout is unfinished, or else those that were updated last.
 func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
+	if !r.IsOnePool() {
+		return fmt.Errorf("rollout undo takes one pool, but %d are selected\nrun it for each pool that the upgrade changed: see yurtadm rollout history", len(r.pools))
+	}
+	pool := r.pools[0]
 	snapshot, err := readPoolsAndDaemons(ctx, r.session)
 	if err != nil {
 		return err
@@ -25,28 +29,28 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		if err := d.AwaitObserved(ctx, r.session.API); err != nil {
 			return err
 		}
-		history, err := r.history(ctx, d)
+		history, err := r.history(ctx, d, pool)
 		if err != nil {
 			return err
 		}
-		u := &daemonUpdate{pool: r.pool, daemon: d, isUndo: true}
+		u := &daemonUpdate{pool: pool, daemon: d, isUndo: true}
 		target := selectRollbackTarget(history, number)
 		if number == 0 && u.isUndoInProgress() {
 			target = lists.Find(history, func(r *Revision) bool { return r.Target }) // A second rollback would undo the first.
 		}
-		if target == nil || len(r.daemons) > 1 && !d.HasPoolSubset(r.pool) {
+		if target == nil || len(r.daemons) > 1 && !d.HasPoolSubset(pool) {
 			continue
 		}
 		// inferred is the pool's unedited template, if it had to be found in the revision history.
-		inferred, err := d.InferUneditedTemplate(ctx, r.session.API, r.pool)
+		inferred, err := d.InferUneditedTemplate(ctx, r.session.API, pool)
 		if err != nil {
 			return err
 		}
 		u.edit = func(d daemons.Daemon) ([]string, error) {
-			if d.Subset(r.pool).Paused {
-				d.EnsurePoolSubset(r.pool).Paused = false
+			if d.Subset(pool).Paused {
+				d.EnsurePoolSubset(pool).Paused = false
 			}
-			return nil, d.Revert(r.pool, target.template, inferred)
+			return nil, d.Revert(pool, target.template, inferred)
 		}
 		if err := u.simulate(ctx, snapshot); err != nil {
 			return err
@@ -54,7 +58,7 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		updates = append(updates, u)
 	}
 	if updates = selectForUndo(updates); len(updates) == 0 {
-		return fmt.Errorf("pool %s has no earlier revision to roll back to\nsee yurtadm rollout history --pool %[1]s", r.pool.Name)
+		return fmt.Errorf("pool %s has no earlier revision to roll back to\nsee yurtadm rollout history --pool %[1]s", pool.Name)
 	}
 
 	for _, u := range lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods }) {
@@ -63,12 +67,12 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 			return err
 		}
 		if len(missing) > 0 {
-			return fmt.Errorf("%s %s needs %s, which was deleted\nroll back with its image: yurtadm upgrade --pool %s --daemon %[1]s --image IMAGE", u.daemon.Name, u.toVersion, missing[0], r.pool.Name)
+			return fmt.Errorf("%s %s needs %s, which was deleted\nroll back with its image: yurtadm upgrade --pool %s --daemon %[1]s --image IMAGE", u.daemon.Name, u.toVersion, missing[0], pool.Name)
 		}
-		r.session.Out.Print(fmt.Sprintf("Pool %s: roll back %s from %s to %s%s.", r.pool.Name, u.daemon.Name, u.fromVersion, u.toVersion, formatChanges(u.settingsChanges)))
+		r.session.Out.Print(fmt.Sprintf("Pool %s: roll back %s from %s to %s%s.", pool.Name, u.daemon.Name, u.fromVersion, u.toVersion, formatChanges(u.settingsChanges)))
 	}
 	warnIfRecordForbidden(r.session)
-	if err := r.session.EditRecord(ctx, func(record *state.Record) { recordUndo(record, r.pool, snapshot.clusterDaemons, updates) }); err != nil {
+	if err := r.session.EditRecord(ctx, func(record *state.Record) { recordUndo(record, pool, snapshot.clusterDaemons, updates) }); err != nil {
 		return err
 	}
 	if err := startUpdates(ctx, r.session, updates); err != nil {

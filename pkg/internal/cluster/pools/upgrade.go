@@ -27,9 +27,8 @@ import (
 
 // UpgradeOptions selects the pools to upgrade, the target versions and the pace of the rollout.
 type UpgradeOptions struct {
-	// Pools are upgraded one after the other. PoolSelector selects them by label instead.
-	Pools        []string
-	PoolSelector string
+	// Selection has the pools, which are upgraded one after the other.
+	Selection
 
 	Image string
 	// ImageKey is the path of a public key for the cluster to trust from now on. If the cluster already trusts
@@ -50,10 +49,11 @@ type UpgradeOptions struct {
 
 // Upgrade updates the daemons of the selected pools. It stops at the first pool that fails.
 func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error {
-	pools, err := selectPools(ctx, s, opts.Pools, opts.PoolSelector)
+	selected, err := opts.find(ctx, s)
 	if err != nil {
 		return err
 	}
+	pools := poolNames(selected)
 	var (
 		from *source.ClusterImage
 		img  *image.Image
