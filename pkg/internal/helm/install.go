@@ -22,12 +22,16 @@ import (
 const hookTimeout = 15 * time.Minute
 
 // Install installs or upgrades the release of an application that is a chart, and waits for its hooks. It also
-// continues after an earlier call that failed or was killed.
-func Install(ctx context.Context, api *kube.Client, app launch.Step) error {
-	if err := prepare(ctx, api, app); err != nil {
+// continues after an earlier call that failed or was killed. It deletes no object that one of otherSteps defines.
+func Install(ctx context.Context, api *kube.Client, app launch.Step, otherSteps []launch.Step) error {
+	others, err := decodeOtherApps(otherSteps)
+	if err != nil {
 		return err
 	}
-	config, err := newConfiguration(ctx, api, app.Chart.Namespace)
+	if err := prepare(ctx, api, app, others); err != nil {
+		return err
+	}
+	config, err := newConfiguration(ctx, api, app.Chart.Namespace, others)
 	if err != nil {
 		return err
 	}
@@ -35,16 +39,21 @@ func Install(ctx context.Context, api *kube.Client, app launch.Step) error {
 	if err != nil {
 		return err
 	}
-	// Helm would assume that a pending revision is still in progress. But the caller holds the cluster lock.
-	if len(revisions) > 0 && revisions[0].Info.Status.IsPending() {
-		revisions[0].SetStatus(common.StatusFailed, "Interrupted")
-		if err := config.Releases.Update(revisions[0]); err != nil {
-			return err
+	if len(revisions) > 0 {
+		switch latest := revisions[0]; {
+		case latest.Info.Status == common.StatusDeployed && latest.Info.Description == describe(app.InputsDigest):
+			return nil // An upgrade would run hooks, and generate new passwords.
+		case latest.Info.Status.IsPending() || latest.Info.Status == common.StatusUninstalling:
+			// Helm would assume that this is still in progress. But the caller holds the cluster lock.
+			latest.SetStatus(common.StatusFailed, "Interrupted")
+			if err := config.Releases.Update(latest); err != nil {
+				return err
+			}
 		}
 	}
 	// After a failed first revision, `helm upgrade --install` upgrades, and so never runs the install hooks.
 	run := install
-	if slices.ContainsFunc(revisions, hasSucceeded) && revisions[0].Info.Status != common.StatusUninstalled {
+	if slices.ContainsFunc(sinceUninstall(revisions), hasSucceeded) {
 		run = upgrade
 	}
 	if err := run(ctx, config, app); err != nil {

@@ -15,6 +15,7 @@ import (
 	"k8s.io/cli-runtime/pkg/resource"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/await"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/manifest"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
@@ -26,11 +27,17 @@ const retryTimeout = time.Minute
 type objectClient struct {
 	helmkube.Interface
 	// ctx ends retries and waits. Helm's interface has no parameter for it.
-	ctx context.Context
+	ctx    context.Context
+	mapper meta.RESTMapper
+	others otherApps
 }
 
-func (c objectClient) Build(manifest io.Reader, validate bool) (resources helmkube.ResourceList, err error) {
-	text, err := io.ReadAll(manifest)
+// Build does not validate the objects of an earlier revision, or hooks that are to be deleted.
+func (c objectClient) Build(input io.Reader, validate bool) (resources helmkube.ResourceList, err error) {
+	text, err := io.ReadAll(input)
+	if err == nil && !validate {
+		text, err = c.dropUnserved(text)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -43,13 +50,29 @@ func (c objectClient) Build(manifest io.Reader, validate bool) (resources helmku
 	return resources, err
 }
 
+// dropUnserved removes the objects whose API version no longer exists. With them, Helm could never upgrade the release.
+func (c objectClient) dropUnserved(text []byte) ([]byte, error) {
+	objects, err := manifest.Parse("the installed chart", text)
+	if err != nil {
+		return nil, err
+	}
+	served, err := manifest.Encode(slices.DeleteFunc(objects, func(object manifest.Object) bool {
+		kind := object.GroupVersionKind()
+		_, err := c.mapper.RESTMapping(kind.GroupKind(), kind.Version)
+		return meta.IsNoMatchError(err)
+	}))
+	return []byte(served), err
+}
+
 func (c objectClient) Create(resources helmkube.ResourceList, options ...helmkube.ClientCreateOption) (*helmkube.Result, error) {
 	return c.retry(resources, func() (*helmkube.Result, error) { return c.Interface.Create(resources, options...) })
 }
 
-// Update deletes the objects that are only in before, except those that hold data.
+// Update deletes the objects that are only in before, except those that hold data or have moved to another application.
 func (c objectClient) Update(before, after helmkube.ResourceList, options ...helmkube.ClientUpdateOption) (*helmkube.Result, error) {
-	before = before.Filter(func(object *resource.Info) bool { return after.Contains(object) || !holdsData(object) })
+	before = before.Filter(func(object *resource.Info) bool {
+		return after.Contains(object) || !holdsData(object) && !c.others.define(object.Mapping.GroupVersionKind.GroupKind(), object.Namespace, object.Name)
+	})
 	return c.retry(after, func() (*helmkube.Result, error) { return c.Interface.Update(before, after, options...) })
 }
 

@@ -18,8 +18,8 @@ import (
 )
 
 // prepare creates a chart's namespace and CRDs if they are missing. It then adds to the release those of the chart's
-// objects that yurtadm has created without Helm, which Helm would refuse to change.
-func prepare(ctx context.Context, api *kube.Client, app launch.Step) error {
+// objects that yurtadm has created without Helm or for another chart, which Helm would refuse to change.
+func prepare(ctx context.Context, api *kube.Client, app launch.Step, others otherApps) error {
 	// Helm's own option for this would remove the labels that an image's manifest has applied to the namespace.
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: app.Chart.Namespace, Labels: map[string]string{"name": app.Chart.Namespace}}}
 	if err := client.IgnoreAlreadyExists(api.Create(ctx, namespace)); err != nil {
@@ -38,8 +38,7 @@ func prepare(ctx context.Context, api *kube.Client, app launch.Step) error {
 	}
 	for _, object := range objects {
 		live, err := readLive(ctx, api, app, object)
-		if live != nil && live.GetAnnotations()[releaseNameAnnotation] == "" &&
-			slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == kube.FieldManager }) {
+		if live != nil && (isAppliedWithoutHelm(live) || others.haveDropped(live)) {
 			err = addToRelease(ctx, api, app, live)
 		}
 		if err != nil {
@@ -47,6 +46,11 @@ func prepare(ctx context.Context, api *kube.Client, app launch.Step) error {
 		}
 	}
 	return nil
+}
+
+func isAppliedWithoutHelm(live *unstructured.Unstructured) bool {
+	return live.GetAnnotations()[releaseNameAnnotation] == "" &&
+		slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == kube.FieldManager })
 }
 
 func isCRD(object *unstructured.Unstructured) bool {

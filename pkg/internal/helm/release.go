@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
+	"strings"
 
 	"helm.sh/helm/v4/pkg/action"
 	"helm.sh/helm/v4/pkg/release/common"
@@ -18,7 +20,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 )
 
-const releaseNameAnnotation = "meta.helm.sh/release-name"
+const (
+	releaseNameAnnotation      = "meta.helm.sh/release-name"
+	releaseNamespaceAnnotation = "meta.helm.sh/release-namespace"
+
+	descriptionPrefix = "Installed by yurtadm from "
+)
 
 // Release is the latest revision of a Helm release.
 type Release struct {
@@ -26,7 +33,9 @@ type Release struct {
 	// Status is "uninstalled" also if Helm has no record of the release.
 	Status common.Status
 	// Manifest is the release's objects as Helm applied them, without hooks. It is set only if the release is deployed.
-	Manifest    string
+	Manifest string
+	// IsForeign is set if the release is installed, and yurtadm has created none of the revisions that Helm keeps.
+	IsForeign   bool
 	description string
 }
 
@@ -43,12 +52,12 @@ func (r Release) IsFrom(inputsDigest string) bool { return r.description == desc
 func (r Release) String() string { return "Helm release " + r.Namespace + "/" + r.Name }
 
 // describe returns a revision's description. A label could not replace it, because helm upgrade copies labels.
-func describe(inputsDigest string) string { return "Installed by yurtadm from " + inputsDigest }
+func describe(inputsDigest string) string { return descriptionPrefix + inputsDigest }
 
 // ReadRelease returns the latest revision of a release.
 func ReadRelease(ctx context.Context, api *kube.Client, namespace, name string) (Release, error) {
 	found := Release{Name: name, Namespace: namespace, Status: common.StatusUninstalled}
-	config, err := newConfiguration(ctx, api, namespace)
+	config, err := newConfiguration(ctx, api, namespace, nil)
 	if err != nil {
 		return found, err
 	}
@@ -56,6 +65,9 @@ func ReadRelease(ctx context.Context, api *kube.Client, namespace, name string) 
 	if err != nil || len(revisions) == 0 {
 		return found, err
 	}
+	current := sinceUninstall(revisions)
+	found.IsForeign = slices.ContainsFunc(current, hasSucceeded) &&
+		!slices.ContainsFunc(current, func(r *release.Release) bool { return strings.HasPrefix(r.Info.Description, descriptionPrefix) })
 	if found.Status, found.description = revisions[0].Info.Status, revisions[0].Info.Description; !found.IsDeployed() {
 		return found, nil
 	}
@@ -85,6 +97,14 @@ func readHistory(config *action.Configuration, name string) (revisions []*releas
 	return revisions, nil
 }
 
+// sinceUninstall returns the revisions that are newer than the last start of helm uninstall.
+func sinceUninstall(revisions []*release.Release) []*release.Release {
+	if i := slices.IndexFunc(revisions, func(r *release.Release) bool { return !r.Info.Deleted.IsZero() }); i >= 0 {
+		return revisions[:i]
+	}
+	return revisions
+}
+
 // addOwnership adds what Helm adds to an object when it applies it: a default namespace, and the label and annotations
 // that name the release.
 func addOwnership(api *kube.Client, object *unstructured.Unstructured, namespace, name string) error {
@@ -100,7 +120,7 @@ func addOwnership(api *kube.Client, object *unstructured.Unstructured, namespace
 	maps.Copy(labels, object.GetLabels())
 	maps.Copy(annotations, object.GetAnnotations())
 	labels["app.kubernetes.io/managed-by"] = "Helm"
-	annotations[releaseNameAnnotation], annotations["meta.helm.sh/release-namespace"] = name, namespace
+	annotations[releaseNameAnnotation], annotations[releaseNamespaceAnnotation] = name, namespace
 	object.SetLabels(labels)
 	object.SetAnnotations(annotations)
 	return nil

@@ -3,6 +3,7 @@ package objects
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -111,7 +112,7 @@ func (a *Applications) Plan(ctx context.Context, p *steps.Plan, o ApplyOptions) 
 	network := lists.Filter(a.plan.Steps, func(step launch.Step) bool { return step.IsPodNetwork })
 	others := lists.Filter(a.plan.Steps, func(step launch.Step) bool { return !step.IsPodNetwork })
 	for _, step := range slices.Concat(network, others) {
-		if err := a.checkReleaseNamespace(ctx, step); err != nil {
+		if err := errors.Join(a.checkReleaseNamespace(ctx, step), a.checkReleaseIsOurs(ctx, step)); err != nil {
 			return err
 		}
 		if slices.ContainsFunc(a.pending(), func(other launch.Step) bool { return other.Name == step.Name }) {
@@ -189,7 +190,7 @@ func (a *Applications) recordLaunched(ctx context.Context, step launch.Step) err
 func (a *Applications) launch(ctx context.Context, step launch.Step) error {
 	h := a.commandHost
 	if step.Chart != nil {
-		return helm.Install(ctx, a.session.API, step)
+		return a.installChart(ctx, step)
 	}
 	if step.Script == "" {
 		objects, err := kube.Decode(step.Manifest)

@@ -40,6 +40,29 @@ func (a *Applications) checkReleaseNamespace(ctx context.Context, app launch.Ste
 	return fmt.Errorf("%s is installed in the namespace %s, and cannot move to %s\nkeep --namespace=%[2]s in the Kubefile, or %[4]s", app, namespace, app.Chart.Namespace, next)
 }
 
+// checkReleaseIsOurs rejects a new chart if someone has installed a release of its name. An upgrade would replace that
+// release's values, and delete its objects.
+func (a *Applications) checkReleaseIsOurs(ctx context.Context, app launch.Step) error {
+	done := a.session.StoredRecord.FindLaunched(app.Name)
+	if app.Chart == nil || done != nil && done.HelmNamespace == app.Chart.Namespace {
+		return nil
+	}
+	release, err := helm.ReadRelease(ctx, a.session.API, app.Chart.Namespace, app.Name)
+	if err != nil || !release.IsForeign {
+		return err
+	}
+	return fmt.Errorf("%s would replace the %s, which yurtadm did not install\ngive the application another name, or save the release's data and run helm uninstall --namespace %s %s",
+		app, release, release.Namespace, release.Name)
+}
+
+func (a *Applications) installChart(ctx context.Context, app launch.Step) error {
+	others := lists.Filter(a.plan.Steps, func(step launch.Step) bool { return step.Name != app.Name })
+	for _, manifest := range a.desired.Image.Manifests {
+		others = append(others, launch.Step{Name: manifest.Name, Manifest: manifest.YAML})
+	}
+	return helm.Install(ctx, a.session.API, app, others)
+}
+
 // PlanAdoptionOfChanged creates Helm releases for the installed versions of the charts that this run changes, so that
 // their upgrades delete dropped objects. It must come before the stored image or spec changes, because those versions
 // are rendered from them.
@@ -90,7 +113,7 @@ func (a *Applications) planReleaseRepair(p *steps.Plan, app launch.Step, release
 			return false
 		}
 	}
-	a.addStage(p, name, func(ctx context.Context) error { return helm.Install(ctx, a.session.API, app) })
+	a.addStage(p, name, func(ctx context.Context) error { return a.installChart(ctx, app) })
 	return true
 }
 

@@ -8,14 +8,20 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"path"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"helm.sh/helm/v4/pkg/release/common"
+	release "helm.sh/helm/v4/pkg/release/v1"
+	"helm.sh/helm/v4/pkg/storage"
+	"helm.sh/helm/v4/pkg/storage/driver"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
@@ -57,13 +63,18 @@ func newChartCluster(t *testing.T, namespace string) *chartCluster {
 		cluster.Stop()
 		require.NoError(t, os.RemoveAll(cluster.Dir))
 	})
-	c.session, err = session.Open(t.Context(), session.Home(t.TempDir()), session.ClusterSelection{Kubeconfig: cluster.Kubeconfig}, ui.NewProgress(t.Output(), ui.Options{}))
-	require.NoError(t, err)
+	c.openSession()
 	spec := &clusterfile.Cluster{Name: "shops", Hosts: []clusterfile.Host{{Address: "cp1", ControlPlane: true}}}
 	spec.Default()
 	require.NoError(t, c.session.StoreRecord(t.Context(), &state.Record{Spec: spec, HostEntries: []state.HostEntry{{Address: "cp1", Node: "cp1", IP: netip.MustParseAddr("10.0.0.11")}},
 		Image: state.ImageRef{Root: c.build("", nil).Image.Root}}))
 	return c
+}
+
+func (c *chartCluster) openSession() {
+	var err error
+	c.session, err = session.Open(c.Context(), session.Home(c.TempDir()), session.ClusterSelection{Kubeconfig: c.cluster.Kubeconfig}, ui.NewProgress(c.Output(), ui.Options{}))
+	require.NoError(c, err)
 }
 
 // endHooks takes the place of a kubelet: it ends each hook's pod in the phase that the pod's annotation names.
@@ -91,7 +102,7 @@ func (c *chartCluster) takeHooks() (hooks []string) {
 	return hooks
 }
 
-// build returns an image with the chart, more files and a values file.
+// build returns an image with the chart, more files and a values file. The paths in more are relative to the chart.
 func (c *chartCluster) build(values string, more imagetest.Files) *state.Desired {
 	files := imagetest.Files{"program": "", "values.yaml": values, "Kubefile": "FROM scratch\nCONTAINER example.com/shop:1 program\n" +
 		"APP --namespace=" + c.namespace + " --values=values.yaml shop local://shop\nLAUNCH shop"}
@@ -105,7 +116,7 @@ func (c *chartCluster) build(values string, more imagetest.Files) *state.Desired
 		return err
 	}))
 	for name, text := range more {
-		files["shop/"+name] = text
+		files[path.Join("shop", name)] = text
 	}
 	built := imagetest.Build(c, files.Options(c))
 	return &state.Desired{Image: built.Image, Blobs: built.Blobs}
@@ -151,13 +162,22 @@ func (c *chartCluster) apply(desired *state.Desired, want ...stepid.ID) {
 // helm runs the helm program.
 func (c *chartCluster) helm(input string, args ...string) string {
 	c.Helper()
-	path, err := exec.CommandContext(c.Context(), "../../../../../scripts/tool.sh", "helm").Output()
+	program, err := exec.CommandContext(c.Context(), "../../../../../scripts/tool.sh", "helm").Output()
 	require.NoError(c, err)
-	helm := exec.CommandContext(c.Context(), strings.TrimSpace(string(path)), append(args, "--kubeconfig", c.cluster.Kubeconfig, "--namespace", c.namespace)...)
+	helm := exec.CommandContext(c.Context(), strings.TrimSpace(string(program)), append(args, "--kubeconfig", c.cluster.Kubeconfig, "--namespace", c.namespace)...)
 	helm.Env, helm.Stdin, helm.Stderr = []string{"HOME=" + c.TempDir()}, strings.NewReader(input), c.Output()
 	out, err := helm.Output()
 	require.NoError(c, err)
 	return string(out)
+}
+
+// setReleaseStatus changes the latest revision, as a killed program leaves it.
+func (c *chartCluster) setReleaseStatus(status common.Status) {
+	secrets := storage.Init(driver.NewSecrets(kubernetes.NewForConfigOrDie(c.cluster.Config).CoreV1().Secrets(c.namespace)))
+	last, err := secrets.Last("shop")
+	require.NoError(c, err)
+	last.(*release.Release).SetStatus(status, "")
+	require.NoError(c, secrets.Update(last))
 }
 
 // get returns an object, or nil if it does not exist.

@@ -11,13 +11,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"helm.sh/helm/v4/pkg/release/common"
-	release "helm.sh/helm/v4/pkg/release/v1"
-	"helm.sh/helm/v4/pkg/storage"
-	"helm.sh/helm/v4/pkg/storage/driver"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/kubernetes"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
@@ -96,11 +95,7 @@ func TestReleaseRecoversAndKeepsData(t *testing.T) {
 	defer cancel()
 	require.Error(t, c.tryApply(short, c.build("{hookResult: Pending, colour: blue}", nil)))
 	// A killed run could not mark its revision as failed.
-	secrets := storage.Init(driver.NewSecrets(kubernetes.NewForConfigOrDie(c.cluster.Config).CoreV1().Secrets(c.namespace)))
-	last, err := secrets.Last("shop")
-	require.NoError(t, err)
-	last.(*release.Release).SetStatus(common.StatusPendingUpgrade, "")
-	require.NoError(t, secrets.Update(last))
+	c.setReleaseStatus(common.StatusPendingUpgrade)
 	c.apply(c.current, stepid.RepairApplication)
 
 	c.helm("colour: green", "upgrade", "shop", "testdata/shop", "--values", "-", "--force-conflicts")
@@ -187,4 +182,81 @@ metadata: {name: shops, labels: {pod-security.kubernetes.io/enforce: baseline}}
 	require.NoError(t, c.cluster.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "shops", Name: "mine"}}))
 	more["templates/mine.yaml"] = "{apiVersion: v1, kind: ConfigMap, metadata: {name: mine}}"
 	require.ErrorContains(t, c.tryApply(t.Context(), c.build("", more)), `ConfigMap "mine" in namespace "shops" exists and cannot be imported`)
+}
+
+func TestInstallHooksRunOnceForEachInstallation(t *testing.T) {
+	c := newChartCluster(t, "shops")
+	c.apply(c.build("", nil), stepid.InstallApplication)
+	c.takeHooks()
+
+	t.Log("A run was killed after Helm had finished.")
+	require.NoError(t, c.session.EditRecord(t.Context(), func(stored *state.Record) { stored.Launched = nil }))
+	c.apply(c.current, stepid.InstallApplication)
+	require.Empty(t, c.takeHooks())
+
+	t.Log("helm uninstall was killed.")
+	c.helm("", "uninstall", "shop", "--keep-history")
+	c.setReleaseStatus(common.StatusUninstalling)
+	c.apply(c.current, stepid.RepairApplication)
+	require.Equal(t, []string{"pre-install", "post-install"}, c.takeHooks())
+
+	t.Log("The first attempt to install it again fails.")
+	c.helm("", "uninstall", "shop", "--keep-history")
+	require.ErrorContains(t, c.tryApply(t.Context(), c.build("hookResult: Failed", nil)), "failed pre-install")
+	c.apply(c.current, stepid.RepairApplication)
+	require.Equal(t, []string{"pre-install", "pre-install", "post-install"}, c.takeHooks())
+}
+
+func TestReleaseOfSomeoneElseIsNotReplaced(t *testing.T) {
+	c := newChartCluster(t, "shops")
+	c.helm("", "install", "--create-namespace", "shop", "testdata/shop")
+	_, err := c.plan(c.build("", nil), true)
+	require.ErrorContains(t, err, "application shop would replace the Helm release shops/shop, which yurtadm did not install")
+	c.helm("", "uninstall", "shop", "--keep-history")
+	c.apply(c.build("", nil), stepid.InstallApplication)
+}
+
+func TestObjectMovesBetweenApplicationsWithoutBeingDeleted(t *testing.T) {
+	c := newChartCluster(t, "shops")
+	const moving = "{apiVersion: v1, kind: ConfigMap, metadata: {name: moving, namespace: shops}}"
+	withObjectIn := func(file string) *state.Desired {
+		files := imagetest.Files{
+			"../Kubefile": "FROM scratch\nCONTAINER example.com/shop:1 program\nAPP plain local://plain.yaml\n" +
+				"APP --namespace=shops shop local://shop\nAPP --namespace=shops late local://late\nLAUNCH [\"plain\", \"shop\", \"late\"]",
+			"../plain.yaml":      "{apiVersion: v1, kind: ConfigMap, metadata: {name: plain}}",
+			"../late/Chart.yaml": "{apiVersion: v2, name: late, version: 1.0.0}",
+		}
+		files[file] += "\n---\n" + moving
+		return c.build("", files)
+	}
+	c.apply(withObjectIn("templates/moving.yaml"), stepid.InstallApplication, stepid.InstallApplication, stepid.InstallApplication)
+	uid := c.get("v1", "ConfigMap", "moving").GetUID()
+	for _, file := range []string{"../late/templates/moving.yaml", "templates/moving.yaml", "../plain.yaml", "templates/moving.yaml"} {
+		c.apply(withObjectIn(file), stepid.InstallApplication, stepid.InstallApplication)
+		require.Equal(t, uid, c.get("v1", "ConfigMap", "moving").GetUID(), file)
+	}
+}
+
+func TestChartMovesOffAnAPIVersionThatIsNoLongerServed(t *testing.T) {
+	c := newChartCluster(t, "shops")
+	withVersion := func(version string) *state.Desired {
+		return c.build("", imagetest.Files{"templates/back.yaml": "{apiVersion: example.com/" + version + ", kind: Till, metadata: {name: back}}"})
+	}
+	patchCRD := func(patch string) {
+		require.NoError(t, c.cluster.Patch(t.Context(), c.get("apiextensions.k8s.io/v1", "CustomResourceDefinition", "tills.example.com"), client.RawPatch(types.JSONPatchType, []byte(patch))))
+	}
+	c.apply(c.build("", nil), stepid.InstallApplication)
+	patchCRD(`[{"op": "copy", "from": "/spec/versions/0", "path": "/spec/versions/1"},
+		{"op": "replace", "path": "/spec/versions/1/name", "value": "v1beta1"}, {"op": "replace", "path": "/spec/versions/1/storage", "value": false}]`)
+	c.apply(withVersion("v1beta1"), stepid.InstallApplication)
+	uid := c.get("example.com/v1", "Till", "back").GetUID()
+
+	patchCRD(`[{"op": "remove", "path": "/spec/versions/1"}]`)
+	require.Eventually(t, func() bool {
+		c.openSession() // It has not cached the old version.
+		_, err := c.session.API.RESTMapper().RESTMapping(schema.GroupKind{Group: "example.com", Kind: "Till"}, "v1beta1")
+		return meta.IsNoMatchError(err)
+	}, time.Minute, 100*time.Millisecond)
+	c.apply(withVersion("v1"), stepid.InstallApplication)
+	require.Equal(t, uid, c.get("example.com/v1", "Till", "back").GetUID())
 }
