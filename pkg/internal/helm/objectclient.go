@@ -50,7 +50,7 @@ func (c objectClient) Build(input io.Reader, validate bool) (resources helmkube.
 	return resources, err
 }
 
-// dropUnserved removes the objects whose API version no longer exists. With them, Helm could never upgrade the release.
+// dropUnserved removes the objects whose API version is no longer served. With them, Helm could never upgrade the release.
 func (c objectClient) dropUnserved(text []byte) ([]byte, error) {
 	objects, err := manifest.Parse("the installed chart", text)
 	if err != nil {

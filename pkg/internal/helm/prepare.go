@@ -48,8 +48,10 @@ func prepare(ctx context.Context, api *kube.Client, app launch.Step, others othe
 	return nil
 }
 
+// isAppliedWithoutHelm also accepts an object that has moved from a chart to a manifest, and kept some of Helm's metadata.
 func isAppliedWithoutHelm(live *unstructured.Unstructured) bool {
-	return live.GetAnnotations()[releaseNameAnnotation] == "" &&
+	annotations := live.GetAnnotations()
+	return (annotations[releaseNameAnnotation] == "" || annotations[releaseNamespaceAnnotation] == "" || live.GetLabels()[managedByLabel] != "Helm") &&
 		slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == kube.FieldManager })
 }
 

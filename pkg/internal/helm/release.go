@@ -21,6 +21,7 @@ import (
 )
 
 const (
+	managedByLabel             = "app.kubernetes.io/managed-by"
 	releaseNameAnnotation      = "meta.helm.sh/release-name"
 	releaseNamespaceAnnotation = "meta.helm.sh/release-namespace"
 
@@ -119,7 +120,7 @@ func addOwnership(api *kube.Client, object *unstructured.Unstructured, namespace
 	labels, annotations := map[string]string{}, map[string]string{}
 	maps.Copy(labels, object.GetLabels())
 	maps.Copy(annotations, object.GetAnnotations())
-	labels["app.kubernetes.io/managed-by"] = "Helm"
+	labels[managedByLabel] = "Helm"
 	annotations[releaseNameAnnotation], annotations[releaseNamespaceAnnotation] = name, namespace
 	object.SetLabels(labels)
 	object.SetAnnotations(annotations)

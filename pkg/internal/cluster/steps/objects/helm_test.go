@@ -251,7 +251,7 @@ func TestChartMovesOffAnAPIVersionThatIsNoLongerServed(t *testing.T) {
 	c.apply(withVersion("v1beta1"), stepid.InstallApplication)
 	uid := c.get("example.com/v1", "Till", "back").GetUID()
 
-	patchCRD(`[{"op": "remove", "path": "/spec/versions/1"}]`)
+	patchCRD(`[{"op": "replace", "path": "/spec/versions/1/served", "value": false}]`)
 	require.Eventually(t, func() bool {
 		c.openSession() // It has not cached the old version.
 		_, err := c.session.API.RESTMapper().RESTMapping(schema.GroupKind{Group: "example.com", Kind: "Till"}, "v1beta1")
