@@ -144,7 +144,8 @@ func (r *Rollouts) resume(ctx context.Context, d daemons.Daemon) (changed bool, 
 	}); err != nil {
 		return false, err
 	}
-	if changed = len(paused) > 0; d.Spec.Paused {
+	changed = len(paused) > 0
+	if d.Spec.Paused {
 		r.session.Out.Warn(fmt.Sprintf("%s is still paused in every pool, because its spec.paused is set", d.Key()))
 	} else if changed {
 		r.session.Out.Print(fmt.Sprintf("%s is resumed in %s.", d.Name, describePools(paused)))
@@ -154,13 +155,14 @@ func (r *Rollouts) resume(ctx context.Context, d daemons.Daemon) (changed bool, 
 	}
 	for _, pool := range r.pools {
 		if status := d.SubsetStatus(pool); status == nil || !status.TargetFailed() {
-			continue
+			continue // RetryIfFailed would read the daemon twice for each pool.
 		}
 		retried, err := d.RetryIfFailed(ctx, r.session.API, pool)
 		if err != nil {
 			return false, err
 		}
-		if changed = changed || retried; retried && !d.Spec.Paused {
+		changed = changed || retried
+		if retried && !d.Spec.Paused {
 			r.session.Out.Print(fmt.Sprintf("Retrying %s %s in pool %s.", d.Name, d.SubsetStatus(pool).TargetVersion, pool.Name))
 		}
 	}
@@ -181,13 +183,16 @@ func (r *Rollouts) Approve(ctx context.Context) error {
 				waiting = append(waiting, status)
 			}
 		}
+		if len(waiting) == 0 {
+			continue
+		}
 		if err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error {
 			return errors.Join(lists.Map(waiting, func(status *apps.SubsetStatus) error { return d.Approve(status.Name) })...)
 		}); err != nil {
 			return err
 		}
+		approved = true
 		for _, status := range waiting {
-			approved = true
 			r.session.Out.Print(fmt.Sprintf("Wave %d of %s %s is approved for the subset %s.", status.Wave, d.Name, status.TargetVersion, status.Name))
 		}
 	}

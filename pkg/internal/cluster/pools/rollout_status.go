@@ -89,9 +89,20 @@ func (r *Rollouts) Wait(ctx context.Context) error {
 	if len(r.pools) == 0 {
 		return r.waitForUnfinished(ctx)
 	}
-	return forEachPool(ctx, r.pools, func(pool daemons.Pool) error {
-		return followRollouts(ctx, r.session, pool, lists.Map(r.daemons, func(d daemons.Daemon) daemons.Rollout { return d.LatestPoolRollout(pool) }))
-	})
+	return r.waitForPools(ctx)
+}
+
+// waitForPools continues after a pool has failed, and returns all errors.
+func (r *Rollouts) waitForPools(ctx context.Context) error {
+	var errs []error
+	for _, pool := range r.pools {
+		err := followRollouts(ctx, r.session, pool, lists.Map(r.daemons, func(d daemons.Daemon) daemons.Rollout { return d.LatestPoolRollout(pool) }))
+		errs = append(errs, err)
+		if err != nil && ctx.Err() != nil {
+			break
+		}
+	}
+	return errors.Join(errs...)
 }
 
 func (r *Rollouts) waitForUnfinished(ctx context.Context) error {
@@ -118,16 +129,4 @@ func (r *Rollouts) waitForUnfinished(ctx context.Context) error {
 		r.session.Out.Print("These rollouts have finished" + describeOutdatedOffline(statuses) + ".")
 	}
 	return err
-}
-
-// forEachPool continues after a pool has failed, and returns all errors.
-func forEachPool(ctx context.Context, pools []daemons.Pool, run func(daemons.Pool) error) error {
-	var errs []error
-	for _, pool := range pools {
-		err := run(pool)
-		if errs = append(errs, err); err != nil && ctx.Err() != nil {
-			break
-		}
-	}
-	return errors.Join(errs...)
 }
