@@ -17,7 +17,7 @@ import (
 // Adopt creates a release for a chart whose objects were applied without Helm, unless the release exists. It runs no
 // hook, and changes only the objects' labels and annotations, so no pod restarts.
 func Adopt(ctx context.Context, api *kube.Client, app launch.Step) error {
-	config, err := newConfiguration(ctx, api, app.Chart.Namespace, nil)
+	config, err := newConfiguration(api, app.Chart.Namespace)
 	if err != nil {
 		return err
 	}

@@ -2,7 +2,6 @@
 package helm
 
 import (
-	"context"
 	"log/slog"
 	"net/http"
 
@@ -21,7 +20,7 @@ import (
 const maxHistory = 10
 
 // newConfiguration returns a Helm client for one namespace. It stores releases in Secrets, like the helm program.
-func newConfiguration(ctx context.Context, api *kube.Client, namespace string, others otherApps) (*action.Configuration, error) {
+func newConfiguration(api *kube.Client, namespace string) (*action.Configuration, error) {
 	restConfig := api.RESTConfig()
 	restConfig.Transport = fieldManagerTransport{restConfig.Transport}
 	discoveryClient, err := discovery.NewDiscoveryClientForConfig(restConfig)
@@ -34,7 +33,6 @@ func newConfiguration(ctx context.Context, api *kube.Client, namespace string, o
 		return nil, err
 	}
 	config.Releases.MaxHistory = maxHistory
-	config.KubeClient = objectClient{Interface: config.KubeClient, ctx: ctx, mapper: api.RESTMapper(), others: others}
 	return config, nil
 }
 

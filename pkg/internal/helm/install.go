@@ -31,10 +31,11 @@ func Install(ctx context.Context, api *kube.Client, app launch.Step, otherSteps 
 	if err := prepare(ctx, api, app, others); err != nil {
 		return err
 	}
-	config, err := newConfiguration(ctx, api, app.Chart.Namespace, others)
+	config, err := newConfiguration(api, app.Chart.Namespace)
 	if err != nil {
 		return err
 	}
+	config.KubeClient = objectClient{Interface: config.KubeClient, ctx: ctx, mapper: api.RESTMapper(), others: others}
 	revisions, err := readHistory(config, app.Name)
 	if err != nil {
 		return err

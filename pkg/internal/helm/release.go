@@ -1,7 +1,6 @@
 package helm
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -56,9 +55,9 @@ func (r Release) String() string { return "Helm release " + r.Namespace + "/" + 
 func describe(inputsDigest string) string { return descriptionPrefix + inputsDigest }
 
 // ReadRelease returns the latest revision of a release.
-func ReadRelease(ctx context.Context, api *kube.Client, namespace, name string) (Release, error) {
+func ReadRelease(api *kube.Client, namespace, name string) (Release, error) {
 	found := Release{Name: name, Namespace: namespace, Status: common.StatusUninstalled}
-	config, err := newConfiguration(ctx, api, namespace, nil)
+	config, err := newConfiguration(api, namespace)
 	if err != nil {
 		return found, err
 	}

@@ -1,7 +1,6 @@
 package session
 
 import (
-	"context"
 	"slices"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
@@ -12,13 +11,13 @@ import (
 
 // ReadHelmReleases returns the Helm releases that the record lists, by name. It also returns installed with the objects
 // of those releases, because a chart that is rendered again may give other objects, such as a new password.
-func (s *Session) ReadHelmReleases(ctx context.Context, record *state.Record, installed []launch.Step) ([]launch.Step, map[string]helm.Release, error) {
+func (s *Session) ReadHelmReleases(record *state.Record, installed []launch.Step) ([]launch.Step, map[string]helm.Release, error) {
 	installed, releases := slices.Clone(installed), map[string]helm.Release{}
 	for _, app := range record.Launched {
 		if app.HelmNamespace == "" {
 			continue
 		}
-		release, err := helm.ReadRelease(ctx, s.API, app.HelmNamespace, app.Name)
+		release, err := helm.ReadRelease(s.API, app.HelmNamespace, app.Name)
 		if err != nil {
 			return nil, nil, err
 		}

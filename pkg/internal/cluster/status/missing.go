@@ -42,7 +42,7 @@ func (o *observed) findMissing(ctx context.Context, s *session.Session, controlP
 		if err != nil {
 			return err
 		}
-		if installed, o.helmReleases, err = s.ReadHelmReleases(ctx, o.record, installed); err != nil {
+		if installed, o.helmReleases, err = s.ReadHelmReleases(o.record, installed); err != nil {
 			return err
 		}
 		expected, err := render.ExpectedObjects(desired, installed)

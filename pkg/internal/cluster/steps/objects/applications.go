@@ -88,9 +88,9 @@ func (a *Applications) pending() []launch.Step {
 
 // expectedObjects returns the objects that must exist, excluding applications that are not installed yet. It also
 // returns the Helm releases of the others, by name.
-func (a *Applications) expectedObjects(ctx context.Context) ([]render.ExpectedObject, map[string]helm.Release, error) {
+func (a *Applications) expectedObjects() ([]render.ExpectedObject, map[string]helm.Release, error) {
 	record := a.session.StoredRecord
-	installed, releases, err := a.session.ReadHelmReleases(ctx, record, render.InstalledSteps(record, a.plan))
+	installed, releases, err := a.session.ReadHelmReleases(record, render.InstalledSteps(record, a.plan))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -105,14 +105,14 @@ func (a *Applications) isPodNetwork(name string) bool {
 // Plan installs new and changed applications, and repairs drift in the others. It keeps their launch order,
 // because one may depend on another. PlanAddons has already repaired the pod network.
 func (a *Applications) Plan(ctx context.Context, p *steps.Plan, o ApplyOptions) error {
-	expected, releases, err := a.expectedObjects(ctx)
+	expected, releases, err := a.expectedObjects()
 	if err != nil {
 		return err
 	}
 	network := lists.Filter(a.plan.Steps, func(step launch.Step) bool { return step.IsPodNetwork })
 	others := lists.Filter(a.plan.Steps, func(step launch.Step) bool { return !step.IsPodNetwork })
 	for _, step := range slices.Concat(network, others) {
-		if err := errors.Join(a.checkReleaseNamespace(ctx, step), a.checkReleaseIsOurs(ctx, step)); err != nil {
+		if err := errors.Join(a.checkReleaseNamespace(step), a.checkReleaseIsOurs(step)); err != nil {
 			return err
 		}
 		if slices.ContainsFunc(a.pending(), func(other launch.Step) bool { return other.Name == step.Name }) {

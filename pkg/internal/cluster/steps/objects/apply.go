@@ -54,7 +54,7 @@ func (b Builder) PlanAddons(ctx context.Context, p *steps.Plan, applications *Ap
 		return !daemonSettings.isProtected(SettingsRefOf(object)) && !daemonSettings.alreadyHasDesiredVersion(SettingsRefOf(object)) &&
 			!slices.ContainsFunc(before, func(old *unstructured.Unstructured) bool { return equality.Semantic.DeepEqual(old, object) })
 	})
-	expected, _, err := applications.expectedObjects(ctx)
+	expected, _, err := applications.expectedObjects()
 	if err != nil {
 		return err
 	}

@@ -21,7 +21,7 @@ import (
 
 // checkReleaseNamespace rejects a chart that is installed in another namespace. Installing it again would leave two
 // copies, and the new one would not have the old one's volumes.
-func (a *Applications) checkReleaseNamespace(ctx context.Context, app launch.Step) error {
+func (a *Applications) checkReleaseNamespace(app launch.Step) error {
 	done := a.session.StoredRecord.FindLaunched(app.Name)
 	if done == nil || app.Chart == nil {
 		return nil
@@ -32,7 +32,7 @@ func (a *Applications) checkReleaseNamespace(ctx context.Context, app launch.Ste
 	}
 	next := "give the application another name to install a second copy"
 	if done.HelmNamespace != "" {
-		if release, err := helm.ReadRelease(ctx, a.session.API, namespace, app.Name); err != nil || release.IsUninstalled() {
+		if release, err := helm.ReadRelease(a.session.API, namespace, app.Name); err != nil || release.IsUninstalled() {
 			return err
 		}
 		next = fmt.Sprintf("save its data and run helm uninstall --namespace %s %s", namespace, app.Name)
@@ -42,12 +42,12 @@ func (a *Applications) checkReleaseNamespace(ctx context.Context, app launch.Ste
 
 // checkReleaseIsOurs rejects a new chart if someone has installed a release of its name. An upgrade would replace that
 // release's values, and delete its objects.
-func (a *Applications) checkReleaseIsOurs(ctx context.Context, app launch.Step) error {
+func (a *Applications) checkReleaseIsOurs(app launch.Step) error {
 	done := a.session.StoredRecord.FindLaunched(app.Name)
 	if app.Chart == nil || done != nil && done.HelmNamespace == app.Chart.Namespace {
 		return nil
 	}
-	release, err := helm.ReadRelease(ctx, a.session.API, app.Chart.Namespace, app.Name)
+	release, err := helm.ReadRelease(a.session.API, app.Chart.Namespace, app.Name)
 	if err != nil || !release.IsForeign {
 		return err
 	}
