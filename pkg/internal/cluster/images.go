@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
@@ -43,12 +44,17 @@ func openImages(ctx context.Context, s *session.Session) (images *clusterfileIma
 	if err := render.CheckInstallable(images.clusterImage.Image); err != nil {
 		return nil, err
 	}
-	for _, pool := range lists.Filter(s.LocalClusterfile.Pools, func(pool clusterfile.Pool) bool { return pool.Image != "" }) {
-		if images.pools[pool.Name], err = s.OpenImage(ctx, pool.Image, source.Options{Key: images.imageKey}); err == nil {
-			err = plan.CheckSkew(images.clusterImage.Image.Kubernetes, images.pools[pool.Name].Image)
+	pinned := lists.Filter(s.LocalClusterfile.Pools, func(pool clusterfile.Pool) bool { return pool.Image != "" })
+	for _, pools := range lists.Partition(pinned, func(pool clusterfile.Pool) string { return pool.Image }) {
+		img, err := s.OpenImage(ctx, pools[0].Image, source.Options{Key: images.imageKey})
+		if err == nil {
+			err = plan.CheckSkew(images.clusterImage.Image.Kubernetes, img.Image)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("pool %s: %w", pool.Name, err)
+			return nil, fmt.Errorf("pool %s: %w", pools[0].Name, err)
+		}
+		for _, pool := range pools {
+			images.pools[pool.Name] = img
 		}
 	}
 	return images, nil
@@ -67,6 +73,13 @@ type imageLoader struct {
 	blobs image.Blobs
 	// stored are the images that were read from blobs.
 	stored []*source.ClusterImage
+	// resolved caches readRef by name, because thousands of pools share a few images.
+	resolved map[string]resolvedImage
+}
+
+type resolvedImage struct {
+	ref state.ImageRef
+	err error
 }
 
 // checkStore checks the store for missing or corrupt blobs, and finds other sources for them.
@@ -96,6 +109,7 @@ func (l *imageLoader) checkStore(ctx context.Context) (err error) {
 func (l *imageLoader) resolveClusterfile(ctx context.Context, replaceKey bool) (*state.Record, error) {
 	stored, spec := l.session.StoredRecord, l.session.LocalClusterfile
 	file := &state.Record{Spec: spec, Image: stored.Image, ImageKey: stored.ImageKey}
+	l.resolved = map[string]resolvedImage{}
 	if err := l.checkStore(ctx); err != nil {
 		return nil, err
 	}
@@ -130,18 +144,30 @@ func (l *imageLoader) resolveClusterfile(ctx context.Context, replaceKey bool) (
 // resolve resolves an image name. If the image cannot be read, it uses the recorded image of the same name:
 // another operator may have the Clusterfile but not the image archive.
 func (l *imageLoader) resolve(ctx context.Context, name, recordedName string, recorded *state.ImageRef) (state.ImageRef, error) {
-	found, err := session.OpenImageMetadata(ctx, name, source.Options{BaseImageBlobs: l.blobs})
+	ref, err := l.readRef(ctx, name)
 	if err != nil {
 		if recorded != nil && filepath.Base(name) == filepath.Base(recordedName) && (name == recordedName || source.LooksLikePath(name)) && !session.IsFile(name) {
 			return *recorded, nil
 		}
 		return state.ImageRef{}, err
 	}
-	defer found.Close()
-	if ref := state.NewImageRef(found.Image); !ref.HasSameDigest(recorded) {
+	if !ref.HasSameDigest(recorded) {
 		return ref, nil
 	}
 	return *recorded, nil
+}
+
+func (l *imageLoader) readRef(ctx context.Context, name string) (state.ImageRef, error) {
+	result, known := l.resolved[name]
+	if !known {
+		var found *source.ClusterImage
+		if found, result.err = session.OpenImageMetadata(ctx, name, source.Options{BaseImageBlobs: l.blobs}); result.err == nil {
+			defer found.Close()
+			result.ref = state.NewImageRef(found.Image)
+		}
+		l.resolved[name] = result
+	}
+	return result.ref, result.err
 }
 
 // load returns both records with their images. New images are verified completely.
@@ -161,20 +187,29 @@ func (l *imageLoader) load(ctx context.Context, from, to *state.Record) (current
 		}
 	}
 	desired = &state.Desired{Record: to, Image: clusterImg.Image, Blobs: session.BlobsWithFallback(clusterImg.Blobs, current.Blobs), PinnedImages: map[string]*source.ClusterImage{}}
-	for _, pins := range lists.Filter(to.PinnedPools, func(pins state.PinnedVersions) bool { return pins.Image != nil }) {
+	type origin struct {
+		digest   v1.Hash
+		isStored bool
+	}
+	originOf := func(pins state.PinnedVersions) origin {
+		return origin{pins.Image.Root.Digest, pins.Image.HasSameDigest(from.PinnedVersions(pins.Name).Image)}
+	}
+	for _, pools := range lists.Partition(lists.Filter(to.PinnedPools, func(pins state.PinnedVersions) bool { return pins.Image != nil }), originOf) {
 		var img *source.ClusterImage
-		if pins.Image.HasSameDigest(from.PinnedVersions(pins.Name).Image) {
-			img, err = l.fromStore(ctx, *pins.Image)
+		if first := pools[0]; originOf(first).isStored {
+			img, err = l.fromStore(ctx, *first.Image)
 		} else {
-			img, err = l.open(ctx, to.Pool(pins.Name).Image, to)
+			img, err = l.open(ctx, to.Pool(first.Name).Image, to)
 		}
 		if err == nil {
 			err = plan.CheckSkew(clusterImg.Image.Kubernetes, img.Image)
 		}
 		if err != nil {
-			return nil, nil, fmt.Errorf("pool %s: %w", pins.Name, err)
+			return nil, nil, fmt.Errorf("pool %s: %w", pools[0].Name, err)
 		}
-		desired.PinnedImages[pins.Name] = img
+		for _, pins := range pools {
+			desired.PinnedImages[pins.Name] = img
+		}
 	}
 	return current, desired, render.CheckInstallable(clusterImg.Image)
 }

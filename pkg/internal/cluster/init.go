@@ -89,7 +89,9 @@ func planInstall(ctx context.Context, s *session.Session, images *clusterfileIma
 	desired := &state.Desired{Record: record, Image: images.clusterImage.Image, Blobs: images.clusterImage.Blobs, PinnedImages: addPools(s, record, images)}
 	used := []*source.ClusterImage{images.clusterImage}
 	for _, pool := range slices.Sorted(maps.Keys(desired.PinnedImages)) {
-		used = append(used, desired.PinnedImages[pool])
+		if img := desired.PinnedImages[pool]; !slices.Contains(used, img) {
+			used = append(used, img)
+		}
 	}
 	// false: init never replaces an image key that the cluster already trusts.
 	if err := cmp.Or(record.TrustKeyAndVerify(images.imageKey, false, used...), readOrCreatePKI(ctx, s, desired, controlPlanes)); err != nil {

@@ -39,3 +39,16 @@ func GroupBy[T any, K comparable](items []T, keyOf func(T) K) map[K][]T {
 	}
 	return groups
 }
+
+// Partition is GroupBy without the keys. The groups are in the order of their first items.
+func Partition[T any, K comparable](items []T, keyOf func(T) K) (groups [][]T) {
+	index := map[K]int{}
+	for _, item := range items {
+		key := keyOf(item)
+		if _, seen := index[key]; !seen {
+			index[key], groups = len(groups), append(groups, nil)
+		}
+		groups[index[key]] = append(groups[index[key]], item)
+	}
+	return groups
+}

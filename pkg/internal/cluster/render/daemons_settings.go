@@ -2,8 +2,6 @@ package render
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -61,13 +59,7 @@ func DecodeDaemonResources(img *image.Image, spec *clusterfile.Cluster) (s Daemo
 
 // AllDaemonResources returns the daemons and settings of the cluster image, followed by those of the pools' images.
 func AllDaemonResources(desired *state.Desired) (all DaemonResources, err error) {
-	images := []*image.Image{desired.Image}
-	for _, pool := range slices.Sorted(maps.Keys(desired.PinnedImages)) {
-		if img := desired.PinnedImages[pool].Image; !slices.Contains(images, img) {
-			images = append(images, img)
-		}
-	}
-	for _, img := range images {
+	for _, img := range append([]*image.Image{desired.Image}, desired.DistinctPinnedImages()...) {
 		s, err := DecodeDaemonResources(img, desired.Record.Spec)
 		if err != nil {
 			return all, err

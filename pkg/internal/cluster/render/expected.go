@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 
@@ -80,8 +79,8 @@ func SystemObjects(desired *state.Desired) ([]ExpectedObject, error) {
 
 	// A pool's image only adds missing objects, so an existing one may have the content of any earlier image.
 	var poolManifests []image.Manifest
-	for _, pool := range slices.Sorted(maps.Keys(desired.PinnedImages)) {
-		poolManifests = append(poolManifests, desired.PinnedImages[pool].Image.Manifests...)
+	for _, img := range desired.DistinctPinnedImages() {
+		poolManifests = append(poolManifests, img.Manifests...)
 	}
 	clusterObjects, clusterErr := DecodeManifests(desired.Image.Manifests)
 	all, allErr := DecodeManifests(slices.Concat(desired.Image.Manifests, poolManifests))

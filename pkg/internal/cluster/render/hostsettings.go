@@ -93,8 +93,8 @@ func HostSettingsWarnings(img *image.Image, spec *clusterfile.Cluster) []string 
 // AllHostSettingsWarnings returns HostSettingsWarnings for the cluster's image and those of the pools.
 func AllHostSettingsWarnings(desired *state.Desired) []string {
 	warnings := HostSettingsWarnings(desired.Image, desired.Record.Spec)
-	for _, pinned := range desired.PinnedImages {
-		warnings = append(warnings, HostSettingsWarnings(pinned.Image, desired.Record.Spec)...)
+	for _, pinned := range desired.DistinctPinnedImages() {
+		warnings = append(warnings, HostSettingsWarnings(pinned, desired.Record.Spec)...)
 	}
 	slices.Sort(warnings)
 	return slices.Compact(warnings)

@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -28,6 +29,16 @@ type Desired struct {
 	Blobs image.Blobs
 	// PinnedImages holds the image of each pinned pool.
 	PinnedImages map[string]*source.ClusterImage
+}
+
+// DistinctPinnedImages returns each image of the pinned pools once, in the order of the pools' names.
+func (d *Desired) DistinctPinnedImages() (images []*image.Image) {
+	for _, pool := range slices.Sorted(maps.Keys(d.PinnedImages)) {
+		if img := d.PinnedImages[pool].Image; !slices.Contains(images, img) {
+			images = append(images, img)
+		}
+	}
+	return images
 }
 
 // Observed is the state of a cluster before a command changes anything.

@@ -74,18 +74,18 @@ func (r *Record) AdvanceGeneration(old *Record, fileID string) {
 	maps.Copy(allItems, after)
 	r.Generation = max(r.Generation, old.Generation) + 1
 	r.recordClusterfileChanges(old, fileID)
+	earlier := lists.GroupBy(r.CommandEdits, func(e CommandEdit) SpecItem { return e.Item })
+	r.CommandEdits = lists.Filter(r.CommandEdits, func(e CommandEdit) bool { return before[e.Item] == after[e.Item] })
 	for _, item := range slices.Sorted(maps.Keys(allItems)) {
-		if before[item] == after[item] {
+		if before[item] == after[item] || fileID != "" {
 			continue
 		}
-		edits := append(r.editsAfter(item, 0), CommandEdit{item, r.Generation, []string{before[item]}})
+		edits := slices.Concat(earlier[item], []CommandEdit{{item, r.Generation, []string{before[item]}}})
 		if len(edits) > maxEditsPerItem {
 			edits[1].OldValues = slices.Concat(edits[0].OldValues, lists.Filter(edits[1].OldValues, func(value string) bool { return !slices.Contains(edits[0].OldValues, value) }))
 			edits = edits[1:]
 		}
-		if r.CommandEdits = lists.Filter(r.CommandEdits, func(e CommandEdit) bool { return e.Item != item }); fileID == "" {
-			r.CommandEdits = append(r.CommandEdits, edits...)
-		}
+		r.CommandEdits = append(r.CommandEdits, edits...)
 	}
 }
 

@@ -198,7 +198,7 @@ func (r *Record) PinnedVersions(pool string) PinnedVersions {
 func (r *Record) SetPinnedVersions(pins PinnedVersions) {
 	r.PinnedPools = lists.Filter(r.PinnedPools, func(p PinnedVersions) bool { return p.Name != pins.Name })
 	if pins.Image != nil || len(pins.Daemons) > 0 {
-		at := len(lists.Filter(r.PinnedPools, func(p PinnedVersions) bool { return p.Name < pins.Name }))
+		at, _ := slices.BinarySearchFunc(r.PinnedPools, pins.Name, func(p PinnedVersions, name string) int { return cmp.Compare(p.Name, name) })
 		r.PinnedPools = slices.Insert(r.PinnedPools, at, pins)
 	}
 }

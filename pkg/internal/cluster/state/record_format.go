@@ -2,11 +2,12 @@ package state
 
 import (
 	"bytes"
+	"compress/gzip"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
+	"io"
 	"net/netip"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +15,7 @@ import (
 	kubeproxy "k8s.io/kube-proxy/config/v1alpha1"
 	kubelet "k8s.io/kubelet/config/v1beta1"
 	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
+	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/backup"
@@ -29,6 +31,13 @@ const (
 	// that an older yurtadm rejects a newer record.
 	resolvedKey = "resolved.yaml"
 	specKey     = "spec.yaml"
+
+	// recordVersionCompressed has the same content as recordVersion, as gzipped JSON under compressedKey. It is used
+	// only for a record of more than maxPlainSize bytes: the YAML of a large fleet would not fit in a Secret, and would
+	// take seconds to parse.
+	recordVersionCompressed = "yurtadm.io/v1alpha4"
+	compressedKey           = "record.json.gz"
+	maxPlainSize            = 128 << 10
 
 	// v1alpha2 identifies the image's shell commands by their position in the list, and has no backup settings or deletion protection.
 	recordVersionV1alpha2 = "yurtadm.io/v1alpha2"
@@ -46,22 +55,50 @@ type storedRecord struct {
 	Record          `json:",inline"`
 }
 
+// wholeRecord is the content under compressedKey.
+type wholeRecord struct {
+	Resolved Record     `json:"resolved"`
+	Spec     storedSpec `json:"spec"`
+}
+
+func (r *Record) marshalJSON() ([]byte, error) {
+	return json.Marshal(wholeRecord{*r, storeSpec(r.Spec)})
+}
+
 // Encode serializes the record, without SSH passwords and the operator's key file paths.
 func (r *Record) Encode() (RecordData, error) {
+	whole, err := r.marshalJSON()
+	if err != nil {
+		return nil, err
+	}
+	if len(whole) > maxPlainSize {
+		return compressRecord(whole)
+	}
 	resolved, resolvedErr := yaml.Marshal(storedRecord{metav1.TypeMeta{APIVersion: recordVersion, Kind: recordKind}, *r})
 	spec, specErr := yaml.Marshal(storeSpec(r.Spec))
 	return RecordData{resolvedKey: resolved, specKey: spec}, errors.Join(resolvedErr, specErr)
 }
 
-// Equal reports whether two records have the same encoding.
-func (r *Record) Equal(other *Record) bool {
-	ours, ourErr := r.Encode()
-	theirs, theirErr := other.Encode()
-	return ourErr == nil && theirErr == nil && maps.EqualFunc(ours, theirs, bytes.Equal)
+func compressRecord(whole []byte) (RecordData, error) {
+	format, formatErr := yaml.Marshal(metav1.TypeMeta{APIVersion: recordVersionCompressed, Kind: recordKind})
+	var compressed bytes.Buffer
+	writer := gzip.NewWriter(&compressed)
+	_, writeErr := writer.Write(whole)
+	if err := errors.Join(formatErr, writeErr, writer.Close()); err != nil {
+		return nil, err
+	}
+	return RecordData{resolvedKey: format, compressedKey: compressed.Bytes()}, nil
 }
 
-// DecodeRecord reads a record in the current format or any earlier one.
-func DecodeRecord(data RecordData) (*Record, error) {
+// Equal reports whether two records have the same encoding.
+func (r *Record) Equal(other *Record) bool {
+	ours, ourErr := r.marshalJSON()
+	theirs, theirErr := other.marshalJSON()
+	return ourErr == nil && theirErr == nil && bytes.Equal(ours, theirs)
+}
+
+// DecodeRecord reads a record in the current formats or any earlier one.
+func DecodeRecord(data RecordData) (record *Record, err error) {
 	corruptError := func(err error) error {
 		return fmt.Errorf("the cluster record is corrupt: %w\nrestore a backup with yurtadm restore", err)
 	}
@@ -72,21 +109,47 @@ func DecodeRecord(data RecordData) (*Record, error) {
 	if format.Kind != recordKind {
 		return nil, corruptError(errors.New("it has no " + recordKind))
 	}
-	if !slices.Contains([]string{recordVersion, recordVersionV1alpha2, recordVersionV1alpha1}, format.APIVersion) {
-		return nil, fmt.Errorf("the cluster record has format %q, but this yurtadm supports %q\nuse a newer yurtadm", format.APIVersion, recordVersion)
+	switch format.APIVersion {
+	case recordVersionCompressed:
+		record, err = decodeCompressed(data[compressedKey])
+	case recordVersion, recordVersionV1alpha2, recordVersionV1alpha1:
+		record, err = decodePlain(format.APIVersion, data)
+	default:
+		return nil, fmt.Errorf("the cluster record has format %q, but this yurtadm supports %q\nuse a newer yurtadm", format.APIVersion, recordVersionCompressed)
 	}
-	var stored storedRecord
-	err := yaml.UnmarshalStrict(data[resolvedKey], &stored)
 	if err == nil {
-		stored.Spec, err = decodeSpec(format.APIVersion, data)
-	}
-	if err == nil {
-		err = stored.checkHostEntries()
+		record.Spec.Default()
+		err = record.checkHostEntries()
 	}
 	if err != nil {
 		return nil, corruptError(err)
 	}
-	return &stored.Record, nil
+	return record, nil
+}
+
+func decodeCompressed(compressed []byte) (*Record, error) {
+	reader, err := gzip.NewReader(bytes.NewReader(compressed))
+	if err != nil {
+		return nil, err
+	}
+	// The checksum is verified only at the end of the stream.
+	text, err := io.ReadAll(reader)
+	if err != nil {
+		return nil, err
+	}
+	var whole wholeRecord
+	unknown, err := strictjson.UnmarshalStrict(text, &whole)
+	whole.Resolved.Spec = whole.Spec.load()
+	return &whole.Resolved, errors.Join(append(unknown, err)...)
+}
+
+func decodePlain(version string, data RecordData) (*Record, error) {
+	var stored storedRecord
+	err := yaml.UnmarshalStrict(data[resolvedKey], &stored)
+	if err == nil {
+		stored.Spec, err = decodeSpec(version, data)
+	}
+	return &stored.Record, err
 }
 
 func decodeSpec(version string, data RecordData) (spec *clusterfile.Cluster, err error) {
@@ -96,9 +159,6 @@ func decodeSpec(version string, data RecordData) (spec *clusterfile.Cluster, err
 		var stored storedSpec
 		err = yaml.UnmarshalStrict(data[specKey], &stored)
 		spec = stored.load()
-	}
-	if err == nil {
-		spec.Default()
 	}
 	return spec, err
 }

@@ -2,10 +2,14 @@ package state
 
 import (
 	"bytes"
+	"fmt"
+	"maps"
+	"math/rand/v2"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -14,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
 // rootDescriptor returns an image's descriptor, with a digest that repeats one digit.
@@ -102,4 +107,38 @@ func TestHostsCanSwapAddresses(t *testing.T) {
 	require.Equal(t, "one", r.HostOf("till-1").Pool)
 	require.True(t, r.HostOf("cp1").ControlPlane)
 	require.Equal(t, []CommandEdit{{Item: HostItem("10.0.0.11")}}, r.CommandEdits)
+}
+
+func TestRecordOfALargeFleetFitsInHalfOfEtcdsLimit(t *testing.T) {
+	r, random := v1alpha1Record(t), rand.New(rand.NewPCG(1, 1))
+	empty := r.Clone()
+	for i := range 5000 {
+		ip, pool := netip.AddrFrom4([4]byte{10, 100, byte(i >> 8), byte(i)}), fmt.Sprintf("shop-%08x", i%2000*2654435761%(1<<32))
+		if i < 2000 {
+			r.Spec.Pools = append(r.Spec.Pools, clusterfile.Pool{Name: pool, Site: pool, Labels: map[string]string{"kind": "shop", "region": fmt.Sprint(i % 40)}})
+		}
+		r.Spec.Hosts = append(r.Spec.Hosts, clusterfile.Host{Address: ip.String(), Pool: pool})
+		r.HostEntries = append(r.HostEntries, HostEntry{ip.String(), fmt.Sprint(pool, "-", i/2000), ip, fmt.Sprintf("%016x%016x", random.Uint64(), random.Uint64())})
+	}
+	r.Spec.Default()
+	r.AdvanceGeneration(empty, "")
+	for version := range maxEditsPerItem + 1 {
+		old := r.Clone()
+		r.PinnedPools = lists.Map(r.Spec.Pools, func(pool clusterfile.Pool) PinnedVersions {
+			return PinnedVersions{Name: pool.Name, Image: &ImageRef{Name: "site", Root: rootDescriptor(fmt.Sprint(version))}}
+		})
+		r.AdvanceGeneration(old, "")
+	}
+
+	data, err := r.Encode()
+	require.NoError(t, err)
+	t.Logf("%d bytes", len(data[compressedKey]))
+	require.Less(t, len(bytes.Join(slices.Collect(maps.Values(data)), nil)), 768<<10)
+	decoded, err := DecodeRecord(data)
+	require.NoError(t, err)
+	require.True(t, decoded.Equal(r))
+
+	data[compressedKey][len(data[compressedKey])-6] ^= 1
+	_, err = DecodeRecord(data)
+	require.ErrorContains(t, err, "the cluster record is corrupt")
 }

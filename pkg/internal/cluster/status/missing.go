@@ -151,8 +151,8 @@ func loadDesired(ctx context.Context, record *state.Record, controlPlanes []*ses
 			if loaded[digest], err = session.LoadImage(ctx, controlPlanes, *pool.Image); err != nil {
 				return nil, err
 			}
-			desired.PinnedImages[pool.Name] = loaded[digest]
 		}
+		desired.PinnedImages[pool.Name] = loaded[pool.Image.Root.Digest.String()]
 	}
 	return desired, nil
 }
