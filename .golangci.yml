@@ -108,7 +108,10 @@ linters:
             - {pkg: context$, desc: the planner does no I/O}
             - {pkg: os$, desc: the planner does no I/O}
         rollout-planner-is-pure:
+          list-mode: lax
           files: ["**/pkg/internal/rollout/**", "!$test"]
+          allow:
+            - github.com/yurtadm/yurtadm/pkg/internal/lists
           deny:
             - {pkg: github.com/yurtadm/yurtadm/pkg/internal, desc: the planner knows only the API types}
             - {pkg: k8s.io/client-go, desc: the planner has no client}

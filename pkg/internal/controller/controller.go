@@ -33,6 +33,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/edge"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pace"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pool"
+	"github.com/yurtadm/yurtadm/pkg/internal/controller/poolrollout"
 )
 
 // Disabled is the address that disables a listener.
@@ -72,6 +73,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		serveMetrics(mgr, options.MetricsAddress),
 		daemon.Setup(mgr, options.PauseImage),
+		poolrollout.Setup(mgr),
 		pace.Setup(mgr),
 	); err != nil {
 		return fmt.Errorf("set up the controllers: %w", err)
@@ -100,7 +102,8 @@ func waitForCRDs(ctx context.Context, config *rest.Config) error {
 	}
 	sometimes := rate.Sometimes{Interval: 30 * time.Second}
 	for _, kind := range []schema.GroupVersionKind{
-		v1alpha1.GroupVersion.WithKind("UnitedDaemonSet"), v1alpha1.GroupVersion.WithKind("PacePolicy"), openyurt.GroupVersion.WithKind("NodePool"),
+		v1alpha1.GroupVersion.WithKind("UnitedDaemonSet"), v1alpha1.GroupVersion.WithKind("DaemonPoolStatus"), v1alpha1.GroupVersion.WithKind("PoolRollout"),
+		v1alpha1.GroupVersion.WithKind("PacePolicy"), openyurt.GroupVersion.WithKind("NodePool"),
 	} {
 		_ = wait.PollUntilContextCancel(ctx, 250*time.Millisecond, true, func(context.Context) (bool, error) {
 			served, err := api.ServerResourcesForGroupVersion(kind.GroupVersion().String())

@@ -41,7 +41,10 @@ type rules struct {
 
 func (r *checker) subsetOf(node *simNode) string {
 	for _, subset := range r.daemon.Spec.Subsets {
-		if subset.Pool == node.Labels[openyurt.NodePoolLabel] && subset.Name != defaultSubset {
+		switch pool := node.Labels[openyurt.NodePoolLabel]; {
+		case slices.Contains(subset.Pools, pool):
+			return "pool/" + pool
+		case subset.Pool == pool && subset.Name != defaultSubset && subset.Pools == nil:
 			return subset.Name
 		}
 	}
@@ -136,7 +139,7 @@ func (r *checker) checkPlan(result rollout.Result) {
 // checkPromotion checks a plan that makes the target the stable revision.
 func (r *checker) checkPromotion(old *v1alpha1.SubsetStatus, rules rules) {
 	status := rules.status
-	if old.StableRevision == "" || status.StableRevision == old.StableRevision {
+	if old.StableRevision == "" || status.StableRevision == old.StableRevision || status.PoolRollout.RolledBack {
 		return
 	}
 	r.seen["promotion"]++
@@ -182,7 +185,7 @@ func (r *checker) checkConverges(result rollout.Result) {
 		for _, change := range result.Changes {
 			in.Nodes[change.Node].State = change.State
 		}
-		result = rollout.Plan(in, r.now)
+		result = r.planFrom(in)
 	}
 	r.expect(false, 9, "plans keep writing: %+v", result)
 }

@@ -1,14 +1,11 @@
-// Package rollout decides which nodes of a UnitedDaemonSet move to another revision next, and which
-// pods of a paced workload may start. It has no client, no clock and no state: it depends only on its
-// input, so any leader can continue where another stopped.
+// Package rollout decides which nodes of a UnitedDaemonSet move to another revision next, which pools
+// of a PoolRollout start, and which pods of a paced workload may start. It has no client, no clock
+// and no state: it depends only on its input, so any leader can continue where another stopped.
 package rollout
 
 import (
-	"fmt"
-	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
@@ -18,7 +15,11 @@ import (
 type Input struct {
 	// Daemon holds the spec, and the status of the last plan.
 	Daemon *v1alpha1.UnitedDaemonSet
-	// TargetRevisions has an entry for each subset, "default" included.
+	// ListedPools are the statuses of the listed pools from the last plan, by subset name.
+	ListedPools map[string]*v1alpha1.SubsetStatus
+	// PoolRollouts are the cluster's PoolRollouts, by name.
+	PoolRollouts map[string]*v1alpha1.PoolRollout
+	// TargetRevisions has an entry for each entry of spec.subsets, and for "default".
 	TargetRevisions map[string]Target
 	// Revisions are the known revisions, by name.
 	Revisions map[string]*Revision
@@ -40,10 +41,12 @@ type Target struct {
 	Problem  string
 }
 
-// Result is what to do now. Changes may depend on decisions that only Status records, so store Status first.
+// Result is what to do now. Changes may depend on decisions that only the statuses record, so store those first.
 type Result struct {
-	Status  v1alpha1.UnitedDaemonSetStatus
-	Changes []Change
+	Status v1alpha1.UnitedDaemonSetStatus
+	// ListedPools are the statuses of the listed pools, which Status only counts.
+	ListedPools []v1alpha1.SubsetStatus
+	Changes     []Change
 	// RevisionsToRun each need a DaemonSet, and RevisionsToPull each need one that pre-pulls their images.
 	RevisionsToRun, RevisionsToPull sets.Set[string]
 	// Renamed maps each subset that has just been renamed to its former name.
@@ -64,23 +67,21 @@ type Change struct {
 
 // Plan returns the next step of every subset's rollout.
 func Plan(in Input, now time.Time) Result {
-	p := &planner{Input: in, now: now, renamed: map[string]string{}}
-	if in.Daemon.Spec.Sequence != nil {
-		p.moveStatuses = map[string]MoveStatus{}
-	}
+	p := newPlanner(in, now)
 	nodes := make([]node, len(in.Nodes))
 	for i := range nodes {
 		nodes[i] = node{Node: &in.Nodes[i], nextState: in.Nodes[i].State}
 	}
 
 	result := Result{RevisionsToRun: sets.New[string](), RevisionsToPull: sets.New[string](), Renamed: p.renamed, MoveStatuses: p.moveStatuses}
-	var statuses []v1alpha1.SubsetStatus
-	for _, s := range p.assignSubsets(nodes) {
+	subsets := p.assignSubsets(nodes)
+	statuses := make([]v1alpha1.SubsetStatus, 0, len(subsets))
+	for _, s := range subsets {
 		s.plan()
 		statuses = append(statuses, s.status)
 		result.RevisionsToRun.Insert(s.stable, s.target)
 	}
-	result.Status = summarize(in.Daemon, statuses, now)
+	result.Status, result.ListedPools = summarize(in.Daemon, statuses, now)
 
 	for i := range nodes {
 		n := &nodes[i]
@@ -111,6 +112,39 @@ type planner struct {
 	requeueAt    time.Time
 	renamed      map[string]string
 	moveStatuses map[string]MoveStatus
+	// approvals and retries are those of the spec, by subset name.
+	approvals map[string]v1alpha1.Approval
+	retries   map[string]v1alpha1.RolloutReference
+	// failedRevisions have failed in at least one subset.
+	failedRevisions sets.Set[string]
+	// startedPools are the pools that each PoolRollout has started before its last wave.
+	startedPools map[string]sets.Set[string]
+}
+
+func newPlanner(in Input, now time.Time) *planner {
+	p := &planner{
+		Input: in, now: now, renamed: map[string]string{}, approvals: map[string]v1alpha1.Approval{}, retries: map[string]v1alpha1.RolloutReference{},
+		failedRevisions: sets.New[string](), startedPools: map[string]sets.Set[string]{},
+	}
+	if in.Daemon.Spec.Sequence != nil {
+		p.moveStatuses = map[string]MoveStatus{}
+	}
+	for _, approval := range in.Daemon.Spec.Approvals {
+		p.approvals[approval.Subset] = approval
+	}
+	for _, retry := range in.Daemon.Spec.Retries {
+		p.retries[retry.Subset] = retry
+	}
+	for i := range in.Daemon.Status.Subsets {
+		p.failedRevisions.Insert(in.Daemon.Status.Subsets[i].FailedRevisions...)
+	}
+	for _, status := range in.ListedPools {
+		p.failedRevisions.Insert(status.FailedRevisions...)
+	}
+	for name, poolRollout := range in.PoolRollouts {
+		p.startedPools[name] = sets.New(poolRollout.Status.StartedPools...)
+	}
+	return p
 }
 
 // hasPassed reports whether a time has been reached. If not, it requeues for that time.
@@ -143,43 +177,4 @@ func (p *planner) activeRevision(n *node) string {
 		return pod.Revision
 	}
 	return p.AdoptedTemplateRevision
-}
-
-// assignSubsets assigns each node to the first subset that matches it.
-func (p *planner) assignSubsets(nodes []node) []*subset {
-	spec := &p.Daemon.Spec
-	var (
-		subsets  []*subset
-		matchers []func(string, labels.Set) bool
-		// After an invalid selector, the nodes of the later subsets are unknown.
-		earlierProblem string
-	)
-	for i := range spec.Subsets {
-		entry := &spec.Subsets[i]
-		if entry.Name == v1alpha1.DefaultSubset {
-			continue
-		}
-		matches, err := entry.Matcher(p.Pools)
-		if err != nil {
-			subsets = append(subsets, p.newSubset(entry, err.Error()))
-			matchers = append(matchers, func(string, labels.Set) bool { return false })
-			earlierProblem = fmt.Sprintf("its nodes are unknown until the selector of subset %s is fixed", entry.Name)
-			continue
-		}
-		subsets = append(subsets, p.newSubset(entry, earlierProblem))
-		matchers = append(matchers, matches)
-	}
-	defaultSubset := spec.Subset(v1alpha1.DefaultSubset)
-	if defaultSubset == nil {
-		defaultSubset = &v1alpha1.Subset{Name: v1alpha1.DefaultSubset}
-	}
-	subsets = append(subsets, p.newSubset(defaultSubset, earlierProblem))
-	matchers = append(matchers, func(string, labels.Set) bool { return true })
-
-	for i := range nodes {
-		n := &nodes[i]
-		s := subsets[slices.IndexFunc(matchers, func(matches func(string, labels.Set) bool) bool { return matches(n.Name, n.Labels) })]
-		s.nodes = append(s.nodes, n)
-	}
-	return subsets
 }

@@ -40,7 +40,7 @@ func (s *subset) isStopped(c *subsetCounts) bool {
 	if s.status.TargetFailed() && !s.rollBackOnFailure {
 		return true
 	}
-	return s.invalidReason != "" || s.paused || s.failsOnStable(c)
+	return s.invalidReason != "" || s.paused || s.awaitsPoolWave() || s.failsOnStable(c)
 }
 
 // failsOnStable reports whether too many of the nodes that are moving to the stable revision have failed. There is

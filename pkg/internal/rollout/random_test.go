@@ -26,6 +26,9 @@ func TestInvariantsHoldAtEveryStepOfRandomHistories(t *testing.T) {
 			sim.checker.seen, sim.adopted, sim.lag = seen, seed%4 == 3, 0.25
 			sim.daemon.Spec.Strategy = sim.randomStrategy()
 			sim.daemon.Spec.Subsets = []v1alpha1.Subset{byPool("a"), byPool("b"), {Name: defaultSubset}}
+			if seed%4 == 1 {
+				sim.daemon.Spec.Subsets[0] = v1alpha1.Subset{Name: "list", Pools: []string{"a", "c"}}
+			}
 			for range 8 + sim.random.IntN(16) {
 				sim.joinAtRandom()
 			}
@@ -126,8 +129,8 @@ func (sim *simulator) applyRandomEvents() {
 		{0.005, func() { subset.Strategy = pick(sim, nil, &v1alpha1.Strategy{MaxUnavailable: intOrPercent("3")}) }},
 		{0.1, func() { subset.Paused = !subset.Paused && sim.chance(0.05) }},
 		// Both fail unless the subset is waiting for that action.
-		{0.2, func() { _ = sim.daemon.Approve(subset.Name) }},
-		{0.02, func() { _ = sim.daemon.Retry(subset.Name) }},
+		{0.2, func() { _ = sim.daemon.Approve(subset.NameFor(node.Labels[openyurt.NodePoolLabel])) }},
+		{0.02, func() { _ = sim.daemon.Retry(subset.NameFor(node.Labels[openyurt.NodePoolLabel])) }},
 		{0.005, func() {
 			if subset.Name != defaultSubset {
 				sim.rename(subset.Name, subset.Name+"x")

@@ -71,7 +71,8 @@ func (s *subset) recordMoveStatuses(c *subsetCounts) {
 		return
 	}
 	activePhases := []v1alpha1.Phase{v1alpha1.PhaseProgressing, v1alpha1.PhaseSoaking, v1alpha1.PhaseRollingBack, v1alpha1.PhaseWaitingForWindow}
-	if slices.Contains(activePhases, s.status.Phase) {
+	// A PoolRollout starts all daemons of a pool at once, and a later daemon may see that first.
+	if s.willStartInPoolWave() || slices.Contains(activePhases, s.status.Phase) {
 		for _, n := range c.outdated {
 			if s.isRollingBack(n) || (!s.awaitsUpdateRequest(n) && s.hasPassed(s.windowOpens.Add(-windowLeadTime))) {
 				s.moveStatuses[n.Name] = MovePending

@@ -104,6 +104,7 @@ type simulator struct {
 	template              string
 	patches               map[string]string
 	adopted, undoAdoption bool
+	poolRollouts          map[string]*v1alpha1.PoolRollout
 
 	nodes               []*simNode
 	joined, podsCreated int
@@ -152,7 +153,7 @@ func (sim *simulator) revisionOf(daemonSet string) string {
 }
 
 func (sim *simulator) input() rollout.Input {
-	in := rollout.Input{Daemon: sim.daemon.DeepCopy(), Revisions: sim.revisions, UndoAdoption: sim.undoAdoption}
+	in := rollout.Input{Daemon: sim.daemon.DeepCopy(), Revisions: sim.revisions, UndoAdoption: sim.undoAdoption, PoolRollouts: sim.poolRollouts}
 	in.TargetRevisions = map[string]rollout.Target{defaultSubset: {Revision: cmp.Or(sim.patches[defaultSubset], sim.template)}}
 	for _, subset := range sim.daemon.Spec.Subsets {
 		in.TargetRevisions[subset.Name] = rollout.Target{Revision: cmp.Or(sim.patches[subset.Name], sim.template)}
@@ -178,7 +179,22 @@ func (sim *simulator) input() rollout.Input {
 	return in
 }
 
-func (sim *simulator) plan() rollout.Result { return rollout.Plan(sim.input(), sim.now) }
+func (sim *simulator) plan() rollout.Result { return sim.planFrom(sim.input()) }
+
+// planFrom keeps the statuses of listed pools in the daemon's status, so that the checker treats all subsets alike.
+func (sim *simulator) planFrom(in rollout.Input) rollout.Result {
+	in.Daemon, in.ListedPools = in.Daemon.DeepCopy(), map[string]*v1alpha1.SubsetStatus{}
+	in.Daemon.Status.Subsets = slices.DeleteFunc(in.Daemon.Status.Subsets, func(status v1alpha1.SubsetStatus) bool {
+		_, listed := v1alpha1.ListedPoolOf(status.Name)
+		if listed {
+			in.ListedPools[status.Name] = &status
+		}
+		return listed
+	})
+	result := rollout.Plan(in, sim.now)
+	result.Status.Subsets = append(result.Status.Subsets, result.ListedPools...)
+	return result
+}
 
 // allWritesSucceed makes reconcile write every node's new state.
 const allWritesSucceed = 0

@@ -24,7 +24,7 @@ func (s *subset) updateStatus(c *subsetCounts, q queueCounts) {
 	status.OfflineNodes, status.BlockedNodes = c.offlineNodes, c.blockedNodes
 
 	status.Waves = int32(len(s.waves))
-	status.Phase, status.Message = s.phase(c, q)
+	status.Phase, status.Message = s.withPoolRollback(s.phase(c, q))
 	if s.target == s.stable {
 		status.Wave, status.Waves, status.ApprovedWave, status.SoakingSince, status.CanaryPassed = 0, 0, 0, nil, false
 	}
@@ -47,6 +47,8 @@ func (s *subset) phase(c *subsetCounts, q queueCounts) (v1alpha1.Phase, string) 
 		return v1alpha1.PhaseFailed, describeProblems(c.Failed, "failed", c.failedNodes)
 	case s.paused && (s.isRollingOut() || len(c.outdated) > 0 || c.Blocked > 0):
 		return v1alpha1.PhasePaused, fmt.Sprintf("paused with %d of %s updated", c.Updated, formatNodeCount(c.Desired))
+	case s.awaitsPoolWave():
+		return v1alpha1.PhaseWaitingForPoolWave, "waiting for the PoolRollout " + s.poolRollout
 	case s.awaitsApproval():
 		return v1alpha1.PhaseWaitingForApproval, s.waveName() + " is waiting for approval"
 	case s.status.SoakingSince != nil && s.isRollingOut():

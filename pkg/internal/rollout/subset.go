@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
 const (
@@ -24,6 +25,10 @@ type subset struct {
 	name   string
 	nodes  []*node
 	paused bool
+	// pool is the subset's pool, if it has exactly one. poolRollout names the PoolRollout that it waits for, if any.
+	pool, poolRollout string
+	// specRevision is the revision that results from the spec.
+	specRevision string
 	// invalidReason is why the subset's spec is invalid.
 	invalidReason string
 	// windowOpens is when the maintenance window opened or will open. It is the zero time without a window.
@@ -42,9 +47,9 @@ func (p *planner) newSubset(entry *v1alpha1.Subset, invalidReason string) *subse
 		s.onRequest, s.removeExcluded = false, true
 		return s
 	}
-	s.paused = spec.Paused || entry.Paused
+	s.paused, s.pool, s.poolRollout, s.specRevision = spec.Paused || entry.Paused, entry.Pool, entry.PoolRollout, p.TargetRevisions[s.name].Revision
 	s.invalidReason = cmp.Or(invalidReason, p.TargetRevisions[s.name].Problem)
-	if target := p.Revisions[p.TargetRevisions[s.name].Revision]; target != nil && target.hostPort != "" && s.maySurge() {
+	if target := p.Revisions[s.specRevision]; target != nil && target.hostPort != "" && s.maySurge() {
 		s.invalidReason = cmp.Or(s.invalidReason, target.hostPort+", so with maxSurge a new pod cannot start while the old one has that port; "+
 			"replace maxSurge with maxUnavailable in the strategy and its waves, or remove the port")
 	}
@@ -67,6 +72,7 @@ func (s *subset) plan() {
 	for s.advanceWave(c) {
 		c = s.count()
 	}
+	s.recordPoolRolloutFinished()
 	s.startFirstPods(c)
 	s.updateStatus(c, s.beginMoves(c))
 	s.recordMoveStatuses(c)
@@ -95,9 +101,16 @@ func (s *subset) selectRevisions() {
 		return
 	}
 	s.stable, s.target = s.status.StableRevision, s.status.TargetRevision
+	if s.status.PoolRollout.Name != s.poolRollout {
+		s.status.PoolRollout = v1alpha1.PoolRolloutProgress{Name: s.poolRollout}
+	}
 	if s.invalidReason == "" {
-		s.target = s.TargetRevisions[s.name].Revision
-		retry := s.status.TargetFailed() && slices.Contains(s.Daemon.Spec.Retries, s.status.Rollout())
+		s.target = s.specRevision
+		if s.status.PoolRollout.RolledBack = s.isRolledBackByPoolRollout(); s.status.PoolRollout.RolledBack {
+			// As the stable revision it needs no waves or approvals, and new nodes get it.
+			s.stable, s.target = s.status.PoolRollout.PreviousRevision, s.status.PoolRollout.PreviousRevision
+		}
+		retry := s.status.TargetFailed() && s.retries[s.name] == s.status.Rollout()
 		if retry {
 			s.status.FailedRevisions = without(s.status.FailedRevisions, s.status.TargetRevision)
 		}
@@ -106,53 +119,72 @@ func (s *subset) selectRevisions() {
 		}
 	}
 	if s.revision(s.stable) == nil {
-		s.stable = cmp.Or(s.mostCommonRevision(), s.target)
+		s.stable = cmp.Or(s.mostCommonRevision(), s.revisionUntilPoolStarts(), s.target)
 	}
-	for _, approval := range s.Daemon.Spec.Approvals {
-		if approval.RolloutReference == s.status.Rollout() {
-			s.status.ApprovedWave = max(s.status.ApprovedWave, approval.Wave)
-		}
+	if s.poolRollout != "" {
+		s.status.PoolRollout.PreviousRevision = cmp.Or(s.status.PoolRollout.PreviousRevision, s.stable)
+	}
+	if approval := s.approvals[s.name]; approval.RolloutReference == s.status.Rollout() {
+		s.status.ApprovedWave = max(s.status.ApprovedWave, approval.Wave)
 	}
 	s.status.Wave = min(max(s.status.Wave, 1), int32(len(s.waves)))
 }
 
-// lastStatus returns the subset's status from the last plan. A subset without one inherits the status
-// of a subset with the same target that was just removed, because that is a rename.
+// lastStatus returns the subset's status from the last plan, in which it may have had another name.
 func (s *subset) lastStatus() v1alpha1.SubsetStatus {
-	if status := s.Daemon.Status.Subset(s.name); status != nil {
+	if status := s.findStatus(s.name); status != nil {
 		return *status.DeepCopy()
 	}
-	for _, old := range s.Daemon.Status.Subsets {
-		_, listed := s.TargetRevisions[old.Name]
-		if !listed && old.TargetRevision == s.TargetRevisions[s.name].Revision && !slices.Contains(slices.Collect(maps.Values(s.renamed)), old.Name) {
-			s.renamed[s.name] = old.Name
-			status := *old.DeepCopy()
-			status.Name = s.name
-			return status
-		}
+	former := s.findFormerStatus()
+	if former == nil {
+		return v1alpha1.SubsetStatus{Name: s.name}
 	}
-	return v1alpha1.SubsetStatus{Name: s.name}
+	s.renamed[s.name] = former.Name
+	status := *former.DeepCopy()
+	status.Name = s.name
+	return status
+}
+
+func (p *planner) findStatus(subset string) *v1alpha1.SubsetStatus {
+	if _, listed := v1alpha1.ListedPoolOf(subset); listed {
+		return p.ListedPools[subset]
+	}
+	return p.Daemon.Status.Subset(subset)
+}
+
+// findFormerStatus returns the status that a new subset inherits, or nil. A pool keeps its status when it moves
+// between an entry of its own name and a list of pools. A subset with the same target as one that was just removed is
+// a rename.
+func (s *subset) findFormerStatus() *v1alpha1.SubsetStatus {
+	isRemoved := func(name string) bool {
+		_, exists := s.TargetRevisions[name]
+		return !exists
+	}
+	if _, listed := v1alpha1.ListedPoolOf(s.name); listed {
+		if entry := s.Daemon.Spec.Subset(s.pool); isRemoved(s.pool) || (entry != nil && len(entry.Pools) > 0) {
+			return s.findStatus(s.pool)
+		}
+		return nil
+	}
+	if status := s.ListedPools[v1alpha1.ListedPoolSubset(s.pool)]; status != nil {
+		return status
+	}
+	return lists.Find(s.Daemon.Status.Subsets, func(old *v1alpha1.SubsetStatus) bool {
+		return isRemoved(old.Name) && old.TargetRevision == s.specRevision && !slices.Contains(slices.Collect(maps.Values(s.renamed)), old.Name)
+	})
 }
 
 // beginAttempt resets the status for a new rollout, or for the retry of a failed one. Each gets a new attempt
 // number, which approvals and retries in the spec refer to.
 func (s *subset) beginAttempt() {
 	// The spec may still contain approvals and retries of an earlier subset with this name.
-	attempt := s.status.Attempt
-	references := slices.Clone(s.Daemon.Spec.Retries)
-	for _, approval := range s.Daemon.Spec.Approvals {
-		references = append(references, approval.RolloutReference)
-	}
-	for _, rollout := range references {
-		if rollout.Subset == s.name {
-			attempt = max(attempt, rollout.Attempt)
-		}
-	}
+	attempt := max(s.status.Attempt, s.approvals[s.name].Attempt, s.retries[s.name].Attempt)
 	s.status = v1alpha1.SubsetStatus{
 		Name:              s.name,
 		TargetRevision:    s.target,
 		Attempt:           attempt + 1,
 		StartedAt:         metav1.NewTime(s.now.Truncate(time.Second)),
+		PoolRollout:       s.status.PoolRollout,
 		FailedRevisions:   s.status.FailedRevisions,
 		UnprovenRevisions: s.unprovenRevisions(),
 	}
@@ -183,11 +215,7 @@ func (s *subset) mostCommonRevision() string {
 			votes[revision] += 2
 		}
 	}
-	for _, other := range s.Daemon.Status.Subsets {
-		for _, failed := range other.FailedRevisions {
-			delete(votes, failed)
-		}
-	}
+	maps.DeleteFunc(votes, func(revision string, _ int) bool { return s.failedRevisions.Has(revision) })
 	if votes[s.target] > 0 {
 		votes[s.target]--
 	}

@@ -45,7 +45,7 @@ func (s *subset) currentBudget(c *subsetCounts) (size int32, surge bool) {
 
 // advanceWave ends the current wave if it has passed, and reports whether it did.
 func (s *subset) advanceWave(c *subsetCounts) bool {
-	if !s.isRollingOut() || s.paused {
+	if !s.isRollingOut() || s.paused || s.awaitsPoolWave() {
 		return false
 	}
 	if c.Desired == 0 {

@@ -86,7 +86,7 @@ spec:
                       type: string
                     subset:
                       description: Subset is the subset's name.
-                      maxLength: 63
+                      maxLength: 68
                       type: string
                     wave:
                       description: Wave is the last wave that is approved, counted
@@ -100,7 +100,7 @@ spec:
                   - subset
                   - wave
                   type: object
-                maxItems: 257
+                maxItems: 10257
                 type: array
                 x-kubernetes-list-map-keys:
                 - subset
@@ -108,6 +108,32 @@ spec:
               paused:
                 description: Paused pauses every subset.
                 type: boolean
+              poolUpdates:
+                description: |-
+                  PoolUpdates record when yurtadm last updated the pools that are listed in a subset's field pools, for
+                  "yurtadm rollout undo". The controller does not read them.
+                items:
+                  description: PoolUpdate records that one command updated some pools.
+                  properties:
+                    pools:
+                      description: Pools are the pools that no later command has updated.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    time:
+                      description: Time is when the command started.
+                      format: date-time
+                      type: string
+                    undo:
+                      description: Undo is whether the update was a rollback.
+                      type: boolean
+                  required:
+                  - pools
+                  - time
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               retries:
                 description: Retries request that a failed revision is retried from
                   its first wave.
@@ -126,14 +152,14 @@ spec:
                       type: string
                     subset:
                       description: Subset is the subset's name.
-                      maxLength: 63
+                      maxLength: 68
                       type: string
                   required:
                   - attempt
                   - revision
                   - subset
                   type: object
-                maxItems: 257
+                maxItems: 10257
                 type: array
                 x-kubernetes-list-map-keys:
                 - subset
@@ -452,6 +478,12 @@ spec:
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                       type: string
+                    poolRollout:
+                      description: |-
+                        PoolRollout is the name of a PoolRollout. The subset's rollout waits until that has started its pool, and also
+                        while it does not exist.
+                      maxLength: 253
+                      type: string
                     poolSelector:
                       description: PoolSelector matches the nodes of every NodePool
                         whose own labels it selects.
@@ -499,6 +531,19 @@ spec:
                           type: object
                       type: object
                       x-kubernetes-map-type: atomic
+                    pools:
+                      description: |-
+                        Pools makes this entry stand for one subset per listed pool, named "pool/" and the pool's name. They share
+                        the patch and the strategy, but each has its own budget, waves and history. Their statuses are
+                        DaemonPoolStatus objects.
+                      items:
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      maxItems: 10000
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: atomic
                     strategy:
                       description: |-
                         Strategy overrides the fields of spec.strategy that it sets. maxUnavailable and maxSurge
@@ -707,10 +752,16 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: a subset needs pool, poolSelector, nodeSelector or nodeNames;
-                      only the subset named default has none of them
-                    rule: (self.name == 'default') != (has(self.pool) || has(self.poolSelector)
-                      || has(self.nodeSelector) || has(self.nodeNames))
+                  - message: a subset needs pool, pools, poolSelector, nodeSelector
+                      or nodeNames; only the subset named default has none of them
+                    rule: (self.name == 'default') != (has(self.pool) || has(self.pools)
+                      || has(self.poolSelector) || has(self.nodeSelector) || has(self.nodeNames))
+                  - message: pools cannot be combined with pool, poolSelector, nodeSelector
+                      or nodeNames
+                    rule: '!has(self.pools) || !(has(self.pool) || has(self.poolSelector)
+                      || has(self.nodeSelector) || has(self.nodeNames))'
+                  - message: poolRollout requires pool or pools
+                    rule: '!has(self.poolRollout) || has(self.pool) || has(self.pools)'
                 maxItems: 256
                 type: array
                 x-kubernetes-list-map-keys:
@@ -4648,6 +4699,12 @@ spec:
                   revision.
                 format: int32
                 type: integer
+              listedPools:
+                description: |-
+                  ListedPools is how many pools are listed in the subsets' field pools. They are part of the counts and the
+                  phase. It is absent if the controller is too old to support that field and PoolRollouts.
+                format: int32
+                type: integer
               moving:
                 description: Moving is how many of them are between two revisions.
                 format: int32
@@ -4671,8 +4728,9 @@ spec:
                 description: Phase is the phase of the subset that most needs attention.
                 type: string
               subsets:
-                description: Subsets has an entry for each subset, in the order of
-                  the spec, with "default" last.
+                description: |-
+                  Subsets has an entry for each subset, in the order of the spec, with "default" last. A listed pool has a
+                  DaemonPoolStatus instead, whose status a client must append here to approve or retry its rollout.
                 items:
                   description: SubsetStatus is the state of one subset's rollout.
                   properties:
@@ -4784,8 +4842,31 @@ spec:
                     phase:
                       description: |-
                         Phase is Done, OnlyOfflineLeft, Progressing, Soaking, WaitingForApproval, WaitingForWindow,
-                        WaitingForRequest, Paused, Blocked, RollingBack, RolledBack, Failed or Invalid.
+                        WaitingForRequest, WaitingForPoolWave, Paused, Blocked, RollingBack, RolledBack, Failed or Invalid.
                       type: string
+                    poolRollout:
+                      description: PoolRollout is the subset's state in the PoolRollout
+                        that it names.
+                      properties:
+                        finished:
+                          description: Finished is whether the new revision has become
+                            stable. Later changes do not wait for the PoolRollout.
+                          type: boolean
+                        name:
+                          description: Name is the PoolRollout's name.
+                          type: string
+                        previousRevision:
+                          description: PreviousRevision is the subset's stable revision
+                            from before the PoolRollout.
+                          type: string
+                        rolledBack:
+                          description: RolledBack is whether the PoolRollout has failed,
+                            and has made previousRevision the target in place of the
+                            spec's.
+                          type: boolean
+                      required:
+                      - name
+                      type: object
                     soakingSince:
                       description: SoakingSince is when the current wave's soak started.
                       format: date-time

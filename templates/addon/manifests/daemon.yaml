@@ -4,7 +4,9 @@ metadata:
   name: yurt-daemon-controller:daemon
 rules:
 - {apiGroups: [apps.yurtadm.io], resources: [uniteddaemonsets], verbs: [get, list, watch, patch]}
-- {apiGroups: [apps.yurtadm.io], resources: [uniteddaemonsets/status, uniteddaemonsets/finalizers], verbs: [update]}
+- {apiGroups: [apps.yurtadm.io], resources: [uniteddaemonsets/status, uniteddaemonsets/finalizers, poolrollouts/status], verbs: [update]}
+- {apiGroups: [apps.yurtadm.io], resources: [daemonpoolstatuses], verbs: [list, watch, create, update, delete]}
+- {apiGroups: [apps.yurtadm.io], resources: [poolrollouts], verbs: [get, list, watch]}
 - {apiGroups: [apps.openyurt.io], resources: [nodepools], verbs: [list, watch]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch, create, patch, delete]}
@@ -39,6 +41,7 @@ subjects:
 - {kind: ServiceAccount, namespace: kube-system, name: yurt-daemon-controller}
 ---
 # Whoever may read or edit a namespace's DaemonSets may do the same with its UnitedDaemonSets.
+# PoolRollouts have no namespace, so only a ClusterRoleBinding grants those.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -46,7 +49,7 @@ metadata:
   labels:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-- {apiGroups: [apps.yurtadm.io], resources: [uniteddaemonsets], verbs: [get, list, watch]}
+- {apiGroups: [apps.yurtadm.io], resources: [uniteddaemonsets, daemonpoolstatuses, poolrollouts], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -55,7 +58,7 @@ metadata:
   labels:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
-- {apiGroups: [apps.yurtadm.io], resources: [uniteddaemonsets], verbs: [create, update, patch, delete, deletecollection]}
+- {apiGroups: [apps.yurtadm.io], resources: [uniteddaemonsets, poolrollouts], verbs: [create, update, patch, delete, deletecollection]}
 ---
 # Keeps an adopted DaemonSet OnDelete and off the nodes that its UnitedDaemonSet has taken, whoever
 # writes it. Only setting the annotation adopted-by to "" ends this.

@@ -83,6 +83,7 @@ metadata:
   namespace: kube-system
 rules:
 - {apiGroups: [apps.yurtadm.io], resources: [uniteddaemonsets], resourceNames: [programs], verbs: [get]}
+- {apiGroups: [apps.yurtadm.io], resources: [daemonpoolstatuses], verbs: [get]}
 - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [yurtadm-nodes], verbs: [get, list, watch]}
 ---

@@ -18,7 +18,7 @@ func (u *UnitedDaemonSet) Approve(subset string) error {
 		return fmt.Errorf("subset %s of %s is not waiting for approval: its phase is %s", subset, u.Name, status.Phase)
 	}
 	others := slices.DeleteFunc(u.Spec.Approvals, func(a Approval) bool {
-		return a.Subset == subset || u.Status.Subset(a.Subset) == nil
+		return a.Subset == subset || u.isRemoved(a.Subset)
 	})
 	u.Spec.Approvals = slices.Concat(others, []Approval{{RolloutReference: status.Rollout(), Wave: status.Wave}})
 	return nil
@@ -35,7 +35,7 @@ func (u *UnitedDaemonSet) Retry(subset string) error {
 		return fmt.Errorf("subset %s of %s has no failed rollout to retry: its phase is %s", subset, u.Name, status.Phase)
 	}
 	others := slices.DeleteFunc(u.Spec.Retries, func(r RolloutReference) bool {
-		return r.Subset == subset || u.Status.Subset(r.Subset) == nil
+		return r.Subset == subset || u.isRemoved(r.Subset)
 	})
 	u.Spec.Retries = slices.Concat(others, []RolloutReference{status.Rollout()})
 	return nil
@@ -60,6 +60,12 @@ func (u *UnitedDaemonSet) Request(node metav1.Object, pools PoolLabels) (*Subset
 	annotations[RequestAnnotationPrefix+u.ID()] = status.TargetRevision
 	node.SetAnnotations(annotations)
 	return status, nil
+}
+
+// isRemoved reports whether a subset no longer exists. It cannot tell for a listed pool, whose status may not be loaded.
+func (u *UnitedDaemonSet) isRemoved(subset string) bool {
+	_, listed := ListedPoolOf(subset)
+	return !listed && u.Status.Subset(subset) == nil
 }
 
 func (u *UnitedDaemonSet) currentStatus(subset string) (*SubsetStatus, error) {

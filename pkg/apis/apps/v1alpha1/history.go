@@ -36,7 +36,8 @@ func (u *UnitedDaemonSet) HistorySelector() labels.Selector {
 
 // History returns a subset's history, oldest first, from the ControllerRevisions that
 // [UnitedDaemonSet.HistorySelector] selects. The last entry is the target revision. To roll back, set
-// the subset's patch to [ReplacePatch] of an earlier entry's template.
+// the subset's patch to [ReplacePatch] of an earlier entry's template. A listed pool's history is in its
+// [DaemonPoolStatus] instead.
 func History(subset string, revisions []appsv1.ControllerRevision) ([]HistoryEntry, error) {
 	var history []HistoryEntry
 	for i := range revisions {

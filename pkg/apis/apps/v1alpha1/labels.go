@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// DaemonLabel is on a UnitedDaemonSet's pods and DaemonSets. Its value is [UnitedDaemonSet.ID].
+	// DaemonLabel is on a UnitedDaemonSet's pods, DaemonSets and DaemonPoolStatuses. Its value is [UnitedDaemonSet.ID].
 	DaemonLabel = "apps.yurtadm.io/daemon"
 	// RevisionLabel is on a UnitedDaemonSet's pods, DaemonSets and ControllerRevisions. Its value is the revision, as
 	// shown in status.

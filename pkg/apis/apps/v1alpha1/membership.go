@@ -2,6 +2,7 @@ package v1alpha1
 
 import (
 	"fmt"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -28,7 +29,7 @@ func (s *Subset) Matcher(pools PoolLabels) (func(name string, nodeLabels labels.
 	names := sets.New(s.NodeNames...)
 	return func(name string, nodeLabels labels.Set) bool {
 		pool := nodeLabels[openyurt.NodePoolLabel]
-		if s.Pool != "" && s.Pool != pool {
+		if (s.Pool != "" && s.Pool != pool) || (len(s.Pools) > 0 && !slices.Contains(s.Pools, pool)) {
 			return false
 		}
 		if s.PoolSelector != nil {
@@ -38,6 +39,22 @@ func (s *Subset) Matcher(pools PoolLabels) (func(name string, nodeLabels labels.
 		}
 		return (len(names) == 0 || names.Has(name)) && byNode.Matches(nodeLabels)
 	}, nil
+}
+
+// NameFor returns the name of the subset that this entry gives a matching node of a pool.
+func (s *Subset) NameFor(pool string) string {
+	if len(s.Pools) > 0 {
+		return ListedPoolSubset(pool)
+	}
+	return s.Name
+}
+
+// NamedPools returns the pools that this entry names in its field pool or pools.
+func (s *Subset) NamedPools() []string {
+	if s.Pool != "" {
+		return []string{s.Pool}
+	}
+	return s.Pools
 }
 
 func selector(s *metav1.LabelSelector) (labels.Selector, error) {
@@ -59,16 +76,17 @@ func (s *UnitedDaemonSetSpec) SubsetOf(node metav1.Object, pools PoolLabels) (st
 			return "", fmt.Errorf("subset %s: %w", subset.Name, err)
 		}
 		if matches(node.GetName(), node.GetLabels()) {
-			return subset.Name, nil
+			return subset.NameFor(node.GetLabels()[openyurt.NodePoolLabel]), nil
 		}
 	}
 	return DefaultSubset, nil
 }
 
-// Subset returns the named entry of Subsets, or nil. "default" has an entry only if it is listed.
+// Subset returns the entry of Subsets that defines the named subset, or nil. "default" may have no entry.
 func (s *UnitedDaemonSetSpec) Subset(name string) *Subset {
+	pool, listed := ListedPoolOf(name)
 	for i := range s.Subsets {
-		if s.Subsets[i].Name == name {
+		if s.Subsets[i].Name == name || (listed && slices.Contains(s.Subsets[i].Pools, pool)) {
 			return &s.Subsets[i]
 		}
 	}

@@ -1,5 +1,6 @@
 // Package v1alpha1 is the API of the daemon controller: UnitedDaemonSet, which runs one daemon in
-// many versions, and PacePolicy, which paces the new pods of a Deployment or DaemonSet.
+// many versions, PoolRollout, which updates pools in waves, and PacePolicy, which paces the new pods
+// of a Deployment or DaemonSet.
 //
 // +kubebuilder:object:generate=true
 // +groupName=apps.yurtadm.io
@@ -16,12 +17,13 @@ var GroupVersion = schema.GroupVersion{Group: "apps.yurtadm.io", Version: "v1alp
 
 // AddToScheme registers this API's kinds.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(GroupVersion, &UnitedDaemonSet{}, &UnitedDaemonSetList{}, &PacePolicy{}, &PacePolicyList{})
+	scheme.AddKnownTypes(GroupVersion, &UnitedDaemonSet{}, &UnitedDaemonSetList{}, &DaemonPoolStatus{}, &DaemonPoolStatusList{},
+		&PoolRollout{}, &PoolRolloutList{}, &PacePolicy{}, &PacePolicyList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }
 
-// Condition types of both kinds. They follow kstatus, and apply to status.observedGeneration.
+// Condition types of all kinds that have conditions. They follow kstatus, and apply to status.observedGeneration.
 const (
 	// ConditionReady is true when everything that is reachable matches the spec.
 	ConditionReady = "Ready"

@@ -20,6 +20,8 @@ const (
 	PhaseWaitingForWindow Phase = "WaitingForWindow"
 	// PhaseWaitingForRequest means that the outdated nodes move after [UnitedDaemonSet.Request].
 	PhaseWaitingForRequest Phase = "WaitingForRequest"
+	// PhaseWaitingForPoolWave means that the subset's [PoolRollout] has not started its pool, or has failed.
+	PhaseWaitingForPoolWave Phase = "WaitingForPoolWave"
 	// PhasePaused means that nodes are outdated and the spec pauses the subset.
 	PhasePaused Phase = "Paused"
 	// PhaseBlocked means that the remaining nodes keep their old pod, because the new one could not start
@@ -61,7 +63,13 @@ type UnitedDaemonSetStatus struct {
 
 	Counts `json:",inline"`
 
-	// Subsets has an entry for each subset, in the order of the spec, with "default" last.
+	// ListedPools is how many pools are listed in the subsets' field pools. They are part of the counts and the
+	// phase. It is absent if the controller is too old to support that field and PoolRollouts.
+	// +optional
+	ListedPools *int32 `json:"listedPools,omitempty"`
+
+	// Subsets has an entry for each subset, in the order of the spec, with "default" last. A listed pool has a
+	// DaemonPoolStatus instead, whose status a client must append here to approve or retry its rollout.
 	// +listType=map
 	// +listMapKey=name
 	// +optional
@@ -108,7 +116,7 @@ type SubsetStatus struct {
 	Name string `json:"name"`
 
 	// Phase is Done, OnlyOfflineLeft, Progressing, Soaking, WaitingForApproval, WaitingForWindow,
-	// WaitingForRequest, Paused, Blocked, RollingBack, RolledBack, Failed or Invalid.
+	// WaitingForRequest, WaitingForPoolWave, Paused, Blocked, RollingBack, RolledBack, Failed or Invalid.
 	// +optional
 	Phase Phase `json:"phase,omitempty"`
 	// Message describes what the subset is waiting for.
@@ -151,6 +159,9 @@ type SubsetStatus struct {
 	// SoakingSince is when the current wave's soak started.
 	// +optional
 	SoakingSince *metav1.Time `json:"soakingSince,omitempty"`
+	// PoolRollout is the subset's state in the PoolRollout that it names.
+	// +optional
+	PoolRollout PoolRolloutProgress `json:"poolRollout,omitzero"`
 
 	Counts `json:",inline"`
 

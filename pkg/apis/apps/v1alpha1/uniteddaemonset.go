@@ -9,6 +9,9 @@ import (
 // DefaultSubset is the subset of the nodes that no other subset matches.
 const DefaultSubset = "default"
 
+// MaxSubsets limits the entries of spec.subsets. One entry can list thousands of pools.
+const MaxSubsets = 256
+
 // UnitedDaemonSet runs one daemon in many versions. Each subset of the nodes runs its own version, and
 // every change rolls out to a subset in waves, within a budget (maxUnavailable or maxSurge).
 //
@@ -82,14 +85,14 @@ type UnitedDaemonSetSpec struct {
 	// Approvals allow the waves that have approval set to begin. "yurtadm rollout approve" writes them.
 	// +listType=map
 	// +listMapKey=subset
-	// +kubebuilder:validation:MaxItems=257
+	// +kubebuilder:validation:MaxItems=10257
 	// +optional
 	Approvals []Approval `json:"approvals,omitempty"`
 
 	// Retries request that a failed revision is retried from its first wave.
 	// +listType=map
 	// +listMapKey=subset
-	// +kubebuilder:validation:MaxItems=257
+	// +kubebuilder:validation:MaxItems=10257
 	// +optional
 	Retries []RolloutReference `json:"retries,omitempty"`
 
@@ -99,6 +102,24 @@ type UnitedDaemonSetSpec struct {
 	// +kubebuilder:validation:Maximum=100
 	// +optional
 	RevisionHistoryLimit *int32 `json:"revisionHistoryLimit,omitempty"`
+
+	// PoolUpdates record when yurtadm last updated the pools that are listed in a subset's field pools, for
+	// "yurtadm rollout undo". The controller does not read them.
+	// +listType=atomic
+	// +optional
+	PoolUpdates []PoolUpdate `json:"poolUpdates,omitempty"`
+}
+
+// PoolUpdate records that one command updated some pools.
+type PoolUpdate struct {
+	// Time is when the command started.
+	Time metav1.MicroTime `json:"time"`
+	// Undo is whether the update was a rollback.
+	// +optional
+	Undo bool `json:"undo,omitempty"`
+	// Pools are the pools that no later command has updated.
+	// +listType=atomic
+	Pools []string `json:"pools"`
 }
 
 // Sequence adds a daemon to a group of daemons that move one at a time on a node. A daemon's first pod
@@ -125,7 +146,9 @@ type DaemonSetReference struct {
 // Subset is a group of nodes that run one version. A node must match every one of pool,
 // poolSelector, nodeSelector and nodeNames that is set.
 //
-// +kubebuilder:validation:XValidation:rule="(self.name == 'default') != (has(self.pool) || has(self.poolSelector) || has(self.nodeSelector) || has(self.nodeNames))",message="a subset needs pool, poolSelector, nodeSelector or nodeNames; only the subset named default has none of them"
+// +kubebuilder:validation:XValidation:rule="(self.name == 'default') != (has(self.pool) || has(self.pools) || has(self.poolSelector) || has(self.nodeSelector) || has(self.nodeNames))",message="a subset needs pool, pools, poolSelector, nodeSelector or nodeNames; only the subset named default has none of them"
+// +kubebuilder:validation:XValidation:rule="!has(self.pools) || !(has(self.pool) || has(self.poolSelector) || has(self.nodeSelector) || has(self.nodeNames))",message="pools cannot be combined with pool, poolSelector, nodeSelector or nodeNames"
+// +kubebuilder:validation:XValidation:rule="!has(self.poolRollout) || has(self.pool) || has(self.pools)",message="poolRollout requires pool or pools"
 type Subset struct {
 	// Name identifies the subset in status and history. Changing it restarts nothing.
 	// +kubebuilder:validation:MaxLength=63
@@ -137,6 +160,17 @@ type Subset struct {
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
 	// +optional
 	Pool string `json:"pool,omitempty"`
+
+	// Pools makes this entry stand for one subset per listed pool, named "pool/" and the pool's name. They share
+	// the patch and the strategy, but each has its own budget, waves and history. Their statuses are
+	// DaemonPoolStatus objects.
+	// +listType=atomic
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=10000
+	// +kubebuilder:validation:items:MaxLength=63
+	// +kubebuilder:validation:items:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
+	// +optional
+	Pools []string `json:"pools,omitempty"`
 
 	// PoolSelector matches the nodes of every NodePool whose own labels it selects.
 	// +optional
@@ -166,6 +200,12 @@ type Subset struct {
 	// +optional
 	Paused bool `json:"paused,omitempty"`
 
+	// PoolRollout is the name of a PoolRollout. The subset's rollout waits until that has started its pool, and also
+	// while it does not exist.
+	// +kubebuilder:validation:MaxLength=253
+	// +optional
+	PoolRollout string `json:"poolRollout,omitempty"`
+
 	// Strategy overrides the fields of spec.strategy that it sets. maxUnavailable and maxSurge
 	// count as one field.
 	// +optional
@@ -176,7 +216,7 @@ type Subset struct {
 // status. It has no effect once the subset has started another attempt.
 type RolloutReference struct {
 	// Subset is the subset's name.
-	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:MaxLength=68
 	Subset string `json:"subset"`
 	// Revision is the subset's targetRevision.
 	// +kubebuilder:validation:MaxLength=63

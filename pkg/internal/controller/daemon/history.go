@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
@@ -43,7 +44,7 @@ func (h histories) record(subset *v1alpha1.SubsetStatus, limit int) {
 	}
 	newestFirst := slices.SortedFunc(maps.Keys(numbers), func(a, b string) int { return cmp.Or(cmp.Compare(numbers[b], numbers[a]), cmp.Compare(a, b)) })
 	for _, name := range newestFirst[min(limit+1, len(newestFirst)):] {
-		if name != subset.StableRevision {
+		if name != subset.StableRevision && name != subset.PoolRollout.PreviousRevision {
 			delete(numbers, name)
 		}
 	}
@@ -62,6 +63,11 @@ func (h histories) forSubset(subset string) map[string]int64 {
 	return h[subset]
 }
 
+func (objs *daemonObjects) historyLimit() int {
+	return int(*cmp.Or(objs.daemon.Spec.RevisionHistoryLimit, new(int32(defaultHistoryLimit))))
+}
+
+// readHistories returns the histories that are stored in the annotations of the ControllerRevisions.
 func (objs *daemonObjects) readHistories() histories {
 	h := histories{}
 	for name, revision := range objs.revisions {
@@ -82,18 +88,26 @@ func (objs *daemonObjects) syncHistory(ctx context.Context, plan *rollout.Result
 	for _, target := range objs.targetRevisions {
 		keep.Insert(target.Revision)
 	}
-	// The target revisions change only when the daemon's objects are reloaded, so only the set of revisions in use can
-	// have changed since the last sync.
-	inUse := strings.Join(sets.List(keep), ",")
+	// Nothing needs to be written unless the revisions in use or a subset's target have changed since the last sync.
+	targets := lists.Map(plan.Status.Subsets, func(subset v1alpha1.SubsetStatus) string { return subset.TargetRevision })
+	inUse := strings.Join(append(sets.List(keep), targets...), ",")
 	if inUse == objs.historySyncedFor {
 		return nil
 	}
 
-	limit := int(*cmp.Or(objs.daemon.Spec.RevisionHistoryLimit, new(int32(defaultHistoryLimit))))
-	h := objs.readHistories()
+	limit, h := objs.historyLimit(), objs.readHistories()
+	for _, stored := range objs.poolStatuses {
+		h[stored.Status.Name] = maps.Clone(stored.History)
+		keep.Insert(slices.Collect(maps.Keys(stored.History))...)
+	}
 	for name, former := range plan.Renamed {
 		h.rename(former, name)
 	}
+	// A listed pool's history is stored in its DaemonPoolStatus, and not in annotations.
+	maps.DeleteFunc(h, func(subset string, _ map[string]int64) bool {
+		_, listed := v1alpha1.ListedPoolOf(subset)
+		return listed
+	})
 	for i := range plan.Status.Subsets {
 		subset := &plan.Status.Subsets[i]
 		h.record(subset, limit)

@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -53,12 +54,21 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	var daemons v1alpha1.UnitedDaemonSetList
-	if err := m.cache.List(ctx, &daemons, client.UnsafeDisableDeepCopy); err != nil {
+	var pools v1alpha1.DaemonPoolStatusList
+	if err := errors.Join(m.cache.List(ctx, &daemons, client.UnsafeDisableDeepCopy), m.cache.List(ctx, &pools, client.UnsafeDisableDeepCopy)); err != nil {
 		out <- prometheus.NewInvalidMetric(m.nodes, err)
 		return
 	}
+	// Thousands of listed pools would each add ten series for each daemon, so those that need no attention are left out.
+	activePools := map[daemonKey][]v1alpha1.SubsetStatus{}
+	for i := range pools.Items {
+		if pool := &pools.Items[i]; pool.Status.Phase != v1alpha1.PhaseDone && pool.Status.Phase != v1alpha1.PhaseWaitingForPoolWave {
+			key := daemonKey{pool.Namespace, pool.Labels[v1alpha1.DaemonLabel]}
+			activePools[key] = append(activePools[key], pool.Status)
+		}
+	}
 	for _, daemon := range daemons.Items {
-		for _, s := range daemon.Status.Subsets {
+		for _, s := range slices.Concat(daemon.Status.Subsets, activePools[keyOf(&daemon)]) {
 			gauge := func(desc *prometheus.Desc, value int32, more ...string) {
 				out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), append([]string{daemon.Namespace, daemon.Name, s.Name}, more...)...)
 			}

@@ -33,6 +33,8 @@ type daemonObjects struct {
 	// childDaemonSets are the DaemonSets that the controller created, by name. revisions are by revision name.
 	childDaemonSets map[string]*appsv1.DaemonSet
 	revisions       map[string]*revision
+	// poolStatuses are those of the listed pools, by subset name.
+	poolStatuses map[string]*poolStatus
 
 	// prepare sets these. invalidReason is why the daemon cannot be planned.
 	invalidReason string
@@ -45,7 +47,7 @@ type daemonObjects struct {
 
 	// retryAt, if set, is when to retry a request that the API server may have rejected only temporarily.
 	retryAt time.Time
-	// historySyncedFor lists the revisions that were in use when the history was last synced.
+	// historySyncedFor lists the revisions that were in use, and the targets, when the history was last synced.
 	historySyncedFor string
 }
 
@@ -82,6 +84,10 @@ func loadDaemonObjects(ctx context.Context, c client.Client, apiReader client.Re
 				return nil, err
 			}
 		}
+	}
+
+	if err := objs.loadPoolStatuses(ctx); err != nil {
+		return nil, err
 	}
 
 	if ref := daemon.Spec.TargetRef; ref != nil {

@@ -55,6 +55,14 @@ func (r *reconciler) observe(ctx context.Context, d *daemonCache) (observed obse
 	for i := range pools.Items {
 		observed.Pools[pools.Items[i].Name] = pools.Items[i].Labels
 	}
+	var poolRollouts v1alpha1.PoolRolloutList
+	if err := r.client.List(ctx, &poolRollouts, client.UnsafeDisableDeepCopy); err != nil {
+		return observed, fmt.Errorf("list PoolRollouts: %w", err)
+	}
+	observed.PoolRollouts, observed.ListedPools = map[string]*v1alpha1.PoolRollout{}, d.listedPools()
+	for i := range poolRollouts.Items {
+		observed.PoolRollouts[poolRollouts.Items[i].Name] = &poolRollouts.Items[i]
+	}
 	for name, revision := range d.revisions {
 		observed.Revisions[name] = revision.Revision
 	}
@@ -80,6 +88,10 @@ func (r *reconciler) planAndApply(ctx context.Context, d *daemonCache, observed 
 		if err := d.ensureRevisionDaemonSets(ctx, plan.RevisionsToRun); err != nil {
 			return r.recordCreateError(d, err)
 		}
+		// These come before the history, because a pool that has just been listed takes its history from there.
+		if err := r.writePoolStatuses(ctx, d, &plan); err != nil {
+			return err
+		}
 		if err := errors.Join(d.pruneChildDaemonSets(ctx, &plan), d.syncHistory(ctx, &plan, observed.adoptedInUse)); err != nil {
 			return err
 		}
@@ -91,6 +103,14 @@ func (r *reconciler) planAndApply(ctx context.Context, d *daemonCache, observed 
 	}
 	if err := r.writeStatus(ctx, d, plan.Status); err != nil {
 		return err
+	}
+	if err := d.prunePoolStatuses(ctx, plan.ListedPools); err != nil {
+		return err
+	}
+	// Storing the statuses of thousands of pools takes so long that the plan may be out of date. The next one is not.
+	if len(plan.ListedPools) > 0 && time.Since(now) > stalePlanAge {
+		d.requeueAfter(0)
+		return pullErr
 	}
 	return errors.Join(pullErr, r.changeNodes(ctx, d, observed.cachedNodes, plan.Changes))
 }

@@ -23,6 +23,8 @@ const (
 	planDelayPerNode = 50 * time.Microsecond
 	// planTTL is how long a plan's changes may still be started. The rest wait for the next plan.
 	planTTL = 2 * time.Second
+	// stalePlanAge is the age at which a plan starts no changes at all.
+	stalePlanAge = 5 * time.Second
 )
 
 const (
@@ -57,7 +59,7 @@ type daemonCache struct {
 
 	// Only the goroutine that reconciles the daemon uses the remaining fields.
 	*daemonObjects
-	nextPlanAt, statusWritten, requeueAt time.Time
+	nextPlanAt, statusWritten, poolProgressWritten, requeueAt time.Time
 }
 
 func (r *reconciler) cacheOf(name types.NamespacedName) *daemonCache {
@@ -122,7 +124,11 @@ func (r *reconciler) reconcile(ctx context.Context, d *daemonCache, name types.N
 		return r.finalize(ctx, d)
 	case d.invalidReason != "":
 		d.shareSummaryWithSequence(planSummary{cannotPlan: true}, nil)
-		return r.writeStatus(ctx, d, rollout.InvalidStatus(d.daemon, d.invalidReason, time.Now()))
+		plan := rollout.PlanInvalid(rollout.Input{Daemon: d.daemon, ListedPools: d.listedPools()}, d.invalidReason, time.Now())
+		if err := r.writePoolStatuses(ctx, d, &plan); err != nil {
+			return err
+		}
+		return r.writeStatus(ctx, d, plan.Status)
 	}
 	observed, err := r.observe(ctx, d)
 	if err != nil {

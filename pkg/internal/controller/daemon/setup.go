@@ -6,6 +6,7 @@ package daemon
 import (
 	"context"
 	"maps"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -64,6 +65,11 @@ func Setup(mgr manager.Manager, pauseImage string) error {
 		WatchesMetadata(&appsv1.DaemonSet{}, reload, changed).
 		WatchesMetadata(&appsv1.ControllerRevision{}, reload, changed).
 		Watches(&openyurt.NodePool{}, replan, builder.WithPredicates(predicate.LabelChangedPredicate{})).
+		Watches(&v1alpha1.DaemonPoolStatus{}, reload, builder.WithPredicates(predicate.Funcs{
+			CreateFunc: func(event.CreateEvent) bool { return false },
+			UpdateFunc: func(event.UpdateEvent) bool { return false },
+		})).
+		Watches(&v1alpha1.PoolRollout{}, replan, builder.WithPredicates(predicate.Funcs{UpdateFunc: changedStartedPools})).
 		WatchesRawSource(r.watcher).
 		WithOptions(controller.Options{
 			MaxConcurrentReconciles: 8,
@@ -81,6 +87,13 @@ func changedMoreThanStatus(e event.UpdateEvent) bool {
 		!maps.Equal(old.GetLabels(), current.GetLabels()) || !maps.Equal(old.GetAnnotations(), current.GetAnnotations()) ||
 		!equality.Semantic.DeepEqual(old.GetFinalizers(), current.GetFinalizers()) ||
 		!equality.Semantic.DeepEqual(old.GetOwnerReferences(), current.GetOwnerReferences())
+}
+
+// changedStartedPools reports whether an update of a PoolRollout can start, stop or roll back a pool.
+func changedStartedPools(e event.UpdateEvent) bool {
+	old, current := e.ObjectOld.(*v1alpha1.PoolRollout), e.ObjectNew.(*v1alpha1.PoolRollout)
+	return old.Generation != current.Generation || old.Status.Wave != current.Status.Wave ||
+		!old.Status.FailedAt.Equal(current.Status.FailedAt) || !slices.Equal(old.Status.StartedPools, current.Status.StartedPools)
 }
 
 // invalidate returns the daemons that an object belongs to, and marks their cached objects as outdated.

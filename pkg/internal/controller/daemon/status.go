@@ -13,8 +13,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// progressInterval is the minimum time between two status writes that differ only in progress.
-const progressInterval = time.Second
+const (
+	// progressInterval is the minimum time between two status writes that differ only in progress.
+	progressInterval = time.Second
+	// progressIntervalPerPool is added for each listed pool, because every write stores the spec again, with all their names.
+	progressIntervalPerPool = 10 * time.Millisecond
+)
 
 // writeStatus stores a status immediately if it has a new phase or changes a field that the next plan reads, and
 // otherwise after progressInterval. The write fails if the spec has changed since it was read.
@@ -23,9 +27,10 @@ func (r *reconciler) writeStatus(ctx context.Context, d *daemonCache, status v1a
 	if equality.Semantic.DeepEqual(old, status) {
 		return nil
 	}
-	urgent := old.ObservedGeneration != status.ObservedGeneration || old.Phase != status.Phase ||
+	urgent := old.ObservedGeneration != status.ObservedGeneration || old.Phase != status.Phase || old.ListedPools == nil ||
 		!slices.EqualFunc(old.Subsets, status.Subsets, haveSamePlannerInput)
-	if wait := time.Until(d.statusWritten.Add(progressInterval)); !urgent && wait > 0 {
+	interval := progressInterval + time.Duration(*status.ListedPools)*progressIntervalPerPool
+	if wait := time.Until(d.statusWritten.Add(interval)); !urgent && wait > 0 {
 		d.requeueAfter(wait)
 		return nil
 	}
@@ -46,7 +51,7 @@ func (r *reconciler) writeStatus(ctx context.Context, d *daemonCache, status v1a
 // haveSamePlannerInput reports whether two statuses are equal in all fields that the next plan reads.
 func haveSamePlannerInput(a, b v1alpha1.SubsetStatus) bool {
 	return a.Rollout() == b.Rollout() && a.StableRevision == b.StableRevision && a.Wave == b.Wave && a.ApprovedWave == b.ApprovedWave &&
-		a.CanaryPassed == b.CanaryPassed && a.SoakingSince.Equal(b.SoakingSince) &&
+		a.CanaryPassed == b.CanaryPassed && a.SoakingSince.Equal(b.SoakingSince) && a.PoolRollout == b.PoolRollout &&
 		slices.Equal(a.FailedRevisions, b.FailedRevisions) && slices.Equal(a.UnprovenRevisions, b.UnprovenRevisions)
 }
 
@@ -56,6 +61,10 @@ func (r *reconciler) recordEvents(ctx context.Context, daemon *v1alpha1.UnitedDa
 		old = &v1alpha1.SubsetStatus{StableRevision: current.StableRevision}
 	}
 	record := func(kind, reason, message string) {
+		// There may be thousands of listed pools, so only their problems are recorded.
+		if _, listed := v1alpha1.ListedPoolOf(current.Name); listed && kind != corev1.EventTypeWarning {
+			return
+		}
 		log.FromContext(ctx).Info(reason, "subset", current.Name, "message", message)
 		// Events that differ only in their message would be merged, so the action includes the subset.
 		r.events.Eventf(daemon, nil, kind, reason, "Roll/"+current.Name, "subset %s: %.900s", current.Name, message)
@@ -64,9 +73,9 @@ func (r *reconciler) recordEvents(ctx context.Context, daemon *v1alpha1.UnitedDa
 	switch {
 	case current.StableRevision != old.StableRevision && old.StableRevision != "":
 		record(corev1.EventTypeNormal, "RolloutFinished", fmt.Sprintf("%s (%s) is stable", current.StableVersion, current.StableRevision))
-	case current.Wave == 0 || current.TargetFailed():
+	case current.Wave == 0 || current.TargetFailed() || current.Phase == v1alpha1.PhaseWaitingForPoolWave:
 		// No rollout is in progress.
-	case current.Attempt != old.Attempt:
+	case current.Attempt != old.Attempt || old.Phase == v1alpha1.PhaseWaitingForPoolWave:
 		record(corev1.EventTypeNormal, "RolloutStarted", fmt.Sprintf("updating from %s to %s", current.StableVersion, target))
 	case current.Wave != old.Wave:
 		record(corev1.EventTypeNormal, "WaveReached", fmt.Sprintf("wave %d of %d of %s", current.Wave, current.Waves, target))
