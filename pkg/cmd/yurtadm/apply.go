@@ -22,6 +22,7 @@ func newApplyCommand() *cobra.Command {
 		f        outputFormat
 		y        yesFlag
 		exitCode bool
+		waves    poolWaveFlags
 	)
 	cmd := &cobra.Command{
 		Use:   "apply -f CLUSTERFILE",
@@ -35,7 +36,13 @@ a plan that removes anything requires --yes. Run it again to resume an interrupt
   yurtadm apply -f Clusterfile --prune --yes
   yurtadm apply -f Clusterfile --dry-run --exit-code -o json`,
 		Args: cobra.NoArgs,
-		PreRunE: func(cmd *cobra.Command, _ []string) error {
+		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if o.PoolWaves, err = waves.parse(cmd); err != nil {
+				return err
+			}
+			if o.PoolWaves == nil && cmd.Flags().Changed("soak") {
+				return errors.New("--soak applies to waves of pools\nadd --pool-waves")
+			}
 			if !o.DryRun && (exitCode || f == "json") {
 				return errors.New("--exit-code and -o json require a dry run\nadd --dry-run")
 			}
@@ -69,6 +76,7 @@ a plan that removes anything requires --yes. Run it again to resume an interrupt
 	flags.BoolVar(&o.ForceConflicts, "force-conflicts", false, "overwrite fields that others have edited in the cluster image's objects")
 	flags.BoolVar(&o.DryRun, "dry-run", false, "only print the plan")
 	flags.BoolVar(&exitCode, "exit-code", false, "with --dry-run, exit 2 if the cluster differs from the file")
+	waves.bind(flags, "with --pool-waves, how long the pools of each wave must stay healthy")
 	bindDrainTimeout(cmd, &o.DrainTimeout)
 	bindIgnorePreflight(flags, &o.IgnoredChecks)
 	bindSSH(flags, &login)

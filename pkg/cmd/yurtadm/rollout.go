@@ -1,6 +1,7 @@
 package yurtadm
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -10,7 +11,9 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
@@ -97,7 +100,12 @@ func printRollouts(out io.Writer, all []pools.RolloutStatus, showPool bool) erro
 	}
 	rows := [][]string{{"POOL", "DAEMON", "SUBSET", "PHASE", "STABLE", "TARGET", "WAVE", "UPDATED", "AVAILABLE", "OFFLINE"}}
 	var notes []string
+	shown := sets.New[string]()
 	for _, rollout := range all {
+		if rollout.PoolRollout != nil {
+			notes = append(notes, describePoolRollout(rollout.PoolRollout))
+			continue
+		}
 		s, wave := rollout.Subset, ""
 		if s.Wave > 0 {
 			wave = fmt.Sprintf("%d/%d", s.Wave, s.Waves)
@@ -105,9 +113,14 @@ func printRollouts(out io.Writer, all []pools.RolloutStatus, showPool bool) erro
 		rows = append(rows, []string{rollout.Pool, rollout.Daemon, s.Name, string(s.Phase), s.StableVersion, s.TargetVersion, wave,
 			fmt.Sprintf("%d/%d", s.Updated, s.Desired), fmt.Sprint(s.Available), fmt.Sprint(s.Offline)})
 		// Pools that share a subset have the same note.
-		if note := describeRollout(rollout, showPool); !slices.Contains(notes, note) {
+		if note := describeRollout(rollout, showPool); !shown.Has(note) {
+			shown.Insert(note)
 			notes = append(notes, note)
 		}
+	}
+	if len(rows) == 1 {
+		_, err := io.WriteString(out, strings.TrimPrefix(strings.Join(notes, ""), "\n"))
+		return err
 	}
 	if err := printPoolTable(out, rows, showPool); err != nil {
 		return err
@@ -126,11 +139,20 @@ func describeRollout(rollout pools.RolloutStatus, showSubset bool) string {
 	var note strings.Builder
 	if !rollout.Current {
 		fmt.Fprintf(&note, "\n%s: the controller has not observed the latest change yet.\n", rollout.Daemon)
-	} else if !s.Phase.Complete() || s.OfflineBehind > 0 || len(nodes) > 0 {
+	} else if (!s.Phase.Complete() && s.Phase != apps.PhaseWaitingForPoolWave) || (s.Phase.Complete() && s.OfflineBehind > 0) || len(nodes) > 0 {
 		fmt.Fprintf(&note, "\n%s: %s\n", subject, s.Message)
 	}
 	for _, node := range nodes {
 		fmt.Fprintf(&note, "  %s: %s\n", node.Name, node.Reason)
+	}
+	return note.String()
+}
+
+func describePoolRollout(r *pools.PoolRolloutStatus) string {
+	var note strings.Builder
+	fmt.Fprintf(&note, "\nPoolRollout %s: %s, %d of %s updated, %d offline, %d failed\n", r.Name, cmp.Or(r.Phase, "not observed yet"), r.Updated, ui.Count(int(r.Desired), "pool"), r.Offline, r.Failed)
+	if r.Message != "" {
+		fmt.Fprintf(&note, "  %s\n", r.Message)
 	}
 	return note.String()
 }
@@ -182,18 +204,19 @@ func newRolloutUndoCommand() *cobra.Command {
 		number uint32
 		noWait bool
 	)
-	cmd := newPoolRolloutCommand("undo", "Roll back a pool to its previous versions", func(cmd *cobra.Command, r *pools.Rollouts) error {
+	cmd := newPoolRolloutCommand("undo", "Roll back pools to their previous versions", func(cmd *cobra.Command, r *pools.Rollouts) error {
 		if number != 0 && !cmd.Flags().Changed("daemon") {
 			return errors.New("--to-revision requires a daemon, because each daemon has its own revision numbers\nselect one with --daemon")
 		}
 		return r.Undo(cmd.Context(), int64(number), noWait)
 	})
-	cmd.Long = `Roll back a pool to its previous versions.
+	cmd.Long = `Roll back pools to their previous versions.
 
-Without --daemon, it rolls back the daemons whose rollout is unfinished or has failed. If there
-are none, it rolls back those that the pool's last upgrade changed.`
-	cmd.Use, cmd.Example = "undo --pool POOL", "  yurtadm rollout undo --pool hangzhou --daemon log-agent"
-	cmd.Flag("pool").Usage, cmd.Flag("pool-selector").Hidden = "the `pool`", true
+For one pool without --daemon, it rolls back the daemons whose rollout is unfinished or has failed.
+If there are none, it rolls back those that the pool's last upgrade changed.
+
+For several pools, it rolls back the last upgrade of any of them, in all the pools that this upgrade
+changed. They start at once, each within its own budget and window.`
 	cmd.Flags().Uint32Var(&number, "to-revision", 0, "roll back to the revision with this `number` in rollout history")
 	cmd.Flags().BoolVar(&noWait, "no-wait", false, "start the rollout and exit")
 	return cmd

@@ -27,3 +27,24 @@ func TestRolloutCommandsThatChangePoolsNeedASelection(t *testing.T) {
 		require.ErrorContains(t, err, "does not select all pools")
 	}
 }
+
+func TestPoolWaveFlagsAreValidated(t *testing.T) {
+	for want, flags := range map[string][]string{
+		"add --pool-waves":                {"--max-failed-pools", "1"},
+		"not larger than an earlier wave": {"--pool-waves", "10%,5%"},
+		"--max-failed-pools: \"-1\"":      {"--pool-waves", "1", "--max-failed-pools", "-1"},
+		"--soak -1s is negative":          {"--pool-waves", "1", "--soak", "-1s"},
+	} {
+		for _, command := range [][]string{{"upgrade", "--pool", "north", "--unpin"}, {"apply", "-f", "Clusterfile"}} {
+			_, err := run(t, append(command, flags...)...)
+			require.ErrorContains(t, err, want)
+		}
+	}
+}
+
+func TestAPoolRolloutIsShownWithoutAnEmptyTable(t *testing.T) {
+	status := apps.PoolRolloutStatus{Phase: apps.PhaseSoaking, Message: "wave 1 of 3: soaking", Desired: 500, Updated: 1, Offline: 7}
+	var out strings.Builder
+	require.NoError(t, printRollouts(&out, []pools.RolloutStatus{{Current: true, PoolRollout: &pools.PoolRolloutStatus{Name: "pools-1", PoolRolloutStatus: status}}}, true))
+	require.Equal(t, "PoolRollout pools-1: Soaking, 1 of 500 pools updated, 7 offline, 0 failed\n  wave 1 of 3: soaking\n", out.String())
+}

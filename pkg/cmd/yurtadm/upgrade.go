@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -19,7 +18,7 @@ type upgradeOptions struct {
 	pools.UpgradeOptions
 	set                   []string
 	waves, maxUnavailable string
-	soak                  time.Duration
+	poolWaves             poolWaveFlags
 	all                   bool
 	ignore                []string
 	skipPrompt            yesFlag
@@ -39,10 +38,14 @@ Other pools are not changed.
 It exits 0 when every online node is updated. The rollout runs in the cluster, and continues if
 this command exits. --waves, --soak and --max-unavailable are saved for the pool's later rollouts.
 
+Several pools are upgraded one after the other. With --pool-waves they are upgraded in waves, and
+the cluster starts each wave itself. --soak then applies to those waves.
+
 With --all, it upgrades the whole cluster to an image: the control planes one at a time, the
 addons, and then every pool that is not pinned to its own image.`,
 		Example: `  yurtadm upgrade --pool hangzhou --image site-v2.tar
   yurtadm upgrade --pool-selector ring=canary --image site-v2.tar --waves 1,10%,100% --soak 5m
+  yurtadm upgrade --pool-selector kind=shop --image site-v2.tar --pool-waves 1,10%,100% --soak 1h --no-wait
   yurtadm upgrade --pool hangzhou --daemon log-agent --set agent=example.com/agent:1.2
   yurtadm upgrade --pool hangzhou --unpin
   yurtadm upgrade --all --image edge-v1.37.tar`,
@@ -51,7 +54,7 @@ addons, and then every pool that is not pinned to its own image.`,
 		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			if o.all {
 				confirm := (o.skipPrompt || yesFlag(o.DryRun)).confirm(cmd)
-				return cluster.UpgradeAll(cmd.Context(), c, cluster.ApplyOptions{Pace: o.Pace, DryRun: o.DryRun, IgnoredChecks: o.ignore, Confirm: confirm}, o.UpgradeOptions)
+				return cluster.UpgradeAll(cmd.Context(), c, cluster.ApplyOptions{Pace: o.Pace, PoolWaves: o.PoolWaves, DryRun: o.DryRun, IgnoredChecks: o.ignore, Confirm: confirm}, o.UpgradeOptions)
 			}
 			return pools.Upgrade(cmd.Context(), c, o.UpgradeOptions)
 		}),
@@ -67,10 +70,10 @@ addons, and then every pool that is not pinned to its own image.`,
 	flags.Var(nonEmptyFlag{&o.Daemon}, "daemon", "upgrade only the daemon with this `name`")
 	flags.StringArrayVar(&o.set, "set", nil, "set the image of one container of that daemon, as `CONTAINER=IMAGE`")
 	flags.Var(nonEmptyFlag{&o.waves}, "waves", "the total number of updated nodes at the end of each wave, such as `1,10%,100%`")
-	flags.DurationVar(&o.soak, "soak", 0, "how long each wave's pods must stay healthy; by default new pods are watched for 20s, and 0 disables that")
+	o.poolWaves.bind(flags, "how long each wave's pods must stay healthy; by default new pods are watched for 20s, and 0 disables that")
 	flags.Var(nonEmptyFlag{&o.maxUnavailable}, "max-unavailable", "how many nodes may be updated at the same time: a `count` or a percentage")
 	flags.BoolVar(&o.DryRun, "dry-run", false, "only print what would change")
-	flags.BoolVar(&o.NoWait, "no-wait", false, "start the rollout, in all pools at once, and exit")
+	flags.BoolVar(&o.NoWait, "no-wait", false, "start the rollout and exit; without --pool-waves, all pools start at once")
 	flags.BoolVar(&o.all, "all", false, "upgrade the control planes, and every pool that is not pinned to its own image")
 	bindIgnorePreflight(flags, &o.ignore)
 	o.skipPrompt.bind(cmd)
@@ -125,10 +128,12 @@ func (o *upgradeOptions) parsePaceFlags(cmd *cobra.Command) (err error) {
 		}
 		o.Pace.Budget = &maxUnavailable
 	}
-	if cmd.Flags().Changed("soak") {
-		if o.Pace.Soak = &o.soak; o.soak < 0 {
-			return fmt.Errorf("--soak %s is negative", o.soak)
-		}
+	if o.PoolWaves, err = o.poolWaves.parse(cmd); err != nil {
+		return err
+	}
+	// A soak between waves of pools is not also a soak for each node, unless the nodes have waves too, or it is 0.
+	if soak := o.poolWaves.soak; cmd.Flags().Changed("soak") && (o.PoolWaves == nil || o.waves != "" || soak == 0) {
+		o.Pace.Soak = &soak
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
@@ -33,9 +34,11 @@ type ApplyOptions struct {
 	// DrainTimeout is the timeout for draining a node.
 	DrainTimeout time.Duration
 	// Pace overrides how fast the daemon rollouts update nodes.
-	Pace    daemons.Pace
-	DryRun  bool
-	Confirm plan.ConfirmFunc
+	Pace daemons.Pace
+	// PoolWaves, if set, updates the pools with a PoolRollout, instead of one after the other.
+	PoolWaves *apps.PoolRolloutSpec
+	DryRun    bool
+	Confirm   plan.ConfirmFunc
 
 	// replaceImageKey allows the spec's image key to replace the cluster's.
 	replaceImageKey bool

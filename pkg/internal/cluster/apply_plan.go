@@ -55,7 +55,7 @@ func planUpdate(ctx context.Context, s *session.Session, requested *clusterfile.
 	if err != nil {
 		return nil, nil, err
 	}
-	daemons := &pools.Applier{Session: s, Current: u.current, Desired: u.desired, Pace: o.Pace, AllowDowngrade: o.AllowDowngrade}
+	daemons := &pools.Applier{Session: s, Current: u.current, Desired: u.desired, Pace: o.Pace, PoolWaves: o.PoolWaves, AllowDowngrade: o.AllowDowngrade}
 	// docs/lifecycle.md gives the reasons for this order.
 	for _, planStages := range []func(context.Context) error{
 		u.planEtcdSpace,
@@ -245,10 +245,11 @@ func (u *updater) checkUpgrade(ctx context.Context) error {
 	if changed := u.hostChanges.ControlPlanes.AddressChanges; len(changed) > 0 {
 		return fmt.Errorf("control plane %s has a new IP address\napply that change first, with the cluster's current image", changed[0].Address)
 	}
+	nodesIn := session.GroupByPool(nodes.Items)
 	for _, pool := range u.desired.Record.Spec.Pools {
 		if u.desired.PinnedImages[pool.Name] == nil {
 			// true allows a kubelet downgrade: plan.CheckUpgrade has already rejected an older Kubernetes version.
-			if err := pools.CheckImage(ctx, u.session, pool.Name, u.desired.Image, true); err != nil {
+			if err := pools.CheckImage(pool.Name, nodesIn[pool.Name], u.desired.Image, true); err != nil {
 				return err
 			}
 		}

@@ -25,6 +25,8 @@ type Daemon struct {
 	// BaseTemplate is spec.template, or the template of the adopted DaemonSet that spec.targetRef names. It is nil
 	// while that DaemonSet is missing.
 	BaseTemplate *corev1.PodTemplateSpec
+	// poolHistories are those of the listed pools whose status was read, by subset name.
+	poolHistories map[string]map[string]int64
 }
 
 // ErrNoController means that the UnitedDaemonSet CRD is not installed.
@@ -38,10 +40,10 @@ func NewUnloaded(namespace, name string) Daemon {
 
 // Copy returns a daemon that can be edited without changing d.
 func (d Daemon) Copy() Daemon {
-	return Daemon{UnitedDaemonSet: d.DeepCopy(), BaseTemplate: d.BaseTemplate.DeepCopy()}
+	return Daemon{UnitedDaemonSet: d.DeepCopy(), BaseTemplate: d.BaseTemplate.DeepCopy(), poolHistories: d.poolHistories}
 }
 
-// List returns every daemon, ordered by namespace and name.
+// List returns every daemon, ordered by namespace and name, without the statuses of listed pools.
 func List(ctx context.Context, api client.Reader) ([]Daemon, error) {
 	var list apps.UnitedDaemonSetList
 	if err := api.List(ctx, &list); meta.IsNoMatchError(err) || apierrors.IsNotFound(err) {
@@ -103,7 +105,7 @@ func joinKeys(daemons []Daemon) string {
 	return strings.Join(names, ", ")
 }
 
-// Refresh reads the daemon again.
+// Refresh reads the daemon again, without the statuses of listed pools.
 func (d *Daemon) Refresh(ctx context.Context, api client.Reader) error {
 	latest := &apps.UnitedDaemonSet{}
 	if err := api.Get(ctx, client.ObjectKeyFromObject(d.UnitedDaemonSet), latest); err != nil {
@@ -122,15 +124,16 @@ func (d *Daemon) Edit(ctx context.Context, api client.Client, edit func(Daemon) 
 		if err := d.Refresh(ctx, api); err != nil {
 			return err
 		}
-		patch := client.MergeFromWithOptions(d.DeepCopy(), client.MergeFromWithOptimisticLock{})
-		unchanged := client.MergeFrom(d.DeepCopy())
+		before := d.DeepCopy()
+		d.dropObservedDecisions()
 		if err := edit(*d); err != nil {
 			return err
 		}
-		if diff, err := unchanged.Data(d.UnitedDaemonSet); err != nil || string(diff) == "{}" {
+		before.Status = d.Status // The edit may have read the statuses of listed pools.
+		if diff, err := client.MergeFrom(before).Data(d.UnitedDaemonSet); err != nil || string(diff) == "{}" {
 			return err
 		}
-		err := api.Patch(ctx, d.UnitedDaemonSet, patch)
+		err := api.Patch(ctx, d.UnitedDaemonSet, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
 		if d.Spec.TargetRef == nil {
 			d.BaseTemplate = d.Spec.Template
 		}

@@ -36,19 +36,19 @@ type Rollout struct {
 	expected *corev1.PodTemplateSpec
 }
 
-// PoolRollout returns the rollout of d's current template for a pool. The rollout is superseded if the pool later gets
+// RolloutIn returns the rollout of d's current template for a pool. The rollout is superseded if the pool later gets
 // a different template.
-func (d Daemon) PoolRollout(pool Pool) Rollout {
+func (d Daemon) RolloutIn(pool Pool) Rollout {
 	return Rollout{daemon: d, pool: pool}.withExpectedTemplate()
 }
 
-// SubsetRollout is like PoolRollout, for all the nodes of a subset.
+// SubsetRollout is like RolloutIn, for all the nodes of a subset.
 func (d Daemon) SubsetRollout(name string) Rollout {
 	return Rollout{daemon: d, subset: name}.withExpectedTemplate()
 }
 
-// LatestPoolRollout returns the rollout of a pool's latest template, even if that changes later.
-func (d Daemon) LatestPoolRollout(pool Pool) Rollout { return Rollout{daemon: d, pool: pool} }
+// LatestRolloutIn returns the rollout of a pool's latest template, even if that changes later.
+func (d Daemon) LatestRolloutIn(pool Pool) Rollout { return Rollout{daemon: d, pool: pool} }
 
 func (r Rollout) withExpectedTemplate() Rollout {
 	r.expected, _ = r.daemon.templateOf(r.currentSubset()) // The controller reports a patch that is invalid.
@@ -163,8 +163,16 @@ func (t *tracker) refresh(ctx context.Context, api client.Reader) error {
 	if err := r.daemon.Refresh(ctx, api); err != nil {
 		return err
 	}
-	if err := r.checkTarget(); err != nil || r.daemon.ResourceVersion == t.resourceVersion {
+	if err := r.checkTarget(); err != nil {
 		return err
+	}
+	// The status of a listed pool, and a PoolRollout, change without a change of the daemon.
+	if r.pool.Name != "" && r.daemon.HasPoolSubset(r.pool) {
+		if err := r.daemon.ReadPoolStatuses(ctx, api, r.pool); err != nil {
+			return err
+		}
+	} else if r.daemon.ResourceVersion == t.resourceVersion {
+		return nil
 	}
 	status := r.daemon.Status.Subset(r.currentSubset().Name)
 	t.countScope = r.subset
@@ -179,6 +187,11 @@ func (t *tracker) refresh(ctx context.Context, api client.Reader) error {
 			return err
 		default:
 			status, t.countScope = own, r.pool.Name
+		}
+	}
+	if status != nil && status.Phase == apps.PhaseWaitingForPoolWave {
+		if err := explainStalledPoolRollout(ctx, api, status); err != nil {
+			return err
 		}
 	}
 	t.status, t.resourceVersion = status, r.daemon.ResourceVersion
@@ -208,14 +221,19 @@ func (t *tracker) printProgress(out *ui.Progress) bool {
 		t.shown, t.shownAt, t.shownCounts, t.shownPhase = line, time.Now(), counts, status.Phase
 	}
 
-	if status.Phase != apps.PhaseBlocked {
-		t.blockedSince = time.Time{}
-		return status.Phase.Complete() || status.Phase.Stalled()
+	return hasFinished(status.Phase, &t.blockedSince)
+}
+
+// hasFinished reports whether to stop waiting for a rollout in this phase. It keeps blockedSince up to date.
+func hasFinished(phase apps.Phase, blockedSince *time.Time) bool {
+	if phase != apps.PhaseBlocked {
+		*blockedSince = time.Time{}
+		return phase.Complete() || phase.Stalled()
 	}
-	if t.blockedSince.IsZero() {
-		t.blockedSince = time.Now()
+	if blockedSince.IsZero() {
+		*blockedSince = time.Now()
 	}
-	return time.Since(t.blockedSince) > blockedGrace
+	return time.Since(*blockedSince) > blockedGrace
 }
 
 func (t *tracker) newFailureError() error {
@@ -226,7 +244,7 @@ func (t *tracker) newFailureError() error {
 	}
 	next := "fix the cause, and run the same command again; to roll back, apply the previous image or settings"
 	if r.pool.Name != "" {
-		if next = "the rollout continues automatically when the cause is fixed"; status.TargetFailed() {
+		if next = "the rollout continues automatically when the cause is fixed"; status.TargetFailed() || (status.PoolRollout.Name != "" && status.Phase != apps.PhaseBlocked) {
 			next = "to retry: yurtadm rollout resume"
 		}
 		next += fmt.Sprintf("; to roll back: yurtadm rollout undo --pool %s --daemon %s", r.pool.Name, r.daemon.Name)

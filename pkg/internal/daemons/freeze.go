@@ -18,6 +18,7 @@ import (
 const savedPatchesAnnotation = "apps.yurtadm.io/held-patches-v1"
 
 type savedPatch struct {
+	// Pools are annotation keys: see annotationKey.
 	Pools []string              `json:"pools"`
 	Patch *runtime.RawExtension `json:"patch"`
 }
@@ -35,7 +36,7 @@ func (d Daemon) Freeze(pool Pool) error {
 	}
 	d.EnsurePoolSubset(pool).Patch, err = apps.ReplacePatch(current)
 	d.setUneditedTemplate(pool, d.BaseTemplate)
-	d.setSavedPatch(pool, userPatch)
+	d.storeSavedPatch(pool.Name, userPatch)
 	return err
 }
 
@@ -74,24 +75,31 @@ func (d Daemon) savedPatches() (all []savedPatch) {
 }
 
 func (d Daemon) savedPatch(pool Pool) *runtime.RawExtension {
-	if saved := lists.Find(d.savedPatches(), func(saved *savedPatch) bool { return slices.Contains(saved.Pools, pool.Name) }); saved != nil && d.IsPinned(pool) {
+	if patch := d.storedSavedPatch(d.annotationKey(pool)); patch != nil && d.IsPinned(pool) {
+		return patch
+	}
+	return nil
+}
+
+func (d Daemon) storedSavedPatch(key string) *runtime.RawExtension {
+	if saved := lists.Find(d.savedPatches(), func(saved *savedPatch) bool { return slices.Contains(saved.Pools, key) }); saved != nil {
 		return saved.Patch
 	}
 	return nil
 }
 
-// setSavedPatch stores a pool's patch, or deletes it if patch is nil. Pools with the same patch share an entry.
-func (d Daemon) setSavedPatch(pool Pool, patch *runtime.RawExtension) {
+// storeSavedPatch stores a patch, or deletes it if patch is nil. Keys with the same patch share an entry.
+func (d Daemon) storeSavedPatch(key string, patch *runtime.RawExtension) {
 	all, placed := d.savedPatches(), patch == nil
 	for i := range all {
 		saved := &all[i]
-		saved.Pools = lists.Filter(saved.Pools, func(name string) bool { return name != pool.Name })
+		saved.Pools = lists.Filter(saved.Pools, func(name string) bool { return name != key })
 		if !placed && bytes.Equal(saved.Patch.Raw, patch.Raw) {
-			saved.Pools, placed = append(saved.Pools, pool.Name), true
+			saved.Pools, placed = append(saved.Pools, key), true
 		}
 	}
 	if !placed {
-		all = append(all, savedPatch{[]string{pool.Name}, patch})
+		all = append(all, savedPatch{[]string{key}, patch})
 	}
 	delete(d.Annotations, savedPatchesAnnotation)
 	all = lists.Filter(all, func(saved savedPatch) bool { return len(saved.Pools) > 0 })

@@ -14,6 +14,9 @@ import (
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
+// maxWaves is the limit in the CRDs.
+const maxWaves = 16
+
 // Pace is the part of a pool's rollout strategy that flags can set. Nil fields are left unchanged. It is not
 // related to a PacePolicy.
 type Pace struct {
@@ -22,7 +25,7 @@ type Pace struct {
 	Budget *intstr.IntOrString
 }
 
-// ParseAmount parses a number of nodes, such as 3, or a percentage, such as 10%.
+// ParseAmount parses a number of nodes or pools, such as 3, or a percentage, such as 10%.
 func ParseAmount(text string) (intstr.IntOrString, error) {
 	digits, isPercent := strings.CutSuffix(strings.TrimSpace(text), "%")
 	n, err := strconv.ParseInt(digits, 10, 32)
@@ -37,6 +40,9 @@ func ParseAmount(text string) (intstr.IntOrString, error) {
 
 // ParseWaves parses the cumulative size of each wave. Numbers and percentages must each increase.
 func ParseWaves(items []string) ([]intstr.IntOrString, error) {
+	if len(items) > maxWaves {
+		return nil, fmt.Errorf("there are %d waves, but at most %d are supported", len(items), maxWaves)
+	}
 	var waves []intstr.IntOrString
 	reached := map[intstr.Type]int{}
 	for _, item := range items {
@@ -46,7 +52,7 @@ func ParseWaves(items []string) ([]intstr.IntOrString, error) {
 		}
 		n, _ := intstr.GetScaledValueFromIntOrPercent(&upTo, 100, true)
 		if n <= reached[upTo.Type] || reached[intstr.String] == 100 {
-			return nil, fmt.Errorf("%s is not larger than an earlier wave; each wave includes the nodes of the earlier ones, as in 1,10%%,100%%", upTo.String())
+			return nil, fmt.Errorf("%s is not larger than an earlier wave; each wave includes the earlier ones, as in 1,10%%,100%%", upTo.String())
 		}
 		reached[upTo.Type] = n
 		waves = append(waves, upTo)

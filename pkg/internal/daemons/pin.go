@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
@@ -18,7 +19,7 @@ func (d Daemon) IsPinned(pool Pool) bool {
 	var top struct {
 		Directive string `json:"$patch"`
 	}
-	patch := d.Subset(pool).Patch
+	patch := d.entry(pool).Patch
 	return patch != nil && json.Unmarshal(patch.Raw, &top) == nil && top.Directive == "replace"
 }
 
@@ -87,6 +88,8 @@ func (d Daemon) RemovePatch(pool Pool) {
 
 // RemovePool removes the pool's own subsets, and its entries in the daemon's annotations.
 func (d Daemon) RemovePool(pool Pool) {
+	d.unlist(pool)
+	d.removeFromLists(sets.New(pool.Name))
 	d.Spec.Subsets = lists.Filter(d.Spec.Subsets, func(subset apps.Subset) bool { return subset.Pool != pool.Name })
 	delete(d.Annotations, updatedAtPrefix+pool.Name)
 	d.setUneditedTemplate(pool, nil)

@@ -142,13 +142,13 @@ func TestTheRestartAnnotationOfAnEarlierReleaseIsKept(t *testing.T) {
 func TestAnotherTemplateSupersedesARollout(t *testing.T) {
 	d, pool := newDaemon(t, ""), Pool{Name: "one"}
 	pin(t, d, pool, newVersion(d, "2"))
-	rollout := d.PoolRollout(pool)
+	rollout := d.RolloutIn(pool)
 	pin(t, d, Pool{Name: "two"}, newVersion(d, "3"))
 	d.EnsurePoolSubset(pool).Paused = true
 	require.NoError(t, rollout.checkTarget())
 	d.RemovePatch(pool)
 	require.ErrorContains(t, rollout.checkTarget(), "2 in pool one was superseded: a later change set the target to 1")
-	require.NoError(t, d.LatestPoolRollout(pool).checkTarget())
+	require.NoError(t, d.LatestRolloutIn(pool).checkTarget())
 }
 
 func TestChangedSettingsAreAVersionAndAUsersOwnConfigMapIsAnEdit(t *testing.T) {

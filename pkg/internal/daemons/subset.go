@@ -28,8 +28,9 @@ type Pool struct {
 // subsetIndex returns the index of the first subset that matches the whole pool, or the number of subsets if
 // none does. Subsets that select individual nodes are skipped, and keep those nodes.
 func (d Daemon) subsetIndex(pool Pool) int {
-	for i, subset := range d.Spec.Subsets {
-		if subset.Name == apps.DefaultSubset || subset.NodeSelector != nil || len(subset.NodeNames) > 0 {
+	for i := range d.Spec.Subsets {
+		subset := &d.Spec.Subsets[i]
+		if subset.Name == apps.DefaultSubset || subset.NodeSelector != nil || len(subset.NodeNames) > 0 || (subset.Pool != "" && subset.Pool != pool.Name) {
 			continue
 		}
 		matches, err := subset.Matcher(apps.PoolLabels{pool.Name: pool.Labels})
@@ -40,38 +41,73 @@ func (d Daemon) subsetIndex(pool Pool) int {
 	return len(d.Spec.Subsets)
 }
 
-// Subset returns a copy of the subset that the pool uses, which other pools may share.
-func (d Daemon) Subset(pool Pool) apps.Subset {
+// entry returns the entry of spec.subsets that the pool uses. It must not be modified.
+func (d Daemon) entry(pool Pool) *apps.Subset {
 	if i := d.subsetIndex(pool); i < len(d.Spec.Subsets) {
-		return *d.Spec.Subsets[i].DeepCopy()
+		return &d.Spec.Subsets[i]
 	}
-	if listed := d.Spec.Subset(apps.DefaultSubset); listed != nil {
-		return *listed.DeepCopy()
-	}
-	return apps.Subset{Name: apps.DefaultSubset}
+	return cmp.Or(d.Spec.Subset(apps.DefaultSubset), &apps.Subset{Name: apps.DefaultSubset})
 }
+
+// Subset returns a copy of the subset that the pool uses, which other pools may share. For a listed pool, that is the
+// subset which its list stands for.
+func (d Daemon) Subset(pool Pool) apps.Subset {
+	subset := *d.entry(pool)
+	if len(subset.Pools) > 0 {
+		subset.Name, subset.Pool, subset.Pools = subset.NameFor(pool.Name), pool.Name, nil
+	}
+	return *subset.DeepCopy()
+}
+
+// SubsetName returns the name of the subset that the pool uses.
+func (d Daemon) SubsetName(pool Pool) string { return d.entry(pool).NameFor(pool.Name) }
+
+// EntryName returns the name in spec.subsets under which a user finds the pool's patch.
+func (d Daemon) EntryName(pool Pool) string { return d.entry(pool).Name }
 
 // HasPoolSubset reports whether the pool has a subset that it does not share.
-func (d Daemon) HasPoolSubset(pool Pool) bool { return d.Subset(pool).Pool == pool.Name }
+func (d Daemon) HasPoolSubset(pool Pool) bool { return len(d.entry(pool).NamedPools()) > 0 }
 
-// EnsurePoolSubset returns the pool's own subset, for editing. A new one starts as a copy of the subset that
-// the pool used before, so creating it restarts no pod.
+// EnsurePoolSubset returns an entry of spec.subsets for the pool alone, for editing. A new one starts as a copy of the
+// subset that the pool used before, so creating it restarts no pod.
 func (d Daemon) EnsurePoolSubset(pool Pool) *apps.Subset {
-	at := d.subsetIndex(pool)
+	d.unlist(pool)
 	if !d.HasPoolSubset(pool) {
-		own := d.Subset(pool)
-		own.Name, own.Pool, own.PoolSelector = pool.Name, pool.Name, nil
-		for n := 2; d.Spec.Subset(own.Name) != nil || own.Name == apps.DefaultSubset; n++ {
-			own.Name = fmt.Sprintf("%.58s-%d", pool.Name, n)
-		}
-		d.Spec.Subsets = slices.Insert(d.Spec.Subsets, at, own)
+		d.insertPoolSubset(pool)
 	}
-	return &d.Spec.Subsets[at]
+	return &d.Spec.Subsets[d.subsetIndex(pool)]
 }
 
-// SubsetStatus returns the status of the subset that the pool uses, or nil if there is none yet.
+func (d Daemon) insertPoolSubset(pool Pool) {
+	own := d.Subset(pool)
+	own.Name, own.Pool, own.PoolSelector = d.unusedSubsetName(pool.Name), pool.Name, nil
+	d.Spec.Subsets = slices.Insert(d.Spec.Subsets, d.subsetIndex(pool), own)
+}
+
+// unusedSubsetName returns the name, with a number appended if it is taken.
+func (d Daemon) unusedSubsetName(wanted string) string {
+	name := wanted
+	for n := 2; d.Spec.Subset(name) != nil || name == apps.DefaultSubset; n++ {
+		name = fmt.Sprintf("%.58s-%d", wanted, n)
+	}
+	return name
+}
+
+// SubsetStatus returns the status of the subset that the pool uses, or nil if there is none yet. That of a listed
+// pool must have been read with ReadPoolStatuses.
 func (d Daemon) SubsetStatus(pool Pool) *apps.SubsetStatus {
-	return d.Status.Subset(d.Subset(pool).Name)
+	return d.Status.Subset(d.SubsetName(pool))
+}
+
+// IsPaused reports whether the subset that the pool uses is paused.
+func (d Daemon) IsPaused(pool Pool) bool { return d.entry(pool).Paused }
+
+// SetPaused gives the pools their own subsets, and pauses or resumes those.
+func (d Daemon) SetPaused(pools []Pool, paused bool) error {
+	return d.EditPools(pools, func(pool Pool) error {
+		d.EnsurePoolSubset(pool).Paused = paused
+		return nil
+	})
 }
 
 // Template returns the pod template that the pool should run.

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -27,6 +26,7 @@ const (
 
 // uneditedEntry is one unedited template, and the pools that share it.
 type uneditedEntry struct {
+	// Pools are annotation keys: see annotationKey.
 	Pools    []string                `json:"pools"`
 	Template *corev1.PodTemplateSpec `json:"template"`
 }
@@ -44,28 +44,37 @@ func (d Daemon) uneditedTemplate(pool Pool) *corev1.PodTemplateSpec {
 	if !d.IsPinned(pool) {
 		return d.BaseTemplate
 	}
-	if found := lists.Find(d.uneditedEntries(), func(o *uneditedEntry) bool { return slices.Contains(o.Pools, pool.Name) }); found != nil {
+	return d.storedUneditedTemplate(d.annotationKey(pool))
+}
+
+func (d Daemon) storedUneditedTemplate(key string) *corev1.PodTemplateSpec {
+	if found := lists.Find(d.uneditedEntries(), func(o *uneditedEntry) bool { return slices.Contains(o.Pools, key) }); found != nil {
 		return found.Template
 	}
 	return nil
 }
 
-// setUneditedTemplate stores a pool's unedited template, or deletes it if template is nil. The oldest entries are
-// dropped if the annotation gets too large. A user-written patch that was saved when the pool was pinned belongs to the
-// previous template, so it is deleted.
+// setUneditedTemplate stores a pool's unedited template, or deletes it if template is nil. A user-written
+// patch that was saved when the pool was pinned belongs to the previous template, so it is deleted.
 func (d Daemon) setUneditedTemplate(pool Pool, template *corev1.PodTemplateSpec) {
-	d.setSavedPatch(pool, nil)
+	d.unlist(pool)
+	d.storeSavedPatch(pool.Name, nil)
+	d.storeUneditedTemplate(pool.Name, template)
+}
+
+// storeUneditedTemplate drops the oldest entries if the annotation gets too large.
+func (d Daemon) storeUneditedTemplate(key string, template *corev1.PodTemplateSpec) {
 	all, placed := d.uneditedEntries(), template == nil
 	for i := range all {
 		o := &all[i]
-		o.Pools = lists.Filter(o.Pools, func(name string) bool { return name != pool.Name })
+		o.Pools = lists.Filter(o.Pools, func(name string) bool { return name != key })
 		if !placed && SameTemplate(o.Template, template) {
-			o.Pools, placed = append(o.Pools, pool.Name), true
+			o.Pools, placed = append(o.Pools, key), true
 			slices.Sort(o.Pools)
 		}
 	}
 	if !placed {
-		all = append(all, uneditedEntry{[]string{pool.Name}, withRestartAnnotation(template, "")})
+		all = append(all, uneditedEntry{[]string{key}, withRestartAnnotation(template, "")})
 	}
 	delete(d.Annotations, uneditedTemplatesAnnotation)
 	for all = lists.Filter(all, func(o uneditedEntry) bool { return len(o.Pools) > 0 }); len(all) > 0; all = all[1:] {
@@ -76,23 +85,14 @@ func (d Daemon) setUneditedTemplate(pool Pool, template *corev1.PodTemplateSpec)
 	}
 }
 
-// History returns the revisions of the subset that a pool uses, oldest first.
-func (d Daemon) History(ctx context.Context, api client.Reader, pool Pool) ([]apps.HistoryEntry, error) {
-	var stored appsv1.ControllerRevisionList
-	if err := api.List(ctx, &stored, client.InNamespace(d.Namespace), client.MatchingLabelsSelector{Selector: d.HistorySelector()}); err != nil {
-		return nil, err
-	}
-	return apps.History(d.Subset(pool).Name, stored.Items)
-}
-
 // InferUneditedTemplate finds a pool's unedited template in the revision history, because earlier releases of yurtadm
 // did not store it. It returns nil if the template does not need to be inferred, or if there is no history.
 func (d Daemon) InferUneditedTemplate(ctx context.Context, api client.Reader, pool Pool) (*corev1.PodTemplateSpec, error) {
 	if d.uneditedTemplate(pool) != nil || !d.WasUpdatedByYurtadm(pool) {
 		return nil, nil
 	}
-	history, err := d.History(ctx, api, pool)
-	return findRevisionOfUpdate(history, d.LastUpdate(pool).At), err
+	history, err := d.ReadHistory(ctx, api)
+	return findRevisionOfUpdate(history.Of(pool), d.LastUpdate(pool).At), err
 }
 
 // findRevisionOfUpdate returns the template that yurtadm wrote at updatedAt. It skips later revisions with the same

@@ -101,6 +101,7 @@ const (
 	FinishRollout         ID = "finish-rollout"
 	FinishRolloutInPool   ID = "finish-rollout-in-pool"
 	RollOutDefaultSubset  ID = "roll-out-default-subset"
+	RollOutPools          ID = "roll-out-pools"
 	RollOutPool           ID = "roll-out-pool"
 	PruneDaemonSettings   ID = "prune-daemon-settings"
 	StartRollouts         ID = "start-rollouts"

@@ -110,7 +110,7 @@ func (s *fakeCluster) updateBase(img *image.Image) *plan.Summary {
 		for _, adoption := range a.settings.UnsavedAdoptions[d.Key()] {
 			require.NoError(s, d.SetSettingsAdoption(adoption))
 		}
-		return a.setBaseTemplate(d, a.baseTemplateUpdates[0], pools, time.Now())
+		return a.setBaseTemplate(d, a.baseTemplateUpdates[0], pools)
 	}))
 	s.applier, s.current = a, &desired
 	return p.Summary
@@ -121,10 +121,10 @@ func (s *fakeCluster) rollOut(pools ...string) (replaced []string) {
 	for _, pool := range pools {
 		snapshot, err := s.applier.readPoolsAndDaemons(s.Context())
 		require.NoError(s, err)
-		updates, err := planPoolUpdates(s.Context(), snapshot, s.current, pool, daemons.Pace{})
+		updates, err := planPoolUpdates(s.Context(), snapshot, s.current, daemons.Pool{Name: pool}, daemons.Pace{})
 		require.NoError(s, err)
 		for _, u := range lists.Filter(updates, (*daemonUpdate).isPending) {
-			require.NoError(s, u.start(s.Context(), s.session, time.Now()))
+			require.NoError(s, startDaemon(s.Context(), s.session, []*daemonUpdate{u}, time.Now(), true))
 			if u.replacesPods {
 				replaced = append(replaced, pool)
 			}

@@ -2,6 +2,7 @@ package pools
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,21 +14,77 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// waitForRollout waits for the updates of one pool. It retries a target version that failed before.
-func waitForRollout(ctx context.Context, s *session.Session, updates []*daemonUpdate, noWait bool) error {
-	pool := updates[0].pool
-	// Record the targets first, because a retry reads each daemon again.
-	rollouts := lists.Map(updates, func(u *daemonUpdate) daemons.Rollout { return u.daemon.PoolRollout(pool) })
-	for _, u := range updates {
-		if _, err := u.daemon.RetryIfFailed(ctx, s.API, pool); err != nil {
-			return err
+// maxFollowed limits how many rollouts are polled at the same time, and how many pools between two reads of all statuses.
+const maxFollowed = 24
+
+// followedPool is a pool and the daemons whose rollouts to wait for.
+type followedPool struct {
+	daemons.Pool
+	daemons []daemons.Daemon
+}
+
+// followPools waits for the rollouts of one pool after the other. It continues after a failure, and returns all errors.
+// Following a pool takes several requests, so the pools that are already done are found together, and skipped.
+func followPools(ctx context.Context, s *session.Session, pools []followedPool, rolloutIn func(daemons.Daemon, daemons.Pool) daemons.Rollout) error {
+	var errs []error
+	for len(pools) > 0 && ctx.Err() == nil {
+		if len(pools) > maxFollowed {
+			var err error
+			if pools, err = skipDonePools(ctx, s, pools); err != nil {
+				return errors.Join(append(errs, err)...)
+			}
+		}
+		next := pools[:min(len(pools), maxFollowed)]
+		errs = append(errs, followEach(ctx, next, func(p followedPool) error {
+			return followRollouts(ctx, s, p.Pool, lists.Map(p.daemons, func(d daemons.Daemon) daemons.Rollout { return rolloutIn(d, p.Pool) }))
+		}))
+		pools = pools[len(next):]
+	}
+	if len(pools) > 0 {
+		errs = append(errs, ctx.Err())
+	}
+	return errors.Join(errs...)
+}
+
+// skipDonePools prints the pools whose rollouts are all done, and returns the others.
+func skipDonePools(ctx context.Context, s *session.Session, pools []followedPool) (remaining []followedPool, err error) {
+	observed := map[string]daemons.Daemon{}
+	var done []daemons.Pool
+	for _, p := range pools {
+		isDone := true
+		for _, d := range p.daemons {
+			if _, read := observed[d.Key()]; !read {
+				if err := d.AwaitObserved(ctx, s.API); err != nil {
+					return nil, err
+				}
+				observed[d.Key()] = d
+			}
+			status := observed[d.Key()].SubsetStatus(p.Pool)
+			isDone = isDone && status != nil && status.Phase == apps.PhaseDone
+		}
+		if isDone {
+			done = append(done, p.Pool)
+		} else {
+			remaining = append(remaining, p)
 		}
 	}
-	if noWait {
-		s.Out.Print(fmt.Sprintf("Rollout started in pool %s. To watch it: yurtadm rollout status --pool %[1]s --wait", pool.Name))
-		return nil
+	if len(done) > 0 {
+		s.Out.Print("Up to date: " + describePools(done) + ".")
 	}
-	return followRollouts(ctx, s, pool, rollouts)
+	return remaining, nil
+}
+
+// followEach calls follow for one item after the other. It continues after a failure, and returns all errors.
+func followEach[T any](ctx context.Context, items []T, follow func(T) error) error {
+	var errs []error
+	for _, item := range items {
+		if err := follow(item); err != nil {
+			if errs = append(errs, err); ctx.Err() != nil {
+				break
+			}
+		}
+	}
+	return errors.Join(errs...)
 }
 
 // followRollouts prints the rollouts' progress until they finish.
@@ -58,21 +115,24 @@ func listOutdatedOffline(statuses []apps.SubsetStatus) (count int, list string) 
 		}
 	}
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	count, names = max(count, len(names)), names[:min(len(names), apps.MaxListedNodes)]
 	if list = strings.Join(names, ", "); count > len(names) {
 		list += fmt.Sprintf(" and %d more", count-len(names))
 	}
-	return max(count, len(names)), list
+	return count, list
 }
 
 // ListOutdated describes the unfinished rollouts, and the offline nodes whose daemons are not up to date. These
 // are the exceptions to a message that the cluster is up to date.
 func ListOutdated(ctx context.Context, s *session.Session) (exceptions []string, err error) {
-	all, err := daemons.List(ctx, s.API)
+	all, err := daemons.ListWithStatus(ctx, s.API)
 	var rolling []string
 	var statuses []apps.SubsetStatus
 	for _, d := range all {
 		statuses = append(statuses, d.Status.Subsets...)
-		if !d.IsObserved() || slices.ContainsFunc(d.Status.Subsets, func(s apps.SubsetStatus) bool { return s.Updated+s.OfflineBehind < s.Desired }) {
+		if !d.IsObserved() || slices.ContainsFunc(d.Status.Subsets, func(s apps.SubsetStatus) bool {
+			return s.Updated+s.OfflineBehind < s.Desired || s.PoolRollout.RolledBack
+		}) {
 			rolling = append(rolling, d.Name)
 		}
 	}

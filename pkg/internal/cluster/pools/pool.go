@@ -162,11 +162,7 @@ func MoveNodes(ctx context.Context, s *session.Session, pool string, names []str
 }
 
 // CheckImage rejects an image that a pool's nodes cannot run.
-func CheckImage(ctx context.Context, s *session.Session, pool string, img *image.Image, allowDowngrade bool) error {
-	nodes, err := s.PoolNodes(ctx, pool)
-	if err != nil {
-		return err
-	}
+func CheckImage(pool string, nodes []corev1.Node, img *image.Image, allowDowngrade bool) error {
 	for _, node := range nodes {
 		if arch := node.Status.NodeInfo.Architecture; arch != "" && len(img.Files[arch]) == 0 {
 			return fmt.Errorf("pool %s has %s nodes, but the image %s is built for %s. Nothing was changed.\nbuild the image for that architecture too",

@@ -30,7 +30,7 @@ func TestAPoolLosesItsImageOnlyWhenAllOfItsUpgradeIsUndone(t *testing.T) {
 		PinnedPools: []state.PinnedVersions{{Name: pool.Name, Image: v2, Daemons: []string{"ns/single"}}},
 	}
 	undo := func(d daemons.Daemon) state.PinnedVersions {
-		recordUndo(record, pool, all, []*daemonUpdate{{pool: pool, daemon: d, replacesPods: true}})
+		recordUndo(record, pool, all, []*daemonUpdate{{pool: pool, daemon: d, change: &change{replacesPods: true}}})
 		return record.PinnedVersions(pool.Name)
 	}
 	require.Equal(t, state.PinnedVersions{Name: pool.Name, Image: v2, Daemons: []string{"ns/single"}}, undo(all[3]))
@@ -74,4 +74,13 @@ func TestUndoPicksTheLastRevisionThatWorked(t *testing.T) {
 	} {
 		require.Equal(t, want, selectRollbackTarget(history, 0).Number)
 	}
+}
+
+func TestRetriesOfAPoolRolloutHaveNamesThatFollowFromEachOther(t *testing.T) {
+	names := []string{"pools-1", "pools-1-retry-1", "pools-1-retry-2"}
+	for i := range 2 {
+		require.Equal(t, names[i+1], retryName(names[i], 1))
+		require.Equal(t, names[i], retryName(names[i+1], -1))
+	}
+	require.Equal(t, names[0], retryName(names[0], -1))
 }

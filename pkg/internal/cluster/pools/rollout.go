@@ -2,12 +2,12 @@ package pools
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
@@ -29,7 +29,11 @@ type Rollouts struct {
 func FindRollouts(ctx context.Context, s *session.Session, selection Selection, daemon string) (r *Rollouts, err error) {
 	r = &Rollouts{session: s}
 	if !selection.IsEmpty() {
-		if r.pools, err = selection.find(ctx, s); err != nil {
+		all, err := s.ListPools(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if r.pools, err = selection.findIn(all); err != nil {
 			return nil, err
 		}
 	}
@@ -69,47 +73,45 @@ type Revision struct {
 
 // History returns the revisions of each daemon in each pool, oldest first.
 func (r *Rollouts) History(ctx context.Context) ([]Revision, error) {
+	histories := make([]daemons.History, len(r.daemons))
+	for i := range r.daemons {
+		err := r.daemons[i].ReadPoolStatuses(ctx, r.session.API, r.pools...)
+		if err == nil {
+			histories[i], err = r.daemons[i].ReadHistory(ctx, r.session.API)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
 	all := []Revision{}
 	for _, pool := range r.pools {
-		for _, d := range r.daemons {
-			history, err := r.history(ctx, d, pool)
-			if err != nil {
-				return nil, err
-			}
-			all = append(all, history...)
+		for i, d := range r.daemons {
+			all = append(all, listRevisions(d, histories[i], pool)...)
 		}
 	}
 	return all, nil
 }
 
-func (r *Rollouts) history(ctx context.Context, d daemons.Daemon, pool daemons.Pool) ([]Revision, error) {
+func listRevisions(d daemons.Daemon, history daemons.History, pool daemons.Pool) []Revision {
 	status := d.SubsetStatus(pool)
 	if status == nil {
-		return nil, nil
+		return nil
 	}
-	entries, err := d.History(ctx, r.session.API, pool)
-	var history []Revision
-	for _, entry := range entries {
-		history = append(history, Revision{
+	return lists.Map(history.Of(pool), func(entry apps.HistoryEntry) Revision {
+		return Revision{
 			Pool: pool.Name, Daemon: d.Name, Namespace: d.Namespace, Number: entry.Number, Revision: entry.Revision,
 			Version: apps.Version(entry.Template), Created: entry.Created.UTC(), template: entry.Template,
 			Stable: entry.Revision == status.StableRevision, Target: entry.Revision == status.TargetRevision,
 			Failed:   slices.Contains(status.FailedRevisions, entry.Revision),
 			Unproven: slices.Contains(status.UnprovenRevisions, entry.Revision),
-		})
-	}
-	return history, err
+		}
+	})
 }
 
 // Pause stops the rollouts from updating more nodes of the pools.
 func (r *Rollouts) Pause(ctx context.Context) error {
 	for _, d := range r.daemons {
-		if err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error {
-			for _, pool := range r.pools {
-				d.EnsurePoolSubset(pool).Paused = true
-			}
-			return nil
-		}); err != nil {
+		if err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error { return d.SetPaused(r.pools, true) }); err != nil {
 			return err
 		}
 		r.session.Out.Print(fmt.Sprintf("%s is paused in %s.", d.Name, describePools(r.pools)))
@@ -117,15 +119,21 @@ func (r *Rollouts) Pause(ctx context.Context) error {
 	return nil
 }
 
-// Resume resumes paused rollouts, and retries failed ones.
+// Resume resumes paused rollouts, and retries failed ones. It restarts a failed PoolRollout in all its pools.
 func (r *Rollouts) Resume(ctx context.Context) error {
-	resumed := false
+	resumed, err := r.restartFailedPoolRollouts(ctx)
+	if err != nil {
+		return err
+	}
 	for _, d := range r.daemons {
 		changed, err := r.resume(ctx, d)
 		if err != nil {
 			return err
 		}
 		resumed = resumed || changed
+	}
+	if err := r.checkPoolRolloutsExist(ctx); err != nil {
+		return err
 	}
 	if !resumed {
 		r.session.Out.Print(fmt.Sprintf("Nothing is paused or has failed in %s.", describePools(r.pools)))
@@ -136,67 +144,55 @@ func (r *Rollouts) Resume(ctx context.Context) error {
 func (r *Rollouts) resume(ctx context.Context, d daemons.Daemon) (changed bool, err error) {
 	var paused []daemons.Pool
 	if err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error {
-		paused = lists.Filter(r.pools, func(pool daemons.Pool) bool { return d.Subset(pool).Paused })
-		for _, pool := range paused {
-			d.EnsurePoolSubset(pool).Paused = false
-		}
-		return nil
+		paused = lists.Filter(r.pools, d.IsPaused)
+		return d.SetPaused(paused, false)
 	}); err != nil {
 		return false, err
 	}
-	changed = len(paused) > 0
 	if d.Spec.Paused {
 		r.session.Out.Warn(fmt.Sprintf("%s is still paused in every pool, because its spec.paused is set", d.Key()))
-	} else if changed {
+	} else if len(paused) > 0 {
 		r.session.Out.Print(fmt.Sprintf("%s is resumed in %s.", d.Name, describePools(paused)))
 	}
-	if err := d.AwaitObserved(ctx, r.session.API); err != nil {
+	retried, err := d.RetryFailed(ctx, r.session.API, r.pools)
+	if err != nil {
 		return false, err
 	}
-	for _, pool := range r.pools {
-		if status := d.SubsetStatus(pool); status == nil || !status.TargetFailed() {
-			continue // RetryIfFailed would read the daemon twice for each pool.
-		}
-		retried, err := d.RetryIfFailed(ctx, r.session.API, pool)
-		if err != nil {
-			return false, err
-		}
-		changed = changed || retried
-		if retried && !d.Spec.Paused {
-			r.session.Out.Print(fmt.Sprintf("Retrying %s %s in pool %s.", d.Name, d.SubsetStatus(pool).TargetVersion, pool.Name))
+	for _, sameVersion := range lists.Partition(retried, func(status apps.SubsetStatus) string { return status.TargetVersion }) {
+		if !d.Spec.Paused {
+			r.session.Out.Print(fmt.Sprintf("Retrying %s %s in %s.", d.Name, sameVersion[0].TargetVersion, describePools(r.poolsUsing(d, sameVersion))))
 		}
 	}
-	return changed, nil
+	return len(paused)+len(retried) > 0, nil
+}
+
+// poolsUsing returns the selected pools that use one of these subsets.
+func (r *Rollouts) poolsUsing(d daemons.Daemon, subsets []apps.SubsetStatus) []daemons.Pool {
+	names := sets.New(lists.Map(subsets, func(status apps.SubsetStatus) string { return status.Name })...)
+	return lists.Filter(r.pools, func(pool daemons.Pool) bool { return names.Has(d.SubsetName(pool)) })
 }
 
 // Approve starts the waves that are waiting for approval.
 func (r *Rollouts) Approve(ctx context.Context) error {
-	approved := false
+	hasApproved := false
 	for _, d := range r.daemons {
-		if err := d.AwaitObserved(ctx, r.session.API); err != nil {
+		approved, err := d.ApproveWaves(ctx, r.session.API, r.pools)
+		if err != nil {
 			return err
 		}
-		var waiting []*apps.SubsetStatus
-		for _, pool := range r.pools {
-			// Pools can share a subset.
-			if status := d.SubsetStatus(pool); status != nil && status.Phase == apps.PhaseWaitingForApproval && !slices.Contains(waiting, status) {
-				waiting = append(waiting, status)
+		describe := func(status apps.SubsetStatus) string {
+			return fmt.Sprintf("Wave %d of %s %s is approved", status.Wave, d.Name, status.TargetVersion)
+		}
+		for _, same := range lists.Partition(approved, describe) {
+			hasApproved = true
+			scope := "the subset " + same[0].Name
+			if len(same) > 1 {
+				scope = describePools(r.poolsUsing(d, same))
 			}
-		}
-		if len(waiting) == 0 {
-			continue
-		}
-		if err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error {
-			return errors.Join(lists.Map(waiting, func(status *apps.SubsetStatus) error { return d.Approve(status.Name) })...)
-		}); err != nil {
-			return err
-		}
-		approved = true
-		for _, status := range waiting {
-			r.session.Out.Print(fmt.Sprintf("Wave %d of %s %s is approved for the subset %s.", status.Wave, d.Name, status.TargetVersion, status.Name))
+			r.session.Out.Print(describe(same[0]) + " for " + scope + ".")
 		}
 	}
-	if !approved {
+	if !hasApproved {
 		return fmt.Errorf("no wave is waiting for approval in %s\nsee yurtadm rollout status", describePools(r.pools))
 	}
 	return nil
@@ -212,13 +208,13 @@ func RequestNodeUpdate(ctx context.Context, s *session.Session, nodeName, daemon
 	if err != nil {
 		return err
 	}
-	pools := apps.PoolLabels{}
-	if name := node.Labels[openyurt.NodePoolLabel]; name != "" {
-		pool, err := s.FindPool(ctx, name)
+	pools, poolName := apps.PoolLabels{}, node.Labels[openyurt.NodePoolLabel]
+	if poolName != "" {
+		pool, err := s.FindPool(ctx, poolName)
 		if err != nil {
 			return err
 		}
-		pools[name] = pool.Labels
+		pools[poolName] = pool.Labels
 	}
 
 	before := client.MergeFrom(node.DeepCopy())
@@ -227,7 +223,7 @@ func RequestNodeUpdate(ctx context.Context, s *session.Session, nodeName, daemon
 		if !d.UpdatesOnRequest(node, pools) {
 			continue
 		}
-		if err := d.AwaitObserved(ctx, s.API); err != nil {
+		if err := d.AwaitObserved(ctx, s.API, daemons.Pool{Name: poolName, Labels: pools[poolName]}); err != nil {
 			return err
 		}
 		status, err := d.Request(node, pools)

@@ -1,17 +1,20 @@
 package pools
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// RolloutStatus is the state of one subset of a daemon.
+// RolloutStatus is the state of one subset of a daemon, or of a PoolRollout.
 type RolloutStatus struct {
 	// Pool is the pool whose nodes are counted. It is empty for a subset that is not one pool's own.
 	Pool      string `json:"pool"`
@@ -19,12 +22,67 @@ type RolloutStatus struct {
 	Namespace string `json:"namespace"`
 	// Current is false until the controller has observed the latest spec.
 	Current bool              `json:"current"`
-	Subset  apps.SubsetStatus `json:"subset"`
+	Subset  apps.SubsetStatus `json:"subset,omitzero"`
+	// PoolRollout is set in place of Subset, in an entry that has neither a pool nor a daemon.
+	PoolRollout *PoolRolloutStatus `json:"poolRollout,omitempty"`
+}
+
+// PoolRolloutStatus is the state of a PoolRollout.
+type PoolRolloutStatus struct {
+	Name string `json:"name"`
+	apps.PoolRolloutStatus
+	isMissing bool
 }
 
 // Status returns the status of each daemon in each selected pool, with the counts of the pool's own nodes. If no pool
-// is selected, it returns the unfinished rollouts of the whole cluster.
+// is selected, it returns the unfinished rollouts of the whole cluster, without the pools that wait for their wave. The
+// unfinished PoolRollouts of these pools come last.
 func (r *Rollouts) Status(ctx context.Context) ([]RolloutStatus, error) {
+	for i := range r.daemons {
+		if err := r.daemons[i].ReadPoolStatuses(ctx, r.session.API, r.pools...); err != nil {
+			return nil, err
+		}
+	}
+	subsets, err := r.subsetStatuses(ctx)
+	if err != nil {
+		return nil, err
+	}
+	poolRollouts, err := r.unfinishedPoolRollouts(ctx)
+	return append(subsets, poolRollouts...), err
+}
+
+// unfinishedPoolRollouts includes a PoolRollout that does not exist, if a pool waits for it.
+func (r *Rollouts) unfinishedPoolRollouts(ctx context.Context) (all []RolloutStatus, err error) {
+	names := r.poolRolloutNames()
+	found, err := daemons.ReadPoolRollouts(ctx, r.session.API, names)
+	if err != nil {
+		return nil, err
+	}
+	for _, poolRollout := range found {
+		if names.Delete(poolRollout.Name); poolRollout.Status.Phase != apps.PhaseDone {
+			all = append(all, RolloutStatus{Current: poolRollout.Status.ObservedGeneration >= poolRollout.Generation, PoolRollout: &PoolRolloutStatus{Name: poolRollout.Name, PoolRolloutStatus: poolRollout.Status}})
+		}
+	}
+	for _, name := range sets.List(names.Intersection(daemons.AwaitedPoolRollouts(r.daemons))) {
+		cause, nextStep := daemons.DescribeMissingPoolRollout(name)
+		all = append(all, RolloutStatus{Current: true, PoolRollout: &PoolRolloutStatus{name, apps.PoolRolloutStatus{Phase: apps.PhaseBlocked, Message: cause + "; " + nextStep}, true}})
+	}
+	return all, nil
+}
+
+// poolRolloutNames returns the PoolRollouts that the selected pools, or any if none is selected, are part of.
+func (r *Rollouts) poolRolloutNames() sets.Set[string] {
+	if len(r.pools) == 0 {
+		return daemons.PoolRolloutNames(r.daemons)
+	}
+	names := sets.New[string]()
+	for _, d := range r.daemons {
+		names.Insert(lists.Map(r.pools, d.PoolRolloutOf)...)
+	}
+	return names.Delete("")
+}
+
+func (r *Rollouts) subsetStatuses(ctx context.Context) ([]RolloutStatus, error) {
 	all := []RolloutStatus{}
 	if len(r.pools) == 0 {
 		for _, d := range r.daemons {
@@ -48,7 +106,7 @@ func (r *Rollouts) Status(ctx context.Context) ([]RolloutStatus, error) {
 	}
 	for p, pool := range r.pools {
 		for i, d := range r.daemons {
-			status := RolloutStatus{Pool: pool.Name, Daemon: d.Name, Namespace: d.Namespace, Subset: apps.SubsetStatus{Name: d.Subset(pool).Name}}
+			status := RolloutStatus{Pool: pool.Name, Daemon: d.Name, Namespace: d.Namespace, Subset: apps.SubsetStatus{Name: d.SubsetName(pool)}}
 			if progress := byDaemon[i][p]; progress != nil {
 				status.Current, status.Subset = d.IsObserved(), *progress
 			}
@@ -58,17 +116,19 @@ func (r *Rollouts) Status(ctx context.Context) ([]RolloutStatus, error) {
 	return all, nil
 }
 
-// listUnfinished returns a daemon's subsets that are not done. Until the controller has observed the spec, any subset
-// may be about to start a rollout, so there is at least one entry.
+// listUnfinished returns a daemon's subsets that are neither done nor waiting for a PoolRollout. Until the controller
+// has observed the spec, any subset may be about to start a rollout, so there is at least one entry.
 func listUnfinished(d daemons.Daemon) (unfinished []RolloutStatus) {
 	daemon := RolloutStatus{Daemon: d.Name, Namespace: d.Namespace, Current: d.IsObserved()}
 	for _, subset := range d.Status.Subsets {
-		if subset.Phase == apps.PhaseDone {
+		if subset.Phase == apps.PhaseDone || subset.Phase == apps.PhaseWaitingForPoolWave {
 			continue
 		}
 		status := daemon
 		status.Subset = subset
-		if spec := d.Spec.Subset(subset.Name); spec != nil {
+		if pool, listed := apps.ListedPoolOf(subset.Name); listed {
+			status.Pool = pool
+		} else if spec := d.Spec.Subset(subset.Name); spec != nil {
 			status.Pool = spec.Pool
 		}
 		unfinished = append(unfinished, status)
@@ -81,28 +141,39 @@ func listUnfinished(d daemons.Daemon) (unfinished []RolloutStatus) {
 
 // Wait prints the progress of the rollouts that Status returns, until all have finished or failed.
 func (r *Rollouts) Wait(ctx context.Context) error {
-	for i := range r.daemons {
-		if err := r.daemons[i].AwaitObserved(ctx, r.session.API); err != nil {
+	if err := r.awaitObserved(ctx); err != nil {
+		return err
+	}
+	if len(r.pools) > 0 {
+		return followPools(ctx, r.session, lists.Map(r.pools, func(pool daemons.Pool) followedPool { return followedPool{pool, r.daemons} }), daemons.Daemon.LatestRolloutIn)
+	}
+	poolRollouts, err := r.unfinishedPoolRollouts(ctx)
+	if err != nil {
+		return err
+	}
+	if len(poolRollouts) > 0 {
+		if err := followEach(ctx, poolRollouts, func(status RolloutStatus) error {
+			if status.PoolRollout.isMissing {
+				return errors.New(status.PoolRollout.Message)
+			}
+			return daemons.FollowPoolRollout(ctx, r.session.API, status.PoolRollout.Name, r.session.Out)
+		}); err != nil {
+			return err
+		}
+		if err := r.awaitObserved(ctx); err != nil {
 			return err
 		}
 	}
-	if len(r.pools) == 0 {
-		return r.waitForUnfinished(ctx)
-	}
-	return r.waitForPools(ctx)
+	return r.waitForUnfinished(ctx)
 }
 
-// waitForPools continues after a pool has failed, and returns all errors.
-func (r *Rollouts) waitForPools(ctx context.Context) error {
-	var errs []error
-	for _, pool := range r.pools {
-		err := followRollouts(ctx, r.session, pool, lists.Map(r.daemons, func(d daemons.Daemon) daemons.Rollout { return d.LatestPoolRollout(pool) }))
-		errs = append(errs, err)
-		if err != nil && ctx.Err() != nil {
-			break
+func (r *Rollouts) awaitObserved(ctx context.Context) error {
+	for i := range r.daemons {
+		if err := r.daemons[i].AwaitObserved(ctx, r.session.API, r.pools...); err != nil {
+			return err
 		}
 	}
-	return errors.Join(errs...)
+	return nil
 }
 
 func (r *Rollouts) waitForUnfinished(ctx context.Context) error {
@@ -113,18 +184,24 @@ func (r *Rollouts) waitForUnfinished(ctx context.Context) error {
 	var rollouts []daemons.Rollout
 	for _, d := range r.daemons {
 		for _, status := range listUnfinished(d) {
-			rollout := d.SubsetRollout(status.Subset.Name)
-			if pool := lists.Find(pools, func(pool *daemons.Pool) bool { return pool.Name == status.Pool }); pool != nil {
-				rollout = d.LatestPoolRollout(*pool)
+			if status.Pool == "" {
+				rollouts = append(rollouts, d.SubsetRollout(status.Subset.Name))
+				continue
 			}
-			rollouts = append(rollouts, rollout)
+			pool := lists.Find(pools, func(pool *daemons.Pool) bool { return pool.Name == status.Pool })
+			rollouts = append(rollouts, d.LatestRolloutIn(*cmp.Or(pool, &daemons.Pool{Name: status.Pool})))
 		}
 	}
 	if len(rollouts) == 0 {
 		r.session.Out.Print("No rollout is in progress.")
 		return nil
 	}
-	statuses, err := daemons.Follow(ctx, r.session.API, rollouts, r.session.Out)
+	var statuses []apps.SubsetStatus
+	err = followEach(ctx, slices.Collect(slices.Chunk(rollouts, maxFollowed)), func(some []daemons.Rollout) error {
+		finished, err := daemons.Follow(ctx, r.session.API, some, r.session.Out)
+		statuses = append(statuses, finished...)
+		return err
+	})
 	if err == nil {
 		r.session.Out.Print("These rollouts have finished" + describeOutdatedOffline(statuses) + ".")
 	}

@@ -59,13 +59,13 @@ func TestRolloutCommandsActOnSeveralPools(t *testing.T) {
 	require.NoError(t, s.rollouts(wholeCluster).Wait(ctx))
 	s.awaitStatus(canaries, "one Done 2 1/1", "two Done 2 1/1")
 
-	t.Log("Waiting fails if one pool has failed, and undo does not guess which pools to roll back.")
+	t.Log("Waiting fails if one pool has failed, and undo rolls back only the pools that the upgrade reached.")
 	require.ErrorContains(t, s.upgrade(canaries, "crash", false), "not started: two")
 	for _, selection := range []Selection{canaries, wholeCluster} {
 		require.ErrorContains(t, s.rollouts(selection).Wait(ctx), "to roll back: yurtadm rollout undo --pool one")
 	}
-	require.ErrorContains(t, s.rollouts(canaries).Undo(ctx, 0, false), "takes one pool")
-	require.NoError(t, s.rollouts(Selection{Pools: []string{"one"}}).Undo(ctx, 0, false))
+	require.NoError(t, s.rollouts(canaries).Undo(ctx, 0, false))
+	require.ErrorContains(t, s.rollouts(canaries).Undo(ctx, 0, false), "was a rollback, which did not include pool two")
 	s.awaitStatus(canaries, "one Done 2 1/1", "two Done 2 1/1")
 
 	t.Log("One command approves the wave of each pool.")

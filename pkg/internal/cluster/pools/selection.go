@@ -1,7 +1,6 @@
 package pools
 
 import (
-	"context"
 	"errors"
 	"fmt"
 
@@ -22,12 +21,8 @@ type Selection struct {
 // IsEmpty reports whether neither names nor labels are given.
 func (sel Selection) IsEmpty() bool { return len(sel.Pools) == 0 && sel.PoolSelector == "" }
 
-// find returns the selected pools. It fails if none matches, and an empty selector does not select all.
-func (sel Selection) find(ctx context.Context, s *session.Session) ([]daemons.Pool, error) {
-	all, err := s.ListPools(ctx)
-	if err != nil {
-		return nil, err
-	}
+// findIn returns the selected pools. It fails if none matches, and an empty selector does not select all.
+func (sel Selection) findIn(all []daemons.Pool) (_ []daemons.Pool, err error) {
 	if len(sel.Pools) == 0 {
 		return matchPools(all, sel.PoolSelector)
 	}
@@ -65,4 +60,12 @@ func describePools(pools []daemons.Pool) string {
 		return "pool " + pools[0].Name
 	}
 	return fmt.Sprintf("%s (%s)", ui.Count(len(pools), "pool"), ui.JoinTruncated(poolNames(pools)))
+}
+
+// describePoolsAsSubject is describePools for the start of a sentence.
+func describePoolsAsSubject(pools []daemons.Pool) string {
+	if len(pools) == 1 {
+		return "Pool " + pools[0].Name
+	}
+	return describePools(pools)
 }

@@ -50,6 +50,8 @@ type testCluster struct {
 	cluster *kwok.Cluster
 	session *session.Session
 	current *state.Desired
+	// poolWaves are those of the next apply.
+	poolWaves *apps.PoolRolloutSpec
 }
 
 // newTestCluster installs an image as an earlier yurtadm did, with pods that read the original ConfigMaps and Secrets,
@@ -151,7 +153,7 @@ func (s *testCluster) plan(desired *state.Desired) *steps.Plan {
 	applications, _, err := builder.LoadApplications(ctx, &session.Host{Host: state.Host{Observed: state.ObservedHost{Facts: &host.Facts{Arch: "amd64"}}}}, true)
 	require.NoError(s, err)
 	require.NoError(s, builder.PlanAddons(ctx, p, applications, objects.ApplyOptions{Current: s.current}))
-	a := &Applier{Session: s.session, Current: s.current, Desired: desired}
+	a := &Applier{Session: s.session, Current: s.current, Desired: desired, PoolWaves: s.poolWaves}
 	require.NoError(s, a.PlanTemplates(ctx, p))
 	p.AddStage(stepid.StoreSettings.Named("store the image"), func(context.Context) error {
 		s.current = desired

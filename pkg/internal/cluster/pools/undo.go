@@ -2,10 +2,12 @@ package pools
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
@@ -13,72 +15,154 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// Undo rolls the pool back to the revision with that number, or to the last good one if number is 0. With
-// several daemons, it selects those whose rollout is unfinished, or else those that were updated last.
+// Undo rolls one pool back to the revision with that number, or to the last good one if number is 0. With several
+// daemons, it selects those whose rollout is unfinished, or else those that were updated last. With several pools, it
+// rolls back the last upgrade of any of them, in all the pools that this upgrade changed, at once.
 func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
-	if !r.IsOnePool() {
-		return fmt.Errorf("rollout undo takes one pool, but %d are selected\nrun it for each pool that the upgrade changed: see yurtadm rollout history", len(r.pools))
+	s := r.session
+	if number != 0 && !r.IsOnePool() {
+		return errors.New("--to-revision requires one pool, because each pool has its own revision numbers")
 	}
-	pool := r.pools[0]
-	snapshot, err := readPoolsAndDaemons(ctx, r.session)
-	if err != nil {
+	if err := r.awaitObserved(ctx); err != nil {
 		return err
 	}
 	var updates []*daemonUpdate
+	planner := undoPlanner{snapshot: newPoolsAndDaemons(s), number: number, changes: map[undoKey]*change{}, isFleetWide: !r.IsOnePool()}
 	for _, d := range r.daemons {
-		if err := d.AwaitObserved(ctx, r.session.API); err != nil {
-			return err
-		}
-		history, err := r.history(ctx, d, pool)
+		ofDaemon, err := planner.plan(ctx, d, lists.Filter(r.pools, func(pool daemons.Pool) bool { return len(r.daemons) == 1 || d.HasPoolSubset(pool) }))
 		if err != nil {
 			return err
 		}
-		u := &daemonUpdate{pool: pool, daemon: d, isUndo: true}
-		target := selectRollbackTarget(history, number)
-		if number == 0 && u.isUndoInProgress() {
-			target = lists.Find(history, func(r *Revision) bool { return r.Target }) // A second rollback would undo the first.
-		}
-		if target == nil || len(r.daemons) > 1 && !d.HasPoolSubset(pool) {
-			continue
-		}
-		// inferred is the pool's unedited template, if it had to be found in the revision history.
-		inferred, err := d.InferUneditedTemplate(ctx, r.session.API, pool)
-		if err != nil {
-			return err
-		}
-		u.edit = func(d daemons.Daemon) ([]string, error) {
-			if d.Subset(pool).Paused {
-				d.EnsurePoolSubset(pool).Paused = false
-			}
-			return nil, d.Revert(pool, target.template, inferred)
-		}
-		if err := u.simulate(ctx, snapshot); err != nil {
-			return err
-		}
-		updates = append(updates, u)
+		updates = append(updates, ofDaemon...)
 	}
-	if updates = selectForUndo(updates); len(updates) == 0 {
-		return fmt.Errorf("pool %s has no earlier revision to roll back to\nsee yurtadm rollout history --pool %[1]s", pool.Name)
+	if r.IsOnePool() {
+		updates = selectForUndo(updates)
+	} else {
+		updates = r.selectLastUpgrade(updates)
+	}
+	if len(updates) == 0 && r.IsOnePool() {
+		return fmt.Errorf("pool %s has no earlier revision to roll back to\nsee yurtadm rollout history --pool %[1]s", r.pools[0].Name)
+	} else if len(updates) == 0 {
+		return fmt.Errorf("%s have no upgrade that can be rolled back\nsee yurtadm rollout history", describePools(r.pools))
+	}
+	if err := r.checkSettingsExist(ctx, updates); err != nil {
+		return err
 	}
 
-	for _, u := range lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods }) {
+	if lines := describeReplacements("roll back", updates); len(lines) > 0 {
+		s.Out.Print(lines...)
+	}
+	plans := newPoolPlans(r.pools, updates, updates, nil)
+	if others := lists.Filter(plans, func(p poolPlan) bool { return len(p.updates) == 0 }); len(others) > 0 {
+		if updates[0].lastUpdate().Undo {
+			return fmt.Errorf("the last change of these pools was a rollback, which did not include %s. Nothing was changed.\n"+
+				"to roll those back too, select only them", describePools(poolsOfPlans(others)))
+		}
+		s.Out.Warn(fmt.Sprintf("skipping %s: not part of the last upgrade, or without an earlier revision", describePools(poolsOfPlans(others))))
+	}
+	warnIfRecordForbidden(s)
+	all, err := daemons.List(ctx, s.API)
+	if err != nil {
+		return err
+	}
+	run := poolRun{session: s, atOnce: true, noWait: noWait, record: func(record *state.Record, p poolPlan) { recordUndo(record, p.pool, all, p.updates) }}
+	return run.run(ctx, lists.Filter(plans, func(p poolPlan) bool { return len(p.updates) > 0 }))
+}
+
+// undoPlanner plans the rollback of daemons in pools.
+type undoPlanner struct {
+	snapshot poolsAndDaemons
+	// number is that of the revision to roll back to, or 0.
+	number      int64
+	isFleetWide bool
+	changes     map[undoKey]*change
+}
+
+type undoKey struct {
+	class    daemons.PoolClass
+	revision string
+}
+
+// plan returns an update for each pool that has a revision to roll back to.
+func (p undoPlanner) plan(ctx context.Context, d daemons.Daemon, pools []daemons.Pool) (updates []*daemonUpdate, err error) {
+	history, err := d.ReadHistory(ctx, p.snapshot.session.API)
+	if err != nil {
+		return nil, err
+	}
+	for _, pool := range pools {
+		u := &daemonUpdate{pool: pool, daemon: d}
+		target := p.selectTarget(u, listRevisions(d, history, pool))
+		if target == nil {
+			continue
+		}
+		key := undoKey{d.ClassOf(pool), target.Revision}
+		if p.changes[key] == nil {
+			if p.changes[key], err = p.planChange(ctx, d, pool, target); err != nil {
+				return nil, err
+			}
+		}
+		u.change = p.changes[key]
+		updates = append(updates, u)
+	}
+	return updates, nil
+}
+
+func (p undoPlanner) selectTarget(u *daemonUpdate, history []Revision) *Revision {
+	status := u.daemon.SubsetStatus(u.pool)
+	// A second rollback would undo the first. Only for one pool is that what a user may want.
+	isRolledBack := status != nil && (status.PoolRollout.RolledBack || u.isUndoInProgress() || (p.isFleetWide && u.lastUpdate().Undo))
+	if p.number == 0 && isRolledBack {
+		return lists.Find(history, func(r *Revision) bool { return r.Target })
+	}
+	return selectRollbackTarget(history, p.number)
+}
+
+func (p undoPlanner) planChange(ctx context.Context, d daemons.Daemon, pool daemons.Pool, target *Revision) (*change, error) {
+	// inferred is the pool's unedited template, if it had to be found in the revision history.
+	inferred, err := d.InferUneditedTemplate(ctx, p.snapshot.session.API, pool)
+	if err != nil {
+		return nil, err
+	}
+	c := &change{isUndo: true, edit: func(d daemons.Daemon, pool daemons.Pool) ([]string, error) {
+		if d.IsPaused(pool) {
+			d.EnsurePoolSubset(pool).Paused = false
+		}
+		return nil, d.Revert(pool, target.template, inferred)
+	}}
+	return c, c.simulate(ctx, p.snapshot, d, pool)
+}
+
+// checkSettingsExist fails if an earlier revision needs a copy of a ConfigMap or Secret that was deleted.
+func (r *Rollouts) checkSettingsExist(ctx context.Context, updates []*daemonUpdate) error {
+	for _, same := range lists.Partition(lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods }), func(u *daemonUpdate) *change { return u.change }) {
+		u := same[0]
 		missing, err := settings.FindMissing(ctx, r.session.API, lists.Filter(settings.ReferencedBy(u.daemon.Namespace, u.newTemplate), settings.Ref.IsCopy))
 		if err != nil && !apierrors.IsForbidden(err) {
 			return err
 		}
 		if len(missing) > 0 {
-			return fmt.Errorf("%s %s needs %s, which was deleted\nroll back with its image: yurtadm upgrade --pool %s --daemon %[1]s --image IMAGE", u.daemon.Name, u.toVersion, missing[0], pool.Name)
+			return fmt.Errorf("%s %s needs %s, which was deleted\nroll back with its image: yurtadm upgrade --pool %s --daemon %[1]s --image IMAGE", u.daemon.Name, u.toVersion, missing[0], u.pool.Name)
 		}
-		r.session.Out.Print(fmt.Sprintf("Pool %s: roll back %s from %s to %s%s.", pool.Name, u.daemon.Name, u.fromVersion, u.toVersion, formatChanges(u.settingsChanges)))
 	}
-	warnIfRecordForbidden(r.session)
-	if err := r.session.EditRecord(ctx, func(record *state.Record) { recordUndo(record, pool, snapshot.clusterDaemons, updates) }); err != nil {
-		return err
+	return nil
+}
+
+// selectLastUpgrade returns the updates that roll back the last command which changed any of the pools. A command
+// records one time for all its pools. So a pool that it never reached keeps its version.
+func (r *Rollouts) selectLastUpgrade(updates []*daemonUpdate) []*daemonUpdate {
+	var latest daemons.Update
+	for _, d := range r.daemons {
+		for _, pool := range r.pools {
+			if update := d.LastUpdate(pool); update.At.After(latest.At) {
+				latest = update
+			}
+		}
 	}
-	if err := startUpdates(ctx, r.session, updates); err != nil {
-		return err
-	}
-	return waitForRollout(ctx, r.session, updates, noWait)
+	isLatest := func(u *daemonUpdate) bool { return !latest.IsOnlyAMark() && u.lastUpdate().At.Equal(latest.At) }
+	poolRolloutOf := func(u *daemonUpdate) string { return u.daemon.PoolRolloutOf(u.pool) }
+	// That command's PoolRollout has also taken over the unfinished rollouts of earlier ones.
+	poolRollouts := sets.New(lists.Map(lists.Filter(updates, isLatest), poolRolloutOf)...).Delete("")
+	return lists.Filter(updates, func(u *daemonUpdate) bool { return isLatest(u) || poolRollouts.Has(poolRolloutOf(u)) })
 }
 
 // selectForUndo returns the updates whose rollout is unfinished, or else those that were made last.

@@ -5,12 +5,14 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"sync"
-	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
@@ -20,7 +22,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
-	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -28,10 +29,17 @@ import (
 type daemonUpdate struct {
 	pool   daemons.Pool
 	daemon daemons.Daemon
+	// poolRollout names the PoolRollout that the pool's rollout must wait for, if any.
+	poolRollout string
+	*change
+}
+
+// change is the part of an update that is the same for all pools of a class. It is planned only once for them.
+type change struct {
 	// isNew is true if the daemon is in the image, but not yet in the cluster.
 	isNew bool
 	// edit makes the update in the daemon's spec. It returns the user's edits that it overwrites.
-	edit func(daemons.Daemon) (dropped []string, err error)
+	edit func(daemons.Daemon, daemons.Pool) (dropped []string, err error)
 
 	fromVersion, toVersion string
 	// replacesPods is true if the pool's pods will be replaced.
@@ -72,16 +80,26 @@ type poolsAndDaemons struct {
 	resourcesByImage map[*image.Image]render.DaemonResources
 	settingsContents map[settings.Ref]*settings.Content
 	adoptedOriginals map[string][]settings.Ref
+	newDaemons       map[string]daemons.Daemon
+	// changes has nil for a class of pools whose daemon is left alone.
+	changes map[changeKey]*change
+}
+
+type changeKey struct {
+	class daemons.PoolClass
+	img   *image.Image
 }
 
 func newPoolsAndDaemons(s *session.Session) poolsAndDaemons {
 	return poolsAndDaemons{
 		session: s, resourcesByImage: map[*image.Image]render.DaemonResources{},
 		settingsContents: map[settings.Ref]*settings.Content{}, adoptedOriginals: map[string][]settings.Ref{},
+		newDaemons: map[string]daemons.Daemon{}, changes: map[changeKey]*change{},
 	}
 }
 
-func readPoolsAndDaemons(ctx context.Context, s *session.Session) (snapshot poolsAndDaemons, err error) {
+// readPoolsAndDaemons reads the statuses of listed pools only for the daemon with that name, or for all if it is empty.
+func readPoolsAndDaemons(ctx context.Context, s *session.Session, daemon string) (snapshot poolsAndDaemons, err error) {
 	snapshot = newPoolsAndDaemons(s)
 	if stored := s.StoredRecord; stored != nil {
 		snapshot.spec = stored.Spec
@@ -93,67 +111,94 @@ func readPoolsAndDaemons(ctx context.Context, s *session.Session) (snapshot pool
 			return render.ImageSettings(img, stored.Spec)
 		})
 	}
-	if snapshot.pools, err = s.ListPools(ctx); err == nil {
-		snapshot.clusterDaemons, err = daemons.List(ctx, s.API)
+	var reads errgroup.Group
+	reads.Go(func() (err error) {
+		snapshot.pools, err = s.ListPools(ctx)
+		return err
+	})
+	all, listErr := daemons.List(ctx, s.API)
+	for i := range all {
+		if d := &all[i]; daemon == "" || d.Name == path.Base(daemon) {
+			reads.Go(func() error { return d.ReadPoolStatuses(ctx, s.API) })
+		}
 	}
+	err = cmp.Or(reads.Wait(), listErr)
+	snapshot.clusterDaemons = all
 	return snapshot, err
 }
 
-// planUpdates returns an update for each daemon that the upgrade selects. It changes nothing.
-func (snapshot poolsAndDaemons) planUpdates(ctx context.Context, poolName string, opts UpgradeOptions, img *image.Image) ([]*daemonUpdate, error) {
-	pool, err := session.FindPoolIn(snapshot.pools, poolName)
-	if err != nil {
-		return nil, err
-	}
+// planUpdates returns an update for each daemon that the upgrade selects. It changes nothing. All calls for one
+// snapshot and image must have the same options.
+func (snapshot poolsAndDaemons) planUpdates(ctx context.Context, pool daemons.Pool, opts UpgradeOptions, img *image.Image) ([]*daemonUpdate, error) {
 	candidates, err := snapshot.selectDaemons(opts.Daemon, img)
 	if err != nil {
 		return nil, err
 	}
 	var updates []*daemonUpdate
 	for _, candidate := range candidates {
-		u := &daemonUpdate{pool: pool, imageSettings: snapshot.resourcesByImage[img].Settings}
-		var want *corev1.PodTemplateSpec
-		if img != nil {
-			want = candidate.BaseTemplate
+		u := &daemonUpdate{pool: pool, daemon: snapshot.inCluster(candidate)}
+		key := changeKey{u.daemon.ClassOf(pool), img}
+		if _, planned := snapshot.changes[key]; !planned {
+			if snapshot.changes[key], err = snapshot.planChange(ctx, u.daemon, pool, opts, img, candidate); err != nil {
+				return nil, err
+			}
 		}
-		if u.daemon, err = daemons.FindByName(snapshot.clusterDaemons, candidate.Key()); err != nil {
-			u.daemon, u.isNew = newDisabledDaemon(candidate), true
+		if u.change = snapshot.changes[key]; u.change != nil {
+			updates = append(updates, u)
 		}
-		current, _ := u.daemon.Template(pool) // The upgrade may be meant to repair an invalid patch.
-		// Note which ConfigMaps and Secrets the daemon still reads by their original names.
-		if _, err := u.daemon.AdoptSettings(ctx, snapshot.session.API, referencedSettings(u.daemon, current), u.imageSettings, snapshot.appliedSettings); err != nil {
-			return nil, err
-		}
-		// A user-written patch is not a pin. It changes only if --daemon selects its daemon, or for a new version.
-		sameVersion := want != nil && u.daemon.BaseTemplate != nil && daemons.SameTemplate(u.daemon.BaseTemplate, u.daemon.KeepAdoptedSettings(want, u.daemon.BaseTemplate, nil))
-		if u.daemon.HasUserPatch(pool) && opts.Daemon == "" && (opts.Unpin || sameVersion) {
-			continue
-		}
-		if want, err = snapshot.keepAdoptedSettings(ctx, u.daemon, want, current); err != nil {
-			return nil, err
-		}
-		daemonOpts := opts
-		// A pool has a saved patch if apply froze it (pinned it temporarily) while it had a user-written patch.
-		switch {
-		case opts.Daemon != "" || !u.daemon.HasSavedPatch(pool): // The options apply unchanged.
-		case sameVersion: // Unpinning gives the same version, and restores the user's patch.
-			want, daemonOpts.Unpin = nil, true
-		case u.daemon.IsFrozenAt(pool, want): // The pool already runs that template with the saved patch.
-			continue
-		}
-		inferred, err := u.daemon.InferUneditedTemplate(ctx, snapshot.session.API, pool)
-		if err != nil && !apierrors.IsForbidden(err) {
-			return nil, err
-		}
-		u.edit = func(d daemons.Daemon) ([]string, error) { return daemonOpts.editSubset(d, pool, want, inferred) }
-		if err := u.simulate(ctx, snapshot); err != nil {
-			return nil, err
-		}
-		updates = append(updates, u)
 	}
-	// Start the updates in sequence order: a daemon's update must exist before the updates that have to wait for it.
-	slices.SortStableFunc(updates, func(a, b *daemonUpdate) int { return cmp.Compare(a.sequencePosition(), b.sequencePosition()) })
 	return updates, nil
+}
+
+// inCluster returns the cluster's daemon of the same name, or the one that would be created.
+func (snapshot poolsAndDaemons) inCluster(candidate daemons.Daemon) daemons.Daemon {
+	if d := lists.Find(snapshot.clusterDaemons, func(d *daemons.Daemon) bool { return d.Key() == candidate.Key() }); d != nil {
+		return *d
+	}
+	if _, built := snapshot.newDaemons[candidate.Key()]; !built {
+		snapshot.newDaemons[candidate.Key()] = newDisabledDaemon(candidate)
+	}
+	return snapshot.newDaemons[candidate.Key()]
+}
+
+// planChange returns nil if the upgrade leaves the daemon alone in this pool. shipped is the image's daemon, if there
+// is an image.
+func (snapshot poolsAndDaemons) planChange(ctx context.Context, d daemons.Daemon, pool daemons.Pool, opts UpgradeOptions, img *image.Image, shipped daemons.Daemon) (_ *change, err error) {
+	c := &change{imageSettings: snapshot.resourcesByImage[img].Settings}
+	_, c.isNew = snapshot.newDaemons[d.Key()]
+	var want *corev1.PodTemplateSpec
+	if img != nil {
+		want = shipped.BaseTemplate
+	}
+	current, _ := d.Template(pool) // The upgrade may be meant to repair an invalid patch.
+	// Note which ConfigMaps and Secrets the daemon still reads by their original names.
+	if _, err := d.AdoptSettings(ctx, snapshot.session.API, referencedSettings(d, current), c.imageSettings, snapshot.appliedSettings); err != nil {
+		return nil, err
+	}
+	// A user-written patch is not a pin. It changes only if --daemon selects its daemon, or for a new version.
+	sameVersion := want != nil && d.BaseTemplate != nil && daemons.SameTemplate(d.BaseTemplate, d.KeepAdoptedSettings(want, d.BaseTemplate, nil))
+	if d.HasUserPatch(pool) && opts.Daemon == "" && (opts.Unpin || sameVersion) {
+		return nil, nil
+	}
+	if want, err = snapshot.keepAdoptedSettings(ctx, d, want, current); err != nil {
+		return nil, err
+	}
+	// A pool has a saved patch if apply froze it (pinned it temporarily) while it had a user-written patch.
+	switch {
+	case opts.Daemon != "" || !d.HasSavedPatch(pool): // The options apply unchanged.
+	case sameVersion: // Unpinning gives the same version, and restores the user's patch.
+		want, opts.Unpin = nil, true
+	case d.IsFrozenAt(pool, want): // The pool already runs that template with the saved patch.
+		return nil, nil
+	}
+	inferred, err := d.InferUneditedTemplate(ctx, snapshot.session.API, pool)
+	if err != nil && !apierrors.IsForbidden(err) {
+		return nil, err
+	}
+	c.edit = func(d daemons.Daemon, pool daemons.Pool) ([]string, error) {
+		return opts.editSubset(d, pool, want, inferred)
+	}
+	return c, c.simulate(ctx, snapshot, d, pool)
 }
 
 // keepAdoptedSettings returns want, with each settings copy replaced by the adopted original that has the same
@@ -213,34 +258,51 @@ func (opts UpgradeOptions) editSubset(d daemons.Daemon, pool daemons.Pool, want,
 }
 
 // simulate runs the edit on a copy of the daemon, and records the result.
-func (u *daemonUpdate) simulate(ctx context.Context, snapshot poolsAndDaemons) (err error) {
-	edited := u.daemon.Copy()
-	if u.overwrittenEdits, err = u.edit(edited); err != nil {
+func (c *change) simulate(ctx context.Context, snapshot poolsAndDaemons, d daemons.Daemon, pool daemons.Pool) (err error) {
+	edited := d.Copy()
+	if c.overwrittenEdits, err = c.edit(edited, pool); err != nil {
 		return err
 	}
-	to, err := edited.Template(u.pool)
+	to, err := edited.Template(pool)
 	if err != nil {
 		return err
 	}
-	u.fromVersion, u.toVersion, u.replacesPods, u.newTemplate = "none", apps.Version(to), true, to
-	u.unpins = u.daemon.IsPinned(u.pool) && !edited.IsPinned(u.pool)
+	c.fromVersion, c.toVersion, c.replacesPods, c.newTemplate = "none", apps.Version(to), true, to
+	c.unpins = d.IsPinned(pool) && !edited.IsPinned(pool)
 	// An error is ignored: the upgrade may be meant to repair an invalid patch. A template that selects NoNodeLabel
 	// runs on no node, so its version is "none".
-	if from, err := u.daemon.Template(u.pool); err == nil && from.Spec.NodeSelector[render.NoNodeLabel] == "" {
-		u.fromVersion, u.replacesPods = apps.Version(from), !daemons.SameTemplate(from, to)
-		u.settingsChanges = snapshot.describeSettingsChanges(ctx, u.daemon.Namespace, from, to, slices.Concat(u.imageSettings, snapshot.knownSettings))
+	if from, err := d.Template(pool); err == nil && from.Spec.NodeSelector[render.NoNodeLabel] == "" {
+		c.fromVersion, c.replacesPods = apps.Version(from), !daemons.SameTemplate(from, to)
+		c.settingsChanges = snapshot.describeSettingsChanges(ctx, d.Namespace, from, to, slices.Concat(c.imageSettings, snapshot.knownSettings))
 	}
 	if to.Spec.NodeSelector[render.NoNodeLabel] != "" {
-		u.toVersion, u.replacesPods = "none", u.fromVersion != "none"
+		c.toVersion, c.replacesPods = "none", c.fromVersion != "none"
 	}
 	return nil
 }
 
-// describeOverwrittenEdits returns a line for each update that overwrites a user's edit.
-func describeOverwrittenEdits(updates []*daemonUpdate) []string {
-	return lists.Map(lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods && len(u.overwrittenEdits) > 0 }), func(u *daemonUpdate) string {
-		return fmt.Sprintf("in pool %s, the new version of %s overwrites these parts of your patch in the subset %s: %s", u.pool.Name, u.daemon.Name, u.daemon.Subset(u.pool).Name, ui.JoinTruncated(u.overwrittenEdits))
+// describeReplacements returns a line for each set of pools in which a daemon's pods are replaced in the same way.
+func describeReplacements(verb string, updates []*daemonUpdate) []string {
+	describe := func(u *daemonUpdate) string {
+		return fmt.Sprintf("%s %s from %s to %s%s.", verb, u.daemon.Name, u.fromVersion, u.toVersion, formatChanges(u.settingsChanges))
+	}
+	return lists.Map(lists.Partition(lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods }), describe), func(same []*daemonUpdate) string {
+		return describePoolsAsSubject(poolsOf(same)) + ": " + describe(same[0])
 	})
+}
+
+// describeOverwrittenEdits returns a line for each change that overwrites a user's edit.
+func describeOverwrittenEdits(updates []*daemonUpdate) []string {
+	overwriting := lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods && len(u.overwrittenEdits) > 0 })
+	return lists.Map(lists.Partition(overwriting, func(u *daemonUpdate) *change { return u.change }), func(same []*daemonUpdate) string {
+		u := same[0]
+		return fmt.Sprintf("in %s, the new version of %s overwrites these parts of your patch in the subset %s: %s",
+			describePools(poolsOf(same)), u.daemon.Name, u.daemon.EntryName(u.pool), ui.JoinTruncated(u.overwrittenEdits))
+	})
+}
+
+func poolsOf(updates []*daemonUpdate) []daemons.Pool {
+	return lists.Map(updates, func(u *daemonUpdate) daemons.Pool { return u.pool })
 }
 
 // isSubsetIncomplete reports whether the pool's subset has an online node that is not updated yet.
@@ -252,17 +314,30 @@ func (u *daemonUpdate) isSubsetIncomplete() bool {
 // isPending reports whether apply has anything to change or to wait for.
 func (u *daemonUpdate) isPending() bool { return u.replacesPods || u.unpins || u.isSubsetIncomplete() }
 
-// hasOutdatedNodes reports whether an earlier rollout has not updated every node of the pool yet.
-func (u *daemonUpdate) hasOutdatedNodes(ctx context.Context, s *session.Session) bool {
-	status := u.daemon.SubsetStatus(u.pool)
-	if u.daemon.HasPoolSubset(u.pool) {
-		return !u.daemon.IsObserved() || status == nil || status.Phase != apps.PhaseDone
+// selectRolling returns the updates that replace pods, or for which an earlier rollout has not updated every node of
+// the pool yet.
+func selectRolling(ctx context.Context, s *session.Session, updates []*daemonUpdate) []*daemonUpdate {
+	rolling := sets.New[*daemonUpdate]()
+	for _, ofDaemon := range lists.Partition(updates, (*daemonUpdate).daemonKey) {
+		var sharing []*daemonUpdate
+		for _, u := range ofDaemon {
+			status := u.daemon.SubsetStatus(u.pool)
+			isDone := status != nil && status.Phase == apps.PhaseDone
+			switch own := u.daemon.HasPoolSubset(u.pool); {
+			case u.replacesPods || (own && (!isDone || !u.daemon.IsObserved())):
+				rolling.Insert(u)
+			case !own && status != nil && !isDone:
+				sharing = append(sharing, u)
+			}
+		}
+		statuses, err := ofDaemon[0].daemon.PoolStatuses(ctx, s.API, poolsOf(sharing))
+		for i, u := range sharing {
+			if err != nil || statuses[i].Updated < statuses[i].Desired {
+				rolling.Insert(u)
+			}
+		}
 	}
-	if status == nil || status.Phase == apps.PhaseDone {
-		return false
-	}
-	own, err := u.daemon.PoolStatus(ctx, s.API, u.pool)
-	return err != nil || own.Updated < own.Desired
+	return lists.Filter(updates, rolling.Has)
 }
 
 // newDisabledDaemon returns a copy of an image's daemon that runs on no node.
@@ -272,46 +347,4 @@ func newDisabledDaemon(shipped daemons.Daemon) daemons.Daemon {
 	daemon.Spec.Strategy.OnExcluded = apps.ExclusionRemove // so that unpinning the pool stops it again
 	daemon.Spec.Template.Spec.NodeSelector = map[string]string{render.NoNodeLabel: "true"}
 	return daemons.Daemon{UnitedDaemonSet: daemon, BaseTemplate: daemon.Spec.Template}
-}
-
-func startUpdates(ctx context.Context, s *session.Session, updates []*daemonUpdate) error {
-	defer s.Out.StartTask(ui.ClusterTarget, stepid.StartRollouts.Named("start rollouts")).End()
-	now := time.Now()
-	for _, u := range updates {
-		var referenced []settings.Ref
-		if u.replacesPods {
-			referenced = settings.ReferencedBy(u.daemon.Namespace, u.newTemplate)
-		}
-		if err := withSettings(ctx, s, u.imageSettings, referenced, func() error { return u.start(ctx, s, now) }); err != nil {
-			return fmt.Errorf("daemon %s: %w", u.daemonKey(), err)
-		}
-	}
-	return nil
-}
-
-func (u *daemonUpdate) start(ctx context.Context, s *session.Session, now time.Time) error {
-	if u.isNew {
-		objects, err := s.API.ToUnstructured(u.daemon.UnitedDaemonSet)
-		if err == nil {
-			objects, err = s.API.FindMissing(ctx, objects)
-		}
-		if err == nil {
-			err = s.API.ApplyAll(ctx, objects)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return u.daemon.Edit(ctx, s.API, func(d daemons.Daemon) error {
-		wasSaved := d.HasSavedPatch(u.pool)
-		_, err := u.edit(d)
-		updated := u.replacesPods
-		if wasSaved && !d.HasSavedPatch(u.pool) {
-			updated = d.IsPinned(u.pool) // If the edit restored the user's own patch, the pool is not pinned and no update is recorded.
-		}
-		if updated {
-			d.SetLastUpdate(u.pool, daemons.Update{At: now, Undo: u.isUndo})
-		}
-		return err
-	})
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
@@ -23,12 +24,15 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 // UpgradeOptions selects the pools to upgrade, the target versions and the pace of the rollout.
 type UpgradeOptions struct {
-	// Selection has the pools, which are upgraded one after the other.
+	// Selection has the pools. They are upgraded one after the other, unless PoolWaves or NoWait is set.
 	Selection
+	// PoolWaves, if set, are the settings of a PoolRollout, without its pools and daemons.
+	PoolWaves *apps.PoolRolloutSpec
 
 	Image string
 	// ImageKey is the path of a public key for the cluster to trust from now on. If the cluster already trusts
@@ -47,13 +51,20 @@ type UpgradeOptions struct {
 	DryRun, NoWait bool
 }
 
-// Upgrade updates the daemons of the selected pools. It stops at the first pool that fails.
+// Upgrade updates the daemons of the selected pools.
 func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error {
-	selected, err := opts.find(ctx, s)
+	snapshot, err := readPoolsAndDaemons(ctx, s, opts.Daemon)
 	if err != nil {
 		return err
 	}
-	pools := poolNames(selected)
+	pools, err := opts.findIn(snapshot.pools)
+	if err != nil {
+		return err
+	}
+	supportsLists := slices.ContainsFunc(snapshot.clusterDaemons, daemons.Daemon.SupportsPoolLists)
+	if opts.PoolWaves != nil && !supportsLists {
+		return errNoPoolRollouts
+	}
 	var (
 		from *source.ClusterImage
 		img  *image.Image
@@ -65,17 +76,11 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 		}
 		img = from.Image
 	}
-	snapshot, err := readPoolsAndDaemons(ctx, s)
-	if err != nil {
-		return err
-	}
 
 	// Every pool is planned, and so checked, before the first is changed.
-	plans := make([][]*daemonUpdate, len(pools))
-	for i, pool := range pools {
-		if plans[i], err = snapshot.planPool(ctx, pool, opts, img); err != nil {
-			return err
-		}
+	plans, err := snapshot.planUpgrade(ctx, pools, opts, img)
+	if err != nil {
+		return err
 	}
 	if img != nil && opts.Daemon == "" {
 		for _, warning := range render.HostSettingsWarnings(img, s.StoredRecord.Spec) {
@@ -95,13 +100,18 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 			return err
 		}
 	}
-	for i, pool := range pools {
-		if err := upgradePool(ctx, s, pool, opts, img, plans[i]); err != nil {
-			if rest := pools[i+1:]; len(rest) > 0 {
-				err = fmt.Errorf("%w\nnot started: %s", err, strings.Join(rest, ", "))
-			}
-			return err
-		}
+	run := poolRun{
+		session: s, waves: opts.PoolWaves, atOnce: opts.NoWait, noWait: opts.NoWait, supportsLists: supportsLists,
+		record:     func(r *state.Record, p poolPlan) { opts.recordUpgrade(r, p.pool.Name, img, p.updates) },
+		afterStart: s.Unlock, // A rollout can take days.
+	}
+	if err := run.run(ctx, plans); err != nil {
+		return err
+	}
+	if current := lists.Filter(plans, func(p poolPlan) bool { return len(p.rolling) == 0 }); len(current) == 1 {
+		s.Out.Print(fmt.Sprintf("Pool %s already runs these versions.", current[0].pool.Name))
+	} else if len(current) > 1 {
+		s.Out.Print(describePools(poolsOfPlans(current)) + " already run these versions.")
 	}
 	if img == nil {
 		return nil // Such an upgrade needs no permissions for ConfigMaps and Secrets.
@@ -134,39 +144,51 @@ func openPoolImage(ctx context.Context, s *session.Session, opts UpgradeOptions)
 	return from, key, err
 }
 
-// planPool prints and returns the updates for a pool.
-func (snapshot poolsAndDaemons) planPool(ctx context.Context, pool string, opts UpgradeOptions, img *image.Image) ([]*daemonUpdate, error) {
+// planUpgrade prints and returns the updates of each pool.
+func (snapshot poolsAndDaemons) planUpgrade(ctx context.Context, pools []daemons.Pool, opts UpgradeOptions, img *image.Image) ([]poolPlan, error) {
 	s := snapshot.session
-	updates, err := snapshot.planUpdates(ctx, pool, opts, img)
+	nodesIn, err := s.NodesByPool(ctx, poolNames(pools)...)
 	if err != nil {
 		return nil, err
 	}
-	if img != nil {
-		updatesKubelet := slices.ContainsFunc(updates, func(u *daemonUpdate) bool { return u.replacesPods && u.daemonKey() == render.ProgramsDaemonKey })
-		if err := CheckImage(ctx, s, pool, img, opts.AllowDowngrade || !updatesKubelet); err != nil {
+	var all []*daemonUpdate
+	for _, pool := range pools {
+		updates, err := snapshot.planUpdates(ctx, pool, opts, img)
+		if err == nil && img != nil {
+			updatesKubelet := slices.ContainsFunc(updates, func(u *daemonUpdate) bool { return u.replacesPods && u.daemonKey() == render.ProgramsDaemonKey })
+			err = CheckImage(pool.Name, nodesIn[pool.Name], img, opts.AllowDowngrade || !updatesKubelet)
+		}
+		if err != nil {
 			return nil, err
 		}
+		all = append(all, updates...)
 	}
-	nodes, err := s.PoolNodes(ctx, pool)
-	if err != nil {
-		return nil, err
+	if lines := describeReplacements("update", all); len(lines) > 0 {
+		s.Out.Print(lines...)
 	}
-	for _, u := range updates {
-		if !u.replacesPods {
-			continue
-		}
-		s.Out.Print(fmt.Sprintf("Pool %s: update %s from %s to %s%s.", pool, u.daemon.Name, u.fromVersion, u.toVersion, formatChanges(u.settingsChanges)))
-		for _, node := range nodes {
-			subset, err := u.daemon.Spec.SubsetOf(&node, apps.PoolLabels{pool: u.pool.Labels})
-			if err == nil && subset != u.daemon.Subset(u.pool).Name {
-				s.Out.Warn(fmt.Sprintf("node %s is skipped: it belongs to the subset %s of %s", node.Name, subset, u.daemon.Name))
+	for _, line := range slices.Concat(describeSkippedNodes(all, nodesIn), describeOverwrittenEdits(all)) {
+		s.Out.Warn(line)
+	}
+	return newPoolPlans(pools, all, selectRolling(ctx, s, all), nodesIn), nil
+}
+
+// describeSkippedNodes returns a line for each subset that keeps some of the pools' nodes out of the upgrade.
+func describeSkippedNodes(updates []*daemonUpdate, nodesIn map[string][]corev1.Node) []string {
+	type skippedNode struct{ name, subset string }
+	var skipped []skippedNode
+	for _, u := range lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods }) {
+		for _, node := range nodesIn[u.pool.Name] {
+			if subset, err := u.daemon.Spec.SubsetOf(&node, apps.PoolLabels{u.pool.Name: u.pool.Labels}); err == nil && subset != u.daemon.SubsetName(u.pool) {
+				skipped = append(skipped, skippedNode{node.Name, subset + " of " + u.daemon.Name})
 			}
 		}
 	}
-	for _, line := range describeOverwrittenEdits(updates) {
-		s.Out.Warn(line)
-	}
-	return updates, nil
+	return lists.Map(lists.Partition(skipped, func(n skippedNode) string { return n.subset }), func(nodes []skippedNode) string {
+		if len(nodes) == 1 {
+			return fmt.Sprintf("node %s is skipped: it belongs to the subset %s", nodes[0].name, nodes[0].subset)
+		}
+		return fmt.Sprintf("the nodes %s are skipped: they belong to the subset %s", ui.JoinTruncated(lists.Map(nodes, func(n skippedNode) string { return n.name })), nodes[0].subset)
+	})
 }
 
 // warnClusterWideChanges warns about the parts of an image that only an upgrade of the whole cluster installs.
@@ -223,22 +245,6 @@ func uploadImage(ctx context.Context, s *session.Session, from *source.ClusterIm
 	return ctx, steps.Do(ctx, s, steps.StoreRecord(s, withKey), d.Upload(controlPlanes), steps.CreateMissing(s, stepid.CreateNewObjects.Named("create new objects of the image"), steps.WholeCluster(), func() (kube.Objects, error) {
 		return render.DecodeManifests(from.Image.Manifests)
 	}))
-}
-
-func upgradePool(ctx context.Context, s *session.Session, pool string, opts UpgradeOptions, img *image.Image, updates []*daemonUpdate) error {
-	if err := s.EditRecord(ctx, func(r *state.Record) { opts.recordUpgrade(r, pool, img, updates) }); err != nil {
-		return err
-	}
-	rolling := lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods || u.hasOutdatedNodes(ctx, s) })
-	if err := startUpdates(ctx, s, updates); err != nil {
-		return err
-	}
-	s.Unlock() // A rollout can take days.
-	if len(rolling) == 0 {
-		s.Out.Print(fmt.Sprintf("Pool %s already runs these versions.", pool))
-		return nil
-	}
-	return waitForRollout(ctx, s, rolling, opts.NoWait)
 }
 
 // recordUpgrade writes the upgrade of one pool to the cluster record.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -66,28 +65,26 @@ func daemonsWithPinnedVersions(desired *state.Desired) (kube.Objects, error) {
 	if err != nil {
 		return nil, err
 	}
-	daemonsByImage := map[*image.Image][]daemons.Daemon{}
-	for _, specPool := range spec.Pools {
-		pinned := desired.PinnedImages[specPool.Name]
-		if pinned == nil {
-			continue
+	pinned := lists.Filter(spec.Pools, func(pool clusterfile.Pool) bool { return desired.PinnedImages[pool.Name] != nil })
+	for _, sameImage := range lists.Partition(pinned, func(pool clusterfile.Pool) *image.Image { return desired.PinnedImages[pool.Name].Image }) {
+		poolDaemons, err := ImageDaemons(desired.PinnedImages[sameImage[0].Name].Image, spec)
+		if err != nil {
+			return nil, err
 		}
-		if daemonsByImage[pinned.Image] == nil {
-			if daemonsByImage[pinned.Image], err = ImageDaemons(pinned.Image, spec); err != nil {
-				return nil, err
-			}
-		}
-		pool := daemons.Pool{Name: specPool.Name, Labels: specPool.Labels}
-		for _, poolDaemon := range daemonsByImage[pinned.Image] {
+		pools := lists.Map(sameImage, func(pool clusterfile.Pool) daemons.Pool { return daemons.Pool{Name: pool.Name, Labels: pool.Labels} })
+		for _, poolDaemon := range poolDaemons {
 			d := lists.Find(all, func(d *daemons.Daemon) bool { return d.Key() == poolDaemon.Key() })
 			if d == nil || daemons.SameTemplate(d.BaseTemplate, poolDaemon.BaseTemplate) {
 				continue
 			}
-			if _, err := d.Pin(pool, poolDaemon.BaseTemplate, nil); err != nil {
-				return nil, err
+			d.AssumePoolListSupport(!HasControllerWithoutPoolLists(desired.Image))
+			if err := d.EditPools(pools, func(pool daemons.Pool) error {
+				_, err := d.Pin(pool, poolDaemon.BaseTemplate, nil)
+				d.MarkAsUpdated(pool) // Otherwise the pin would be taken for a user's patch.
+				return err
+			}); err != nil {
+				return nil, fmt.Errorf("daemon %s: %w", d.Key(), err)
 			}
-			// Mark the pin as yurtadm's, so that it is not taken for a user's patch. Its real time is unknown.
-			d.SetLastUpdate(pool, daemons.Update{At: time.Unix(0, 0)})
 		}
 	}
 	var objects kube.Objects
@@ -100,6 +97,15 @@ func daemonsWithPinnedVersions(desired *state.Desired) (kube.Objects, error) {
 		objects = append(objects, &unstructured.Unstructured{Object: fields})
 	}
 	return objects, nil
+}
+
+// HasControllerWithoutPoolLists reports whether an image installs a daemon controller from before lists of pools and
+// PoolRollouts.
+func HasControllerWithoutPoolLists(img *image.Image) bool {
+	hasCRD := func(plural string) bool {
+		return slices.ContainsFunc(img.Manifests, func(m image.Manifest) bool { return strings.Contains(m.YAML, plural+"."+apps.GroupVersion.Group) })
+	}
+	return hasCRD("uniteddaemonsets") && !hasCRD("daemonpoolstatuses")
 }
 
 // MultiArchRelease returns an image's programs for a role, with the cluster's kubelet configuration and host settings.

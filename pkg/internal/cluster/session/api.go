@@ -65,13 +65,10 @@ func (s *Session) FindPool(ctx context.Context, name string) (daemons.Pool, erro
 
 // FindPoolIn is FindPool for a list of pools that was already read.
 func FindPoolIn(pools []daemons.Pool, name string) (daemons.Pool, error) {
-	var names []string
-	for _, pool := range pools {
-		if pool.Name == name {
-			return pool, nil
-		}
-		names = append(names, pool.Name)
+	if pool := lists.Find(pools, func(pool *daemons.Pool) bool { return pool.Name == name }); pool != nil {
+		return *pool, nil
 	}
+	names := lists.Map(pools, func(pool daemons.Pool) string { return pool.Name })
 	if len(names) == 0 {
 		return daemons.Pool{}, fmt.Errorf("pool %q not found, and the cluster has no pools\ncreate one with yurtadm join --pool", name)
 	}
@@ -83,6 +80,22 @@ func (s *Session) PoolNodes(ctx context.Context, pool string) ([]corev1.Node, er
 	var nodes corev1.NodeList
 	err := s.API.List(ctx, &nodes, client.MatchingLabels{openyurt.NodePoolLabel: pool})
 	return nodes.Items, err
+}
+
+// NodesByPool returns the Nodes of at least these pools, or of all pools if none is given, with one request.
+func (s *Session) NodesByPool(ctx context.Context, pools ...string) (map[string][]corev1.Node, error) {
+	var inPools client.ListOption = client.HasLabels{openyurt.NodePoolLabel}
+	if len(pools) == 1 {
+		inPools = client.MatchingLabels{openyurt.NodePoolLabel: pools[0]}
+	}
+	var nodes corev1.NodeList
+	err := s.API.List(ctx, &nodes, inPools)
+	return GroupByPool(nodes.Items), err
+}
+
+// GroupByPool returns nodes by the name of their pool.
+func GroupByPool(nodes []corev1.Node) map[string][]corev1.Node {
+	return lists.GroupBy(nodes, func(node corev1.Node) string { return node.Labels[openyurt.NodePoolLabel] })
 }
 
 // FindNode returns a Node, or an error with the next step.
@@ -100,6 +113,9 @@ func (s *Session) FindNode(ctx context.Context, name string) (*corev1.Node, erro
 func (s *Session) StableReleaseOfPool(ctx context.Context, pool daemons.Pool) (release.MultiArch, error) {
 	d := daemons.NewUnloaded(metav1.NamespaceSystem, nodeconfig.ProgramsDaemon)
 	if err := d.Refresh(ctx, s.API); err != nil {
+		return release.MultiArch{}, err
+	}
+	if err := d.ReadPoolStatuses(ctx, s.API, pool); err != nil {
 		return release.MultiArch{}, err
 	}
 	template, err := d.Template(pool)

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
@@ -36,6 +37,9 @@ type observed struct {
 	pods           []corev1.Pod
 	pendingPVCs    []corev1.PersistentVolumeClaim
 	storageClasses []storagev1.StorageClass
+	// poolRollouts are those that a subset names. poolRolloutsRead distinguishes a missing one from a failed request.
+	poolRollouts     []apps.PoolRollout
+	poolRolloutsRead bool
 	// kubeletStarts has the start times, by node name.
 	kubeletStarts map[string][]time.Time
 	// missingObjects are the objects of the spec and its images that do not exist in the cluster.
@@ -115,16 +119,23 @@ func (o *observed) listPools(ctx context.Context, s *session.Session) (err error
 }
 
 func (o *observed) observePods(ctx context.Context, s *session.Session) {
-	var err error
-	o.daemons, err = daemons.List(ctx, s.API)
-	o.addCheckFailure("the daemons", err)
-
+	var wg sync.WaitGroup
+	wg.Go(func() { o.addCheckFailure("the daemons", o.listDaemons(ctx, s)) })
 	var list corev1.PodList
-	err = s.API.List(ctx, &list)
+	err := s.API.List(ctx, &list)
+	wg.Wait()
 	o.pods = list.Items
 	if o.addCheckFailure("the pods", err); apierrors.IsForbidden(err) {
 		_ = o.listDaemonPods(ctx, s) // The user may be allowed to list pods in the daemons' namespaces. The failure is already reported above.
 	}
+}
+
+func (o *observed) listDaemons(ctx context.Context, s *session.Session) (err error) {
+	if o.daemons, err = daemons.ListWithStatus(ctx, s.API); err == nil {
+		o.poolRollouts, err = daemons.ReadPoolRollouts(ctx, s.API, daemons.PoolRolloutNames(o.daemons))
+	}
+	o.poolRolloutsRead = err == nil
+	return err
 }
 
 // listDaemonPods lists the pods of each namespace that has a daemon.

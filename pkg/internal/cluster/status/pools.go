@@ -26,7 +26,7 @@ func Pools(ctx context.Context, s *session.Session) (_ []PoolStatus, err error) 
 	if err := o.listPools(ctx, s); err != nil {
 		return nil, err
 	}
-	if o.daemons, err = daemons.List(ctx, s.API); err != nil {
+	if o.daemons, err = daemons.ListWithStatus(ctx, s.API); err != nil {
 		return nil, err
 	}
 	if err := o.listDaemonPods(ctx, s); err != nil {
@@ -50,7 +50,7 @@ func (o *observed) poolStatus() []PoolStatus {
 		}
 	}
 	versions := lists.Map(o.daemons, func(d daemons.Daemon) map[string][]RunningVersion { return runningVersions(o.podsOf(d), nodes) })
-	all := []PoolStatus{}
+	all, disabled := []PoolStatus{}, map[daemons.PoolClass]bool{}
 	for _, pool := range o.pools {
 		var pins state.PinnedVersions
 		if o.record != nil {
@@ -62,7 +62,7 @@ func (o *observed) poolStatus() []PoolStatus {
 				Name: d.Name, Namespace: d.Namespace, OwnVersion: slices.Contains(pins.Daemons, d.Key()),
 				Running: append([]RunningVersion{}, versions[i][pool.Name]...),
 			}
-			if len(cell.Running) == 0 && isDisabledInPool(d, pool) {
+			if len(cell.Running) == 0 && isDisabledInPool(d, pool, disabled) {
 				continue
 			}
 			if progress := d.SubsetStatus(pool); progress != nil {
@@ -76,9 +76,14 @@ func (o *observed) poolStatus() []PoolStatus {
 }
 
 // isDisabledInPool reports whether a daemon comes only from another pool's image, and so does not run in this pool.
-func isDisabledInPool(d daemons.Daemon, pool daemons.Pool) bool {
-	template, err := d.Template(pool)
-	return err == nil && template.Spec.NodeSelector[render.NoNodeLabel] != ""
+// known caches the results.
+func isDisabledInPool(d daemons.Daemon, pool daemons.Pool, known map[daemons.PoolClass]bool) bool {
+	class := d.ClassOf(pool)
+	if _, cached := known[class]; !cached {
+		template, err := d.Template(pool)
+		known[class] = err == nil && template.Spec.NodeSelector[render.NoNodeLabel] != ""
+	}
+	return known[class]
 }
 
 // podsOf includes the pods of a DaemonSet that the daemon adopts.

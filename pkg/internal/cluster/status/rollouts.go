@@ -1,7 +1,11 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
@@ -10,11 +14,12 @@ import (
 // checkRollouts reports a subset whose rollout has stalled once for each pool that uses it, or once if none does.
 func (o *observed) checkRollouts() (findings []Finding) {
 	for _, d := range o.daemons {
+		poolsUsing := lists.GroupBy(o.pools, d.SubsetName)
 		for _, subset := range d.Status.Subsets {
 			if !subset.Phase.Stalled() {
 				continue
 			}
-			pools := lists.Filter(o.pools, func(pool daemons.Pool) bool { return d.Subset(pool).Name == subset.Name })
+			pools := poolsUsing[subset.Name]
 			if len(pools) == 0 {
 				pools = []daemons.Pool{{}}
 			}
@@ -26,6 +31,28 @@ func (o *observed) checkRollouts() (findings []Finding) {
 				})
 			}
 		}
+	}
+	return findings
+}
+
+// checkPoolRollouts reports the PoolRollouts that have stalled, and those that pools wait for but that do not exist.
+func (o *observed) checkPoolRollouts() (findings []Finding) {
+	if !o.poolRolloutsRead {
+		return nil
+	}
+	missing := daemons.AwaitedPoolRollouts(o.daemons)
+	for _, poolRollout := range o.poolRollouts {
+		missing.Delete(poolRollout.Name)
+		if status := poolRollout.Status; status.Phase.Stalled() || status.FailedAt != nil {
+			findings = append(findings, Finding{
+				Code: RolloutStalled, Severity: Problem, Object: "PoolRollout " + poolRollout.Name, Since: timestamp(cmp.Or(status.FailedAt, &metav1.Time{}).Time),
+				Cause: withDetail(fmt.Sprintf("the PoolRollout %s is %s", poolRollout.Name, status.Phase), status.Message), NextStep: "run yurtadm rollout status",
+			})
+		}
+	}
+	for _, name := range sets.List(missing) {
+		cause, nextStep := daemons.DescribeMissingPoolRollout(name)
+		findings = append(findings, Finding{Code: RolloutStalled, Severity: Problem, Object: "PoolRollout " + name, Cause: "pools are waiting, but " + cause, NextStep: nextStep})
 	}
 	return findings
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/status"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
@@ -107,6 +108,12 @@ func addObjects(ctx context.Context, s *session.Session, w *bundle.Writer) {
 	)
 	for name, list := range map[string]client.ObjectList{"nodes": &nodes, "nodepools": &pools, "events": &events} {
 		addYAML(w, name, list, s.API.List(ctx, list))
+	}
+	// The daemon controller of an older cluster image does not have these kinds.
+	for name, list := range map[string]client.ObjectList{"poolrollouts": &apps.PoolRolloutList{}, "daemonpoolstatuses": &apps.DaemonPoolStatusList{}} {
+		if err := s.API.List(ctx, list); !kube.IsNotFoundOrNoMatch(err) {
+			addYAML(w, name, list, err)
+		}
 	}
 	basicMetadata := func(m metav1.ObjectMeta) metav1.ObjectMeta {
 		return metav1.ObjectMeta{Namespace: m.Namespace, Name: m.Name, Labels: m.Labels, CreationTimestamp: m.CreationTimestamp, DeletionTimestamp: m.DeletionTimestamp}

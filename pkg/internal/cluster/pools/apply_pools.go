@@ -1,0 +1,232 @@
+package pools
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
+)
+
+// PlanPools plans the rollouts in the pools. Call it after PlanTemplates.
+func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
+	snapshot, err := a.readPoolsAndDaemons(ctx)
+	if err != nil && !errors.Is(err, daemons.ErrNoController) { // An earlier stage reinstalls it.
+		return err
+	}
+	before := snapshot.clusterDaemons
+	if snapshot, err = a.simulateBaseUpdates(snapshot); err != nil {
+		return err
+	}
+	a.planDefaultSubsets(p)
+	nodesByPool := sync.OnceValues(func() (map[string][]corev1.Node, error) { return a.Session.NodesByPool(ctx) })
+	var all []*daemonUpdate
+	for _, specPool := range a.Desired.Record.Spec.Pools {
+		pins := a.Desired.Record.PinnedVersions(specPool.Name)
+		if err := a.planPin(p.Summary, pins, nodesByPool); err != nil {
+			return err
+		}
+		for _, key := range pins.Daemons {
+			if _, err := daemons.FindByName(snapshot.clusterDaemons, key); err != nil {
+				p.Summary.Notes = append(p.Summary.Notes, fmt.Sprintf("the daemon %s was deleted, so its version override in pool %s is lost. Set it again with yurtadm upgrade --daemon.", key, specPool.Name))
+			}
+		}
+		// The updates of a new pool are known only after it is created.
+		pool := snapshot.findPool(specPool.Name)
+		if pool == nil {
+			a.hasRollouts = a.hasRollouts || pins.Image != nil
+			continue
+		}
+		updates, err := planPoolUpdates(ctx, snapshot, a.Desired, *pool, a.Pace)
+		if err != nil {
+			return err
+		}
+		all = append(all, updates...)
+	}
+	a.summarizeUpdates(p.Summary, all, before)
+	p.AddStage(stepid.RollOutPools.Named("roll out daemons in the pools"), a.rollOutPools)
+	p.AddStage(stepid.PruneDaemonSettings.Named("prune unused daemon settings"), a.finishSettings)
+	return nil
+}
+
+func (snapshot poolsAndDaemons) findPool(name string) *daemons.Pool {
+	return lists.Find(snapshot.pools, func(pool *daemons.Pool) bool { return pool.Name == name })
+}
+
+// planPin adds a change of the image that a pool is pinned to, if any, to the summary.
+func (a *Applier) planPin(summary *plan.Summary, pins state.PinnedVersions, nodesByPool func() (map[string][]corev1.Node, error)) error {
+	switch {
+	case pins.Image.HasSameDigest(a.Current.Record.PinnedVersions(pins.Name).Image): // The pin is unchanged.
+	case pins.Image == nil:
+		summary.Add("", stepid.UnpinPool.Named("unpin pool "+pins.Name+", so that it follows the cluster's image"))
+	default:
+		summary.Add("", stepid.PinPool.Named(fmt.Sprintf("pin pool %s to %s", pins.Name, pins.Image)))
+		nodesIn, err := nodesByPool()
+		if err != nil {
+			return err
+		}
+		return CheckImage(pins.Name, nodesIn[pins.Name], a.Desired.PinnedImages[pins.Name].Image, a.AllowDowngrade)
+	}
+	return nil
+}
+
+// summarizeUpdates adds updates to the summary. They were planned on the result of simulateBaseUpdates, and before has
+// the unchanged daemons.
+func (a *Applier) summarizeUpdates(summary *plan.Summary, updates []*daemonUpdate, before []daemons.Daemon) {
+	for _, u := range updates {
+		pool := u.pool.Name
+		previous, notFound := daemons.FindByName(before, u.daemonKey())
+		// frozen is true if this apply pins the pool only temporarily, while it updates the base template.
+		frozen := notFound == nil && a.baseUpdateOf(previous) != nil && !previous.IsPinned(u.pool) && u.daemon.IsPinned(u.pool)
+		if frozen && !previous.HasPoolSubset(u.pool) && previous.Subset(u.pool).Patch != nil {
+			summary.Notes = append(summary.Notes, fmt.Sprintf("pool %s gets its own subset %s of %s, with a copy of the patch of the subset %s. Later edits of the shared subset will not affect the pool.",
+				pool, u.daemon.SubsetName(u.pool), u.daemon.Name, previous.SubsetName(u.pool)))
+		}
+		switch {
+		case u.replacesPods && frozen && u.unpins: // The plan already has one line for all pools that get the new base template.
+		case u.replacesPods:
+			summary.Add("", stepid.UpdateDaemonInPool.Named(fmt.Sprintf("update %s from %s to %s in pool %s%s", u.daemon.Name, u.fromVersion, u.toVersion, pool, formatChanges(u.settingsChanges))))
+		case a.Current.Record.ApplyStartTime != nil && u.isSubsetIncomplete() && u.daemon.HasPoolSubset(u.pool):
+			summary.Add("", stepid.FinishRolloutInPool.Named(fmt.Sprintf("finish rollout of %s %s in pool %s", u.daemon.Name, u.toVersion, pool)))
+		default:
+			continue
+		}
+		a.hasRollouts = true
+	}
+	summary.Notes = append(summary.Notes, describeOverwrittenEdits(updates)...)
+}
+
+// planPoolUpdates returns the updates that bring a pool to its pinned image, or else to the cluster's. It
+// skips daemons with a version override.
+func planPoolUpdates(ctx context.Context, snapshot poolsAndDaemons, desired *state.Desired, pool daemons.Pool, pace daemons.Pace) ([]*daemonUpdate, error) {
+	var img *image.Image
+	if pinned := desired.PinnedImages[pool.Name]; pinned != nil {
+		img = pinned.Image
+	}
+	updates, err := snapshot.planUpdates(ctx, pool, UpgradeOptions{Unpin: img == nil, Pace: pace}, img)
+	overrides := desired.Record.PinnedVersions(pool.Name).Daemons
+	return lists.Filter(updates, func(u *daemonUpdate) bool { return !slices.Contains(overrides, u.daemonKey()) }), err
+}
+
+// rollOutPools also waits for rollouts that an earlier run left unfinished, so that a failure in one pool prevents the
+// rollout in the next.
+func (a *Applier) rollOutPools(ctx context.Context) error {
+	if !a.hasRollouts {
+		return a.Session.EditRecord(ctx, func(stored *state.Record) {
+			for _, pool := range a.Desired.Record.Spec.Pools {
+				a.recordPin(stored, pool.Name)
+			}
+		})
+	}
+	plans, err := a.planRollouts(ctx)
+	if err != nil {
+		return err
+	}
+	run := poolRun{
+		session: a.Session, waves: a.PoolWaves, supportsLists: !render.HasControllerWithoutPoolLists(a.Desired.Image),
+		record: func(stored *state.Record, p poolPlan) { a.recordPin(stored, p.pool.Name) },
+	}
+	return run.run(ctx, plans)
+}
+
+// planRollouts reads the daemons again, because earlier stages have changed them.
+func (a *Applier) planRollouts(ctx context.Context) ([]poolPlan, error) {
+	snapshot, err := a.readPoolsAndDaemons(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for i := range snapshot.clusterDaemons {
+		if d := &snapshot.clusterDaemons[i]; a.needsPoolLists(snapshot.pools) && !d.SupportsPoolLists() {
+			if err := d.AwaitPoolListSupport(ctx, a.Session.API); err != nil {
+				return nil, err
+			}
+		}
+	}
+	var pools []daemons.Pool
+	var pending []*daemonUpdate
+	for _, specPool := range a.Desired.Record.Spec.Pools {
+		pool := snapshot.findPool(specPool.Name)
+		if pool == nil {
+			continue // Another command has deleted it.
+		}
+		updates, err := planPoolUpdates(ctx, snapshot, a.Desired, *pool, a.Pace)
+		if err != nil {
+			return nil, err
+		}
+		pools, pending = append(pools, *pool), append(pending, lists.Filter(updates, (*daemonUpdate).isPending)...)
+	}
+	// A rollout that this run only waits for stays in its PoolRollout, and so still gets that one's soaks. If that has
+	// failed or is missing, this run takes the rollout over.
+	poolRollouts, err := daemons.ReadPoolRollouts(ctx, a.Session.API, daemons.PoolRolloutNames(snapshot.clusterDaemons))
+	if err != nil {
+		return nil, err
+	}
+	for _, u := range pending {
+		name := u.daemon.PoolRolloutOf(u.pool)
+		if !u.replacesPods && slices.ContainsFunc(poolRollouts, func(p apps.PoolRollout) bool { return p.Name == name && p.Status.FailedAt == nil }) {
+			u.poolRollout = name
+		}
+	}
+	nodesIn, err := a.Session.NodesByPool(ctx)
+	return newPoolPlans(pools, pending, pending, nodesIn), err
+}
+
+// recordPin stores only what the Clusterfile changes, so that a command which ran meanwhile is not reverted.
+func (a *Applier) recordPin(stored *state.Record, name string) {
+	pool, previous, pins := a.Desired.Record.Pool(name), a.Current.Record.Pool(name), a.Desired.Record.PinnedVersions(name)
+	isChanged := previous == nil || previous.Image != pool.Image || !pins.Image.HasSameDigest(a.Current.Record.PinnedVersions(name).Image)
+	if listed := stored.Pool(name); listed != nil && isChanged {
+		listed.Image = pool.Image
+		stored.SetPinnedVersions(pins)
+	}
+}
+
+// PinPools sets the daemons of each pinned pool to the versions in its image, before its nodes register.
+func PinPools(s *session.Session, desired *state.Desired) *steps.Step {
+	var updates []*daemonUpdate
+	return &steps.Step{
+		Name: stepid.PinPools.Named("pin pools to their images"), Targets: steps.WholeCluster(),
+		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
+			if updates = nil; len(desired.PinnedImages) == 0 {
+				return true, nil
+			}
+			snapshot, err := readPoolsAndDaemons(ctx, s, "")
+			if err != nil {
+				return false, err
+			}
+			snapshot.spec, snapshot.appliedSettings = desired.Record.Spec, func() (settings.Set, error) { return render.ImageSettings(desired.Image, desired.Record.Spec) }
+			for _, name := range slices.Sorted(maps.Keys(desired.PinnedImages)) {
+				pool, err := session.FindPoolIn(snapshot.pools, name)
+				if err != nil {
+					return false, err
+				}
+				planned, err := planPoolUpdates(ctx, snapshot, desired, pool, daemons.Pace{})
+				if err != nil {
+					return false, err
+				}
+				updates = append(updates, lists.Filter(planned, func(u *daemonUpdate) bool { return u.replacesPods })...)
+			}
+			return len(updates) == 0, nil
+		},
+		Do: func(ctx context.Context, _ *session.Host) error {
+			// The controller may not run yet, so the image tells what it supports.
+			return startUpdates(ctx, s, updates, time.Now(), !render.HasControllerWithoutPoolLists(desired.Image))
+		},
+	}
+}

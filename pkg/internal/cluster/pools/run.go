@@ -1,0 +1,184 @@
+package pools
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+// poolPlan is what a command does in one pool.
+type poolPlan struct {
+	pool     daemons.Pool
+	hasNodes bool
+	// updates are written to the daemons. rolling are those of them that have a rollout to wait for.
+	updates, rolling []*daemonUpdate
+}
+
+func newPoolPlans(pools []daemons.Pool, updates, rolling []*daemonUpdate, nodesIn map[string][]corev1.Node) []poolPlan {
+	poolOf := func(u *daemonUpdate) string { return u.pool.Name }
+	updatesIn, rollingIn := lists.GroupBy(updates, poolOf), lists.GroupBy(rolling, poolOf)
+	return lists.Map(pools, func(pool daemons.Pool) poolPlan {
+		return poolPlan{pool, len(nodesIn[pool.Name]) > 0, updatesIn[pool.Name], rollingIn[pool.Name]}
+	})
+}
+
+func poolsOfPlans(plans []poolPlan) []daemons.Pool {
+	return lists.Map(plans, func(p poolPlan) daemons.Pool { return p.pool })
+}
+
+func updatesOf(plans []poolPlan) []*daemonUpdate {
+	return slices.Concat(lists.Map(plans, func(p poolPlan) []*daemonUpdate { return p.updates })...)
+}
+
+func rollingOf(plans []poolPlan) []*daemonUpdate {
+	return slices.Concat(lists.Map(plans, func(p poolPlan) []*daemonUpdate { return p.rolling })...)
+}
+
+func (p poolPlan) isRolling() bool { return len(p.rolling) > 0 }
+
+// poolRun starts the updates of pools, and waits for their rollouts. By default it does so for one pool after the other.
+type poolRun struct {
+	session *session.Session
+	// waves, if set, leaves the order to a PoolRollout with these settings.
+	waves *apps.PoolRolloutSpec
+	// atOnce starts every pool immediately. noWait requires that or waves.
+	atOnce, noWait bool
+	// supportsLists is whether the cluster's controller supports lists of pools. It matters only for a new daemon.
+	supportsLists bool
+	// record writes a pool's new versions to the cluster record, before its rollout starts.
+	record func(*state.Record, poolPlan)
+	// afterStart, if set, is called whenever updates have been written.
+	afterStart func()
+
+	startTime time.Time
+}
+
+func (r *poolRun) run(ctx context.Context, plans []poolPlan) error {
+	r.startTime = time.Now()
+	switch {
+	case r.waves != nil && slices.ContainsFunc(plans, poolPlan.isRolling):
+		return r.runInWaves(ctx, plans)
+	case r.atOnce:
+		return r.runAtOnce(ctx, plans)
+	}
+	return r.runInTurn(ctx, plans)
+}
+
+// runInTurn stops at the first pool that fails. The pools in which no pod changes come last, and all at once.
+func (r *poolRun) runInTurn(ctx context.Context, plans []poolPlan) error {
+	changesPods := func(p poolPlan) bool { return p.isRolling() && p.hasNodes }
+	busy, idle := lists.Filter(plans, changesPods), lists.Filter(plans, func(p poolPlan) bool { return !changesPods(p) })
+	for i, p := range busy {
+		end := r.session.Out.StartStage(stepid.RollOutPool.Named("roll out daemons in pool " + p.pool.Name))
+		err := r.runAtOnce(ctx, busy[i:i+1])
+		if end(err); err != nil {
+			if rest := slices.Concat(busy[i+1:], lists.Filter(idle, poolPlan.isRolling)); len(rest) > 0 {
+				err = fmt.Errorf("%w\nnot started: %s", err, ui.JoinTruncated(poolNames(poolsOfPlans(rest))))
+			}
+			return err
+		}
+	}
+	if len(idle) == 0 {
+		return nil
+	}
+	if err := r.start(ctx, idle); err != nil {
+		return err
+	}
+	return r.follow(ctx, lists.Filter(idle, poolPlan.isRolling))
+}
+
+func (r *poolRun) runAtOnce(ctx context.Context, plans []poolPlan) error {
+	if err := r.start(ctx, plans); err != nil {
+		return err
+	}
+	rolling := lists.Filter(plans, poolPlan.isRolling)
+	switch {
+	case !r.noWait:
+		return r.follow(ctx, rolling)
+	case len(rolling) == 1:
+		r.session.Out.Print(fmt.Sprintf("Rollout started in pool %s. To watch it: yurtadm rollout status --pool %[1]s --wait", rolling[0].pool.Name))
+	case len(rolling) > 1:
+		r.session.Out.Print(fmt.Sprintf("Rollout started in %s. To watch it: yurtadm rollout status --wait", describePools(poolsOfPlans(rolling))))
+	}
+	return nil
+}
+
+func (r *poolRun) runInWaves(ctx context.Context, plans []poolPlan) error {
+	poolRollout := newPoolRollout(daemons.NewPoolRolloutName(r.startTime), *r.waves)
+	poolRollout.Spec.Pools = poolNames(poolsOfPlans(lists.Filter(plans, poolPlan.isRolling)))
+	for _, ofDaemon := range partitionByDaemon(rollingOf(plans)) {
+		d := ofDaemon[0].daemon
+		poolRollout.Spec.Daemons = append(poolRollout.Spec.Daemons, apps.DaemonReference{Namespace: d.Namespace, Name: d.Name})
+		for _, u := range ofDaemon {
+			u.poolRollout = poolRollout.Name
+		}
+	}
+	if err := startPoolRollout(ctx, r.session, poolRollout, func() error { return r.start(ctx, plans) }); err != nil {
+		return err
+	}
+	if r.noWait {
+		r.session.Out.Print(fmt.Sprintf("The PoolRollout %s has started, for %s. To watch it: yurtadm rollout status --wait", poolRollout.Name, ui.Count(len(poolRollout.Spec.Pools), "pool")))
+		return nil
+	}
+	return daemons.FollowPoolRollout(ctx, r.session.API, poolRollout.Name, r.session.Out)
+}
+
+// start records and writes the pools' updates, and retries the target versions that have failed before.
+func (r *poolRun) start(ctx context.Context, plans []poolPlan) error {
+	s, updates := r.session, updatesOf(plans)
+	leavesPoolRollout := slices.ContainsFunc(updates, func(u *daemonUpdate) bool {
+		current := u.daemon.PoolRolloutOf(u.pool)
+		return current != "" && current != u.poolRollout
+	})
+	// A retry must wait for the controller, which needs a while to observe thousands of pools.
+	mayRetry := lists.Filter(rollingOf(plans), func(u *daemonUpdate) bool {
+		status := u.daemon.SubsetStatus(u.pool)
+		return len(plans) == 1 || (status != nil && len(status.FailedRevisions) > 0)
+	})
+	// The record must not get versions that do not fit in a daemon.
+	for _, ofDaemon := range partitionByDaemon(updates) {
+		if err := editDaemon(ofDaemon[0].daemon.Copy(), ofDaemon, r.startTime, r.supportsLists); err != nil {
+			return fmt.Errorf("daemon %s: %w", ofDaemon[0].daemonKey(), err)
+		}
+	}
+	if err := s.EditRecord(ctx, func(record *state.Record) {
+		for _, p := range plans {
+			r.record(record, p)
+		}
+	}); err != nil {
+		return err
+	}
+	if err := startUpdates(ctx, s, updates, r.startTime, r.supportsLists); err != nil {
+		return err
+	}
+	if r.afterStart != nil {
+		r.afterStart()
+	}
+	for _, ofDaemon := range partitionByDaemon(mayRetry) {
+		d := ofDaemon[0].daemon // The updates keep the daemon as it was written, to notice a later change.
+		if _, err := d.RetryFailed(ctx, s.API, poolsOf(ofDaemon)); err != nil {
+			return err
+		}
+	}
+	if leavesPoolRollout {
+		return daemons.PrunePoolRollouts(ctx, s.API)
+	}
+	return nil
+}
+
+func (r *poolRun) follow(ctx context.Context, plans []poolPlan) error {
+	return followPools(ctx, r.session, lists.Map(plans, func(p poolPlan) followedPool {
+		return followedPool{p.pool, lists.Map(p.rolling, func(u *daemonUpdate) daemons.Daemon { return u.daemon })}
+	}), daemons.Daemon.RolloutIn)
+}

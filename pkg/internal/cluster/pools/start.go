@@ -1,0 +1,98 @@
+package pools
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+// startUpdates writes updates to the daemons' specs, with one write for each daemon. at identifies the command for
+// rollout undo. supportsLists tells whether the controller supports lists of pools, for a daemon that it has not
+// observed yet.
+func startUpdates(ctx context.Context, s *session.Session, updates []*daemonUpdate, at time.Time, supportsLists bool) error {
+	defer s.Out.StartTask(ui.ClusterTarget, stepid.StartRollouts.Named("start rollouts")).End()
+	for _, ofDaemon := range partitionByDaemon(updates) {
+		var known settings.Set
+		var referenced []settings.Ref
+		for _, same := range lists.Partition(ofDaemon, func(u *daemonUpdate) *change { return u.change }) {
+			if u := same[0]; u.replacesPods {
+				known, referenced = append(known, u.imageSettings...), append(referenced, settings.ReferencedBy(u.daemon.Namespace, u.newTemplate)...)
+			}
+		}
+		if err := withSettings(ctx, s, known, settings.SortUnique(referenced), func() error { return startDaemon(ctx, s, ofDaemon, at, supportsLists) }); err != nil {
+			return fmt.Errorf("daemon %s: %w", ofDaemon[0].daemonKey(), err)
+		}
+	}
+	return nil
+}
+
+// partitionByDaemon returns the daemons' updates in sequence order: a daemon's update must exist before the updates
+// that have to wait for it.
+func partitionByDaemon(updates []*daemonUpdate) [][]*daemonUpdate {
+	byDaemon := lists.Partition(updates, (*daemonUpdate).daemonKey)
+	slices.SortStableFunc(byDaemon, func(a, b []*daemonUpdate) int { return cmp.Compare(a[0].sequencePosition(), b[0].sequencePosition()) })
+	return byDaemon
+}
+
+// startDaemon makes the updates of one daemon, and gives each the daemon as it was written.
+func startDaemon(ctx context.Context, s *session.Session, updates []*daemonUpdate, at time.Time, supportsLists bool) error {
+	d := updates[0].daemon
+	if updates[0].isNew {
+		objects, err := s.API.ToUnstructured(d.UnitedDaemonSet)
+		if err == nil {
+			objects, err = s.API.FindMissing(ctx, objects)
+		}
+		if err == nil {
+			err = s.API.ApplyAll(ctx, objects)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	err := d.Edit(ctx, s.API, func(d daemons.Daemon) error { return editDaemon(d, updates, at, supportsLists) })
+	for _, u := range updates {
+		u.daemon = d
+	}
+	return err
+}
+
+// editDaemon makes updates in a daemon's spec.
+func editDaemon(d daemons.Daemon, updates []*daemonUpdate, at time.Time, supportsLists bool) error {
+	if d.Status.Phase == "" {
+		d.AssumePoolListSupport(supportsLists)
+	}
+	type sameEdit struct {
+		change      *change
+		poolRollout string
+	}
+	for _, same := range lists.Partition(updates, func(u *daemonUpdate) sameEdit { return sameEdit{u.change, u.poolRollout} }) {
+		if err := d.EditPools(poolsOf(same), func(pool daemons.Pool) error { return same[0].write(d, pool, at) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// write makes the update in a daemon's spec, for a pool of the same class as its own.
+func (u *daemonUpdate) write(d daemons.Daemon, pool daemons.Pool, at time.Time) error {
+	wasSaved := d.HasSavedPatch(pool)
+	_, err := u.edit(d, pool)
+	updated := u.replacesPods
+	if wasSaved && !d.HasSavedPatch(pool) {
+		updated = d.IsPinned(pool) // If the edit restored the user's own patch, the pool is not pinned and no update is recorded.
+	}
+	if updated {
+		d.SetLastUpdate(pool, daemons.Update{At: at, Undo: u.isUndo})
+	}
+	d.SetPoolRollout(pool, u.poolRollout)
+	return err
+}
