@@ -1,4 +1,4 @@
-.PHONY: bench bench-rollout bench-edge
+.PHONY: bench bench-rollout bench-fleet bench-edge
 
 # As in: make bench-rollout NODES=500,2000 BENCH_FLAGS='-pod-start 2s'
 NODES ?= 500,5000
@@ -9,6 +9,11 @@ bench: root packages images
 
 bench-rollout:
 	go run ./test/bench/rollout -nodes '$(NODES)' $(BENCH_FLAGS)
+
+POOLS ?= 200,2000
+
+bench-fleet:
+	go run ./test/bench/fleet -pools '$(POOLS)' $(BENCH_FLAGS)
 
 bench-edge: root packages images
 	$(E2E) -timeout 3h -run '^TestIdleEdgeNode$$' $(BENCH_FLAGS)

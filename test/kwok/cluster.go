@@ -89,6 +89,7 @@ type Cluster struct {
 	options  Options
 	programs programs
 	server   string
+	etcd     string
 	ca       []byte
 	// controllerAccount is the daemon controller's ServiceAccount.
 	controllerAccount client.ObjectKey
@@ -208,7 +209,7 @@ func (c *Cluster) startAPI(ctx context.Context) error {
 		return err
 	}
 	etcd, peer := "http://127.0.0.1:"+ports[0], "http://127.0.0.1:"+ports[1]
-	c.server = "https://127.0.0.1:" + ports[2]
+	c.server, c.etcd = "https://127.0.0.1:"+ports[2], etcd
 	if err := c.writeCredentials(); err != nil {
 		return err
 	}
