@@ -14,6 +14,7 @@ import (
 // TestFull runs the cases of make test-full, each in its own lab.
 func TestFull(t *testing.T) {
 	t.Run("rollouts", testRollouts)
+	t.Run("pool-waves", testPoolWaves)
 	t.Run("edge", testEdge)
 	t.Run("lifecycle", testLifecycle)
 	t.Run("reset", testReset)
