@@ -37,9 +37,7 @@ func testPoolWaves(t *testing.T) {
 			out := s.yurtadm(t, "apply", "-f", s.writeClusterfile(t, file), "--yes", "--pool-waves", "1")
 			require.Contains(t, out, "The rollout has updated 2 of 2 pools.")
 			require.Contains(t, out, "Cluster shops is up to date.")
-			for _, node := range []string{"edge1", "edge2"} {
-				require.EqualValues(t, 77, s.node(t, node).Status.Capacity.Pods().Value())
-			}
+			s.kubectl(t, "wait", "node/edge1", "node/edge2", "--for=jsonpath={.status.capacity.pods}=77", "--timeout=1m")
 			var programs apps.UnitedDaemonSet
 			require.NoError(t, s.api.Get(t.Context(), client.ObjectKey{Namespace: "kube-system", Name: "programs"}, &programs))
 			require.Len(t, programs.Spec.Subsets, 1)

@@ -201,5 +201,6 @@ func (t *poolTracker) newFailureError() error {
 	if t.status.FailedAt != nil {
 		next = "to retry: yurtadm rollout resume"
 	}
-	return errors.New(strings.Join(append(lines, next+"; to cancel the upgrade: yurtadm rollout undo, with the same pools"), "\n"))
+	return errors.New(strings.Join(append(lines, next,
+		"to cancel an upgrade of pools, run yurtadm rollout undo for the same pools; after apply or upgrade --all, apply the previous file or image"), "\n"))
 }

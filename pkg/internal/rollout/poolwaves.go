@@ -13,11 +13,15 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
+// minWatchTime is how long a new leader watches the pools before it ends a soak. After an outage or a restore, their
+// statuses are out of date until the nodes have reported.
+const minWatchTime = 2 * time.Minute
+
 // PlanPools returns the next status of a PoolRollout, and when to plan again even if nothing changes, or 0 for never.
-// pools are those that are still part of it, in the order of its spec.
-func PlanPools(poolRollout *v1alpha1.PoolRollout, pools []Pool, now time.Time) (status v1alpha1.PoolRolloutStatus, requeueAfter time.Duration) {
+// pools are those that are still part of it, in the order of its spec. The caller has been watching them since watchedSince.
+func PlanPools(poolRollout *v1alpha1.PoolRollout, pools []Pool, watchedSince, now time.Time) (status v1alpha1.PoolRolloutStatus, requeueAfter time.Duration) {
 	w := &poolWaves{
-		spec: &poolRollout.Spec, status: *poolRollout.Status.DeepCopy(), waves: poolRollout.Spec.Waves, now: now,
+		spec: &poolRollout.Spec, status: *poolRollout.Status.DeepCopy(), waves: poolRollout.Spec.Waves, watchedSince: watchedSince, now: now,
 		members: pools, started: sets.New(poolRollout.Status.StartedPools...),
 		pools: lists.Filter(lists.Map(pools, newPoolState), func(p *poolState) bool { return p.condition != poolEmpty }),
 	}
@@ -36,9 +40,9 @@ type poolWaves struct {
 	spec   *v1alpha1.PoolRolloutSpec
 	status v1alpha1.PoolRolloutStatus
 	// waves is never empty, and its last wave covers every pool.
-	waves        []v1alpha1.PoolWave
-	now          time.Time
-	requeueAfter time.Duration
+	waves             []v1alpha1.PoolWave
+	watchedSince, now time.Time
+	requeueAfter      time.Duration
 
 	members []Pool
 	// pools are the members that have nodes.
@@ -50,7 +54,7 @@ type poolWaves struct {
 func (w *poolWaves) plan() (v1alpha1.Phase, string) {
 	switch {
 	case len(w.members) == 0 && w.status.Wave == 0:
-		return v1alpha1.PhaseProgressing, "waiting for a subset of its daemons to name it"
+		return v1alpha1.PhaseProgressing, "no daemon refers to it in spec.subsets[].poolRollout yet"
 	case len(w.members) == 0:
 		return v1alpha1.PhaseDone, "later changes have replaced this rollout in all its pools"
 	case w.status.FailedAt != nil:
@@ -106,6 +110,9 @@ func (w *poolWaves) toleratedProblems() int {
 func (w *poolWaves) startPools() {
 	isActive := sets.New(lists.Map(lists.Filter(w.pools, func(p *poolState) bool { return !p.isSkipped() }), func(p *poolState) string { return p.name })...)
 	w.started = w.started.Intersection(isActive)
+	if len(w.startedWith(poolUpdated)) == 0 {
+		w.status.SoakingSince = nil
+	}
 	if w.status.SoakingSince != nil {
 		return
 	}
@@ -151,7 +158,6 @@ func (w *poolWaves) checkWave() (v1alpha1.Phase, string) {
 		w.status.SoakingSince = nil
 		return v1alpha1.PhaseBlocked, fmt.Sprintf("most updated pools are offline, such as %s, and the new version may be the cause", offline[0].name)
 	case len(updated) == 0:
-		w.status.SoakingSince = nil
 		return v1alpha1.PhaseOnlyOfflineLeft, "waiting for a pool to come back online"
 	case w.spec.Soak.Duration == 0:
 		return "", ""
@@ -159,7 +165,8 @@ func (w *poolWaves) checkWave() (v1alpha1.Phase, string) {
 	if w.status.SoakingSince == nil {
 		w.status.SoakingSince = w.timestamp()
 	}
-	end := w.status.SoakingSince.Add(w.spec.Soak.Duration)
+	soak := w.spec.Soak.Duration
+	end := slices.MaxFunc([]time.Time{w.status.SoakingSince.Add(soak), w.watchedSince.Add(min(soak, minWatchTime))}, time.Time.Compare)
 	if !w.now.Before(end) {
 		return "", ""
 	}

@@ -30,6 +30,7 @@ type fleet struct {
 	everStarted, exposedAtFailure sets.Set[string]
 	// firstWorkedAt is when a pod of the target first worked.
 	firstWorkedAt time.Time
+	leaderSince   time.Time
 }
 
 // newFleet returns pools of these sizes, which have run v1 for a while.
@@ -71,7 +72,7 @@ func (f *fleet) exposed() sets.Set[string] {
 func (f *fleet) planPools() v1alpha1.PoolRolloutStatus {
 	status, _ := rollout.PlanPools(f.PoolRollout, lists.Map(f.Spec.Pools, func(pool string) rollout.Pool {
 		return rollout.Pool{Name: pool, Daemons: []rollout.PoolDaemon{{Name: "agent", Status: f.status(v1alpha1.ListedPoolSubset(pool))}}}
-	}), f.now)
+	}), f.leaderSince, f.now)
 	return status
 }
 
@@ -295,10 +296,35 @@ func TestTheFirstWaveTestsEveryDaemon(t *testing.T) {
 	}
 	poolRollout := &v1alpha1.PoolRollout{Spec: v1alpha1.PoolRolloutSpec{Waves: []v1alpha1.PoolWave{{UpTo: intstr.FromInt32(1)}}}}
 	// It may be created before the subsets name it.
-	poolRollout.Status, _ = rollout.PlanPools(poolRollout, nil, time.Now())
+	poolRollout.Status, _ = rollout.PlanPools(poolRollout, nil, time.Time{}, time.Now())
 	require.Equal(t, v1alpha1.PhaseProgressing, poolRollout.Status.Phase)
 	for range 2 {
-		poolRollout.Status, _ = rollout.PlanPools(poolRollout, pools, time.Now())
+		poolRollout.Status, _ = rollout.PlanPools(poolRollout, pools, time.Time{}, time.Now())
 		require.Equal(t, []string{"0", "2"}, poolRollout.Status.StartedPools)
 	}
+}
+
+func TestACanaryThatFailsDuringTheSoakIsReplacedAtOnce(t *testing.T) {
+	f := newFleet(newEmptySimulator(t, 1), 1, 1, 1)
+	f.Spec.Soak, f.Spec.MaxFailedPools = metav1.Duration{Duration: time.Hour}, intstr.FromInt32(1)
+	f.upgrade(v2, "1")
+	f.runUntil(v1alpha1.PhaseSoaking)
+	crashPods(f.nodesOf(0)...)
+	f.simulator.run(time.Minute)
+	f.reconcilePools()
+	require.Equal(t, v1alpha1.PhaseProgressing, f.Status.Phase)
+	require.Equal(t, f.Spec.Pools[:2], f.Status.StartedPools)
+}
+
+func TestASoakDoesNotEndOnStatusesFromBeforeAnOutage(t *testing.T) {
+	f := newFleet(newEmptySimulator(t, 1), 1, 1)
+	f.Spec.Soak = metav1.Duration{Duration: time.Hour}
+	f.upgrade(v2, "1")
+	f.runUntil(v1alpha1.PhaseSoaking)
+	f.now = f.now.Add(2 * time.Hour)
+	f.leaderSince = f.now
+	f.reconcilePools()
+	require.Equal(t, v1alpha1.PhaseSoaking, f.Status.Phase)
+	f.run(3 * time.Minute)
+	require.EqualValues(t, 2, f.Status.Wave)
 }

@@ -164,6 +164,9 @@ type PoolProblem struct {
 // InLastWave reports whether every pool has started.
 func (s *PoolRolloutStatus) InLastWave() bool { return s.Wave > 0 && s.Wave == s.Waves }
 
+// IsRunning reports whether the rollout has neither passed its last wave nor failed.
+func (s *PoolRolloutStatus) IsRunning() bool { return s.PassedAt == nil && s.FailedAt == nil }
+
 // PoolRolloutProgress is the state of one subset in a PoolRollout.
 type PoolRolloutProgress struct {
 	// Name is the PoolRollout's name.
@@ -177,4 +180,9 @@ type PoolRolloutProgress struct {
 	// RolledBack is whether the PoolRollout has failed, and has made previousRevision the target in place of the spec's.
 	// +optional
 	RolledBack bool `json:"rolledBack,omitempty"`
+}
+
+// IsUnfinished reports whether the subset is part of a PoolRollout, and does not run that one's revision as stable.
+func (p PoolRolloutProgress) IsUnfinished() bool {
+	return p.Name != "" && (!p.Finished || p.RolledBack)
 }

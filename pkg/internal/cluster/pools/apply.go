@@ -92,9 +92,7 @@ func (a *Applier) checkController(ctx context.Context) error {
 	if err != nil && !errors.Is(err, daemons.ErrNoController) {
 		return err
 	}
-	isWaiting := func(s apps.SubsetStatus) bool {
-		return s.PoolRollout.Name != "" && (!s.PoolRollout.Finished || s.PoolRollout.RolledBack)
-	}
+	isWaiting := func(s apps.SubsetStatus) bool { return s.PoolRollout.IsUnfinished() }
 	for _, d := range all {
 		if d.HasPoolLists() || slices.ContainsFunc(d.Status.Subsets, isWaiting) {
 			return fmt.Errorf("the daemon controller of image %s does not support the lists of pools, or the PoolRollout, that %s uses. Nothing was changed.\n"+

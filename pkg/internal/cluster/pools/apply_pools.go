@@ -59,9 +59,33 @@ func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 		}
 		all = append(all, updates...)
 	}
+	if err := a.checkPoolRollouts(all); err != nil {
+		return err
+	}
 	a.summarizeUpdates(p.Summary, all, before)
 	p.AddStage(stepid.RollOutPools.Named("roll out daemons in the pools"), a.rollOutPools)
 	p.AddStage(stepid.PruneDaemonSettings.Named("prune unused daemon settings"), a.finishSettings)
+	return nil
+}
+
+// belongsToOtherCommand reports whether a pool still has to get, or has given up, a version that upgrade --pool-waves
+// wrote. The PoolRollout of an unfinished apply is this run's own.
+func (a *Applier) belongsToOtherCommand(u *daemonUpdate) bool {
+	status := u.daemon.SubsetStatus(u.pool)
+	return a.Current.Record.ApplyStartTime == nil && status != nil && status.PoolRollout.IsUnfinished()
+}
+
+// checkPoolRollouts rejects new settings for a pool that waits for its wave, because they would also bring it the
+// version that is being tested, or that has failed. A new image for the pool replaces that version.
+func (a *Applier) checkPoolRollouts(updates []*daemonUpdate) error {
+	for _, u := range lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods && a.belongsToOtherCommand(u) }) {
+		status, pool := u.daemon.SubsetStatus(u.pool), u.pool.Name
+		keepsImage := a.Desired.Record.PinnedVersions(pool).Image.HasSameDigest(a.Current.Record.PinnedVersions(pool).Image)
+		if keepsImage && (status.Phase == apps.PhaseWaitingForPoolWave || status.PoolRollout.RolledBack) {
+			return fmt.Errorf("this change would update %s in pool %s, which the PoolRollout %s has not updated. Nothing was changed.\n"+
+				"finish that rollout first, or cancel it with yurtadm rollout undo; see yurtadm rollout status", u.daemon.Name, pool, status.PoolRollout.Name)
+		}
+	}
 	return nil
 }
 
@@ -158,6 +182,7 @@ func (a *Applier) planRollouts(ctx context.Context) ([]poolPlan, error) {
 			}
 		}
 	}
+	isPending := func(u *daemonUpdate) bool { return u.replacesPods || (u.isPending() && !a.belongsToOtherCommand(u)) }
 	var pools []daemons.Pool
 	var pending []*daemonUpdate
 	for _, specPool := range a.Desired.Record.Spec.Pools {
@@ -169,17 +194,17 @@ func (a *Applier) planRollouts(ctx context.Context) ([]poolPlan, error) {
 		if err != nil {
 			return nil, err
 		}
-		pools, pending = append(pools, *pool), append(pending, lists.Filter(updates, (*daemonUpdate).isPending)...)
+		pools, pending = append(pools, *pool), append(pending, lists.Filter(updates, isPending)...)
 	}
-	// A rollout that this run only waits for stays in its PoolRollout, and so still gets that one's soaks. If that has
-	// failed or is missing, this run takes the rollout over.
+	// A rollout that an interrupted apply has started stays in its PoolRollout, and so still gets that one's soaks. If
+	// that has ended or is missing, this run takes the rollout over.
 	poolRollouts, err := daemons.ReadPoolRollouts(ctx, a.Session.API, daemons.PoolRolloutNames(snapshot.clusterDaemons))
 	if err != nil {
 		return nil, err
 	}
 	for _, u := range pending {
 		name := u.daemon.PoolRolloutOf(u.pool)
-		if !u.replacesPods && slices.ContainsFunc(poolRollouts, func(p apps.PoolRollout) bool { return p.Name == name && p.Status.FailedAt == nil }) {
+		if !u.replacesPods && slices.ContainsFunc(poolRollouts, func(p apps.PoolRollout) bool { return p.Name == name && p.Status.IsRunning() }) {
 			u.poolRollout = name
 		}
 	}

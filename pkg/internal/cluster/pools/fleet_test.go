@@ -13,6 +13,7 @@ import (
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
@@ -68,6 +69,10 @@ func TestMorePoolsThanSubsets(t *testing.T) {
 	err := Upgrade(ctx, s.session, UpgradeOptions{Selection: everyPool, PoolWaves: s.poolWaves, Daemon: "agent", ContainerImages: map[string]string{"agent": "agent:crash"}})
 	require.ErrorContains(t, err, "1 pool failed in wave 1 of 2, such as one")
 	require.ErrorContains(t, s.rollouts(Selection{Pools: []string{"two"}}).Wait(ctx), "has stopped")
+	changed := s.changed(toImage(agentImage("3", "50")))
+	applier, p := &Applier{Session: s.session, Current: s.current, Desired: changed}, steps.NewPlan("shops")
+	require.NoError(t, applier.PlanTemplates(ctx, p))
+	require.ErrorContains(t, applier.PlanPools(ctx, p), "would update agent in pool two, which the PoolRollout")
 	failedAttempt := s.agent().SubsetStatus(daemons.Pool{Name: "one"}).Attempt
 	require.NoError(t, s.rollouts(withNodes).Resume(ctx))
 	agent := s.agent()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
@@ -66,6 +67,12 @@ type poolRun struct {
 
 func (r *poolRun) run(ctx context.Context, plans []poolPlan) error {
 	r.startTime = time.Now()
+	if r.waves != nil {
+		var err error
+		if plans, err = r.finishEarlierPoolRollouts(ctx, plans); err != nil {
+			return err
+		}
+	}
 	switch {
 	case r.waves != nil && slices.ContainsFunc(plans, poolPlan.isRolling):
 		return r.runInWaves(ctx, plans)
@@ -73,6 +80,21 @@ func (r *poolRun) run(ctx context.Context, plans []poolPlan) error {
 		return r.runAtOnce(ctx, plans)
 	}
 	return r.runInTurn(ctx, plans)
+}
+
+// finishEarlierPoolRollouts waits for the PoolRollouts that updates stay in, and returns the plans without those updates.
+func (r *poolRun) finishEarlierPoolRollouts(ctx context.Context, plans []poolPlan) ([]poolPlan, error) {
+	names := sets.New(lists.Map(rollingOf(plans), func(u *daemonUpdate) string { return u.poolRollout })...).Delete("")
+	for _, name := range sets.List(names) {
+		if err := daemons.FollowPoolRollout(ctx, r.session.API, name, r.session.Out); err != nil {
+			return nil, err
+		}
+	}
+	isNew := func(u *daemonUpdate) bool { return u.poolRollout == "" }
+	return lists.Map(plans, func(p poolPlan) poolPlan {
+		p.updates, p.rolling = lists.Filter(p.updates, isNew), lists.Filter(p.rolling, isNew)
+		return p
+	}), nil
 }
 
 // runInTurn stops at the first pool that fails. The pools in which no pod changes come last, and all at once.

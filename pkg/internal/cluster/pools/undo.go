@@ -60,6 +60,9 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		}
 		s.Out.Warn(fmt.Sprintf("skipping %s: not part of the last upgrade, or without an earlier revision", describePools(poolsOfPlans(others))))
 	}
+	if err := r.warnIfPoolRolloutContinues(ctx); err != nil {
+		return err
+	}
 	warnIfRecordForbidden(s)
 	all, err := daemons.List(ctx, s.API)
 	if err != nil {
@@ -162,7 +165,23 @@ func (r *Rollouts) selectLastUpgrade(updates []*daemonUpdate) []*daemonUpdate {
 	poolRolloutOf := func(u *daemonUpdate) string { return u.daemon.PoolRolloutOf(u.pool) }
 	// That command's PoolRollout has also taken over the unfinished rollouts of earlier ones.
 	poolRollouts := sets.New(lists.Map(lists.Filter(updates, isLatest), poolRolloutOf)...).Delete("")
-	return lists.Filter(updates, func(u *daemonUpdate) bool { return isLatest(u) || poolRollouts.Has(poolRolloutOf(u)) })
+	return lists.Filter(updates, func(u *daemonUpdate) bool {
+		status := u.daemon.SubsetStatus(u.pool)
+		changesRevision := status.PoolRollout.RolledBack || status.PoolRollout.PreviousRevision != status.TargetRevision
+		return isLatest(u) || (poolRollouts.Has(poolRolloutOf(u)) && changesRevision)
+	})
+}
+
+// warnIfPoolRolloutContinues warns if only some pools of an unfinished PoolRollout are rolled back.
+func (r *Rollouts) warnIfPoolRolloutContinues(ctx context.Context) error {
+	poolRollouts, err := daemons.ReadPoolRollouts(ctx, r.session.API, r.poolRolloutNames())
+	for _, p := range poolRollouts {
+		others := sets.New(p.Spec.Pools...).Delete(poolNames(r.pools)...)
+		if p.Status.IsRunning() && len(others) > 0 {
+			r.session.Out.Warn(fmt.Sprintf("the PoolRollout %s continues in its other pools, such as %s; to cancel it, select them too", p.Name, sets.List(others)[0]))
+		}
+	}
+	return err
 }
 
 // selectForUndo returns the updates whose rollout is unfinished, or else those that were made last.

@@ -5,6 +5,7 @@ package poolrollout
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -39,11 +40,13 @@ type reconciler struct {
 	client    client.Client
 	apiReader client.Reader
 	events    events.EventRecorder
+	// leaderSince returns the time of the first plan.
+	leaderSince func() time.Time
 }
 
 // Setup adds the reconciler to a manager.
 func Setup(mgr manager.Manager) error {
-	r := &reconciler{client: mgr.GetClient(), apiReader: mgr.GetAPIReader(), events: mgr.GetEventRecorder("pool-rollout")}
+	r := &reconciler{client: mgr.GetClient(), apiReader: mgr.GetAPIReader(), events: mgr.GetEventRecorder("pool-rollout"), leaderSince: sync.OnceValue(time.Now)}
 	replan := handler.Funcs{
 		CreateFunc: func(ctx context.Context, _ event.CreateEvent, q queue) { r.queueUnfinished(ctx, q) },
 		UpdateFunc: func(ctx context.Context, _ event.UpdateEvent, q queue) { r.queueUnfinished(ctx, q) },
@@ -80,7 +83,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, err
 	}
 	old := poolRollout.Status
-	status, requeueAfter := rollout.PlanPools(&poolRollout, pools, time.Now())
+	status, requeueAfter := rollout.PlanPools(&poolRollout, pools, r.leaderSince(), time.Now())
 	if !equality.Semantic.DeepEqual(old, status) {
 		poolRollout.Status = status
 		if err := r.client.Status().Update(ctx, &poolRollout); apierrors.IsConflict(err) {
