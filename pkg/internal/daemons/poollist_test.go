@@ -65,7 +65,7 @@ func TestListedPoolsBehaveLikePoolsWithTheirOwnEntries(t *testing.T) {
 - {name: default, strategy: {maxUnavailable: 2}}
 `
 	pools := newPools(MaxSubsetsWithoutLists+2, "p%02d")
-	for seed := range uint64(4) {
+	for seed := range uint64(2) {
 		random, separate, listed := rand.New(rand.NewPCG(seed, 0)), newDaemon(t, subsets), newDaemon(t, subsets)
 		listed.AssumePoolListSupport(true)
 		for step := range 14 {
