@@ -54,7 +54,7 @@ func (f *shops) awaitPoolRollout(phase v1alpha1.Phase) {
 }
 
 func TestPoolWavesContinueWithoutTheCommandAndSkipOfflinePools(t *testing.T) {
-	f := newShops(t, "waves", 6)
+	f := newShops(t, "shops", 6)
 	f.must(cluster.Disconnect(t.Context(), f.nodesOf[0]...))
 	f.awaitNodes(corev1.ConditionUnknown, f.nodesOf[0]...)
 	f.must(f.yurtadm("upgrade", "--set", "agent="+v2, "--pool-waves", "1,50%,100%", "--soak", "2s", "--no-wait"))
@@ -73,7 +73,7 @@ func TestPoolWavesContinueWithoutTheCommandAndSkipOfflinePools(t *testing.T) {
 }
 
 func TestAFailedPoolWaveStopsTheRestAndRollsBack(t *testing.T) {
-	f := newShops(t, "failed-waves", 4)
+	f := newShops(t, "kiosks", 4)
 	require.ErrorContains(t, f.yurtadm("upgrade", "--set", "agent=agent:crash", "--pool-waves", "1", "--rollback-on-failure"), "(RolledBack): 1 pool failed in wave 1 of 2")
 	require.Len(t, f.nodesOfPodsCreatedWith("agent:crash"), 1)
 	f.awaitImage(v1, f.nodes...)
