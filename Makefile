@@ -18,7 +18,7 @@ packages:
 root:
 	@scripts/prepare-lab.sh
 
-demo: root packages images lab
+demo: root packages dist/shop-v1.tar dist/shop-v2.tar lab
 	@$(IN_LAB_SCOPE) scripts/demo.sh
 
 demo-shell: root lab

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds a cluster on six lab hosts and upgrades one pool, showing each command. "down" removes it.
+# Builds a cluster on six lab hosts and upgrades one pool's daemons and application, showing each command. "down" removes it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -29,12 +29,13 @@ show() {
 lab up cp1 cp2 cp3 edge1 edge2 edge3
 eval "$(lab env)"
 
-show yurtadm init --ha --name demo --image dist/demo-v1.tar \
+show yurtadm init --ha --name demo --image dist/shop-v1.tar \
   --control-plane "$LAB_HOST_CP1,$LAB_HOST_CP2,$LAB_HOST_CP3" \
   --ssh-key "$LAB_KEY" --known-hosts "$LAB_KNOWN_HOSTS"
 show yurtadm join --pool hangzhou --hosts "$LAB_HOST_EDGE1,$LAB_HOST_EDGE2"
 show yurtadm join --pool beijing --hosts "$LAB_HOST_EDGE3"
-show yurtadm upgrade --pool hangzhou --image dist/demo-v2.tar
+show yurtadm pool set hangzhou till.replicas=2
+show yurtadm upgrade --pool hangzhou --image dist/shop-v2.tar
 show yurtadm status
 
 printf '\nThe cluster is up. "make demo-shell" opens a shell with yurtadm and kubectl for it; "make demo-down" removes it.\n'

@@ -4,7 +4,7 @@ ARCHES ?= amd64
 STAGE = ARCHES='$(ARCHES)' VERSION='$(VERSION)' scripts/stage-parts.sh
 BUILD_IMAGE = bin/yurtadm image build $(addprefix --arch=,$(ARCHES)) --build-context parts=dist/parts --output $@
 
-.PHONY: images dist/parts/base.tar dist/edge-v1.36.tar dist/edge-v1.37.tar dist/official-v1.36.tar dist/demo-v1.tar dist/demo-v2.tar
+.PHONY: images dist/parts/base.tar dist/edge-v1.36.tar dist/edge-v1.37.tar dist/official-v1.36.tar dist/demo-v1.tar dist/demo-v2.tar dist/shop-v1.tar dist/shop-v2.tar
 
 images: dist/edge-v1.36.tar dist/demo-v1.tar dist/demo-v2.tar
 
@@ -36,6 +36,9 @@ dist/demo-v1.tar: dist/edge-v1.36.tar
 dist/demo-v2.tar: dist/edge-v1.36.tar
 	@$(STAGE) hello-2
 	@$(BUILD_IMAGE) --locked cluster-images/demo
+
+dist/shop-v1.tar dist/shop-v2.tar: dist/shop-v%.tar: dist/demo-v%.tar
+	@$(BUILD_IMAGE) --locked cluster-images/shop --build-arg VERSION=$*
 
 .PHONY: test-images test-images-full
 

@@ -10,7 +10,7 @@ type Addon struct {
 	// Image is the controller's image. PauseImage is the image of the pods that pre-pull a revision's images.
 	Image, PauseImage string
 	// NodeLocalAPI runs the controller on the control planes' host network, where it uses the load balancer. The
-	// controller then also admits nodes that join by token, and manages edge nodes.
+	// controller then also admits nodes that join by token, manages edge nodes, and installs per-pool applications.
 	NodeLocalAPI bool
 	// NodePools enables the NodePool controller.
 	NodePools bool
@@ -28,6 +28,9 @@ func (a Addon) Render() ([]byte, error) {
 		text, err := render(name, a)
 		if err != nil {
 			return nil, err
+		}
+		if len(bytes.TrimSpace(text)) == 0 {
+			continue
 		}
 		all.WriteString(separator)
 		all.Write(bytes.TrimPrefix(text, []byte(separator)))

@@ -266,7 +266,7 @@ func (c *Cluster) startClients(ctx context.Context) error {
 	}
 	return errors.Join(
 		c.run(filepath.Join(c.programs.kubernetes, ControllerManager), common(ControllerManager,
-			"--controllers=daemonset,deployment,replicaset,garbagecollector,podgc,namespace,serviceaccount,nodelifecycle,taint-eviction-controller,clusterrole-aggregation,csrsigning",
+			"--controllers=daemonset,deployment,replicaset,statefulset,garbagecollector,podgc,namespace,serviceaccount,nodelifecycle,taint-eviction-controller,clusterrole-aggregation,csrsigning",
 			"--cluster-signing-cert-file=signer.crt", "--cluster-signing-key-file=signer.key",
 			"--node-monitor-period="+(c.options.Lease/12).String(), "--node-monitor-grace-period="+c.options.Lease.String())...),
 		c.run(filepath.Join(c.programs.kubernetes, Scheduler), common(Scheduler)...),

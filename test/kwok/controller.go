@@ -51,7 +51,9 @@ func (c *Cluster) installAddon(ctx context.Context) error {
 		case "":
 			continue
 		case "ServiceAccount":
-			c.controllerAccount = client.ObjectKeyFromObject(&object)
+			if object.GetName() == Controller {
+				c.controllerAccount = client.ObjectKeyFromObject(&object)
+			}
 		case "Deployment":
 			// kwok would only simulate its pods. StartController runs the real program.
 			if err := unstructured.SetNestedField(object.Object, int64(0), "spec", "replicas"); err != nil {
@@ -79,7 +81,7 @@ func (c *Cluster) leaderLease() *coordinationv1.Lease {
 func (c *Cluster) StartController(ctx context.Context) error {
 	// --node-pools applies each NodePool's labels, annotations and taints to its nodes. --edge admits nodes that
 	// join by token, approves serving certificates and prevents eviction from unreachable edge nodes.
-	args := append([]string{"--kubeconfig=" + Controller + ".conf", "--node-pools", "--edge"}, c.options.ControllerArgs...)
+	args := append([]string{"--kubeconfig=" + Controller + ".conf", "--node-pools", "--edge", "--applications"}, c.options.ControllerArgs...)
 	if err := c.run(filepath.Join(c.programs.yurtadm, Controller), args...); err != nil {
 		return err
 	}

@@ -21,7 +21,7 @@ func addCompletions(cmd *cobra.Command) {
 	pools, nodes := completeFromCluster(status.PoolNames), completeFromCluster(status.NodeNames)
 	for flag, complete := range map[string]cobra.CompletionFunc{
 		"cluster": completeClusters, "image": completeImages, "pool": pools, "node": nodes,
-		"daemon": completeFromCluster(status.DaemonNames),
+		"daemon": completeFromCluster(status.DaemonNames), "app": completeFromCluster(status.ApplicationNames),
 	} {
 		if cmd.Flags().Lookup(flag) != nil {
 			_ = cmd.RegisterFlagCompletionFunc(flag, complete) // It fails only if the flag is missing or already registered.
@@ -30,7 +30,7 @@ func addCompletions(cmd *cobra.Command) {
 	switch arguments := strings.Fields(cmd.Use)[1:]; {
 	case slices.Contains(arguments, "NODE..."):
 		cmd.ValidArgsFunction = nodes
-	case cmd.Use == "delete POOL":
+	case cmd.Use == "delete POOL" || strings.HasPrefix(cmd.Use, "set POOL "):
 		cmd.ValidArgsFunction = pools
 	case slices.ContainsFunc(arguments, func(word string) bool { return word == "IMAGE" || word == "OLD" || word == "NAME..." }):
 		cmd.ValidArgsFunction = completeImages

@@ -19,7 +19,7 @@ import (
 const siteUsage = "the pool's `site`: a group of nodes that can reach each other directly (default: the control planes' site)"
 
 func newPoolCommand() *cobra.Command {
-	return newGroupCommand("pool", "Manage pools of nodes", newPoolListCommand(), newPoolCreateCommand(), newPoolDeleteCommand(), newPoolMoveCommand())
+	return newGroupCommand("pool", "Manage pools of nodes", newPoolListCommand(), newPoolCreateCommand(), newPoolSetCommand(), newPoolDeleteCommand(), newPoolMoveCommand())
 }
 
 func newPoolListCommand() *cobra.Command {
@@ -49,7 +49,7 @@ func newPoolListCommand() *cobra.Command {
 }
 
 // poolRows returns the table of pools. It has the column OWN VERSIONS only if a pool has a version override: it runs a
-// daemon at another version than the one in its cluster image.
+// daemon or application at another version than the one in its cluster image.
 func poolRows(all []status.PoolStatus) [][]string {
 	rows := [][]string{{"POOL", "READY", "IMAGE", "LABELS", "OWN VERSIONS"}}
 	columns := len(rows[0]) - 1
@@ -62,6 +62,11 @@ func poolRows(all []status.PoolStatus) [][]string {
 		for _, d := range pool.Daemons {
 			if d.OwnVersion {
 				overrides, columns = append(overrides, d.Name+" "+d.Version), len(rows[0])
+			}
+		}
+		for _, application := range pool.Applications {
+			if application.OwnVersion {
+				overrides, columns = append(overrides, applicationPrefix+application.Name+" "+application.Version), len(rows[0])
 			}
 		}
 		rows = append(rows, []string{pool.Name, fmt.Sprintf("%d/%d", pool.Ready, pool.Nodes), image, pool.Labels.String(), strings.Join(overrides, ", ")})
@@ -96,11 +101,46 @@ func newPoolCreateCommand() *cobra.Command {
 	return cmd
 }
 
+func newPoolSetCommand() *cobra.Command {
+	var (
+		conn    connectionFlags
+		changes []clusterfile.ValueChange
+		noWait  bool
+	)
+	cmd := &cobra.Command{
+		Use:   "set POOL APPLICATION.KEY=VALUE...",
+		Short: "Set a pool's own values for a per-pool application",
+		Long: `Set a pool's own Helm values for a per-pool application, and wait until the pool runs it with them.
+APPLICATION.KEY- removes a value.
+
+A value is text, unless it is true, false, null or a plain number. Other users of this machine can
+see a command's arguments, so put a password in pools[].values of the Clusterfile instead.`,
+		Example: "  yurtadm pool set hangzhou till.printer.address=192.168.7.20 till.replicas=2\n  yurtadm pool set hangzhou till.replicas-",
+		Args:    cobra.MinimumNArgs(2),
+		PreRunE: func(_ *cobra.Command, args []string) error {
+			for i, arg := range args[1:] {
+				change, err := clusterfile.ParseValueChange(arg)
+				if err != nil {
+					return fmt.Errorf("argument %d: %w", i+2, err)
+				}
+				changes = append(changes, change)
+			}
+			return nil
+		},
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, args []string) error {
+			return pools.SetValues(cmd.Context(), c, args[0], changes, noWait)
+		}),
+	}
+	cmd.Flags().BoolVar(&noWait, "no-wait", false, "save the values and exit")
+	conn.bind(cmd)
+	return cmd
+}
+
 func newPoolDeleteCommand() *cobra.Command {
 	var conn connectionFlags
 	cmd := &cobra.Command{
 		Use:     "delete POOL",
-		Short:   "Delete a pool that has no nodes",
+		Short:   "Delete a pool that has no nodes, and its applications except for their volumes",
 		Example: "  yurtadm pool delete hangzhou",
 		Args:    cobra.ExactArgs(1),
 		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, args []string) error {

@@ -20,6 +20,24 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
+// applicationPrefix tells a per-pool application from a daemon in a table.
+const applicationPrefix = "app/"
+
+// componentName returns how a table names a daemon or an application, of which only one is set.
+func componentName(daemon, application string) string {
+	if application != "" {
+		return applicationPrefix + application
+	}
+	return daemon
+}
+
+// bindScope adds the flags --daemon and --app. verb starts their help.
+func bindScope(cmd *cobra.Command, scope *pools.Scope, verb string) {
+	cmd.Flags().Var(nonEmptyFlag{&scope.Daemon}, "daemon", verb+"only the daemon with this `name`")
+	cmd.Flags().Var(nonEmptyFlag{&scope.Application}, "app", verb+"only the per-pool application with this `name`")
+	cmd.MarkFlagsMutuallyExclusive("daemon", "app")
+}
+
 func newRolloutCommand() *cobra.Command {
 	return newGroupCommand("rollout", "Watch and manage the rollouts of pools",
 		newRolloutStatusCommand(),
@@ -35,12 +53,12 @@ func newRolloutCommand() *cobra.Command {
 	)
 }
 
-// newPoolRolloutCommand returns a command that takes --daemon, and requires --pool or --pool-selector.
+// newPoolRolloutCommand returns a command that takes --daemon or --app, and requires --pool or --pool-selector.
 func newPoolRolloutCommand(name, short string, body func(*cobra.Command, *pools.Rollouts) error) *cobra.Command {
 	var (
 		conn      connectionFlags
 		selection pools.Selection
-		daemon    string
+		scope     pools.Scope
 	)
 	cmd := &cobra.Command{
 		Use: name + " {--pool POOLS | --pool-selector LABELS}", Short: short,
@@ -53,7 +71,7 @@ func newPoolRolloutCommand(name, short string, body func(*cobra.Command, *pools.
 			return requireFlags(cmd, "pool")
 		},
 		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
-			rollouts, err := pools.FindRollouts(cmd.Context(), c, selection, daemon)
+			rollouts, err := pools.FindRollouts(cmd.Context(), c, selection, scope)
 			if err != nil {
 				return err
 			}
@@ -62,7 +80,7 @@ func newPoolRolloutCommand(name, short string, body func(*cobra.Command, *pools.
 	}
 	cmd.Flags().Var(poolListFlag{&selection.Pools}, "pool", "the `pools`, separated by commas")
 	cmd.Flags().Var(nonEmptyFlag{&selection.PoolSelector}, "pool-selector", "the pools with these `labels`")
-	cmd.Flags().Var(nonEmptyFlag{&daemon}, "daemon", "only the daemon with this `name`")
+	bindScope(cmd, &scope, "")
 	cmd.MarkFlagsMutuallyExclusive("pool", "pool-selector")
 	conn.bind(cmd)
 	return cmd
@@ -73,7 +91,7 @@ func newRolloutStatusCommand() *cobra.Command {
 		f    outputFormat
 		wait bool
 	)
-	cmd := newPoolRolloutCommand("status", "Show the unfinished rollouts, or the status of each daemon in some pools", func(cmd *cobra.Command, r *pools.Rollouts) error {
+	cmd := newPoolRolloutCommand("status", "Show the unfinished rollouts, or the status of each daemon and application in some pools", func(cmd *cobra.Command, r *pools.Rollouts) error {
 		if wait {
 			return r.Wait(cmd.Context())
 		}
@@ -110,7 +128,7 @@ func printRollouts(out io.Writer, all []pools.RolloutStatus, showPool bool) erro
 		if s.Wave > 0 {
 			wave = fmt.Sprintf("%d/%d", s.Wave, s.Waves)
 		}
-		rows = append(rows, []string{rollout.Pool, rollout.Daemon, s.Name, string(s.Phase), s.StableVersion, s.TargetVersion, wave,
+		rows = append(rows, []string{rollout.Pool, componentName(rollout.Daemon, rollout.Application), s.Name, string(s.Phase), s.StableVersion, s.TargetVersion, wave,
 			fmt.Sprintf("%d/%d", s.Updated, s.Desired), fmt.Sprint(s.Available), fmt.Sprint(s.Offline)})
 		// Pools that share a subset have the same note.
 		if note := describeRollout(rollout, showPool); !shown.Has(note) {
@@ -131,15 +149,18 @@ func printRollouts(out io.Writer, all []pools.RolloutStatus, showPool bool) erro
 
 // describeRollout returns the lines that say what a rollout is waiting for, and which nodes have problems.
 func describeRollout(rollout pools.RolloutStatus, showSubset bool) string {
-	s, subject := rollout.Subset, rollout.Daemon
-	if showSubset {
+	name := cmp.Or(rollout.Daemon, rollout.Application)
+	s, subject := rollout.Subset, name
+	if showSubset && rollout.Application != "" {
+		subject += " in pool " + rollout.Pool
+	} else if showSubset {
 		subject += " in the subset " + s.Name
 	}
 	nodes := slices.Concat(s.FailedNodes, s.BlockedNodes)
 	var note strings.Builder
 	if !rollout.Current {
-		fmt.Fprintf(&note, "\n%s: the controller has not observed the latest change yet.\n", rollout.Daemon)
-	} else if (!s.Phase.Complete() && s.Phase != apps.PhaseWaitingForPoolWave) || (s.Phase.Complete() && s.OfflineBehind > 0) || len(nodes) > 0 {
+		fmt.Fprintf(&note, "\n%s: the controller has not observed the latest change yet.\n", name)
+	} else if (!s.Phase.Complete() && s.Phase != apps.PhaseWaitingForPoolWave) || (s.Phase.Complete() && s.OfflineBehind > 0 && s.Message != "") || len(nodes) > 0 {
 		fmt.Fprintf(&note, "\n%s: %s\n", subject, s.Message)
 	}
 	for _, node := range nodes {
@@ -194,7 +215,7 @@ func printHistory(out io.Writer, history []pools.Revision, showPool bool) error 
 		case r.Target:
 			state = "target"
 		}
-		rows = append(rows, []string{r.Pool, r.Daemon, strconv.FormatInt(r.Number, 10), r.Version, r.Revision, r.Created.Format(time.RFC3339), state})
+		rows = append(rows, []string{r.Pool, componentName(r.Daemon, r.Application), strconv.FormatInt(r.Number, 10), r.Version, r.Revision, r.Created.Format(time.RFC3339), state})
 	}
 	return printPoolTable(out, rows, showPool)
 }
@@ -205,15 +226,16 @@ func newRolloutUndoCommand() *cobra.Command {
 		noWait bool
 	)
 	cmd := newPoolRolloutCommand("undo", "Roll back pools to their previous versions", func(cmd *cobra.Command, r *pools.Rollouts) error {
-		if number != 0 && !cmd.Flags().Changed("daemon") {
-			return errors.New("--to-revision requires a daemon, because each daemon has its own revision numbers\nselect one with --daemon")
+		if number != 0 && !cmd.Flags().Changed("daemon") && !cmd.Flags().Changed("app") {
+			return errors.New("--to-revision requires a daemon or an application, because each has its own revision numbers\nselect one with --daemon or --app")
 		}
 		return r.Undo(cmd.Context(), int64(number), noWait)
 	})
 	cmd.Long = `Roll back pools to their previous versions.
 
-For one pool without --daemon, it rolls back the daemons whose rollout is unfinished or has failed.
-If there are none, it rolls back those that the pool's last upgrade changed.
+For one pool without --daemon or --app, it rolls back the daemons and per-pool applications whose
+rollout is unfinished or has failed. If there are none, it rolls back those that the pool's last
+upgrade changed.
 
 For several pools, it rolls back the last upgrade of any of them, in all the pools that this upgrade
 changed. They start at once, each within its own budget and window.`

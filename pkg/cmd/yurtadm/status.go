@@ -156,16 +156,20 @@ func nodeRows(s *status.Status) [][]string {
 	return rows
 }
 
-// versionRows has a row for each pool and a column for each daemon.
+// versionRows has a row for each pool, and a column for each daemon and then for each application.
 func versionRows(s *status.Status) [][]string {
-	var daemons []string
+	var daemons, applications []string
 	for _, pool := range s.Pools {
 		for _, d := range pool.Daemons {
 			daemons = append(daemons, d.Name+" "+d.Namespace)
 		}
+		for _, application := range pool.Applications {
+			applications = append(applications, applicationPrefix+application.Name)
+		}
 	}
 	slices.Sort(daemons)
-	daemons = slices.Compact(daemons)
+	slices.Sort(applications)
+	daemons = slices.Compact(append(daemons, applications...))
 	rows := [][]string{{"POOL"}}
 	for _, key := range daemons {
 		rows[0] = append(rows[0], strings.Fields(key)[0])
@@ -174,6 +178,9 @@ func versionRows(s *status.Status) [][]string {
 		row := make([]string, len(daemons))
 		for _, d := range pool.Daemons {
 			row[slices.Index(daemons, d.Name+" "+d.Namespace)] = versionCell(d)
+		}
+		for _, application := range pool.Applications {
+			row[slices.Index(daemons, applicationPrefix+application.Name)] = applicationCell(application)
 		}
 		rows = append(rows, append([]string{pool.Name}, row...))
 	}
@@ -197,4 +204,15 @@ func versionCell(d status.DaemonStatus) string {
 		return d.Version
 	}
 	return d.Version + " (" + strings.Join(notes, ", ") + ")"
+}
+
+// applicationCell returns a pool's target version, and how its release differs from that.
+func applicationCell(a status.ApplicationStatus) string {
+	switch {
+	case a.Phase == apps.PhaseDone:
+		return a.Version
+	case a.Installed == a.Version:
+		return fmt.Sprintf("%s (%s)", a.Version, a.Phase)
+	}
+	return fmt.Sprintf("%s (%s, on %s)", a.Version, a.Phase, a.Installed)
 }

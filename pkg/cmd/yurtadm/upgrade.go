@@ -31,9 +31,9 @@ func newUpgradeCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "upgrade {--pool POOL | --all}",
-		Short: "Upgrade the daemons and programs of a pool, or the whole cluster",
-		Long: `Upgrade a pool's daemons, its CNI plugins and the programs on its nodes, such as the kubelet.
-Other pools are not changed.
+		Short: "Upgrade the daemons, programs and applications of a pool, or the whole cluster",
+		Long: `Upgrade a pool's daemons, its CNI plugins and the programs on its nodes, such as the kubelet,
+and then its per-pool applications. Other pools are not changed.
 
 It exits 0 when every online node is updated. The rollout runs in the cluster, and continues if
 this command exits. --waves, --soak and --max-unavailable are saved for the pool's later rollouts.
@@ -47,6 +47,7 @@ addons, and then every pool that is not pinned to its own image.`,
   yurtadm upgrade --pool-selector ring=canary --image site-v2.tar --waves 1,10%,100% --soak 5m
   yurtadm upgrade --pool-selector kind=shop --image site-v2.tar --pool-waves 1,10%,100% --soak 1h --no-wait
   yurtadm upgrade --pool hangzhou --daemon log-agent --set agent=example.com/agent:1.2
+  yurtadm upgrade --pool hangzhou --app till --image site-v2.tar
   yurtadm upgrade --pool hangzhou --unpin
   yurtadm upgrade --all --image edge-v1.37.tar`,
 		Args:    cobra.NoArgs,
@@ -67,7 +68,7 @@ addons, and then every pool that is not pinned to its own image.`,
 	flags.BoolVar(&o.ReplaceImageKey, "replace-image-key", false, "allow --image-key to replace the key that the cluster trusts")
 	flags.BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "allow nodes to downgrade to an older kubelet")
 	flags.BoolVar(&o.Unpin, "unpin", false, "unpin the pool, so that it follows the cluster's image again")
-	flags.Var(nonEmptyFlag{&o.Daemon}, "daemon", "upgrade only the daemon with this `name`")
+	bindScope(cmd, &o.Scope, "upgrade ")
 	flags.StringArrayVar(&o.set, "set", nil, "set the image of one container of that daemon, as `CONTAINER=IMAGE`")
 	flags.Var(nonEmptyFlag{&o.waves}, "waves", "the total number of updated nodes at the end of each wave, such as `1,10%,100%`")
 	o.poolWaves.bind(flags, "how long each wave's pods must stay healthy; by default new pods are watched for 20s, and 0 disables that")
@@ -77,7 +78,7 @@ addons, and then every pool that is not pinned to its own image.`,
 	flags.BoolVar(&o.all, "all", false, "upgrade the control planes, and every pool that is not pinned to its own image")
 	bindIgnorePreflight(flags, &o.ignore)
 	o.skipPrompt.bind(cmd)
-	for _, name := range []string{"pool", "pool-selector", "unpin", "daemon", "set", "no-wait", "allow-downgrade"} {
+	for _, name := range []string{"pool", "pool-selector", "unpin", "daemon", "app", "set", "no-wait", "allow-downgrade"} {
 		cmd.MarkFlagsMutuallyExclusive("all", name)
 	}
 	bindSSH(flags, &conn.SSH)

@@ -29,8 +29,8 @@ type Options struct {
 	PauseImage string
 	// NodeLocalAPI runs the controller on the control planes' host network and connects it to the node-local balancer,
 	// so that it works without a pod network or kube-proxy. Only clusters created by yurtadm have that balancer. So
-	// this option also enables the two features of such clusters: the controller admits nodes that join by token, and
-	// prevents pod eviction from offline edge nodes.
+	// this option also enables the features of such clusters: the controller admits nodes that join by token, prevents
+	// pod eviction from offline edge nodes, and installs per-pool applications.
 	NodeLocalAPI bool
 	// NodePools makes the controller reconcile NodePools, which is yurt-manager's job where OpenYurt
 	// is installed. NodeLocalAPI implies it.

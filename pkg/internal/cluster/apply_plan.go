@@ -64,6 +64,7 @@ func planUpdate(ctx context.Context, s *session.Session, requested *clusterfile.
 		u.planAddresses,
 		u.planControlPlanes,
 		u.planObjects,
+		func(ctx context.Context) error { return u.planPools(ctx, daemons) },
 		u.planNodes,
 		func(ctx context.Context) error { return daemons.PlanTemplates(ctx, u.plan) },
 		u.planSettings,
@@ -257,7 +258,7 @@ func (u *updater) checkUpgrade(ctx context.Context) error {
 	return nil
 }
 
-// planObjects updates the addons and the NodePools, and repairs what was deleted or edited in the API.
+// planObjects updates the addons, and repairs what was deleted or edited in the API.
 func (u *updater) planObjects(ctx context.Context) error {
 	api := objects.Builder{Session: u.session, Desired: u.desired}
 	// The applications' shell commands run on the spec's first control plane that stays in the cluster.
@@ -275,11 +276,15 @@ func (u *updater) planObjects(ctx context.Context) error {
 	if err := api.PlanKubeadmObjects(ctx, u.plan, func(ctx context.Context) error { return u.controlPlaneBuilder().UploadKubeadmConfig(ctx, first) }); err != nil {
 		return err
 	}
-	if err := api.PlanAddons(ctx, u.plan, applications, u.objectOptions()); err != nil {
-		return err
-	}
-	api.PlanNodePools(ctx, u.plan, u.current.Record)
-	return nil
+	return api.PlanAddons(ctx, u.plan, applications, u.objectOptions())
+}
+
+// planPools stores the values of new pools, and then updates the NodePools.
+func (u *updater) planPools(ctx context.Context, applier *pools.Applier) error {
+	warnings, err := applier.PlanValues(ctx, u.plan)
+	u.warnings = append(u.warnings, warnings...)
+	objects.Builder{Session: u.session, Desired: u.desired}.PlanNodePools(ctx, u.plan, u.current.Record)
+	return err
 }
 
 func (u *updater) objectOptions() objects.ApplyOptions {

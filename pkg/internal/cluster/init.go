@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
@@ -76,6 +75,7 @@ type installer struct {
 	controlPlanes, nodes []*session.Host
 	imageStoreUpdate     *imagestore.Update
 	applications         *objects.Applications
+	poolApplications     *pools.Applications
 }
 
 // planInstall checks everything that init needs. bootstrapRecord is the record of an interrupted init, or nil.
@@ -87,12 +87,7 @@ func planInstall(ctx context.Context, s *session.Session, images *clusterfileIma
 		return nil, err
 	}
 	desired := &state.Desired{Record: record, Image: images.clusterImage.Image, Blobs: images.clusterImage.Blobs, PinnedImages: addPools(s, record, images)}
-	used := []*source.ClusterImage{images.clusterImage}
-	for _, pool := range slices.Sorted(maps.Keys(desired.PinnedImages)) {
-		if img := desired.PinnedImages[pool]; !slices.Contains(used, img) {
-			used = append(used, img)
-		}
-	}
+	used := append([]*source.ClusterImage{images.clusterImage}, lists.Filter(desired.DistinctPinnedImages(), func(img *source.ClusterImage) bool { return img != images.clusterImage })...)
 	// false: init never replaces an image key that the cluster already trusts.
 	if err := cmp.Or(record.TrustKeyAndVerify(images.imageKey, false, used...), readOrCreatePKI(ctx, s, desired, controlPlanes)); err != nil {
 		return nil, err
@@ -106,7 +101,10 @@ func planInstall(ctx context.Context, s *session.Session, images *clusterfileIma
 	if i.applications, warnings, err = (objects.Builder{Session: s, Desired: desired}).LoadApplications(ctx, i.controlPlanes[0], false); err != nil {
 		return nil, err
 	}
-	printWarnings(s, warnings)
+	if i.poolApplications, err = pools.LoadApplications(ctx, desired); err != nil {
+		return nil, err
+	}
+	printWarnings(s, append(warnings, i.poolApplications.Warnings(nil)...))
 	i.imageStoreUpdate, err = imagestore.PlanUpdate(ctx, i.controlPlanes, imagestore.AddClusterImages(used...))
 	return i, err
 }
@@ -222,6 +220,7 @@ func (i *installer) steps() []*steps.Step {
 		storeRecord,
 		api.PublishNodeConfig(),
 		api.InstallAddons(),
+		i.poolApplications.Create(s),
 		api.CreatePools(),
 		pinPools,
 		// The nodes join meanwhile, because the hooks of a chart may need one.

@@ -30,14 +30,15 @@ func (r *reader) decodeValue(n *yaml.Node, v reflect.Value, path string) {
 	n = resolveAlias(n)
 	r.valueLines[v.Addr().Interface()] = n.Line
 	switch {
-	case !slices.Contains([]string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!timestamp", "!!merge", "!!map", "!!seq"}, n.Tag):
-		r.failf(n.Line, "%s starts with !, which makes it a YAML tag: put the value in single quotes", path)
+	case !r.checkTag(n, path):
 	case isNull(n):
 		r.decodeNull(n, v, path)
 	case isUnmarshaler(v.Type()):
 		r.decodeUnmarshaler(n, v.Addr().Interface().(json.Unmarshaler), path)
 	case v.Type() == reflect.TypeFor[envSpec]():
 		v.Set(reflect.ValueOf(r.decodeEnv(n, path)))
+	case v.Type() == reflect.TypeFor[PoolValues]():
+		v.Set(reflect.ValueOf(r.decodePoolValues(n, path)))
 	case v.Type() == reflect.TypeFor[[]kubeadm.Arg]() && n.Kind == yaml.MappingNode:
 		v.Set(reflect.ValueOf(r.decodeLegacyArgs(n, path)))
 	case v.Kind() == reflect.Pointer:
@@ -54,6 +55,13 @@ func (r *reader) decodeValue(n *yaml.Node, v reflect.Value, path string) {
 	default:
 		r.decodeStruct(n, v, path)
 	}
+}
+
+func (r *reader) checkTag(n *yaml.Node, path string) (ok bool) {
+	if ok = slices.Contains([]string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!timestamp", "!!merge", "!!map", "!!seq"}, n.Tag); !ok {
+		r.failf(n.Line, "%s starts with !, which makes it a YAML tag: put the value in single quotes", path)
+	}
+	return ok
 }
 
 // decodeNull leaves v unset, and warns if YAML has probably read a password as null.

@@ -27,6 +27,8 @@ func encode(v reflect.Value) (*yaml.Node, error) {
 	switch {
 	case v.Kind() == reflect.Pointer:
 		return encode(v.Elem())
+	case v.Type() == reflect.TypeFor[PoolValues]():
+		return v.Interface().(PoolValues).encode()
 	case isUnmarshaler(v.Type()):
 		pointer := reflect.New(v.Type())
 		pointer.Elem().Set(v)

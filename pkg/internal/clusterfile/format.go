@@ -129,6 +129,7 @@ type poolSpec struct {
 	Site   string            `json:"site" doc:"The name of a group of nodes that can reach each other directly."`
 	MTU    int               `json:"mtu" doc:"The MTU of this pool's pods. The default is spec.mtu."`
 	Labels map[string]string `json:"labels"`
+	Values PoolValues        `json:"values" doc:"This pool's Helm values for each per-pool application, by the application's name."`
 }
 
 type machinesSpec struct {

@@ -97,7 +97,7 @@ func (c *Cluster) toSpec(filter func(Secret) Secret) clusterSpec {
 		last.IPs = append(last.IPs, h.Address)
 	}
 	for _, p := range c.Pools {
-		entry := poolSpec{Name: p.Name, Image: p.Image, Site: p.Site, MTU: p.MTU, Labels: nilIfEmpty(p.Labels)}
+		entry := poolSpec{Name: p.Name, Image: p.Image, Site: p.Site, MTU: p.MTU, Labels: nilIfEmpty(p.Labels), Values: p.Values}
 		if p.Cloud {
 			entry.Type = typeCloud
 		}

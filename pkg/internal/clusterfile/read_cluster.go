@@ -86,7 +86,7 @@ func (r *reader) readPool(spec *poolSpec) Pool {
 	}
 	return Pool{
 		Name: spec.Name, Image: r.readPath(&spec.Image, resolveImage), Labels: nilIfEmpty(spec.Labels),
-		Site: spec.Site, Cloud: kind == typeCloud, MTU: r.readMTU(&spec.MTU), DefinedAt: r.location(r.valueLines[spec]),
+		Site: spec.Site, Cloud: kind == typeCloud, MTU: r.readMTU(&spec.MTU), Values: spec.Values, DefinedAt: r.location(r.valueLines[spec]),
 	}
 }
 

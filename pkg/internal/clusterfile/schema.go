@@ -56,6 +56,8 @@ func schemaOf(t reflect.Type) *schema {
 		return &schema{}
 	case t == reflect.TypeFor[envSpec]():
 		return &schema{Type: []string{"object", "array", "string", "null"}, Items: &schema{Type: []string{"string"}}, AdditionalProperties: &schema{Type: text}}
+	case t == reflect.TypeFor[PoolValues]():
+		return &schema{Type: []string{"object", "null"}, AdditionalProperties: &schema{Type: []string{"object", "null"}}}
 	case t.Kind() == reflect.Pointer:
 		return schemaOf(t.Elem())
 	case t.Kind() == reflect.Struct:

@@ -114,6 +114,8 @@ type Pool struct {
 	Cloud bool
 	// MTU overrides the cluster's, unless it is zero.
 	MTU int
+	// Values are for the pool's per-pool applications. They may contain secrets.
+	Values PoolValues
 	// DefinedAt is where the pool was defined, for errors.
 	DefinedAt string
 }

@@ -13,7 +13,7 @@ import (
 var secretPattern = regexp.MustCompile(`(?i)passw|passphrase|pwd|secret|token|credential|(api|access|private)[-_ ]?key|(\b|_)(pass|key)$|://[^/@\s]+:[^/@\s]+@`)
 
 // RedactedYAML returns the cluster as a Clusterfile for display. It hides SSH passwords and passphrases, and also the
-// variables, arguments, commands and file data that look like they contain a secret.
+// variables, values, arguments, commands and file data that look like they contain a secret.
 func RedactedYAML(c *Cluster) ([]byte, error) {
 	documents, err := c.redactedDocuments()
 	if err != nil {
@@ -69,10 +69,8 @@ func hideLikelySecrets(n *yaml.Node) {
 			name = value.Value
 		case "process":
 			process = value.Value
-		case "env":
-			for j := 0; j < len(value.Content); j += 2 {
-				hide(value.Content[j+1], secretPattern.MatchString(value.Content[j].Value))
-			}
+		case "env", "values":
+			hideByKey(value)
 		case "value", "data", "cmds":
 			hide(value, key == "value" && secretPattern.MatchString(name) || strings.Contains(process, string(ToSecret)))
 		case "staticPodURLHeader":
@@ -82,6 +80,27 @@ func hideLikelySecrets(n *yaml.Node) {
 		default:
 			hideLikelySecrets(value)
 		}
+	}
+}
+
+// hideByKey hides the values, at any depth, that look like a secret or whose key does. That includes an entry such as
+// {name: PASSWORD, value: …}.
+func hideByKey(n *yaml.Node) {
+	if n.Kind != yaml.MappingNode {
+		for _, item := range n.Content {
+			hideByKey(item)
+		}
+		hide(n, false)
+		return
+	}
+	var name string
+	for i := 0; i < len(n.Content); i += 2 {
+		key, value := n.Content[i].Value, n.Content[i+1]
+		if key == "name" {
+			name = value.Value
+		}
+		hide(value, secretPattern.MatchString(key) || (key == "value" && secretPattern.MatchString(name)))
+		hideByKey(value)
 	}
 }
 

@@ -29,6 +29,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 	"github.com/yurtadm/yurtadm/pkg/internal/addon"
+	"github.com/yurtadm/yurtadm/pkg/internal/controller/application"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/daemon"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/edge"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pace"
@@ -58,10 +59,15 @@ type Options struct {
 	NodePools bool
 	// Edge enables the approvers of node certificates, and prevents pod eviction from unreachable edge nodes.
 	Edge bool
+	// Applications enables the reconciler of per-pool applications, which needs NodePools.
+	Applications bool
 }
 
 // Run reconciles until ctx is cancelled, or until this replica loses the leadership.
 func Run(ctx context.Context, config *rest.Config, options Options) error {
+	if options.Applications && !options.NodePools {
+		return errors.New("--applications requires --node-pools")
+	}
 	if err := waitForCRDs(ctx, config); err != nil || ctx.Err() != nil {
 		return err
 	}
@@ -73,7 +79,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		serveMetrics(mgr, options.MetricsAddress),
 		daemon.Setup(mgr, options.PauseImage),
-		poolrollout.Setup(mgr),
+		poolrollout.Setup(mgr, options.Applications),
 		pace.Setup(mgr),
 	); err != nil {
 		return fmt.Errorf("set up the controllers: %w", err)
@@ -86,6 +92,11 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if options.Edge {
 		if err := edge.Setup(mgr); err != nil {
 			return fmt.Errorf("set up the edge node controllers: %w", err)
+		}
+	}
+	if options.Applications {
+		if err := application.Setup(mgr, options.PauseImage); err != nil {
+			return fmt.Errorf("set up the application controller: %w", err)
 		}
 	}
 	return mgr.Start(ctx)
@@ -103,6 +114,7 @@ func waitForCRDs(ctx context.Context, config *rest.Config) error {
 	sometimes := rate.Sometimes{Interval: 30 * time.Second}
 	for _, kind := range []schema.GroupVersionKind{
 		v1alpha1.GroupVersion.WithKind("UnitedDaemonSet"), v1alpha1.GroupVersion.WithKind("DaemonPoolStatus"), v1alpha1.GroupVersion.WithKind("PoolRollout"),
+		v1alpha1.GroupVersion.WithKind("PoolApplication"), v1alpha1.GroupVersion.WithKind("PoolRelease"),
 		v1alpha1.GroupVersion.WithKind("PacePolicy"), openyurt.GroupVersion.WithKind("NodePool"),
 	} {
 		_ = wait.PollUntilContextCancel(ctx, 250*time.Millisecond, true, func(context.Context) (bool, error) {

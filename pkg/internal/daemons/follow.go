@@ -18,12 +18,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-const (
-	// blockedGrace gives a failed image pull time to be retried before Follow stops waiting.
-	blockedGrace    = 30 * time.Second
-	messageInterval = 20 * time.Second
-)
-
 var errSuperseded = errors.New("superseded")
 
 // Rollout identifies a rollout to follow.
@@ -113,13 +107,13 @@ func Follow(ctx context.Context, api client.Reader, rollouts []Rollout, out *ui.
 				if failingSince.IsZero() {
 					failingSince = time.Now()
 				}
-				if apierrors.IsNotFound(err) || errors.Is(err, errSuperseded) || time.Since(failingSince) > controllerTimeout {
+				if apierrors.IsNotFound(err) || errors.Is(err, errSuperseded) || time.Since(failingSince) > ControllerTimeout {
 					return await.Permanent(err)
 				}
 				return err
 			}
 			if !t.printProgress(out) {
-				pending = errors.New(t.shown)
+				pending = errors.New(t.progress.line)
 			}
 		}
 		failingSince = time.Time{}
@@ -150,12 +144,7 @@ type tracker struct {
 	resourceVersion string
 	// countScope names the pool or subset whose nodes status counts.
 	countScope string
-
-	shown        string
-	shownAt      time.Time
-	shownCounts  string
-	shownPhase   apps.Phase
-	blockedSince time.Time
+	progress   ProgressPrinter
 }
 
 func (t *tracker) refresh(ctx context.Context, api client.Reader) error {
@@ -190,7 +179,7 @@ func (t *tracker) refresh(ctx context.Context, api client.Reader) error {
 		}
 	}
 	if status != nil && status.Phase == apps.PhaseWaitingForPoolWave {
-		if err := explainStalledPoolRollout(ctx, api, status); err != nil {
+		if err := ExplainStalledPoolRollout(ctx, api, status); err != nil {
 			return err
 		}
 	}
@@ -207,33 +196,16 @@ func (t *tracker) printProgress(out *ui.Progress) bool {
 	t.task.SetProgress(int64(status.Updated), int64(status.Desired))
 	// The message of an updating node changes every second, and is only useful if the update takes long.
 	counts := fmt.Sprintf("%s in %s: %d of %s on %s", t.rollout.daemon.Name, t.countScope, status.Updated, ui.Count(int(status.Desired), "node"), status.TargetVersion)
-	line, changed := counts+"; "+status.Message, counts != t.shownCounts || status.Phase != t.shownPhase
+	line, stage := counts+"; "+status.Message, counts+string(status.Phase)
 	switch status.Phase {
 	case apps.PhaseDone:
 		line = counts + "; done"
 	case apps.PhaseProgressing:
-		if changed {
+		if stage != t.progress.stage {
 			line = counts
 		}
 	}
-	if line != t.shown && (changed || time.Since(t.shownAt) > messageInterval) {
-		out.Step(stepid.WaitRollout.Named(line))
-		t.shown, t.shownAt, t.shownCounts, t.shownPhase = line, time.Now(), counts, status.Phase
-	}
-
-	return hasFinished(status.Phase, &t.blockedSince)
-}
-
-// hasFinished reports whether to stop waiting for a rollout in this phase. It keeps blockedSince up to date.
-func hasFinished(phase apps.Phase, blockedSince *time.Time) bool {
-	if phase != apps.PhaseBlocked {
-		*blockedSince = time.Time{}
-		return phase.Complete() || phase.Stalled()
-	}
-	if blockedSince.IsZero() {
-		*blockedSince = time.Now()
-	}
-	return time.Since(*blockedSince) > blockedGrace
+	return t.progress.Print(out, line, stage, status.Phase)
 }
 
 func (t *tracker) newFailureError() error {

@@ -14,7 +14,6 @@ import (
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/await"
-	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
@@ -83,38 +82,13 @@ func ReadPoolRollouts(ctx context.Context, api client.Reader, names sets.Set[str
 	return found, nil
 }
 
-// PrunePoolRollouts deletes the PoolRollouts that no subset names any more. A user who may not do so leaves them for
-// the next one.
-func PrunePoolRollouts(ctx context.Context, api client.Client) error {
-	// A PoolRollout is created after the subsets that name it, so it must be read before them.
-	var existing apps.PoolRolloutList
-	if err := api.List(ctx, &existing); apierrors.IsForbidden(err) || kube.IsNotFoundOrNoMatch(err) {
-		return nil
-	} else if err != nil || len(existing.Items) == 0 {
-		return err
-	}
-	all, err := List(ctx, api)
-	if err != nil {
-		return err
-	}
-	named := PoolRolloutNames(all)
-	for i := range existing.Items {
-		if unused := &existing.Items[i]; !named.Has(unused.Name) {
-			if err := client.IgnoreNotFound(api.Delete(ctx, unused)); err != nil && !apierrors.IsForbidden(err) {
-				return fmt.Errorf("delete the PoolRollout %s: %w", unused.Name, err)
-			}
-		}
-	}
-	return nil
-}
-
 // DescribeMissingPoolRollout returns the cause and the next step for pools that wait for a PoolRollout which does not exist.
 func DescribeMissingPoolRollout(name string) (cause, nextStep string) {
 	return "the PoolRollout " + name + " was deleted, or its command was interrupted", "run the same upgrade again, or yurtadm rollout undo"
 }
 
-// explainStalledPoolRollout changes the status of a subset that waits for its PoolRollout, if that will never start it.
-func explainStalledPoolRollout(ctx context.Context, api client.Reader, status *apps.SubsetStatus) error {
+// ExplainStalledPoolRollout changes the status of a subset that waits for its PoolRollout, if that will never start it.
+func ExplainStalledPoolRollout(ctx context.Context, api client.Reader, status *apps.SubsetStatus) error {
 	name := status.PoolRollout.Name
 	switch found, err := ReadPoolRollouts(ctx, api, sets.New(name)); {
 	case err != nil:
@@ -139,7 +113,7 @@ func FollowPoolRollout(ctx context.Context, api client.Reader, name string, out 
 		switch err := api.Get(ctx, client.ObjectKey{Name: name}, &poolRollout); {
 		case apierrors.IsNotFound(err):
 			return await.Permanent(fmt.Errorf("the PoolRollout %s was %w by a later change, or deleted", name, errSuperseded))
-		case err != nil && time.Since(lastRead) > controllerTimeout:
+		case err != nil && time.Since(lastRead) > ControllerTimeout:
 			return await.Permanent(err)
 		case err != nil:
 			return err
@@ -149,7 +123,7 @@ func FollowPoolRollout(ctx context.Context, api client.Reader, name string, out 
 			return errors.New("the daemon controller has not observed it")
 		}
 		if !t.printProgress(out) {
-			return errors.New(t.shown)
+			return errors.New(t.progress.line)
 		}
 		return nil
 	})
@@ -172,12 +146,10 @@ func FollowPoolRollout(ctx context.Context, api client.Reader, name string, out 
 
 // poolTracker holds the state of FollowPoolRollout.
 type poolTracker struct {
-	name   string
-	task   *ui.Task
-	status apps.PoolRolloutStatus
-
-	shown, shownStage     string
-	shownAt, blockedSince time.Time
+	name     string
+	task     *ui.Task
+	status   apps.PoolRolloutStatus
+	progress ProgressPrinter
 }
 
 // printProgress prints what has changed, and reports whether the rollout has finished.
@@ -185,11 +157,7 @@ func (t *poolTracker) printProgress(out *ui.Progress) bool {
 	status := &t.status
 	t.task.SetProgress(int64(status.Updated), int64(status.Desired))
 	line, stage := fmt.Sprintf("%d of %s updated; %s", status.Updated, ui.Count(int(status.Desired), "pool"), status.Message), fmt.Sprint(status.Wave, status.Phase)
-	if line != t.shown && (stage != t.shownStage || time.Since(t.shownAt) > messageInterval) {
-		out.Step(stepid.WaitRollout.Named(line))
-		t.shown, t.shownStage, t.shownAt = line, stage, time.Now()
-	}
-	return hasFinished(status.Phase, &t.blockedSince)
+	return t.progress.Print(out, line, stage, status.Phase)
 }
 
 func (t *poolTracker) newFailureError() error {

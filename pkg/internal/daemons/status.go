@@ -14,8 +14,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/await"
 )
 
-// controllerTimeout is how long to wait for the daemon controller. It is long enough for a leader election.
-const controllerTimeout = 2 * time.Minute
+// ControllerTimeout is how long to wait for the daemon controller. It is long enough for a leader election.
+const ControllerTimeout = 2 * time.Minute
 
 // ListWithStatus is List with the statuses of all listed pools.
 func ListWithStatus(ctx context.Context, api client.Reader) ([]Daemon, error) {
@@ -87,7 +87,7 @@ func (d *Daemon) AwaitPoolListSupport(ctx context.Context, api client.Reader) er
 }
 
 func (d *Daemon) awaitController(ctx context.Context, api client.Reader, isDone func(Daemon) bool) error {
-	return await.Until(ctx, "the daemon controller to observe "+d.Key(), controllerTimeout, func(ctx context.Context) error {
+	return await.Until(ctx, "the daemon controller to observe "+d.Key(), ControllerTimeout, func(ctx context.Context) error {
 		if err := d.Refresh(ctx, api); err != nil || isDone(*d) {
 			return err
 		}

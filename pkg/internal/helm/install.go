@@ -3,7 +3,6 @@ package helm
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -45,7 +44,7 @@ func Install(ctx context.Context, api *kube.Client, app launch.Step, otherSteps 
 		case latest.Info.Status == common.StatusDeployed && latest.Info.Description == describe(app.InputsDigest):
 			return nil // An upgrade would run hooks, and generate new passwords.
 		case latest.Info.Status.IsPending() || latest.Info.Status == common.StatusUninstalling:
-			// Helm would assume that this is still in progress. But the caller holds the cluster lock.
+			// Helm would assume that this is still in progress. But the caller holds the cluster lock, or is the leader.
 			latest.SetStatus(common.StatusFailed, "Interrupted")
 			if err := config.Releases.Update(latest); err != nil {
 				return err
@@ -57,10 +56,24 @@ func Install(ctx context.Context, api *kube.Client, app launch.Step, otherSteps 
 	if slices.ContainsFunc(sinceUninstall(revisions), hasSucceeded) {
 		run = upgrade
 	}
-	if err := run(ctx, config, app); err != nil {
-		return fmt.Errorf("%w\nfix the cause, and run the command again. See also: helm status --namespace %s %s", err, app.Chart.Namespace, app.Name)
+	return run(ctx, config, app)
+}
+
+// Uninstall deletes a release, if it exists, and its objects except those that hold data. It runs no hook: there may be
+// no node left to run one, and it might delete data.
+func Uninstall(ctx context.Context, api *kube.Client, namespace, name string) error {
+	config, err := newConfiguration(api, namespace)
+	if err != nil {
+		return err
 	}
-	return nil
+	config.KubeClient = objectClient{Interface: config.KubeClient, ctx: ctx, mapper: api.RESTMapper()}
+	if revisions, err := readHistory(config, name); err != nil || len(revisions) == 0 {
+		return err
+	}
+	run := action.NewUninstall(config)
+	run.DisableHooks, run.DeletionPropagation, run.Timeout = true, "background", retryTimeout
+	_, err = run.Run(name)
+	return err
 }
 
 // hasSucceeded includes superseded revisions. An upgrade that is killed just before it ends leaves no deployed one.
@@ -109,7 +122,7 @@ func (p postRenderer) Run(rendered *bytes.Buffer) (*bytes.Buffer, error) {
 			object.SetGenerateName("")
 		}
 	}
-	if err := p.chart.PinImages(objects); err != nil {
+	if err := p.chart.PostRender(objects); err != nil {
 		return nil, err
 	}
 	text, err := manifest.Encode(objects)

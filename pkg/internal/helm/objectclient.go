@@ -76,12 +76,12 @@ func (c objectClient) Update(before, after helmkube.ResourceList, options ...hel
 	return c.retry(after, func() (*helmkube.Result, error) { return c.Interface.Update(before, after, options...) })
 }
 
-// Delete is called only for hooks.
-func (c objectClient) Delete(hooks helmkube.ResourceList, policy metav1.DeletionPropagation) (*helmkube.Result, []error) {
-	if hooks = withoutData(hooks); len(hooks) == 0 {
+// Delete is called for hooks, and by Uninstall.
+func (c objectClient) Delete(objects helmkube.ResourceList, policy metav1.DeletionPropagation) (*helmkube.Result, []error) {
+	if objects = withoutData(objects); len(objects) == 0 {
 		return &helmkube.Result{}, nil
 	}
-	return c.Interface.Delete(hooks, policy)
+	return c.Interface.Delete(objects, policy)
 }
 
 func withoutData(objects helmkube.ResourceList) helmkube.ResourceList {

@@ -28,9 +28,11 @@ const (
 
 	contentsTypePrefix                 = "application/vnd.yurtadm.image."
 	contentsType       types.MediaType = contentsTypePrefix + "v1+json"
-	filesType                          = "application/vnd.yurtadm.files.v1"
-	originsType                        = "application/vnd.yurtadm.origins.v1"
-	emptyType          types.MediaType = "application/vnd.oci.empty.v1+json"
+	// perPoolContentsType is for an image with per-pool applications, which an older yurtadm would install only once.
+	perPoolContentsType types.MediaType = contentsTypePrefix + "v2+json"
+	filesType                           = "application/vnd.yurtadm.files.v1"
+	originsType                         = "application/vnd.yurtadm.origins.v1"
+	emptyType           types.MediaType = "application/vnd.oci.empty.v1+json"
 )
 
 // Load reads the image whose index is root. It reads only the index, its first manifest and that manifest's config.
@@ -43,7 +45,7 @@ func Load(ctx context.Context, blobs Blobs, root v1.Descriptor) (*Image, error) 
 	if len(index.Manifests) == 0 || !strings.HasPrefix(index.Manifests[0].ArtifactType, contentsTypePrefix) {
 		return nil, fmt.Errorf("%s is not a cluster image: build one with `yurtadm image build`", root.Digest)
 	}
-	if format := index.Manifests[0].ArtifactType; format != string(contentsType) {
+	if format := index.Manifests[0].ArtifactType; format != string(contentsType) && format != string(perPoolContentsType) {
 		return nil, fmt.Errorf("%s has the format %s, which needs a newer yurtadm", root.Digest, format)
 	}
 	manifest, err := ReadJSON[v1.Manifest](ctx, blobs, index.Manifests[0])
@@ -73,15 +75,18 @@ func (i *Image) Encode() (MemoryBlobs, error) {
 			return nil, err
 		}
 	}
-	blobs := MemoryBlobs{}
-	config, err := AddJSON(blobs, contentsType, i)
+	blobs, format := MemoryBlobs{}, contentsType
+	if slices.ContainsFunc(i.Applications, func(app Application) bool { return app.PerPool }) {
+		format = perPoolContentsType
+	}
+	config, err := AddJSON(blobs, format, i)
 	if err != nil {
 		return nil, err
 	}
 	if config.Size > MaxDocumentSize {
 		return nil, fmt.Errorf("the image's Kubernetes manifests have %d bytes, and the limit is %d", config.Size, MaxDocumentSize)
 	}
-	contents, err := addArtifact(blobs, string(contentsType), config, nil)
+	contents, err := addArtifact(blobs, string(format), config, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -149,6 +149,9 @@ type Application struct {
 	Commands []string `json:"commands,omitempty"`
 	// Network is set for a pod network, without which no node becomes Ready.
 	Network bool `json:"network,omitempty"`
+	// PerPool is set for an application that is installed once in each pool that PoolSelector, if any, selects.
+	PerPool      bool   `json:"perPool,omitempty"`
+	PoolSelector string `json:"poolSelector,omitempty"`
 }
 
 // Dir returns the directory of the application's files. Relative to WorkDir, it is the same as in sealer, the cluster

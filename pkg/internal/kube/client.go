@@ -49,19 +49,26 @@ func NewClient(kubeconfig *clientcmdapi.Config, dial func(ctx context.Context, n
 	if err != nil {
 		return nil, err
 	}
-	config.QPS = -1 // Rely on API Priority and Fairness instead of a client-side limit.
-	config.WarningHandler = rest.NoWarnings{}
-	config.Timeout, config.Dial = requestTimeout, dial
+	config.Dial = dial
 
 	// Ignore proxy environment variables, which are meant for the internet. SSH also connects to these hosts directly.
 	if current := kubeconfig.Clusters[kubeconfig.Contexts[kubeconfig.CurrentContext].Cluster]; config.Proxy == nil && current.Extensions[ControlPlaneExtension] != nil {
 		config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
 	}
 
-	c := &Client{transport: &failover{}}
-	if c.transport.servers, err = serverURLs(kubeconfig); err != nil {
+	servers, err := serverURLs(kubeconfig)
+	if err != nil {
 		return nil, err
 	}
+	return NewClientForConfig(config, servers...)
+}
+
+// NewClientForConfig returns a client that fails over between servers, if there are several. It sends no request.
+func NewClientForConfig(config *rest.Config, servers ...*url.URL) (*Client, error) {
+	config = rest.CopyConfig(config)
+	config.QPS = -1 // Rely on API Priority and Fairness instead of a client-side limit.
+	config.WarningHandler, config.Timeout = rest.NoWarnings{}, requestTimeout
+	c := &Client{transport: &failover{servers: servers}}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		c.transport.next = next
 		return c.transport

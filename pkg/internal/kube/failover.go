@@ -28,7 +28,7 @@ type failover struct {
 }
 
 func (f *failover) RoundTrip(req *http.Request) (*http.Response, error) {
-	if len(f.servers) == 1 {
+	if len(f.servers) <= 1 {
 		return f.next.RoundTrip(req)
 	}
 	resp, err := f.send(req)

@@ -26,12 +26,16 @@ var imageField = regexp.MustCompile(`"(?:image|reference)":"([^"]+)"`)
 // programField finds the files in a list of programs, which is JSON within a string.
 var programField = regexp.MustCompile(`\\"digest\\":\\"(sha256:[0-9a-f]{64})`)
 
+// poolApplicationKind is not served in a cluster with an older daemon controller.
+const poolApplicationKind = "PoolApplication"
+
 // ListImageUses returns every container image and program that runs, may be started or may be rolled back to.
 func (c *Client) ListImageUses(ctx context.Context) ([]ImageUse, error) {
 	var uses []ImageUse
 	seen := map[string]bool{}
 	for _, kind := range []schema.GroupVersionKind{
 		apps.GroupVersion.WithKind("UnitedDaemonSet"),
+		apps.GroupVersion.WithKind(poolApplicationKind),
 		appsv1.SchemeGroupVersion.WithKind("Deployment"),
 		appsv1.SchemeGroupVersion.WithKind("StatefulSet"),
 		appsv1.SchemeGroupVersion.WithKind("DaemonSet"),
@@ -44,7 +48,9 @@ func (c *Client) ListImageUses(ctx context.Context) ([]ImageUse, error) {
 		for next, more := "", true; more; more = next != "" {
 			page := &unstructured.UnstructuredList{}
 			page.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
-			if err := c.List(ctx, page, client.Limit(500), client.Continue(next)); err != nil {
+			if err := c.List(ctx, page, client.Limit(500), client.Continue(next)); kind.Kind == poolApplicationKind && IsNotFoundOrNoMatch(err) {
+				break
+			} else if err != nil {
 				return nil, err
 			}
 			for _, object := range page.Items {

@@ -73,11 +73,16 @@ func (s *subset) withPoolRollback(phase v1alpha1.Phase, message string) (v1alpha
 	if !s.status.PoolRollout.RolledBack {
 		return phase, message
 	}
+	return rollbackPhase(phase), fmt.Sprintf("the PoolRollout %s failed, so the target is %s again: %s", s.poolRollout, s.status.TargetVersion, message)
+}
+
+// rollbackPhase returns the phase of a rollback, given that of the move to its revision.
+func rollbackPhase(phase v1alpha1.Phase) v1alpha1.Phase {
 	switch {
 	case phase.Complete():
-		phase = v1alpha1.PhaseRolledBack
+		return v1alpha1.PhaseRolledBack
 	case phase == v1alpha1.PhaseProgressing || phase == v1alpha1.PhaseSoaking:
-		phase = v1alpha1.PhaseRollingBack
+		return v1alpha1.PhaseRollingBack
 	}
-	return phase, fmt.Sprintf("the PoolRollout %s failed, so the target is %s again: %s", s.poolRollout, s.status.TargetVersion, message)
+	return phase
 }

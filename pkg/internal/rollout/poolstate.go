@@ -9,11 +9,11 @@ import (
 // Pool is one pool of a PoolRollout.
 type Pool struct {
 	Name string
-	// Daemons are those whose subset for the pool names the PoolRollout. There is at least one.
+	// Daemons are the daemons and applications that name the PoolRollout for this pool. There is at least one.
 	Daemons []PoolDaemon
 }
 
-// PoolDaemon is one daemon in one pool.
+// PoolDaemon is one daemon or application in one pool.
 type PoolDaemon struct {
 	Name string
 	// Status is nil until the subset has been planned as part of the PoolRollout.

@@ -67,7 +67,7 @@ func (w *poolWaves) plan() (v1alpha1.Phase, string) {
 	for w.status.Wave = max(w.status.Wave, 1); ; w.status.Wave++ {
 		w.startPools()
 		if w.hasWaveFailed() {
-			w.status.FailedAt, w.status.SoakingSince = w.timestamp(), nil
+			w.status.FailedAt, w.status.SoakingSince = roundUp(w.now), nil
 			w.recordFailedPools()
 			return w.phaseAfterFailure()
 		}
@@ -75,15 +75,15 @@ func (w *poolWaves) plan() (v1alpha1.Phase, string) {
 			return phase, fmt.Sprintf("wave %d of %d: %s", w.status.Wave, w.status.Waves, message)
 		}
 		if w.status.SoakingSince = nil; w.status.InLastWave() {
-			w.status.PassedAt = w.timestamp()
+			w.status.PassedAt = roundUp(w.now)
 			return w.phaseAfterLastWave()
 		}
 	}
 }
 
-// timestamp is rounded up, because status stores whole seconds and a soak must not be too short.
-func (w *poolWaves) timestamp() *metav1.Time {
-	return new(metav1.NewTime(w.now.Add(time.Second - 1).Truncate(time.Second)))
+// roundUp returns a time for a status, which stores whole seconds. A soak must not be too short.
+func roundUp(t time.Time) *metav1.Time {
+	return new(metav1.NewTime(t.Add(time.Second - 1).Truncate(time.Second)))
 }
 
 func (w *poolWaves) hasStarted(pool string) bool { return w.status.InLastWave() || w.started.Has(pool) }
@@ -163,7 +163,7 @@ func (w *poolWaves) checkWave() (v1alpha1.Phase, string) {
 		return "", ""
 	}
 	if w.status.SoakingSince == nil {
-		w.status.SoakingSince = w.timestamp()
+		w.status.SoakingSince = roundUp(w.now)
 	}
 	soak := w.spec.Soak.Duration
 	end := slices.MaxFunc([]time.Time{w.status.SoakingSince.Add(soak), w.watchedSince.Add(min(soak, minWatchTime))}, time.Time.Compare)
@@ -202,6 +202,8 @@ func (w *poolWaves) phaseAfterFailure() (v1alpha1.Phase, string) {
 			switch s := daemon.Status; {
 			case s == nil || s.Desired == 0:
 			case s.Phase == v1alpha1.PhaseRolledBack && s.PoolRollout.RolledBack:
+			case s.Phase == v1alpha1.PhaseFailed && w.hasStarted(pool.Name) && s.TargetRevision == s.PoolRollout.PreviousRevision: // Only its values may have changed.
+				stuck = fmt.Sprintf("%s (%s: %s)", pool.Name, daemon.Name, s.Message)
 			case !s.PoolRollout.RolledBack && (!w.hasStarted(pool.Name) || s.TargetRevision == s.PoolRollout.PreviousRevision): // It has nothing to roll back.
 			case s.Phase == v1alpha1.PhaseInvalid || (s.PoolRollout.RolledBack && s.Phase.Stalled()):
 				stuck = fmt.Sprintf("%s (%s: %s)", pool.Name, daemon.Name, s.Message)

@@ -114,6 +114,9 @@ func (r *Revision) checkNodeFit(n *node) nodeFit {
 	return result
 }
 
+// Fits reports whether the revision's selectors and tolerations allow its pod on a node.
+func (r *Revision) Fits(n *Node) bool { return r.checkNodeFit(&node{Node: n}).ok() }
+
 // canStartWithImagesOf reports whether a node that has old's images can start r without a registry.
 func (r *Revision) canStartWithImagesOf(old *Revision) bool {
 	return old != nil && !slices.ContainsFunc(r.Images, func(image corev1.ImageVolumeSource) bool {

@@ -67,6 +67,14 @@ spec:
           spec:
             description: Spec lists the pools and the waves.
             properties:
+              applications:
+                description: Applications are the names of the PoolApplications whose
+                  groups name this PoolRollout.
+                items:
+                  type: string
+                maxItems: 256
+                type: array
+                x-kubernetes-list-type: atomic
               daemons:
                 description: Daemons are the UnitedDaemonSets whose subsets name this
                   PoolRollout.
@@ -149,7 +157,6 @@ spec:
                 - message: waves cannot change
                   rule: self == oldSelf
             required:
-            - daemons
             - pools
             - waves
             type: object

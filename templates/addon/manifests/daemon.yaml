@@ -41,7 +41,7 @@ subjects:
 - {kind: ServiceAccount, namespace: kube-system, name: yurt-daemon-controller}
 ---
 # Whoever may read or edit a namespace's DaemonSets may do the same with its UnitedDaemonSets.
-# PoolRollouts have no namespace, so only a ClusterRoleBinding grants those.
+# PoolRollouts and per-pool applications have no namespace, so only a ClusterRoleBinding grants those.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -49,7 +49,7 @@ metadata:
   labels:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-- {apiGroups: [apps.yurtadm.io], resources: [uniteddaemonsets, daemonpoolstatuses, poolrollouts], verbs: [get, list, watch]}
+- {apiGroups: [apps.yurtadm.io], resources: [uniteddaemonsets, daemonpoolstatuses, poolrollouts, poolapplications, poolreleases], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -59,6 +59,7 @@ spec:
         {{- end}}
         {{- if .NodeLocalAPI}}
         - --edge
+        - --applications
         # Replicas may share a host, so only the leader listens. One that hangs loses the lead.
         - --metrics-address=127.0.0.1:7448
         - --health-address=0

@@ -18,6 +18,12 @@ const (
 	// HistoryLabel is on a UnitedDaemonSet's ControllerRevisions. Its value is [UnitedDaemonSet.ID]. DaemonLabel
 	// cannot be used, because Kubernetes copies it to the ControllerRevisions of each DaemonSet.
 	HistoryLabel = "apps.yurtadm.io/history-of"
+	// ApplicationLabel is on a PoolApplication's namespaces, workloads, pods, PoolReleases and revisions. Its value is
+	// the application's name.
+	ApplicationLabel = "apps.yurtadm.io/application"
+	// PoolLabel is on those namespaces, workloads and pods, and on the Secret with a pool's values. Its value is the
+	// pool's name.
+	PoolLabel = "apps.yurtadm.io/pool"
 	// VersionLabel is the label or annotation of a pod template that holds its human-readable version.
 	VersionLabel = "app.kubernetes.io/version"
 

@@ -51,7 +51,14 @@ type PoolRolloutSpec struct {
 	// Daemons are the UnitedDaemonSets whose subsets name this PoolRollout.
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=256
-	Daemons []DaemonReference `json:"daemons"`
+	// +optional
+	Daemons []DaemonReference `json:"daemons,omitempty"`
+
+	// Applications are the names of the PoolApplications whose groups name this PoolRollout.
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=256
+	// +optional
+	Applications []string `json:"applications,omitempty"`
 
 	// Waves are the steps of the rollout. Pools that remain after the last one form an additional wave.
 	// +listType=atomic

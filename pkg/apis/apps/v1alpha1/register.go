@@ -1,6 +1,6 @@
 // Package v1alpha1 is the API of the daemon controller: UnitedDaemonSet, which runs one daemon in
-// many versions, PoolRollout, which updates pools in waves, and PacePolicy, which paces the new pods
-// of a Deployment or DaemonSet.
+// many versions, PoolApplication, which installs a chart in each pool, PoolRollout, which updates
+// pools in waves, and PacePolicy, which paces the new pods of a Deployment or DaemonSet.
 //
 // +kubebuilder:object:generate=true
 // +groupName=apps.yurtadm.io
@@ -18,7 +18,7 @@ var GroupVersion = schema.GroupVersion{Group: "apps.yurtadm.io", Version: "v1alp
 // AddToScheme registers this API's kinds.
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion, &UnitedDaemonSet{}, &UnitedDaemonSetList{}, &DaemonPoolStatus{}, &DaemonPoolStatusList{},
-		&PoolRollout{}, &PoolRolloutList{}, &PacePolicy{}, &PacePolicyList{})
+		&PoolApplication{}, &PoolApplicationList{}, &PoolRelease{}, &PoolReleaseList{}, &PoolRollout{}, &PoolRolloutList{}, &PacePolicy{}, &PacePolicyList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

@@ -1,6 +1,7 @@
 package pools
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,10 +18,11 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// Applier plans what apply does to the daemons of all pools.
+// Applier plans what apply does to the daemons and applications of all pools.
 type Applier struct {
 	Session *session.Session
 	// Current is the state that was last applied.
@@ -30,16 +32,19 @@ type Applier struct {
 	PoolWaves      *apps.PoolRolloutSpec
 	AllowDowngrade bool
 
-	// hasRollouts is true if at least one daemon will be updated.
+	// hasRollouts is true if at least one daemon or application will be updated.
 	hasRollouts         bool
 	baseTemplateUpdates []baseTemplateUpdate
 	settings            *objects.DaemonSettings
+	applications        *Applications
+	// newDefaults are the revisions of the cluster's image that are not their application's default yet.
+	newDefaults []*poolapps.Revision
 }
 
 // PlanTemplates plans the update of the daemons' base templates, with every pool frozen: pinned to its
 // current template until PlanPools updates it. The stages must run before the image and the settings are
 // stored. They do not wait for a rollout, because the user rolls back a failed rollout by applying the previous
-// image, and apply rejects that image while the upgrade is unfinished.
+// image, and apply rejects that image while the upgrade is unfinished. Call it after PlanValues.
 func (a *Applier) PlanTemplates(ctx context.Context, p *steps.Plan) (err error) {
 	if a.settings, err = objects.ReadDaemonSettings(ctx, a.Session.API, a.Current, a.Desired); err != nil {
 		return err
@@ -76,7 +81,7 @@ func (a *Applier) PlanTemplates(ctx context.Context, p *steps.Plan) (err error) 
 	if a.hasRollouts = len(a.baseTemplateUpdates) > 0; a.hasRollouts {
 		p.AddStage(stepid.UpdateDaemonTemplates.Named("update daemon templates"), a.updateBaseTemplates)
 	}
-	return nil
+	return a.planDefaultRevisions(ctx, p)
 }
 
 // checkController rejects an image whose daemon controller is too old for the rollouts. It would ignore the fields pools
@@ -153,7 +158,8 @@ func (a *Applier) planDefaultSubsets(p *steps.Plan) {
 
 // readPoolsAndDaemons returns the pools and daemons with the desired spec's settings, whether or not they are stored yet.
 func (a *Applier) readPoolsAndDaemons(ctx context.Context) (poolsAndDaemons, error) {
-	snapshot, err := readPoolsAndDaemons(ctx, a.Session, "")
+	snapshot, err := readPoolsAndDaemons(ctx, a.Session, Scope{})
+	err = cmp.Or(snapshot.readApplicationInputs(ctx, a.Desired), err)
 	snapshot.spec, snapshot.appliedSettings = a.Desired.Record.Spec, func() (settings.Set, error) { return a.settings.Applied, nil }
 	snapshot.knownSettings = a.settings.Known
 	return snapshot, err

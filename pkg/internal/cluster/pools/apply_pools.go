@@ -1,6 +1,7 @@
 package pools
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
@@ -34,26 +36,27 @@ func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 	if snapshot, err = a.simulateBaseUpdates(snapshot); err != nil {
 		return err
 	}
+	a.simulateDefaultRevisions(&snapshot)
 	a.planDefaultSubsets(p)
 	nodesByPool := sync.OnceValues(func() (map[string][]corev1.Node, error) { return a.Session.NodesByPool(ctx) })
-	var all []*daemonUpdate
+	var all []*poolUpdate
 	for _, specPool := range a.Desired.Record.Spec.Pools {
 		pins := a.Desired.Record.PinnedVersions(specPool.Name)
 		if err := a.planPin(p.Summary, pins, nodesByPool); err != nil {
 			return err
 		}
 		for _, key := range pins.Daemons {
-			if _, err := daemons.FindByName(snapshot.clusterDaemons, key); err != nil {
+			if _, err := daemons.FindByName(snapshot.clusterDaemons, key); err != nil && !poolapps.IsKey(key) {
 				p.Summary.Notes = append(p.Summary.Notes, fmt.Sprintf("the daemon %s was deleted, so its version override in pool %s is lost. Set it again with yurtadm upgrade --daemon.", key, specPool.Name))
 			}
 		}
 		// The updates of a new pool are known only after it is created.
-		pool := snapshot.findPool(specPool.Name)
+		pool := findPool(snapshot.pools, specPool.Name)
 		if pool == nil {
 			a.hasRollouts = a.hasRollouts || pins.Image != nil
 			continue
 		}
-		updates, err := planPoolUpdates(ctx, snapshot, a.Desired, *pool, a.Pace)
+		updates, err := a.planPool(ctx, snapshot, *pool)
 		if err != nil {
 			return err
 		}
@@ -64,33 +67,31 @@ func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 	}
 	a.summarizeUpdates(p.Summary, all, before)
 	p.AddStage(stepid.RollOutPools.Named("roll out daemons in the pools"), a.rollOutPools)
-	p.AddStage(stepid.PruneDaemonSettings.Named("prune unused daemon settings"), a.finishSettings)
+	p.AddStage(stepid.PruneDaemonSettings.Named("prune unused daemon settings"), func(ctx context.Context) error {
+		return cmp.Or(a.finishSettings(ctx), poolapps.PruneRevisions(ctx, a.Session.API))
+	})
 	return nil
 }
 
 // belongsToOtherCommand reports whether a pool still has to get, or has given up, a version that upgrade --pool-waves
 // wrote. The PoolRollout of an unfinished apply is this run's own.
-func (a *Applier) belongsToOtherCommand(u *daemonUpdate) bool {
-	status := u.daemon.SubsetStatus(u.pool)
+func (a *Applier) belongsToOtherCommand(u *poolUpdate) bool {
+	status := u.status()
 	return a.Current.Record.ApplyStartTime == nil && status != nil && status.PoolRollout.IsUnfinished()
 }
 
 // checkPoolRollouts rejects new settings for a pool that waits for its wave, because they would also bring it the
 // version that is being tested, or that has failed. A new image for the pool replaces that version.
-func (a *Applier) checkPoolRollouts(updates []*daemonUpdate) error {
-	for _, u := range lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods && a.belongsToOtherCommand(u) }) {
-		status, pool := u.daemon.SubsetStatus(u.pool), u.pool.Name
+func (a *Applier) checkPoolRollouts(updates []*poolUpdate) error {
+	for _, u := range lists.Filter(updates, func(u *poolUpdate) bool { return u.replacesPods && a.belongsToOtherCommand(u) }) {
+		status, pool := u.status(), u.pool.Name
 		keepsImage := a.Desired.Record.PinnedVersions(pool).Image.HasSameDigest(a.Current.Record.PinnedVersions(pool).Image)
 		if keepsImage && (status.Phase == apps.PhaseWaitingForPoolWave || status.PoolRollout.RolledBack) {
 			return fmt.Errorf("this change would update %s in pool %s, which the PoolRollout %s has not updated. Nothing was changed.\n"+
-				"finish that rollout first, or cancel it with yurtadm rollout undo; see yurtadm rollout status", u.daemon.Name, pool, status.PoolRollout.Name)
+				"finish that rollout first, or cancel it with yurtadm rollout undo; see yurtadm rollout status", u.name(), pool, status.PoolRollout.Name)
 		}
 	}
 	return nil
-}
-
-func (snapshot poolsAndDaemons) findPool(name string) *daemons.Pool {
-	return lists.Find(snapshot.pools, func(pool *daemons.Pool) bool { return pool.Name == name })
 }
 
 // planPin adds a change of the image that a pool is pinned to, if any, to the summary.
@@ -112,22 +113,24 @@ func (a *Applier) planPin(summary *plan.Summary, pins state.PinnedVersions, node
 
 // summarizeUpdates adds updates to the summary. They were planned on the result of simulateBaseUpdates, and before has
 // the unchanged daemons.
-func (a *Applier) summarizeUpdates(summary *plan.Summary, updates []*daemonUpdate, before []daemons.Daemon) {
+func (a *Applier) summarizeUpdates(summary *plan.Summary, updates []*poolUpdate, before []daemons.Daemon) {
 	for _, u := range updates {
 		pool := u.pool.Name
-		previous, notFound := daemons.FindByName(before, u.daemonKey())
+		previous, notFound := daemons.FindByName(before, u.key())
 		// frozen is true if this apply pins the pool only temporarily, while it updates the base template.
 		frozen := notFound == nil && a.baseUpdateOf(previous) != nil && !previous.IsPinned(u.pool) && u.daemon.IsPinned(u.pool)
-		if frozen && !previous.HasPoolSubset(u.pool) && previous.Subset(u.pool).Patch != nil {
+		if u.isApplication() {
+			frozen = slices.ContainsFunc(a.newDefaults, func(r *poolapps.Revision) bool { return r.Application == u.name() })
+		} else if frozen && !previous.HasPoolSubset(u.pool) && previous.Subset(u.pool).Patch != nil {
 			summary.Notes = append(summary.Notes, fmt.Sprintf("pool %s gets its own subset %s of %s, with a copy of the patch of the subset %s. Later edits of the shared subset will not affect the pool.",
 				pool, u.daemon.SubsetName(u.pool), u.daemon.Name, previous.SubsetName(u.pool)))
 		}
 		switch {
 		case u.replacesPods && frozen && u.unpins: // The plan already has one line for all pools that get the new base template.
 		case u.replacesPods:
-			summary.Add("", stepid.UpdateDaemonInPool.Named(fmt.Sprintf("update %s from %s to %s in pool %s%s", u.daemon.Name, u.fromVersion, u.toVersion, pool, formatChanges(u.settingsChanges))))
-		case a.Current.Record.ApplyStartTime != nil && u.isSubsetIncomplete() && u.daemon.HasPoolSubset(u.pool):
-			summary.Add("", stepid.FinishRolloutInPool.Named(fmt.Sprintf("finish rollout of %s %s in pool %s", u.daemon.Name, u.toVersion, pool)))
+			summary.Add("", stepid.UpdateDaemonInPool.Named(fmt.Sprintf("update %s from %s to %s in pool %s%s", u.name(), u.fromVersion, u.toVersion, pool, formatChanges(u.settingsChanges))))
+		case a.Current.Record.ApplyStartTime != nil && u.isSubsetIncomplete() && (u.isApplication() || u.daemon.HasPoolSubset(u.pool)):
+			summary.Add("", stepid.FinishRolloutInPool.Named(fmt.Sprintf("finish rollout of %s %s in pool %s", u.name(), u.toVersion, pool)))
 		default:
 			continue
 		}
@@ -137,15 +140,31 @@ func (a *Applier) summarizeUpdates(summary *plan.Summary, updates []*daemonUpdat
 }
 
 // planPoolUpdates returns the updates that bring a pool to its pinned image, or else to the cluster's. It
-// skips daemons with a version override.
-func planPoolUpdates(ctx context.Context, snapshot poolsAndDaemons, desired *state.Desired, pool daemons.Pool, pace daemons.Pace) ([]*daemonUpdate, error) {
+// skips the versions that are overridden.
+func planPoolUpdates(ctx context.Context, snapshot poolsAndDaemons, desired *state.Desired, pool daemons.Pool, pace daemons.Pace) ([]*poolUpdate, error) {
 	var img *image.Image
 	if pinned := desired.PinnedImages[pool.Name]; pinned != nil {
 		img = pinned.Image
 	}
 	updates, err := snapshot.planUpdates(ctx, pool, UpgradeOptions{Unpin: img == nil, Pace: pace}, img)
 	overrides := desired.Record.PinnedVersions(pool.Name).Daemons
-	return lists.Filter(updates, func(u *daemonUpdate) bool { return !slices.Contains(overrides, u.daemonKey()) }), err
+	return lists.Filter(updates, func(u *poolUpdate) bool { return !slices.Contains(overrides, u.key()) }), err
+}
+
+// planPool is planPoolUpdates with the pool's values. Unless the Clusterfile changes those, they come from the latest
+// record, so that a pool set which ran meanwhile is not reverted.
+func (a *Applier) planPool(ctx context.Context, snapshot poolsAndDaemons, pool daemons.Pool) ([]*poolUpdate, error) {
+	values := a.Desired.Record.Pool(pool.Name).Values
+	if latest := a.Session.StoredRecord; latest != nil && len(snapshot.applications) > 0 && !a.changesValues(pool.Name) && latest.Pool(pool.Name) != nil {
+		values = latest.Pool(pool.Name).Values
+	}
+	updates, err := planPoolUpdates(ctx, snapshot, a.Desired, pool, a.Pace)
+	return snapshot.withValues(updates, pool, values), err
+}
+
+func (a *Applier) changesValues(pool string) bool {
+	previous := a.Current.Record.Pool(pool)
+	return previous == nil || previous.Values.Digest() != a.Desired.Record.Pool(pool).Values.Digest()
 }
 
 // rollOutPools also waits for rollouts that an earlier run left unfinished, so that a failure in one pool prevents the
@@ -177,20 +196,20 @@ func (a *Applier) planRollouts(ctx context.Context) ([]poolPlan, error) {
 	}
 	for i := range snapshot.clusterDaemons {
 		if d := &snapshot.clusterDaemons[i]; a.needsPoolLists(snapshot.pools) && !d.SupportsPoolLists() {
-			if err := d.AwaitPoolListSupport(ctx, a.Session.API); err != nil {
+			if err := cmp.Or(d.AwaitPoolListSupport(ctx, a.Session.API), d.ReadPoolStatuses(ctx, a.Session.API)); err != nil {
 				return nil, err
 			}
 		}
 	}
-	isPending := func(u *daemonUpdate) bool { return u.replacesPods || (u.isPending() && !a.belongsToOtherCommand(u)) }
+	isPending := func(u *poolUpdate) bool { return u.replacesPods || (u.isPending() && !a.belongsToOtherCommand(u)) }
 	var pools []daemons.Pool
-	var pending []*daemonUpdate
+	var pending []*poolUpdate
 	for _, specPool := range a.Desired.Record.Spec.Pools {
-		pool := snapshot.findPool(specPool.Name)
+		pool := findPool(snapshot.pools, specPool.Name)
 		if pool == nil {
 			continue // Another command has deleted it.
 		}
-		updates, err := planPoolUpdates(ctx, snapshot, a.Desired, *pool, a.Pace)
+		updates, err := a.planPool(ctx, snapshot, *pool)
 		if err != nil {
 			return nil, err
 		}
@@ -198,12 +217,12 @@ func (a *Applier) planRollouts(ctx context.Context) ([]poolPlan, error) {
 	}
 	// A rollout that an interrupted apply has started stays in its PoolRollout, and so still gets that one's soaks. If
 	// that has ended or is missing, this run takes the rollout over.
-	poolRollouts, err := daemons.ReadPoolRollouts(ctx, a.Session.API, daemons.PoolRolloutNames(snapshot.clusterDaemons))
+	poolRollouts, err := daemons.ReadPoolRollouts(ctx, a.Session.API, daemons.PoolRolloutNames(snapshot.clusterDaemons).Union(poolapps.PoolRolloutNames(snapshot.applications)))
 	if err != nil {
 		return nil, err
 	}
 	for _, u := range pending {
-		name := u.daemon.PoolRolloutOf(u.pool)
+		name := u.currentPoolRollout()
 		if !u.replacesPods && slices.ContainsFunc(poolRollouts, func(p apps.PoolRollout) bool { return p.Name == name && p.Status.IsRunning() }) {
 			u.poolRollout = name
 		}
@@ -216,22 +235,29 @@ func (a *Applier) planRollouts(ctx context.Context) ([]poolPlan, error) {
 func (a *Applier) recordPin(stored *state.Record, name string) {
 	pool, previous, pins := a.Desired.Record.Pool(name), a.Current.Record.Pool(name), a.Desired.Record.PinnedVersions(name)
 	isChanged := previous == nil || previous.Image != pool.Image || !pins.Image.HasSameDigest(a.Current.Record.PinnedVersions(name).Image)
-	if listed := stored.Pool(name); listed != nil && isChanged {
+	listed := stored.Pool(name)
+	if listed != nil && isChanged {
 		listed.Image = pool.Image
 		stored.SetPinnedVersions(pins)
 	}
+	if listed != nil && a.changesValues(name) {
+		listed.Values = pool.Values
+	}
 }
 
-// PinPools sets the daemons of each pinned pool to the versions in its image, before its nodes register.
+// PinPools sets the daemons and applications of each pinned pool to the versions in its image, before its nodes register.
 func PinPools(s *session.Session, desired *state.Desired) *steps.Step {
-	var updates []*daemonUpdate
+	var updates []*poolUpdate
 	return &steps.Step{
 		Name: stepid.PinPools.Named("pin pools to their images"), Targets: steps.WholeCluster(),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
 			if updates = nil; len(desired.PinnedImages) == 0 {
 				return true, nil
 			}
-			snapshot, err := readPoolsAndDaemons(ctx, s, "")
+			snapshot, err := readPoolsAndDaemons(ctx, s, Scope{})
+			if err == nil {
+				err = snapshot.readApplicationInputs(ctx, desired)
+			}
 			if err != nil {
 				return false, err
 			}
@@ -245,7 +271,7 @@ func PinPools(s *session.Session, desired *state.Desired) *steps.Step {
 				if err != nil {
 					return false, err
 				}
-				updates = append(updates, lists.Filter(planned, func(u *daemonUpdate) bool { return u.replacesPods })...)
+				updates = append(updates, lists.Filter(planned, func(u *poolUpdate) bool { return u.replacesPods })...)
 			}
 			return len(updates) == 0, nil
 		},

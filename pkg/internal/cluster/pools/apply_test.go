@@ -101,6 +101,8 @@ func (s *fakeCluster) updateBase(img *image.Image) *plan.Summary {
 	desired, p, d := *s.current, steps.NewPlan("shops"), s.agent()
 	desired.Image = img
 	a := &Applier{Session: s.session, Current: s.current, Desired: &desired}
+	_, err := a.PlanValues(s.Context(), p)
+	require.NoError(s, err)
 	require.NoError(s, a.PlanTemplates(s.Context(), p))
 	require.NoError(s, a.PlanPools(s.Context(), p))
 	require.Equal(s, d, s.agent(), "planning changed the daemon")
@@ -123,8 +125,8 @@ func (s *fakeCluster) rollOut(pools ...string) (replaced []string) {
 		require.NoError(s, err)
 		updates, err := planPoolUpdates(s.Context(), snapshot, s.current, daemons.Pool{Name: pool}, daemons.Pace{})
 		require.NoError(s, err)
-		for _, u := range lists.Filter(updates, (*daemonUpdate).isPending) {
-			require.NoError(s, startDaemon(s.Context(), s.session, []*daemonUpdate{u}, time.Now(), true))
+		for _, u := range lists.Filter(updates, (*poolUpdate).isPending) {
+			require.NoError(s, startDaemon(s.Context(), s.session, []*poolUpdate{u}, time.Now(), true))
 			if u.replacesPods {
 				replaced = append(replaced, pool)
 			}

@@ -20,7 +20,7 @@ import (
 // a pool. versioned are the ConfigMaps and Secrets that are updated together with the image's daemons.
 func listClusterWideChanges(cluster, img *image.Image, versioned settings.Set) ([]string, error) {
 	var names []string
-	for _, app := range img.Applications {
+	for _, app := range lists.Filter(img.Applications, func(app image.Application) bool { return !app.PerPool }) {
 		installed := lists.Find(cluster.Applications, func(installed *image.Application) bool { return installed.Name == app.Name })
 		ofApp := func(file image.File) bool { return strings.HasPrefix(file.Path, app.Dir()+"/") }
 		if installed == nil || !equality.Semantic.DeepEqual(*installed, app) || !maps.Equal(cluster.Env, img.Env) ||

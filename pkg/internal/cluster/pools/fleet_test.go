@@ -66,7 +66,7 @@ func TestMorePoolsThanSubsets(t *testing.T) {
 
 	t.Log("A failed wave stops the rest. Resume retries it, and undo restores every pool, also the empty ones.")
 	before = s.uids()
-	err := Upgrade(ctx, s.session, UpgradeOptions{Selection: everyPool, PoolWaves: s.poolWaves, Daemon: "agent", ContainerImages: map[string]string{"agent": "agent:crash"}})
+	err := Upgrade(ctx, s.session, UpgradeOptions{Selection: everyPool, PoolWaves: s.poolWaves, Scope: Scope{Daemon: "agent"}, ContainerImages: map[string]string{"agent": "agent:crash"}})
 	require.ErrorContains(t, err, "1 pool failed in wave 1 of 2, such as one")
 	require.ErrorContains(t, s.rollouts(Selection{Pools: []string{"two"}}).Wait(ctx), "has stopped")
 	changed := s.changed(toImage(agentImage("3", "50")))

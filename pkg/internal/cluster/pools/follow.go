@@ -1,6 +1,7 @@
 package pools
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,21 +12,24 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 // maxFollowed limits how many rollouts are polled at the same time, and how many pools between two reads of all statuses.
 const maxFollowed = 24
 
-// followedPool is a pool and the daemons whose rollouts to wait for.
+// followedPool is a pool, and the daemons and applications whose rollouts to wait for.
 type followedPool struct {
 	daemons.Pool
-	daemons []daemons.Daemon
+	daemons      []daemons.Daemon
+	applications []poolapps.Application
 }
 
 // followPools waits for the rollouts of one pool after the other. It continues after a failure, and returns all errors.
-// Following a pool takes several requests, so the pools that are already done are found together, and skipped.
-func followPools(ctx context.Context, s *session.Session, pools []followedPool, rolloutIn func(daemons.Daemon, daemons.Pool) daemons.Rollout) error {
+// Following a pool takes several requests, so the pools that are already done are found together, and skipped. Unless
+// anyTarget is set, a later change of a pool's target is an error.
+func followPools(ctx context.Context, s *session.Session, pools []followedPool, anyTarget bool) error {
 	var errs []error
 	for len(pools) > 0 && ctx.Err() == nil {
 		if len(pools) > maxFollowed {
@@ -35,9 +39,7 @@ func followPools(ctx context.Context, s *session.Session, pools []followedPool, 
 			}
 		}
 		next := pools[:min(len(pools), maxFollowed)]
-		errs = append(errs, followEach(ctx, next, func(p followedPool) error {
-			return followRollouts(ctx, s, p.Pool, lists.Map(p.daemons, func(d daemons.Daemon) daemons.Rollout { return rolloutIn(d, p.Pool) }))
-		}))
+		errs = append(errs, followEach(ctx, next, func(p followedPool) error { return followPool(ctx, s, p, anyTarget) }))
 		pools = pools[len(next):]
 	}
 	if len(pools) > 0 {
@@ -48,7 +50,7 @@ func followPools(ctx context.Context, s *session.Session, pools []followedPool, 
 
 // skipDonePools prints the pools whose rollouts are all done, and returns the others.
 func skipDonePools(ctx context.Context, s *session.Session, pools []followedPool) (remaining []followedPool, err error) {
-	observed := map[string]daemons.Daemon{}
+	observed, observedApplications := map[string]daemons.Daemon{}, map[string]poolapps.Application{}
 	var done []daemons.Pool
 	for _, p := range pools {
 		isDone := true
@@ -61,6 +63,15 @@ func skipDonePools(ctx context.Context, s *session.Session, pools []followedPool
 			}
 			status := observed[d.Key()].SubsetStatus(p.Pool)
 			isDone = isDone && status != nil && status.Phase == apps.PhaseDone
+		}
+		for _, application := range p.applications {
+			if _, read := observedApplications[application.Name]; !read {
+				if err := application.Refresh(ctx, s.API); err != nil {
+					return nil, err
+				}
+				observedApplications[application.Name] = application
+			}
+			isDone = isDone && observedApplications[application.Name].IsDone(p.Pool)
 		}
 		if isDone {
 			done = append(done, p.Pool)
@@ -87,13 +98,25 @@ func followEach[T any](ctx context.Context, items []T, follow func(T) error) err
 	return errors.Join(errs...)
 }
 
-// followRollouts prints the rollouts' progress until they finish.
-func followRollouts(ctx context.Context, s *session.Session, pool daemons.Pool, rollouts []daemons.Rollout) error {
-	statuses, err := daemons.Follow(ctx, s.API, rollouts, s.Out)
+// followPool prints the progress of a pool's daemons, and then of its applications, until they finish.
+func followPool(ctx context.Context, s *session.Session, p followedPool, anyTarget bool) error {
+	rolloutIn := daemons.Daemon.RolloutIn
+	if anyTarget {
+		rolloutIn = daemons.Daemon.LatestRolloutIn
+	}
+	statuses, err := daemons.Follow(ctx, s.API, lists.Map(p.daemons, func(d daemons.Daemon) daemons.Rollout { return rolloutIn(d, p.Pool) }), s.Out)
 	if err != nil {
 		return err
 	}
-	s.Out.Print("Pool " + pool.Name + " is up to date" + describeOutdatedOffline(statuses) + ".")
+	offline, err := followApplications(ctx, s, p, anyTarget)
+	if err != nil {
+		return err
+	}
+	line := "Pool " + p.Name + " is up to date" + describeOutdatedOffline(statuses)
+	for _, application := range offline {
+		line += ", except for " + application
+	}
+	s.Out.Print(line + ".")
 	return nil
 }
 
@@ -136,11 +159,20 @@ func ListOutdated(ctx context.Context, s *session.Session) (exceptions []string,
 			rolling = append(rolling, d.Name)
 		}
 	}
+	applications, applicationsErr := poolapps.List(ctx, s.API)
+	for _, application := range applications {
+		for _, release := range application.Releases {
+			if release.Phase != apps.PhaseDone {
+				rolling = append(rolling, application.Name)
+				break
+			}
+		}
+	}
 	if len(rolling) > 0 {
 		exceptions = append(exceptions, fmt.Sprintf("%s (%s)", ui.Count(len(rolling), "unfinished rollout"), ui.JoinTruncated(rolling)))
 	}
 	if count, names := listOutdatedOffline(statuses); count > 0 {
 		exceptions = append(exceptions, fmt.Sprintf("%s (%s)", ui.Count(count, "offline node"), names))
 	}
-	return exceptions, err
+	return exceptions, cmp.Or(err, applicationsErr)
 }

@@ -1,4 +1,4 @@
-// Package pools manages pools, and upgrades and rolls back their daemons.
+// Package pools manages pools, and upgrades and rolls back their daemons and applications.
 package pools
 
 import (
@@ -69,8 +69,8 @@ func Ensure(ctx context.Context, s *session.Session, pool clusterfile.Pool) (out
 	})
 }
 
-// Delete removes an empty pool and its subsets. It removes the pool from the spec first, so that a concurrent
-// apply does not create it again.
+// Delete removes an empty pool, its subsets and its applications, but not their volumes. It removes the pool from the
+// spec first, so that a concurrent apply does not create it again.
 func Delete(ctx context.Context, s *session.Session, name string) error {
 	if s.RecordForbidden() {
 		return s.RequireRecord()
@@ -105,6 +105,9 @@ func Delete(ctx context.Context, s *session.Session, name string) error {
 		return err
 	}
 	if err := deleteNodePool(ctx, s, name); err != nil {
+		return err
+	}
+	if err := removeFromApplications(ctx, s, daemons.Pool{Name: name}); err != nil {
 		return err
 	}
 	s.Out.Print(fmt.Sprintf("Pool %s was deleted.", name))

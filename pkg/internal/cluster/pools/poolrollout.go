@@ -8,13 +8,16 @@ import (
 	"strconv"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 )
 
 var errNoPoolRollouts = errors.New("the cluster's daemon controller is too old for --pool-waves\n" +
@@ -77,7 +80,7 @@ func (r *Rollouts) restartFailedPoolRollouts(ctx context.Context) (restarted boo
 	if !restarted {
 		return false, nil
 	}
-	return true, daemons.PrunePoolRollouts(ctx, r.session.API)
+	return true, prunePoolRollouts(ctx, r.session.API)
 }
 
 // movePools makes the subsets of a PoolRollout name another one, and retries their failed revisions.
@@ -94,6 +97,51 @@ func (r *Rollouts) movePools(ctx context.Context, from *apps.PoolRollout, to str
 		}
 		if client.IgnoreNotFound(err) != nil {
 			return fmt.Errorf("daemon %s: %w", d.Key(), err)
+		}
+	}
+	for _, name := range from.Spec.Applications {
+		application := poolapps.New(name)
+		if err := application.Edit(ctx, r.session.API, func(application poolapps.Application) {
+			for i := range application.Spec.Groups {
+				if group := &application.Spec.Groups[i]; group.PoolRollout == from.Name {
+					group.PoolRollout, group.RetriedAt = to, new(metav1.NowMicro())
+				}
+			}
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// prunePoolRollouts deletes the PoolRollouts that no daemon or application names any more. A user who may not do so
+// leaves them for the next one.
+func prunePoolRollouts(ctx context.Context, api client.Client) error {
+	// A PoolRollout is created after the subsets that name it, so it must be read before them.
+	var existing apps.PoolRolloutList
+	if err := api.List(ctx, &existing); apierrors.IsForbidden(err) || kube.IsNotFoundOrNoMatch(err) {
+		return nil
+	} else if err != nil || len(existing.Items) == 0 {
+		return err
+	}
+	all, err := daemons.List(ctx, api)
+	if err != nil {
+		return err
+	}
+	var applications []poolapps.Application
+	if slices.ContainsFunc(existing.Items, func(p apps.PoolRollout) bool { return len(p.Spec.Applications) > 0 }) {
+		if applications, err = poolapps.List(ctx, api); apierrors.IsForbidden(err) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	named := daemons.PoolRolloutNames(all).Union(poolapps.PoolRolloutNames(applications))
+	for i := range existing.Items {
+		if unused := &existing.Items[i]; !named.Has(unused.Name) {
+			if err := client.IgnoreNotFound(api.Delete(ctx, unused)); err != nil && !apierrors.IsForbidden(err) {
+				return fmt.Errorf("delete the PoolRollout %s: %w", unused.Name, err)
+			}
 		}
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -15,18 +16,20 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 )
 
-// Rollouts are the daemons and pools that a rollout command acts on.
+// Rollouts are the daemons, applications and pools that a rollout command acts on.
 type Rollouts struct {
-	session *session.Session
-	pools   []daemons.Pool
-	daemons []daemons.Daemon
+	session      *session.Session
+	pools        []daemons.Pool
+	daemons      []daemons.Daemon
+	applications []poolapps.Application
 }
 
-// FindRollouts selects one daemon in some pools, or all daemons if daemon is empty. Only Status and Wait accept an
-// empty selection.
-func FindRollouts(ctx context.Context, s *session.Session, selection Selection, daemon string) (r *Rollouts, err error) {
+// FindRollouts selects the daemons and applications of a scope in some pools. Only Status and Wait accept an empty
+// selection.
+func FindRollouts(ctx context.Context, s *session.Session, selection Selection, scope Scope) (r *Rollouts, err error) {
 	r = &Rollouts{session: s}
 	if !selection.IsEmpty() {
 		all, err := s.ListPools(ctx)
@@ -37,7 +40,15 @@ func FindRollouts(ctx context.Context, s *session.Session, selection Selection, 
 			return nil, err
 		}
 	}
-	r.daemons, err = selectDaemons(ctx, s, daemon)
+	if r.applications, err = listApplications(ctx, s, scope, r.pools...); err != nil {
+		return nil, err
+	}
+	if scope.Application != "" {
+		one, err := poolapps.FindByName(r.applications, scope.Application)
+		r.applications = []poolapps.Application{one}
+		return r, err
+	}
+	r.daemons, err = selectDaemons(ctx, s, scope.Daemon)
 	return r, err
 }
 
@@ -53,25 +64,26 @@ func selectDaemons(ctx context.Context, s *session.Session, name string) ([]daem
 	return []daemons.Daemon{one}, err
 }
 
-// Revision is one entry of a daemon's history in a pool.
+// Revision is one entry of the history of a daemon, or of an application, in a pool.
 type Revision struct {
-	Pool      string    `json:"pool"`
-	Daemon    string    `json:"daemon"`
-	Namespace string    `json:"namespace"`
-	Number    int64     `json:"number"`
-	Revision  string    `json:"revision"`
-	Version   string    `json:"version"`
-	Created   time.Time `json:"created"`
-	Stable    bool      `json:"stable"`
-	Target    bool      `json:"target"`
-	Failed    bool      `json:"failed"`
+	Pool        string    `json:"pool"`
+	Daemon      string    `json:"daemon"`
+	Application string    `json:"application,omitempty"`
+	Namespace   string    `json:"namespace"`
+	Number      int64     `json:"number"`
+	Revision    string    `json:"revision"`
+	Version     string    `json:"version"`
+	Created     time.Time `json:"created"`
+	Stable      bool      `json:"stable"`
+	Target      bool      `json:"target"`
+	Failed      bool      `json:"failed"`
 	// Unproven is true if the revision was replaced before it was stable, or while it crashed on every node.
 	Unproven bool `json:"unproven"`
 
 	template *corev1.PodTemplateSpec
 }
 
-// History returns the revisions of each daemon in each pool, oldest first.
+// History returns the revisions of each daemon and application in each pool, oldest first.
 func (r *Rollouts) History(ctx context.Context) ([]Revision, error) {
 	histories := make([]daemons.History, len(r.daemons))
 	for i := range r.daemons {
@@ -87,6 +99,9 @@ func (r *Rollouts) History(ctx context.Context) ([]Revision, error) {
 	for _, pool := range r.pools {
 		for i, d := range r.daemons {
 			all = append(all, listRevisions(d, histories[i], pool)...)
+		}
+		for _, application := range r.applications {
+			all = append(all, listReleaseRevisions(application, pool)...)
 		}
 	}
 	return all, nil
@@ -116,7 +131,21 @@ func (r *Rollouts) Pause(ctx context.Context) error {
 		}
 		r.session.Out.Print(fmt.Sprintf("%s is paused in %s.", d.Name, describePools(r.pools)))
 	}
+	for _, application := range r.applications {
+		if pools := lists.Filter(r.pools, application.Covers); len(pools) > 0 {
+			if err := r.editReleases(ctx, application, pools, func(settings *apps.ReleaseSettings) { settings.Paused = true }); err != nil {
+				return err
+			}
+			r.session.Out.Print(fmt.Sprintf("%s is paused in %s.", application.Name, describePools(pools)))
+		}
+	}
 	return nil
+}
+
+func (r *Rollouts) editReleases(ctx context.Context, application poolapps.Application, pools []daemons.Pool, edit func(*apps.ReleaseSettings)) error {
+	return application.Edit(ctx, r.session.API, func(application poolapps.Application) {
+		application.EditPools(pools, func(_ daemons.Pool, settings *apps.ReleaseSettings) { edit(settings) })
+	})
 }
 
 // Resume resumes paused rollouts, and retries failed ones. It restarts a failed PoolRollout in all its pools.
@@ -127,6 +156,13 @@ func (r *Rollouts) Resume(ctx context.Context) error {
 	}
 	for _, d := range r.daemons {
 		changed, err := r.resume(ctx, d)
+		if err != nil {
+			return err
+		}
+		resumed = resumed || changed
+	}
+	for _, application := range r.applications {
+		changed, err := r.resumeApplication(ctx, application)
 		if err != nil {
 			return err
 		}
@@ -164,6 +200,35 @@ func (r *Rollouts) resume(ctx context.Context, d daemons.Daemon) (changed bool, 
 		}
 	}
 	return len(paused)+len(retried) > 0, nil
+}
+
+func (r *Rollouts) resumeApplication(ctx context.Context, application poolapps.Application) (changed bool, err error) {
+	if err := application.AwaitObserved(ctx, r.session.API, r.pools); err != nil {
+		return false, err
+	}
+	paused := lists.Filter(r.pools, func(pool daemons.Pool) bool { return application.Settings(pool).Paused })
+	failed := lists.Filter(r.pools, func(pool daemons.Pool) bool {
+		status := application.SubsetStatus(pool)
+		return status != nil && !status.PoolRollout.RolledBack && (status.TargetFailed() || status.Phase == apps.PhaseFailed)
+	})
+	now := new(metav1.NowMicro())
+	for _, step := range []struct {
+		pools  []daemons.Pool
+		edit   func(*apps.ReleaseSettings)
+		format string
+	}{
+		{paused, func(settings *apps.ReleaseSettings) { settings.Paused = false }, "%s is resumed in %s."},
+		{failed, func(settings *apps.ReleaseSettings) { settings.RetriedAt = now }, "Retrying %s in %s."},
+	} {
+		if len(step.pools) == 0 {
+			continue
+		}
+		if err := r.editReleases(ctx, application, step.pools, step.edit); err != nil {
+			return false, err
+		}
+		r.session.Out.Print(fmt.Sprintf(step.format, application.Name, describePools(step.pools)))
+	}
+	return len(paused)+len(failed) > 0, nil
 }
 
 // poolsUsing returns the selected pools that use one of these subsets.

@@ -11,15 +11,19 @@ import (
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 )
 
-// RolloutStatus is the state of one subset of a daemon, or of a PoolRollout.
+// RolloutStatus is the state of one subset of a daemon, of an application in one pool, or of a PoolRollout.
 type RolloutStatus struct {
 	// Pool is the pool whose nodes are counted. It is empty for a subset that is not one pool's own.
-	Pool      string `json:"pool"`
-	Daemon    string `json:"daemon"`
-	Namespace string `json:"namespace"`
+	Pool   string `json:"pool"`
+	Daemon string `json:"daemon"`
+	// Application is set in place of Daemon. The subset is then named like its namespace, and counts one release.
+	Application string `json:"application,omitempty"`
+	Namespace   string `json:"namespace"`
 	// Current is false until the controller has observed the latest spec.
 	Current bool              `json:"current"`
 	Subset  apps.SubsetStatus `json:"subset,omitzero"`
@@ -47,8 +51,43 @@ func (r *Rollouts) Status(ctx context.Context) ([]RolloutStatus, error) {
 	if err != nil {
 		return nil, err
 	}
+	releases, err := r.releaseStatuses(ctx)
+	if err != nil {
+		return nil, err
+	}
+	all := append(subsets, releases...)
+	if len(r.pools) > 0 {
+		order := map[string]int{}
+		for i, pool := range r.pools {
+			order[pool.Name] = i
+		}
+		slices.SortStableFunc(all, func(a, b RolloutStatus) int { return cmp.Compare(order[a.Pool], order[b.Pool]) })
+	}
 	poolRollouts, err := r.unfinishedPoolRollouts(ctx)
-	return append(subsets, poolRollouts...), err
+	return append(all, poolRollouts...), err
+}
+
+// releaseStatuses returns the applications' part of Status.
+func (r *Rollouts) releaseStatuses(ctx context.Context) (all []RolloutStatus, err error) {
+	pools, err := r.poolsOfApplications(ctx)
+	for _, application := range r.applications {
+		for _, pool := range lists.Filter(pools, application.Covers) {
+			status := RolloutStatus{Pool: pool.Name, Application: application.Name, Namespace: launch.PoolNamespace(application.Name, pool.Name), Current: application.IsObserved(pool)}
+			if status.Subset = *cmp.Or(application.SubsetStatus(pool), &apps.SubsetStatus{Name: status.Namespace}); len(r.pools) > 0 ||
+				!status.Current || (status.Subset.Phase != apps.PhaseDone && status.Subset.Phase != apps.PhaseWaitingForPoolWave) {
+				all = append(all, status)
+			}
+		}
+	}
+	return all, err
+}
+
+// poolsOfApplications returns the selected pools, or all if none is selected and there are applications.
+func (r *Rollouts) poolsOfApplications(ctx context.Context) ([]daemons.Pool, error) {
+	if len(r.pools) > 0 || len(r.applications) == 0 {
+		return r.pools, nil
+	}
+	return r.session.ListPools(ctx)
 }
 
 // unfinishedPoolRollouts includes a PoolRollout that does not exist, if a pool waits for it.
@@ -63,7 +102,7 @@ func (r *Rollouts) unfinishedPoolRollouts(ctx context.Context) (all []RolloutSta
 			all = append(all, RolloutStatus{Current: poolRollout.Status.ObservedGeneration >= poolRollout.Generation, PoolRollout: &PoolRolloutStatus{Name: poolRollout.Name, PoolRolloutStatus: poolRollout.Status}})
 		}
 	}
-	for _, name := range sets.List(names.Intersection(daemons.AwaitedPoolRollouts(r.daemons))) {
+	for _, name := range sets.List(names.Intersection(daemons.AwaitedPoolRollouts(r.daemons).Union(poolapps.AwaitedPoolRollouts(r.applications)))) {
 		cause, nextStep := daemons.DescribeMissingPoolRollout(name)
 		all = append(all, RolloutStatus{Current: true, PoolRollout: &PoolRolloutStatus{name, apps.PoolRolloutStatus{Phase: apps.PhaseBlocked, Message: cause + "; " + nextStep}, true}})
 	}
@@ -73,11 +112,11 @@ func (r *Rollouts) unfinishedPoolRollouts(ctx context.Context) (all []RolloutSta
 // poolRolloutNames returns the PoolRollouts that the selected pools, or any if none is selected, are part of.
 func (r *Rollouts) poolRolloutNames() sets.Set[string] {
 	if len(r.pools) == 0 {
-		return daemons.PoolRolloutNames(r.daemons)
+		return daemons.PoolRolloutNames(r.daemons).Union(poolapps.PoolRolloutNames(r.applications))
 	}
 	names := sets.New[string]()
-	for _, d := range r.daemons {
-		names.Insert(lists.Map(r.pools, d.PoolRolloutOf)...)
+	for _, c := range componentsOf(r.daemons, r.applications) {
+		names.Insert(lists.Map(r.pools, c.PoolRolloutOf)...)
 	}
 	return names.Delete("")
 }
@@ -145,7 +184,7 @@ func (r *Rollouts) Wait(ctx context.Context) error {
 		return err
 	}
 	if len(r.pools) > 0 {
-		return followPools(ctx, r.session, lists.Map(r.pools, func(pool daemons.Pool) followedPool { return followedPool{pool, r.daemons} }), daemons.Daemon.LatestRolloutIn)
+		return followPools(ctx, r.session, lists.Map(r.pools, func(pool daemons.Pool) followedPool { return followedPool{pool, r.daemons, r.applications} }), true)
 	}
 	poolRollouts, err := r.unfinishedPoolRollouts(ctx)
 	if err != nil {
@@ -173,6 +212,15 @@ func (r *Rollouts) awaitObserved(ctx context.Context) error {
 			return err
 		}
 	}
+	pools, err := r.poolsOfApplications(ctx)
+	if err != nil {
+		return err
+	}
+	for i := range r.applications {
+		if err := r.applications[i].AwaitObserved(ctx, r.session.API, pools); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
@@ -188,11 +236,14 @@ func (r *Rollouts) waitForUnfinished(ctx context.Context) error {
 				rollouts = append(rollouts, d.SubsetRollout(status.Subset.Name))
 				continue
 			}
-			pool := lists.Find(pools, func(pool *daemons.Pool) bool { return pool.Name == status.Pool })
-			rollouts = append(rollouts, d.LatestRolloutIn(*cmp.Or(pool, &daemons.Pool{Name: status.Pool})))
+			rollouts = append(rollouts, d.LatestRolloutIn(*cmp.Or(findPool(pools, status.Pool), &daemons.Pool{Name: status.Pool})))
 		}
 	}
-	if len(rollouts) == 0 {
+	releases, err := r.releaseStatuses(ctx)
+	if err != nil {
+		return err
+	}
+	if len(rollouts)+len(releases) == 0 {
 		r.session.Out.Print("No rollout is in progress.")
 		return nil
 	}
@@ -202,6 +253,15 @@ func (r *Rollouts) waitForUnfinished(ctx context.Context) error {
 		statuses = append(statuses, finished...)
 		return err
 	})
+	err = errors.Join(err, followEach(ctx, releases, func(status RolloutStatus) error {
+		application, _ := poolapps.FindByName(r.applications, status.Application)
+		pool := cmp.Or(findPool(pools, status.Pool), &daemons.Pool{Name: status.Pool})
+		offline, err := followApplications(ctx, r.session, followedPool{Pool: *pool, applications: []poolapps.Application{application}}, true)
+		for _, text := range offline {
+			r.session.Out.Warn("pool " + pool.Name + " has not updated " + text)
+		}
+		return err
+	}))
 	if err == nil {
 		r.session.Out.Print("These rollouts have finished" + describeOutdatedOffline(statuses) + ".")
 	}

@@ -17,7 +17,7 @@ import (
 
 func (s *testCluster) rollouts(selection Selection) *Rollouts {
 	s.Helper()
-	rollouts, err := FindRollouts(s.Context(), s.session, selection, "agent")
+	rollouts, err := FindRollouts(s.Context(), s.session, selection, Scope{Daemon: "agent"})
 	require.NoError(s, err)
 	return rollouts
 }
@@ -26,7 +26,7 @@ func (s *testCluster) rollouts(selection Selection) *Rollouts {
 func (s *testCluster) awaitStatus(selection Selection, want ...string) {
 	s.Helper()
 	require.EventuallyWithT(s, func(t *assert.CollectT) {
-		rollouts, err := FindRollouts(s.Context(), s.session, selection, "agent")
+		rollouts, err := FindRollouts(s.Context(), s.session, selection, Scope{Daemon: "agent"})
 		require.NoError(t, err)
 		all, err := rollouts.Status(s.Context())
 		require.NoError(t, err)
@@ -38,7 +38,7 @@ func (s *testCluster) awaitStatus(selection Selection, want ...string) {
 
 func (s *testCluster) upgrade(selection Selection, tag string, noWait bool) error {
 	return Upgrade(s.Context(), s.session, UpgradeOptions{
-		Selection: selection, Daemon: "agent", ContainerImages: map[string]string{"agent": "agent:" + tag}, NoWait: noWait,
+		Selection: selection, Scope: Scope{Daemon: "agent"}, ContainerImages: map[string]string{"agent": "agent:" + tag}, NoWait: noWait,
 	})
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -23,11 +24,11 @@ type poolPlan struct {
 	pool     daemons.Pool
 	hasNodes bool
 	// updates are written to the daemons. rolling are those of them that have a rollout to wait for.
-	updates, rolling []*daemonUpdate
+	updates, rolling []*poolUpdate
 }
 
-func newPoolPlans(pools []daemons.Pool, updates, rolling []*daemonUpdate, nodesIn map[string][]corev1.Node) []poolPlan {
-	poolOf := func(u *daemonUpdate) string { return u.pool.Name }
+func newPoolPlans(pools []daemons.Pool, updates, rolling []*poolUpdate, nodesIn map[string][]corev1.Node) []poolPlan {
+	poolOf := func(u *poolUpdate) string { return u.pool.Name }
 	updatesIn, rollingIn := lists.GroupBy(updates, poolOf), lists.GroupBy(rolling, poolOf)
 	return lists.Map(pools, func(pool daemons.Pool) poolPlan {
 		return poolPlan{pool, len(nodesIn[pool.Name]) > 0, updatesIn[pool.Name], rollingIn[pool.Name]}
@@ -38,12 +39,12 @@ func poolsOfPlans(plans []poolPlan) []daemons.Pool {
 	return lists.Map(plans, func(p poolPlan) daemons.Pool { return p.pool })
 }
 
-func updatesOf(plans []poolPlan) []*daemonUpdate {
-	return slices.Concat(lists.Map(plans, func(p poolPlan) []*daemonUpdate { return p.updates })...)
+func updatesOf(plans []poolPlan) []*poolUpdate {
+	return slices.Concat(lists.Map(plans, func(p poolPlan) []*poolUpdate { return p.updates })...)
 }
 
-func rollingOf(plans []poolPlan) []*daemonUpdate {
-	return slices.Concat(lists.Map(plans, func(p poolPlan) []*daemonUpdate { return p.rolling })...)
+func rollingOf(plans []poolPlan) []*poolUpdate {
+	return slices.Concat(lists.Map(plans, func(p poolPlan) []*poolUpdate { return p.rolling })...)
 }
 
 func (p poolPlan) isRolling() bool { return len(p.rolling) > 0 }
@@ -84,13 +85,13 @@ func (r *poolRun) run(ctx context.Context, plans []poolPlan) error {
 
 // finishEarlierPoolRollouts waits for the PoolRollouts that updates stay in, and returns the plans without those updates.
 func (r *poolRun) finishEarlierPoolRollouts(ctx context.Context, plans []poolPlan) ([]poolPlan, error) {
-	names := sets.New(lists.Map(rollingOf(plans), func(u *daemonUpdate) string { return u.poolRollout })...).Delete("")
+	names := sets.New(lists.Map(rollingOf(plans), func(u *poolUpdate) string { return u.poolRollout })...).Delete("")
 	for _, name := range sets.List(names) {
 		if err := daemons.FollowPoolRollout(ctx, r.session.API, name, r.session.Out); err != nil {
 			return nil, err
 		}
 	}
-	isNew := func(u *daemonUpdate) bool { return u.poolRollout == "" }
+	isNew := func(u *poolUpdate) bool { return u.poolRollout == "" }
 	return lists.Map(plans, func(p poolPlan) poolPlan {
 		p.updates, p.rolling = lists.Filter(p.updates, isNew), lists.Filter(p.rolling, isNew)
 		return p
@@ -142,8 +143,10 @@ func (r *poolRun) runInWaves(ctx context.Context, plans []poolPlan) error {
 	for _, ofDaemon := range partitionByDaemon(rollingOf(plans)) {
 		d := ofDaemon[0].daemon
 		poolRollout.Spec.Daemons = append(poolRollout.Spec.Daemons, apps.DaemonReference{Namespace: d.Namespace, Name: d.Name})
-		for _, u := range ofDaemon {
-			u.poolRollout = poolRollout.Name
+	}
+	for _, u := range rollingOf(plans) {
+		if u.poolRollout = poolRollout.Name; u.isApplication() && !slices.Contains(poolRollout.Spec.Applications, u.name()) {
+			poolRollout.Spec.Applications = append(poolRollout.Spec.Applications, u.name())
 		}
 	}
 	if err := startPoolRollout(ctx, r.session, poolRollout, func() error { return r.start(ctx, plans) }); err != nil {
@@ -159,19 +162,19 @@ func (r *poolRun) runInWaves(ctx context.Context, plans []poolPlan) error {
 // start records and writes the pools' updates, and retries the target versions that have failed before.
 func (r *poolRun) start(ctx context.Context, plans []poolPlan) error {
 	s, updates := r.session, updatesOf(plans)
-	leavesPoolRollout := slices.ContainsFunc(updates, func(u *daemonUpdate) bool {
-		current := u.daemon.PoolRolloutOf(u.pool)
+	leavesPoolRollout := slices.ContainsFunc(updates, func(u *poolUpdate) bool {
+		current := u.currentPoolRollout()
 		return current != "" && current != u.poolRollout
 	})
 	// A retry must wait for the controller, which needs a while to observe thousands of pools.
-	mayRetry := lists.Filter(rollingOf(plans), func(u *daemonUpdate) bool {
-		status := u.daemon.SubsetStatus(u.pool)
+	mayRetry := lists.Filter(rollingOf(plans), func(u *poolUpdate) bool {
+		status := u.status()
 		return len(plans) == 1 || (status != nil && len(status.FailedRevisions) > 0)
 	})
 	// The record must not get versions that do not fit in a daemon.
 	for _, ofDaemon := range partitionByDaemon(updates) {
 		if err := editDaemon(ofDaemon[0].daemon.Copy(), ofDaemon, r.startTime, r.supportsLists); err != nil {
-			return fmt.Errorf("daemon %s: %w", ofDaemon[0].daemonKey(), err)
+			return fmt.Errorf("daemon %s: %w", ofDaemon[0].key(), err)
 		}
 	}
 	if err := s.EditRecord(ctx, func(record *state.Record) {
@@ -194,13 +197,17 @@ func (r *poolRun) start(ctx context.Context, plans []poolPlan) error {
 		}
 	}
 	if leavesPoolRollout {
-		return daemons.PrunePoolRollouts(ctx, s.API)
+		return prunePoolRollouts(ctx, s.API)
 	}
 	return nil
 }
 
 func (r *poolRun) follow(ctx context.Context, plans []poolPlan) error {
 	return followPools(ctx, r.session, lists.Map(plans, func(p poolPlan) followedPool {
-		return followedPool{p.pool, lists.Map(p.rolling, func(u *daemonUpdate) daemons.Daemon { return u.daemon })}
-	}), daemons.Daemon.RolloutIn)
+		return followedPool{
+			p.pool,
+			lists.Map(lists.Filter(p.rolling, (*poolUpdate).isDaemon), func(u *poolUpdate) daemons.Daemon { return u.daemon }),
+			lists.Map(lists.Filter(p.rolling, (*poolUpdate).isApplication), func(u *poolUpdate) poolapps.Application { return u.application }),
+		}
+	}), false)
 }

@@ -21,6 +21,12 @@ type Selection struct {
 // IsEmpty reports whether neither names nor labels are given.
 func (sel Selection) IsEmpty() bool { return len(sel.Pools) == 0 && sel.PoolSelector == "" }
 
+// Scope limits a command to one daemon, or to one per-pool application.
+type Scope struct{ Daemon, Application string }
+
+// IsEmpty reports whether the command covers all daemons and applications.
+func (s Scope) IsEmpty() bool { return s == Scope{} }
+
 // findIn returns the selected pools. It fails if none matches, and an empty selector does not select all.
 func (sel Selection) findIn(all []daemons.Pool) (_ []daemons.Pool, err error) {
 	if len(sel.Pools) == 0 {
@@ -48,6 +54,11 @@ func matchPools(all []daemons.Pool, selector string) ([]daemons.Pool, error) {
 		return nil, fmt.Errorf("no pool matches the selector %s\nrun yurtadm pool list to see the pools' labels", selector)
 	}
 	return matching, nil
+}
+
+// findPool returns the pool with that name, or nil.
+func findPool(pools []daemons.Pool, name string) *daemons.Pool {
+	return lists.Find(pools, func(pool *daemons.Pool) bool { return pool.Name == name })
 }
 
 func poolNames(pools []daemons.Pool) []string {

@@ -50,7 +50,8 @@ type testCluster struct {
 	cluster *kwok.Cluster
 	session *session.Session
 	current *state.Desired
-	// poolWaves are those of the next apply.
+	// poolWaves and pace are those of the next apply.
+	pace      daemons.Pace
 	poolWaves *apps.PoolRolloutSpec
 }
 
@@ -153,7 +154,9 @@ func (s *testCluster) plan(desired *state.Desired) *steps.Plan {
 	applications, _, err := builder.LoadApplications(ctx, &session.Host{Host: state.Host{Observed: state.ObservedHost{Facts: &host.Facts{Arch: "amd64"}}}}, true)
 	require.NoError(s, err)
 	require.NoError(s, builder.PlanAddons(ctx, p, applications, objects.ApplyOptions{Current: s.current}))
-	a := &Applier{Session: s.session, Current: s.current, Desired: desired, PoolWaves: s.poolWaves}
+	a := &Applier{Session: s.session, Current: s.current, Desired: desired, PoolWaves: s.poolWaves, Pace: s.pace}
+	_, err = a.PlanValues(ctx, p)
+	require.NoError(s, err)
 	require.NoError(s, a.PlanTemplates(ctx, p))
 	p.AddStage(stepid.StoreSettings.Named("store the image"), func(context.Context) error {
 		s.current = desired

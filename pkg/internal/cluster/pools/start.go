@@ -15,36 +15,36 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// startUpdates writes updates to the daemons' specs, with one write for each daemon. at identifies the command for
+// startUpdates writes updates to the daemons and then to the applications, with one write for each. at identifies the command for
 // rollout undo. supportsLists tells whether the controller supports lists of pools, for a daemon that it has not
 // observed yet.
-func startUpdates(ctx context.Context, s *session.Session, updates []*daemonUpdate, at time.Time, supportsLists bool) error {
+func startUpdates(ctx context.Context, s *session.Session, updates []*poolUpdate, at time.Time, supportsLists bool) error {
 	defer s.Out.StartTask(ui.ClusterTarget, stepid.StartRollouts.Named("start rollouts")).End()
 	for _, ofDaemon := range partitionByDaemon(updates) {
 		var known settings.Set
 		var referenced []settings.Ref
-		for _, same := range lists.Partition(ofDaemon, func(u *daemonUpdate) *change { return u.change }) {
+		for _, same := range lists.Partition(ofDaemon, func(u *poolUpdate) *change { return u.change }) {
 			if u := same[0]; u.replacesPods {
 				known, referenced = append(known, u.imageSettings...), append(referenced, settings.ReferencedBy(u.daemon.Namespace, u.newTemplate)...)
 			}
 		}
 		if err := withSettings(ctx, s, known, settings.SortUnique(referenced), func() error { return startDaemon(ctx, s, ofDaemon, at, supportsLists) }); err != nil {
-			return fmt.Errorf("daemon %s: %w", ofDaemon[0].daemonKey(), err)
+			return fmt.Errorf("daemon %s: %w", ofDaemon[0].key(), err)
 		}
 	}
-	return nil
+	return startReleases(ctx, s, lists.Filter(updates, (*poolUpdate).isApplication), at)
 }
 
 // partitionByDaemon returns the daemons' updates in sequence order: a daemon's update must exist before the updates
 // that have to wait for it.
-func partitionByDaemon(updates []*daemonUpdate) [][]*daemonUpdate {
-	byDaemon := lists.Partition(updates, (*daemonUpdate).daemonKey)
-	slices.SortStableFunc(byDaemon, func(a, b []*daemonUpdate) int { return cmp.Compare(a[0].sequencePosition(), b[0].sequencePosition()) })
+func partitionByDaemon(updates []*poolUpdate) [][]*poolUpdate {
+	byDaemon := lists.Partition(lists.Filter(updates, (*poolUpdate).isDaemon), (*poolUpdate).key)
+	slices.SortStableFunc(byDaemon, func(a, b []*poolUpdate) int { return cmp.Compare(a[0].sequencePosition(), b[0].sequencePosition()) })
 	return byDaemon
 }
 
 // startDaemon makes the updates of one daemon, and gives each the daemon as it was written.
-func startDaemon(ctx context.Context, s *session.Session, updates []*daemonUpdate, at time.Time, supportsLists bool) error {
+func startDaemon(ctx context.Context, s *session.Session, updates []*poolUpdate, at time.Time, supportsLists bool) error {
 	d := updates[0].daemon
 	if updates[0].isNew {
 		objects, err := s.API.ToUnstructured(d.UnitedDaemonSet)
@@ -66,7 +66,7 @@ func startDaemon(ctx context.Context, s *session.Session, updates []*daemonUpdat
 }
 
 // editDaemon makes updates in a daemon's spec.
-func editDaemon(d daemons.Daemon, updates []*daemonUpdate, at time.Time, supportsLists bool) error {
+func editDaemon(d daemons.Daemon, updates []*poolUpdate, at time.Time, supportsLists bool) error {
 	if d.Status.Phase == "" {
 		d.AssumePoolListSupport(supportsLists)
 	}
@@ -74,7 +74,7 @@ func editDaemon(d daemons.Daemon, updates []*daemonUpdate, at time.Time, support
 		change      *change
 		poolRollout string
 	}
-	for _, same := range lists.Partition(updates, func(u *daemonUpdate) sameEdit { return sameEdit{u.change, u.poolRollout} }) {
+	for _, same := range lists.Partition(updates, func(u *poolUpdate) sameEdit { return sameEdit{u.change, u.poolRollout} }) {
 		if err := d.EditPools(poolsOf(same), func(pool daemons.Pool) error { return same[0].write(d, pool, at) }); err != nil {
 			return err
 		}
@@ -83,7 +83,7 @@ func editDaemon(d daemons.Daemon, updates []*daemonUpdate, at time.Time, support
 }
 
 // write makes the update in a daemon's spec, for a pool of the same class as its own.
-func (u *daemonUpdate) write(d daemons.Daemon, pool daemons.Pool, at time.Time) error {
+func (u *poolUpdate) write(d daemons.Daemon, pool daemons.Pool, at time.Time) error {
 	wasSaved := d.HasSavedPatch(pool)
 	_, err := u.edit(d, pool)
 	updated := u.replacesPods

@@ -9,10 +9,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 )
 
 // Undo rolls one pool back to the revision with that number, or to the last good one if number is 0. With several
@@ -26,7 +28,7 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 	if err := r.awaitObserved(ctx); err != nil {
 		return err
 	}
-	var updates []*daemonUpdate
+	var updates []*poolUpdate
 	planner := undoPlanner{snapshot: newPoolsAndDaemons(s), number: number, changes: map[undoKey]*change{}, isFleetWide: !r.IsOnePool()}
 	for _, d := range r.daemons {
 		ofDaemon, err := planner.plan(ctx, d, lists.Filter(r.pools, func(pool daemons.Pool) bool { return len(r.daemons) == 1 || d.HasPoolSubset(pool) }))
@@ -34,6 +36,9 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 			return err
 		}
 		updates = append(updates, ofDaemon...)
+	}
+	for _, application := range r.applications {
+		updates = append(updates, planner.planApplication(application, r.pools, len(r.daemons) == 0)...)
 	}
 	if r.IsOnePool() {
 		updates = selectForUndo(updates)
@@ -49,9 +54,6 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		return err
 	}
 
-	if lines := describeReplacements("roll back", updates); len(lines) > 0 {
-		s.Out.Print(lines...)
-	}
 	plans := newPoolPlans(r.pools, updates, updates, nil)
 	if others := lists.Filter(plans, func(p poolPlan) bool { return len(p.updates) == 0 }); len(others) > 0 {
 		if updates[0].lastUpdate().Undo {
@@ -60,14 +62,23 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		}
 		s.Out.Warn(fmt.Sprintf("skipping %s: not part of the last upgrade, or without an earlier revision", describePools(poolsOfPlans(others))))
 	}
+	if lines := describeReplacements("roll back", updates); len(lines) > 0 {
+		s.Out.Print(lines...)
+	}
 	if err := r.warnIfPoolRolloutContinues(ctx); err != nil {
 		return err
 	}
 	warnIfRecordForbidden(s)
-	all, err := daemons.List(ctx, s.API)
+	// The record also depends on the daemons and applications that the scope leaves out.
+	allDaemons, err := daemons.List(ctx, s.API)
 	if err != nil {
 		return err
 	}
+	applications, err := poolapps.List(ctx, s.API, r.pools[0])
+	if err != nil && !apierrors.IsForbidden(err) {
+		return err
+	}
+	all := componentsOf(allDaemons, applications)
 	run := poolRun{session: s, atOnce: true, noWait: noWait, record: func(record *state.Record, p poolPlan) { recordUndo(record, p.pool, all, p.updates) }}
 	return run.run(ctx, lists.Filter(plans, func(p poolPlan) bool { return len(p.updates) > 0 }))
 }
@@ -87,13 +98,13 @@ type undoKey struct {
 }
 
 // plan returns an update for each pool that has a revision to roll back to.
-func (p undoPlanner) plan(ctx context.Context, d daemons.Daemon, pools []daemons.Pool) (updates []*daemonUpdate, err error) {
+func (p undoPlanner) plan(ctx context.Context, d daemons.Daemon, pools []daemons.Pool) (updates []*poolUpdate, err error) {
 	history, err := d.ReadHistory(ctx, p.snapshot.session.API)
 	if err != nil {
 		return nil, err
 	}
 	for _, pool := range pools {
-		u := &daemonUpdate{pool: pool, daemon: d}
+		u := &poolUpdate{pool: pool, daemon: d}
 		target := p.selectTarget(u, listRevisions(d, history, pool))
 		if target == nil {
 			continue
@@ -110,8 +121,20 @@ func (p undoPlanner) plan(ctx context.Context, d daemons.Daemon, pools []daemons
 	return updates, nil
 }
 
-func (p undoPlanner) selectTarget(u *daemonUpdate, history []Revision) *Revision {
-	status := u.daemon.SubsetStatus(u.pool)
+// planApplication returns an update for each pool that has a revision to roll back to. Unless the user has named the
+// application, it skips the pools in which no command has changed it.
+func (p undoPlanner) planApplication(application poolapps.Application, pools []daemons.Pool, isNamed bool) (updates []*poolUpdate) {
+	for _, pool := range lists.Filter(pools, func(pool daemons.Pool) bool { return isNamed || application.WasUpdatedByYurtadm(pool) }) {
+		if target := p.selectTarget(&poolUpdate{pool: pool, application: application}, listReleaseRevisions(application, pool)); target != nil {
+			u := newReleaseUpdate(application, pool, &releaseChange{edit: func(settings *apps.ReleaseSettings) { settings.Revision, settings.Paused = target.Revision, false }})
+			u.isUndo, updates = true, append(updates, u)
+		}
+	}
+	return updates
+}
+
+func (p undoPlanner) selectTarget(u *poolUpdate, history []Revision) *Revision {
+	status := u.status()
 	// A second rollback would undo the first. Only for one pool is that what a user may want.
 	isRolledBack := status != nil && (status.PoolRollout.RolledBack || u.isUndoInProgress() || (p.isFleetWide && u.lastUpdate().Undo))
 	if p.number == 0 && isRolledBack {
@@ -136,8 +159,8 @@ func (p undoPlanner) planChange(ctx context.Context, d daemons.Daemon, pool daem
 }
 
 // checkSettingsExist fails if an earlier revision needs a copy of a ConfigMap or Secret that was deleted.
-func (r *Rollouts) checkSettingsExist(ctx context.Context, updates []*daemonUpdate) error {
-	for _, same := range lists.Partition(lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods }), func(u *daemonUpdate) *change { return u.change }) {
+func (r *Rollouts) checkSettingsExist(ctx context.Context, updates []*poolUpdate) error {
+	for _, same := range lists.Partition(lists.Filter(updates, func(u *poolUpdate) bool { return u.replacesPods && u.isDaemon() }), func(u *poolUpdate) *change { return u.change }) {
 		u := same[0]
 		missing, err := settings.FindMissing(ctx, r.session.API, lists.Filter(settings.ReferencedBy(u.daemon.Namespace, u.newTemplate), settings.Ref.IsCopy))
 		if err != nil && !apierrors.IsForbidden(err) {
@@ -152,23 +175,22 @@ func (r *Rollouts) checkSettingsExist(ctx context.Context, updates []*daemonUpda
 
 // selectLastUpgrade returns the updates that roll back the last command which changed any of the pools. A command
 // records one time for all its pools. So a pool that it never reached keeps its version.
-func (r *Rollouts) selectLastUpgrade(updates []*daemonUpdate) []*daemonUpdate {
+func (r *Rollouts) selectLastUpgrade(updates []*poolUpdate) []*poolUpdate {
 	var latest daemons.Update
-	for _, d := range r.daemons {
+	for _, c := range componentsOf(r.daemons, r.applications) {
 		for _, pool := range r.pools {
-			if update := d.LastUpdate(pool); update.At.After(latest.At) {
+			if update := c.LastUpdate(pool); update.At.After(latest.At) {
 				latest = update
 			}
 		}
 	}
-	isLatest := func(u *daemonUpdate) bool { return !latest.IsOnlyAMark() && u.lastUpdate().At.Equal(latest.At) }
-	poolRolloutOf := func(u *daemonUpdate) string { return u.daemon.PoolRolloutOf(u.pool) }
+	isLatest := func(u *poolUpdate) bool { return !latest.IsOnlyAMark() && u.lastUpdate().At.Equal(latest.At) }
 	// That command's PoolRollout has also taken over the unfinished rollouts of earlier ones.
-	poolRollouts := sets.New(lists.Map(lists.Filter(updates, isLatest), poolRolloutOf)...).Delete("")
-	return lists.Filter(updates, func(u *daemonUpdate) bool {
-		status := u.daemon.SubsetStatus(u.pool)
+	poolRollouts := sets.New(lists.Map(lists.Filter(updates, isLatest), (*poolUpdate).currentPoolRollout)...).Delete("")
+	return lists.Filter(updates, func(u *poolUpdate) bool {
+		status := u.status()
 		changesRevision := status.PoolRollout.RolledBack || status.PoolRollout.PreviousRevision != status.TargetRevision
-		return isLatest(u) || (poolRollouts.Has(poolRolloutOf(u)) && changesRevision)
+		return isLatest(u) || (poolRollouts.Has(u.currentPoolRollout()) && changesRevision)
 	})
 }
 
@@ -185,36 +207,36 @@ func (r *Rollouts) warnIfPoolRolloutContinues(ctx context.Context) error {
 }
 
 // selectForUndo returns the updates whose rollout is unfinished, or else those that were made last.
-func selectForUndo(updates []*daemonUpdate) []*daemonUpdate {
-	if unfinished := lists.Filter(updates, (*daemonUpdate).isSubsetIncomplete); len(unfinished) > 0 || len(updates) == 0 {
+func selectForUndo(updates []*poolUpdate) []*poolUpdate {
+	if unfinished := lists.Filter(updates, (*poolUpdate).isSubsetIncomplete); len(unfinished) > 0 || len(updates) == 0 {
 		return unfinished
 	}
-	latest := slices.MaxFunc(updates, func(a, b *daemonUpdate) int { return a.lastUpdate().At.Compare(b.lastUpdate().At) })
-	return lists.Filter(updates, func(u *daemonUpdate) bool { return u.lastUpdate().At.Equal(latest.lastUpdate().At) })
+	latest := slices.MaxFunc(updates, func(a, b *poolUpdate) int { return a.lastUpdate().At.Compare(b.lastUpdate().At) })
+	return lists.Filter(updates, func(u *poolUpdate) bool { return u.lastUpdate().At.Equal(latest.lastUpdate().At) })
 }
 
 // recordUndo records that the rolled-back daemons now have version overrides. If the whole upgrade that pinned
 // the pool has been rolled back, it removes the pool's image from the record, and records the daemons that are still
 // pinned as version overrides.
-func recordUndo(r *state.Record, pool daemons.Pool, all []daemons.Daemon, updates []*daemonUpdate) {
-	isFromImage := func(d daemons.Daemon) bool {
+func recordUndo(r *state.Record, pool daemons.Pool, all []component, updates []*poolUpdate) {
+	isFromImage := func(d component) bool {
 		return d.WasUpdatedByYurtadm(pool) && !slices.Contains(r.PinnedVersions(pool.Name).Daemons, d.Key())
 	}
-	undone := lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods && isFromImage(u.daemon) })
+	undone := lists.Filter(updates, func(u *poolUpdate) bool { return u.replacesPods && isFromImage(u.component()) })
 	recordVersionOverrides(r, pool.Name, updates, true)
 	pins, remaining := r.PinnedVersions(pool.Name), lists.Filter(all, isFromImage)
-	if pins.Image == nil || len(undone) == 0 || slices.ContainsFunc(remaining, func(d daemons.Daemon) bool { return !d.LastUpdate(pool).At.Before(undone[0].lastUpdate().At) }) {
+	if pins.Image == nil || len(undone) == 0 || slices.ContainsFunc(remaining, func(d component) bool { return !d.LastUpdate(pool).At.Before(undone[0].lastUpdate().At) }) {
 		return
 	}
-	pinnedDaemons := lists.Map(lists.Filter(remaining, func(d daemons.Daemon) bool { return d.IsPinned(pool) }), daemons.Daemon.Key)
+	pinnedDaemons := lists.Map(lists.Filter(remaining, func(d component) bool { return d.IsPinned(pool) }), component.Key)
 	r.SetPinnedVersions(state.PinnedVersions{Name: pool.Name, Daemons: slices.Sorted(slices.Values(slices.Concat(pins.Daemons, pinnedDaemons)))})
 	r.EnsurePool(pool.Name).Image = ""
 }
 
-func (u *daemonUpdate) lastUpdate() daemons.Update { return u.daemon.LastUpdate(u.pool) }
+func (u *poolUpdate) lastUpdate() daemons.Update { return u.component().LastUpdate(u.pool) }
 
-func (u *daemonUpdate) isUndoInProgress() bool {
-	return u.isSubsetIncomplete() && !u.daemon.SubsetStatus(u.pool).Phase.Stalled() && u.lastUpdate().Undo
+func (u *poolUpdate) isUndoInProgress() bool {
+	return u.isSubsetIncomplete() && !u.status().Phase.Stalled() && u.lastUpdate().Undo
 }
 
 // selectRollbackTarget selects the revision for Undo: the stable one during a rollout, otherwise the latest

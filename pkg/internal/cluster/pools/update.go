@@ -22,20 +22,43 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// daemonUpdate is what an upgrade does to one daemon in one pool.
-type daemonUpdate struct {
-	pool   daemons.Pool
-	daemon daemons.Daemon
+// component is what daemons and per-pool applications have in common.
+type component interface {
+	Key() string
+	GetName() string
+	SubsetStatus(daemons.Pool) *apps.SubsetStatus
+	LastUpdate(daemons.Pool) daemons.Update
+	WasUpdatedByYurtadm(daemons.Pool) bool
+	IsPinned(daemons.Pool) bool
+	PoolRolloutOf(daemons.Pool) string
+}
+
+func componentsOf(all []daemons.Daemon, applications []poolapps.Application) []component {
+	return slices.Concat(
+		lists.Map(all, func(d daemons.Daemon) component { return d }),
+		lists.Map(applications, func(a poolapps.Application) component { return a }),
+	)
+}
+
+// poolUpdate is what an upgrade does to one daemon, or one application, in one pool.
+type poolUpdate struct {
+	pool        daemons.Pool
+	daemon      daemons.Daemon
+	application poolapps.Application
 	// poolRollout names the PoolRollout that the pool's rollout must wait for, if any.
 	poolRollout string
 	*change
 }
 
 // change is the part of an update that is the same for all pools of a class. It is planned only once for them.
+// Each update of an application has its own.
 type change struct {
+	// release is set for an application, in place of isNew, edit, newTemplate and imageSettings.
+	release *releaseChange
 	// isNew is true if the daemon is in the image, but not yet in the cluster.
 	isNew bool
 	// edit makes the update in the daemon's spec. It returns the user's edits that it overwrites.
@@ -56,20 +79,43 @@ type change struct {
 	settingsChanges []string
 }
 
-func (u *daemonUpdate) daemonKey() string { return u.daemon.Key() }
+func (u *poolUpdate) isApplication() bool { return u.application.PoolApplication != nil }
 
-func (u *daemonUpdate) sequencePosition() int32 {
+func (u *poolUpdate) isDaemon() bool { return !u.isApplication() }
+
+func (u *poolUpdate) component() component {
+	if u.isApplication() {
+		return u.application
+	}
+	return u.daemon
+}
+
+func (u *poolUpdate) key() string { return u.component().Key() }
+
+func (u *poolUpdate) name() string { return u.component().GetName() }
+
+// status is the pool's status from before the update, or nil.
+func (u *poolUpdate) status() *apps.SubsetStatus { return u.component().SubsetStatus(u.pool) }
+
+// currentPoolRollout names the PoolRollout that the pool is part of before the update, if any.
+func (u *poolUpdate) currentPoolRollout() string { return u.component().PoolRolloutOf(u.pool) }
+
+func (u *poolUpdate) sequencePosition() int32 {
 	if sequence := u.daemon.Spec.Sequence; sequence != nil {
 		return sequence.Position
 	}
 	return 0
 }
 
-// poolsAndDaemons is the cluster's pools and daemons, read once for planning any number of pools.
+// poolsAndDaemons is the cluster's pools, daemons and applications, read once for planning any number of pools.
 type poolsAndDaemons struct {
 	session        *session.Session
 	pools          []daemons.Pool
 	clusterDaemons []daemons.Daemon
+	// applications include those that only an image has. values are the pools' stored ones, and only apply reads them.
+	applications     []poolapps.Application
+	values           map[string]poolapps.Values
+	revisionsByImage map[*image.Image][]*poolapps.Revision
 	// spec provides the settings for an image's daemons. It is nil if there is no cluster record.
 	spec *clusterfile.Cluster
 	// appliedSettings returns the settings of the cluster's image.
@@ -94,12 +140,12 @@ func newPoolsAndDaemons(s *session.Session) poolsAndDaemons {
 	return poolsAndDaemons{
 		session: s, resourcesByImage: map[*image.Image]render.DaemonResources{},
 		settingsContents: map[settings.Ref]*settings.Content{}, adoptedOriginals: map[string][]settings.Ref{},
-		newDaemons: map[string]daemons.Daemon{}, changes: map[changeKey]*change{},
+		newDaemons: map[string]daemons.Daemon{}, changes: map[changeKey]*change{}, revisionsByImage: map[*image.Image][]*poolapps.Revision{},
 	}
 }
 
-// readPoolsAndDaemons reads the statuses of listed pools only for the daemon with that name, or for all if it is empty.
-func readPoolsAndDaemons(ctx context.Context, s *session.Session, daemon string) (snapshot poolsAndDaemons, err error) {
+// readPoolsAndDaemons reads the statuses of listed pools only for the daemons of the scope.
+func readPoolsAndDaemons(ctx context.Context, s *session.Session, scope Scope) (snapshot poolsAndDaemons, err error) {
 	snapshot = newPoolsAndDaemons(s)
 	if stored := s.StoredRecord; stored != nil {
 		snapshot.spec = stored.Spec
@@ -116,9 +162,13 @@ func readPoolsAndDaemons(ctx context.Context, s *session.Session, daemon string)
 		snapshot.pools, err = s.ListPools(ctx)
 		return err
 	})
+	reads.Go(func() (err error) {
+		snapshot.applications, err = listApplications(ctx, s, scope)
+		return err
+	})
 	all, listErr := daemons.List(ctx, s.API)
 	for i := range all {
-		if d := &all[i]; daemon == "" || d.Name == path.Base(daemon) {
+		if d := &all[i]; scope.IsEmpty() || d.Name == path.Base(scope.Daemon) {
 			reads.Go(func() error { return d.ReadPoolStatuses(ctx, s.API) })
 		}
 	}
@@ -127,16 +177,20 @@ func readPoolsAndDaemons(ctx context.Context, s *session.Session, daemon string)
 	return snapshot, err
 }
 
-// planUpdates returns an update for each daemon that the upgrade selects. It changes nothing. All calls for one
-// snapshot and image must have the same options.
-func (snapshot poolsAndDaemons) planUpdates(ctx context.Context, pool daemons.Pool, opts UpgradeOptions, img *image.Image) ([]*daemonUpdate, error) {
+// planUpdates returns an update for each daemon and application that the upgrade selects. It changes nothing. All calls
+// for one snapshot and image must have the same options.
+func (snapshot poolsAndDaemons) planUpdates(ctx context.Context, pool daemons.Pool, opts UpgradeOptions, img *image.Image) ([]*poolUpdate, error) {
+	ofApplications, err := snapshot.planApplications(pool, opts, img)
+	if err != nil || opts.Application != "" {
+		return ofApplications, err
+	}
 	candidates, err := snapshot.selectDaemons(opts.Daemon, img)
 	if err != nil {
 		return nil, err
 	}
-	var updates []*daemonUpdate
+	var updates []*poolUpdate
 	for _, candidate := range candidates {
-		u := &daemonUpdate{pool: pool, daemon: snapshot.inCluster(candidate)}
+		u := &poolUpdate{pool: pool, daemon: snapshot.inCluster(candidate)}
 		key := changeKey{u.daemon.ClassOf(pool), img}
 		if _, planned := snapshot.changes[key]; !planned {
 			if snapshot.changes[key], err = snapshot.planChange(ctx, u.daemon, pool, opts, img, candidate); err != nil {
@@ -147,7 +201,7 @@ func (snapshot poolsAndDaemons) planUpdates(ctx context.Context, pool daemons.Po
 			updates = append(updates, u)
 		}
 	}
-	return updates, nil
+	return append(updates, ofApplications...), nil
 }
 
 // inCluster returns the cluster's daemon of the same name, or the one that would be created.
@@ -282,44 +336,44 @@ func (c *change) simulate(ctx context.Context, snapshot poolsAndDaemons, d daemo
 }
 
 // describeReplacements returns a line for each set of pools in which a daemon's pods are replaced in the same way.
-func describeReplacements(verb string, updates []*daemonUpdate) []string {
-	describe := func(u *daemonUpdate) string {
-		return fmt.Sprintf("%s %s from %s to %s%s.", verb, u.daemon.Name, u.fromVersion, u.toVersion, formatChanges(u.settingsChanges))
+func describeReplacements(verb string, updates []*poolUpdate) []string {
+	describe := func(u *poolUpdate) string {
+		return fmt.Sprintf("%s %s from %s to %s%s.", verb, u.name(), u.fromVersion, u.toVersion, formatChanges(u.settingsChanges))
 	}
-	return lists.Map(lists.Partition(lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods }), describe), func(same []*daemonUpdate) string {
+	return lists.Map(lists.Partition(lists.Filter(updates, func(u *poolUpdate) bool { return u.replacesPods }), describe), func(same []*poolUpdate) string {
 		return describePoolsAsSubject(poolsOf(same)) + ": " + describe(same[0])
 	})
 }
 
 // describeOverwrittenEdits returns a line for each change that overwrites a user's edit.
-func describeOverwrittenEdits(updates []*daemonUpdate) []string {
-	overwriting := lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods && len(u.overwrittenEdits) > 0 })
-	return lists.Map(lists.Partition(overwriting, func(u *daemonUpdate) *change { return u.change }), func(same []*daemonUpdate) string {
+func describeOverwrittenEdits(updates []*poolUpdate) []string {
+	overwriting := lists.Filter(updates, func(u *poolUpdate) bool { return u.replacesPods && len(u.overwrittenEdits) > 0 })
+	return lists.Map(lists.Partition(overwriting, func(u *poolUpdate) *change { return u.change }), func(same []*poolUpdate) string {
 		u := same[0]
 		return fmt.Sprintf("in %s, the new version of %s overwrites these parts of your patch in the subset %s: %s",
 			describePools(poolsOf(same)), u.daemon.Name, u.daemon.EntryName(u.pool), ui.JoinTruncated(u.overwrittenEdits))
 	})
 }
 
-func poolsOf(updates []*daemonUpdate) []daemons.Pool {
-	return lists.Map(updates, func(u *daemonUpdate) daemons.Pool { return u.pool })
+func poolsOf(updates []*poolUpdate) []daemons.Pool {
+	return lists.Map(updates, func(u *poolUpdate) daemons.Pool { return u.pool })
 }
 
 // isSubsetIncomplete reports whether the pool's subset has an online node that is not updated yet.
-func (u *daemonUpdate) isSubsetIncomplete() bool {
-	status := u.daemon.SubsetStatus(u.pool)
+func (u *poolUpdate) isSubsetIncomplete() bool {
+	status := u.status()
 	return status != nil && !status.Phase.Complete()
 }
 
 // isPending reports whether apply has anything to change or to wait for.
-func (u *daemonUpdate) isPending() bool { return u.replacesPods || u.unpins || u.isSubsetIncomplete() }
+func (u *poolUpdate) isPending() bool { return u.replacesPods || u.unpins || u.isSubsetIncomplete() }
 
 // selectRolling returns the updates that replace pods, or for which an earlier rollout has not updated every node of
 // the pool yet.
-func selectRolling(ctx context.Context, s *session.Session, updates []*daemonUpdate) []*daemonUpdate {
-	rolling := sets.New[*daemonUpdate]()
-	for _, ofDaemon := range lists.Partition(updates, (*daemonUpdate).daemonKey) {
-		var sharing []*daemonUpdate
+func selectRolling(ctx context.Context, s *session.Session, updates []*poolUpdate) []*poolUpdate {
+	rolling := sets.New(lists.Filter(updates, func(u *poolUpdate) bool { return u.isApplication() && u.isReleaseRolling() })...)
+	for _, ofDaemon := range partitionByDaemon(updates) {
+		var sharing []*poolUpdate
 		for _, u := range ofDaemon {
 			status := u.daemon.SubsetStatus(u.pool)
 			isDone := status != nil && status.Phase == apps.PhaseDone

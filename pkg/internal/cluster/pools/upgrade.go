@@ -1,6 +1,7 @@
 package pools
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -9,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
@@ -23,6 +25,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -43,17 +46,17 @@ type UpgradeOptions struct {
 	Unpin bool
 	// AllowDowngrade allows nodes to downgrade to an older kubelet than they run.
 	AllowDowngrade bool
-	// Daemon limits the upgrade to one daemon. ContainerImages maps the names of its containers to images.
-	Daemon          string
+	Scope
+	// ContainerImages maps the names of the containers of the scope's daemon to images.
 	ContainerImages map[string]string
 
 	Pace           daemons.Pace
 	DryRun, NoWait bool
 }
 
-// Upgrade updates the daemons of the selected pools.
+// Upgrade updates the daemons and applications of the selected pools.
 func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error {
-	snapshot, err := readPoolsAndDaemons(ctx, s, opts.Daemon)
+	snapshot, err := readPoolsAndDaemons(ctx, s, opts.Scope)
 	if err != nil {
 		return err
 	}
@@ -75,6 +78,9 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 			return err
 		}
 		img = from.Image
+		if err := snapshot.addUpgradeImage(ctx, from, opts.Scope); err != nil {
+			return err
+		}
 	}
 
 	// Every pool is planned, and so checked, before the first is changed.
@@ -82,7 +88,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 	if err != nil {
 		return err
 	}
-	if img != nil && opts.Daemon == "" {
+	if img != nil && opts.Scope.IsEmpty() {
 		for _, warning := range render.HostSettingsWarnings(img, s.StoredRecord.Spec) {
 			s.Out.Warn(warning)
 		}
@@ -116,7 +122,23 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 	if img == nil {
 		return nil // Such an upgrade needs no permissions for ConfigMaps and Secrets.
 	}
-	return pruneSettings(ctx, s)
+	return cmp.Or(pruneSettings(ctx, s), poolapps.PruneRevisions(ctx, s.API))
+}
+
+// addUpgradeImage is addImage for a cluster whose controller may be too old for the image's applications.
+func (snapshot *poolsAndDaemons) addUpgradeImage(ctx context.Context, from *source.ClusterImage, scope Scope) error {
+	s := snapshot.session
+	if scope.Daemon != "" {
+		return nil
+	}
+	if err := snapshot.addImage(ctx, s.StoredRecord, from.Image, from.Blobs); err != nil || len(snapshot.revisionsByImage[from.Image]) == 0 {
+		return err
+	}
+	if err := s.API.List(ctx, &apps.PoolApplicationList{}, client.Limit(1)); !kube.IsNotFoundOrNoMatch(err) {
+		return err
+	}
+	return fmt.Errorf("the cluster's daemon controller is too old for the per-pool applications of %s. Nothing was changed.\n"+
+		"first run yurtadm upgrade --all with an image from this yurtadm version", from.Image.Name)
 }
 
 // openPoolImage returns an upgrade's verified image, and the public key that the user gave for it.
@@ -138,7 +160,7 @@ func openPoolImage(ctx context.Context, s *session.Session, opts UpgradeOptions)
 	if from, err = s.OpenImage(ctx, opts.Image, source.Options{Key: withKey.TrustedKey(), BaseImageBlobs: session.LazyStoreBlobs{Session: s}}); err != nil {
 		return nil, nil, err
 	}
-	if opts.Daemon == "" || slices.Contains([]string{"kube-proxy", nodeconfig.ProgramsDaemon}, path.Base(opts.Daemon)) {
+	if opts.Scope.IsEmpty() || slices.Contains([]string{"kube-proxy", nodeconfig.ProgramsDaemon}, path.Base(opts.Daemon)) {
 		err = plan.CheckSkew(s.StoredRecord.Image.Kubernetes, from.Image)
 	}
 	return from, key, err
@@ -151,11 +173,11 @@ func (snapshot poolsAndDaemons) planUpgrade(ctx context.Context, pools []daemons
 	if err != nil {
 		return nil, err
 	}
-	var all []*daemonUpdate
+	var all []*poolUpdate
 	for _, pool := range pools {
 		updates, err := snapshot.planUpdates(ctx, pool, opts, img)
 		if err == nil && img != nil {
-			updatesKubelet := slices.ContainsFunc(updates, func(u *daemonUpdate) bool { return u.replacesPods && u.daemonKey() == render.ProgramsDaemonKey })
+			updatesKubelet := slices.ContainsFunc(updates, func(u *poolUpdate) bool { return u.replacesPods && u.key() == render.ProgramsDaemonKey })
 			err = CheckImage(pool.Name, nodesIn[pool.Name], img, opts.AllowDowngrade || !updatesKubelet)
 		}
 		if err != nil {
@@ -173,10 +195,10 @@ func (snapshot poolsAndDaemons) planUpgrade(ctx context.Context, pools []daemons
 }
 
 // describeSkippedNodes returns a line for each subset that keeps some of the pools' nodes out of the upgrade.
-func describeSkippedNodes(updates []*daemonUpdate, nodesIn map[string][]corev1.Node) []string {
+func describeSkippedNodes(updates []*poolUpdate, nodesIn map[string][]corev1.Node) []string {
 	type skippedNode struct{ name, subset string }
 	var skipped []skippedNode
-	for _, u := range lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods }) {
+	for _, u := range lists.Filter(updates, func(u *poolUpdate) bool { return u.replacesPods && u.isDaemon() }) {
 		for _, node := range nodesIn[u.pool.Name] {
 			if subset, err := u.daemon.Spec.SubsetOf(&node, apps.PoolLabels{u.pool.Name: u.pool.Labels}); err == nil && subset != u.daemon.SubsetName(u.pool) {
 				skipped = append(skipped, skippedNode{node.Name, subset + " of " + u.daemon.Name})
@@ -248,12 +270,12 @@ func uploadImage(ctx context.Context, s *session.Session, from *source.ClusterIm
 }
 
 // recordUpgrade writes the upgrade of one pool to the cluster record.
-func (opts UpgradeOptions) recordUpgrade(r *state.Record, pool string, img *image.Image, updates []*daemonUpdate) {
+func (opts UpgradeOptions) recordUpgrade(r *state.Record, pool string, img *image.Image, updates []*poolUpdate) {
 	// Unpinning a single daemon is a version override only if the pool is pinned to its own image.
-	recordVersionOverrides(r, pool, updates, opts.Daemon != "" && (!opts.Unpin || r.PinnedVersions(pool).Image != nil))
+	recordVersionOverrides(r, pool, updates, !opts.Scope.IsEmpty() && (!opts.Unpin || r.PinnedVersions(pool).Image != nil))
 	pins, listed := r.PinnedVersions(pool), r.EnsurePool(pool)
 	switch {
-	case opts.Daemon != "": // An upgrade of one daemon does not change the pool's image.
+	case !opts.Scope.IsEmpty(): // An upgrade of one daemon or application does not change the pool's image.
 	case img != nil:
 		pins.Image, listed.Image = new(state.NewImageRef(img)), opts.Image
 	case opts.Unpin:
@@ -262,13 +284,13 @@ func (opts UpgradeOptions) recordUpgrade(r *state.Record, pool string, img *imag
 	r.SetPinnedVersions(pins)
 }
 
-// recordVersionOverrides records whether the updated daemons now have a different version than their pool's image.
-func recordVersionOverrides(r *state.Record, pool string, updates []*daemonUpdate, overridden bool) {
+// recordVersionOverrides records whether the updated daemons and applications now have a different version than their pool's image.
+func recordVersionOverrides(r *state.Record, pool string, updates []*poolUpdate, overridden bool) {
 	pins := r.PinnedVersions(pool)
 	names := sets.New(pins.Daemons...)
 	for _, u := range updates {
-		if names.Delete(u.daemonKey()); overridden {
-			names.Insert(u.daemonKey())
+		if names.Delete(u.key()); overridden {
+			names.Insert(u.key())
 		}
 	}
 	pins.Daemons = sets.List(names)

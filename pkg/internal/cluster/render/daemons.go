@@ -102,10 +102,14 @@ func daemonsWithPinnedVersions(desired *state.Desired) (kube.Objects, error) {
 // HasControllerWithoutPoolLists reports whether an image installs a daemon controller from before lists of pools and
 // PoolRollouts.
 func HasControllerWithoutPoolLists(img *image.Image) bool {
-	hasCRD := func(plural string) bool {
-		return slices.ContainsFunc(img.Manifests, func(m image.Manifest) bool { return strings.Contains(m.YAML, plural+"."+apps.GroupVersion.Group) })
-	}
-	return hasCRD("uniteddaemonsets") && !hasCRD("daemonpoolstatuses")
+	return hasCRD(img, "uniteddaemonsets") && !hasCRD(img, "daemonpoolstatuses")
+}
+
+// SupportsPoolApplications reports whether an image installs a daemon controller that has per-pool applications.
+func SupportsPoolApplications(img *image.Image) bool { return hasCRD(img, "poolapplications") }
+
+func hasCRD(img *image.Image, plural string) bool {
+	return slices.ContainsFunc(img.Manifests, func(m image.Manifest) bool { return strings.Contains(m.YAML, plural+"."+apps.GroupVersion.Group) })
 }
 
 // MultiArchRelease returns an image's programs for a role, with the cluster's kubelet configuration and host settings.

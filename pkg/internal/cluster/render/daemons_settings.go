@@ -10,6 +10,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
@@ -59,7 +60,8 @@ func DecodeDaemonResources(img *image.Image, spec *clusterfile.Cluster) (s Daemo
 
 // AllDaemonResources returns the daemons and settings of the cluster image, followed by those of the pools' images.
 func AllDaemonResources(desired *state.Desired) (all DaemonResources, err error) {
-	for _, img := range append([]*image.Image{desired.Image}, desired.DistinctPinnedImages()...) {
+	pinned := lists.Map(desired.DistinctPinnedImages(), func(img *source.ClusterImage) *image.Image { return img.Image })
+	for _, img := range append([]*image.Image{desired.Image}, pinned...) {
 		s, err := DecodeDaemonResources(img, desired.Record.Spec)
 		if err != nil {
 			return all, err

@@ -79,8 +79,8 @@ func SystemObjects(desired *state.Desired) ([]ExpectedObject, error) {
 
 	// A pool's image only adds missing objects, so an existing one may have the content of any earlier image.
 	var poolManifests []image.Manifest
-	for _, img := range desired.DistinctPinnedImages() {
-		poolManifests = append(poolManifests, img.Manifests...)
+	for _, pinned := range desired.DistinctPinnedImages() {
+		poolManifests = append(poolManifests, pinned.Image.Manifests...)
 	}
 	clusterObjects, clusterErr := DecodeManifests(desired.Image.Manifests)
 	all, allErr := DecodeManifests(slices.Concat(desired.Image.Manifests, poolManifests))
@@ -105,11 +105,11 @@ func wrapExpected(objects kube.Objects, template ExpectedObject) []ExpectedObjec
 // InstalledApplications renders the applications that are installed with their current files and variables. The
 // record does not store the CPU architecture that was used, so each one is tried.
 func InstalledApplications(ctx context.Context, desired *state.Desired) ([]launch.Step, error) {
-	record, controlPlanes := desired.Record, state.ControlPlanes(desired.Record.Spec)
-	if len(record.Launched) == 0 || len(controlPlanes) == 0 {
+	record := desired.Record
+	if len(record.Launched) == 0 {
 		return nil, nil
 	}
-	overrides := ApplicationOverrides(record.Spec, controlPlanes[0], cmp.Or(record.HostEntry(controlPlanes[0].Address), &state.HostEntry{}).IP)
+	overrides := recordedOverrides(record)
 	var installed []launch.Step
 	for _, arch := range desired.Image.Architectures() {
 		plan, err := launch.New(ctx, desired.Image, desired.Blobs, arch, overrides)

@@ -94,7 +94,7 @@ func HostSettingsWarnings(img *image.Image, spec *clusterfile.Cluster) []string 
 func AllHostSettingsWarnings(desired *state.Desired) []string {
 	warnings := HostSettingsWarnings(desired.Image, desired.Record.Spec)
 	for _, pinned := range desired.DistinctPinnedImages() {
-		warnings = append(warnings, HostSettingsWarnings(pinned, desired.Record.Spec)...)
+		warnings = append(warnings, HostSettingsWarnings(pinned.Image, desired.Record.Spec)...)
 	}
 	slices.Sort(warnings)
 	return slices.Compact(warnings)

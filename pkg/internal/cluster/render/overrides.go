@@ -1,12 +1,17 @@
 package render
 
 import (
+	"cmp"
+	"context"
 	"maps"
 	"net/netip"
 	"slices"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
 // ApplicationOverrides returns the spec's variables, file edits and shell commands for the image's applications. The
@@ -30,4 +35,20 @@ func ApplicationOverrides(spec *clusterfile.Cluster, runHost clusterfile.Host, i
 		o.Edits = append(o.Edits, launch.Edit{Application: edit.App, Path: edit.Path, Merges: edit.Merges(), Change: edit.Apply})
 	}
 	return o
+}
+
+// recordedOverrides returns the ApplicationOverrides for a record's first control plane.
+func recordedOverrides(record *state.Record) launch.Overrides {
+	first := cmp.Or(lists.Find(record.Spec.Hosts, func(h *clusterfile.Host) bool { return h.ControlPlane }), &clusterfile.Host{})
+	return ApplicationOverrides(record.Spec, *first, cmp.Or(record.HostEntry(first.Address), &state.HostEntry{}).IP)
+}
+
+// PoolCharts returns an image's per-pool applications, with a record's variables and file edits.
+func PoolCharts(ctx context.Context, record *state.Record, img *image.Image, blobs image.Blobs) ([]*launch.PoolChart, error) {
+	return launch.PoolCharts(ctx, img, blobs, recordedOverrides(record))
+}
+
+// PoolApplicationNames returns the names of those applications.
+func PoolApplicationNames(record *state.Record, img *image.Image) []string {
+	return lists.Map(recordedOverrides(record).PoolApplications(img), func(app image.Application) string { return app.Name })
 }

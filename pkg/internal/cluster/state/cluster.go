@@ -32,9 +32,9 @@ type Desired struct {
 }
 
 // DistinctPinnedImages returns each image of the pinned pools once, in the order of the pools' names.
-func (d *Desired) DistinctPinnedImages() (images []*image.Image) {
+func (d *Desired) DistinctPinnedImages() (images []*source.ClusterImage) {
 	for _, pool := range slices.Sorted(maps.Keys(d.PinnedImages)) {
-		if img := d.PinnedImages[pool].Image; !slices.Contains(images, img) {
+		if img := d.PinnedImages[pool]; !slices.ContainsFunc(images, func(other *source.ClusterImage) bool { return other.Image == img.Image }) {
 			images = append(images, img)
 		}
 	}

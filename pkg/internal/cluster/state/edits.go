@@ -19,6 +19,7 @@ type SpecItem string
 const (
 	imageItem                           SpecItem = "the image"
 	hostItem, poolItem, poolImagePrefix          = "host ", "pool ", "the image of pool "
+	poolValuesPrefix                             = "the values of pool "
 )
 
 // HostItem is the item for the host at an address.
@@ -56,6 +57,9 @@ func (r *Record) SpecItemValues() map[SpecItem]string {
 	}
 	for _, pool := range r.Spec.Pools {
 		items[SpecItem(poolItem+pool.Name)] = fmt.Sprint(labels.Set(pool.Labels), " at ", pool.Site)
+		if len(pool.Values) > 0 {
+			items[SpecItem(poolValuesPrefix+pool.Name)] = pool.Values.Digest()
+		}
 	}
 	for _, pins := range r.PinnedPools {
 		if pins.Image != nil {
@@ -133,6 +137,8 @@ func (r *Record) copyItem(stored *Record, item SpecItem) {
 	} else if pool, ok := strings.CutPrefix(string(item), poolImagePrefix); ok && stored.Pool(pool) != nil {
 		r.SetPinnedVersions(stored.PinnedVersions(pool))
 		r.EnsurePool(pool).Image = stored.Pool(pool).Image
+	} else if pool, ok := strings.CutPrefix(string(item), poolValuesPrefix); ok && stored.Pool(pool) != nil {
+		r.EnsurePool(pool).Values = stored.Pool(pool).Values
 	} else if pool, ok := strings.CutPrefix(string(item), poolItem); ok {
 		if from := stored.Pool(pool); from != nil {
 			to := r.EnsurePool(pool)

@@ -54,7 +54,8 @@ type HostEntry struct {
 type PinnedVersions struct {
 	Name  string    `json:"name"`
 	Image *ImageRef `json:"image,omitempty"`
-	// Daemons lists the daemons that were upgraded individually. Their versions are stored in the daemons' subsets, not here.
+	// Daemons has the keys of the daemons and per-pool applications that were upgraded individually. Their versions are
+	// stored in their own objects, not here.
 	Daemons []string `json:"daemons,omitempty"`
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,6 +39,8 @@ const (
 	recordVersionCompressed = "yurtadm.io/v1alpha4"
 	compressedKey           = "record.json.gz"
 	maxPlainSize            = 128 << 10
+	// recordVersionWithValues is recordVersionCompressed with the pools' values. It is used only if a pool has some.
+	recordVersionWithValues = "yurtadm.io/v1alpha5"
 
 	// v1alpha2 identifies the image's shell commands by their position in the list, and has no backup settings or deletion protection.
 	recordVersionV1alpha2 = "yurtadm.io/v1alpha2"
@@ -71,21 +74,27 @@ func (r *Record) Encode() (RecordData, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(whole) > maxPlainSize {
-		return compressRecord(whole)
+	switch {
+	case slices.ContainsFunc(r.Spec.Pools, func(pool clusterfile.Pool) bool { return len(pool.Values) > 0 }):
+		return compressRecord(recordVersionWithValues, whole)
+	case len(whole) > maxPlainSize:
+		return compressRecord(recordVersionCompressed, whole)
 	}
 	resolved, resolvedErr := yaml.Marshal(storedRecord{metav1.TypeMeta{APIVersion: recordVersion, Kind: recordKind}, *r})
 	spec, specErr := yaml.Marshal(storeSpec(r.Spec))
 	return RecordData{resolvedKey: resolved, specKey: spec}, errors.Join(resolvedErr, specErr)
 }
 
-func compressRecord(whole []byte) (RecordData, error) {
-	format, formatErr := yaml.Marshal(metav1.TypeMeta{APIVersion: recordVersionCompressed, Kind: recordKind})
+func compressRecord(version string, whole []byte) (RecordData, error) {
+	format, formatErr := yaml.Marshal(metav1.TypeMeta{APIVersion: version, Kind: recordKind})
 	var compressed bytes.Buffer
 	writer := gzip.NewWriter(&compressed)
 	_, writeErr := writer.Write(whole)
 	if err := errors.Join(formatErr, writeErr, writer.Close()); err != nil {
 		return nil, err
+	}
+	if compressed.Len()+len(format) > corev1.MaxSecretSize {
+		return nil, fmt.Errorf("the cluster record would have %d bytes when compressed, and the limit is %d\nmove large values and Config data into the cluster image", compressed.Len(), corev1.MaxSecretSize)
 	}
 	return RecordData{resolvedKey: format, compressedKey: compressed.Bytes()}, nil
 }
@@ -110,12 +119,12 @@ func DecodeRecord(data RecordData) (record *Record, err error) {
 		return nil, corruptError(errors.New("it has no " + recordKind))
 	}
 	switch format.APIVersion {
-	case recordVersionCompressed:
+	case recordVersionWithValues, recordVersionCompressed:
 		record, err = decodeCompressed(data[compressedKey])
 	case recordVersion, recordVersionV1alpha2, recordVersionV1alpha1:
 		record, err = decodePlain(format.APIVersion, data)
 	default:
-		return nil, fmt.Errorf("the cluster record has format %q, but this yurtadm supports %q\nuse a newer yurtadm", format.APIVersion, recordVersionCompressed)
+		return nil, fmt.Errorf("the cluster record has format %q, but this yurtadm supports %q\nuse a newer yurtadm", format.APIVersion, recordVersionWithValues)
 	}
 	if err == nil {
 		record.Spec.Default()
@@ -219,12 +228,13 @@ type storedHost struct {
 }
 
 type storedPool struct {
-	Name   string            `json:"name"`
-	Image  string            `json:"image,omitempty"`
-	Labels map[string]string `json:"labels,omitempty"`
-	Site   string            `json:"site,omitempty"`
-	Cloud  bool              `json:"cloud,omitempty"`
-	MTU    int               `json:"mtu,omitempty"`
+	Name   string                 `json:"name"`
+	Image  string                 `json:"image,omitempty"`
+	Labels map[string]string      `json:"labels,omitempty"`
+	Site   string                 `json:"site,omitempty"`
+	Cloud  bool                   `json:"cloud,omitempty"`
+	MTU    int                    `json:"mtu,omitempty"`
+	Values clusterfile.PoolValues `json:"values,omitempty"`
 	// DefinedAt is not stored. It exists so that the type can be converted to and from clusterfile.Pool.
 	DefinedAt string `json:"-"`
 }

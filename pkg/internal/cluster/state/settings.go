@@ -96,6 +96,7 @@ func (r *Record) settings() settings {
 		s.put("the site of "+string(item), setting{value: pool.Site, owner: item})
 		s.put("the labels of "+string(item), setting{value: labels.Set(pool.Labels).String(), owner: item})
 		s.putMTU("the mtu of "+string(item), pool.MTU, item)
+		s.put(poolValuesPrefix+pool.Name, setting{value: pool.Values.Digest(), secret: true, owner: item})
 		if pinned := r.PinnedVersions(pool.Name).Image; pinned != nil {
 			s.put(poolImagePrefix+pool.Name, setting{value: pinned.String(), owner: SpecItem(poolImagePrefix + pool.Name)})
 		}

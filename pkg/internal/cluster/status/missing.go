@@ -22,6 +22,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 )
 
 const nodePoolKind = "NodePool"
@@ -49,7 +50,11 @@ func (o *observed) findMissing(ctx context.Context, s *session.Session, controlP
 		if err != nil {
 			return err
 		}
-		missing, err := s.API.FindMissing(ctx, render.ObjectsOf(expected))
+		applications, err := s.API.ToUnstructured(lists.Map(render.PoolApplicationNames(o.record, desired.Image), func(name string) client.Object { return poolapps.New(name).PoolApplication })...)
+		if err != nil {
+			return err
+		}
+		missing, err := s.API.FindMissing(ctx, append(render.ObjectsOf(expected), applications...))
 		o.missingObjects = append(o.missingObjects, missing...)
 		return err
 	})

@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
@@ -27,4 +28,11 @@ func NodeNames(ctx context.Context, s *session.Session) ([]string, error) {
 func DaemonNames(ctx context.Context, s *session.Session) ([]string, error) {
 	all, err := daemons.List(ctx, s.API)
 	return lists.Map(all, func(d daemons.Daemon) string { return d.Name }), err
+}
+
+// ApplicationNames returns the names of the per-pool applications.
+func ApplicationNames(ctx context.Context, s *session.Session) ([]string, error) {
+	var all apps.PoolApplicationList
+	err := s.API.List(ctx, &all)
+	return lists.Map(all.Items, func(application apps.PoolApplication) string { return application.Name }), err
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/helm"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 )
 
 // observed is the input of all checks.
@@ -34,6 +35,7 @@ type observed struct {
 	nodes          []corev1.Node
 	pools          []daemons.Pool
 	daemons        []daemons.Daemon
+	applications   []poolapps.Application
 	pods           []corev1.Pod
 	pendingPVCs    []corev1.PersistentVolumeClaim
 	storageClasses []storagev1.StorageClass
@@ -131,10 +133,18 @@ func (o *observed) observePods(ctx context.Context, s *session.Session) {
 }
 
 func (o *observed) listDaemons(ctx context.Context, s *session.Session) (err error) {
-	if o.daemons, err = daemons.ListWithStatus(ctx, s.API); err == nil {
-		o.poolRollouts, err = daemons.ReadPoolRollouts(ctx, s.API, daemons.PoolRolloutNames(o.daemons))
+	var applications sync.WaitGroup
+	applications.Go(func() { o.addCheckFailure("the per-pool applications", o.listApplications(ctx, s)) })
+	o.daemons, err = daemons.ListWithStatus(ctx, s.API)
+	if applications.Wait(); err == nil {
+		o.poolRollouts, err = daemons.ReadPoolRollouts(ctx, s.API, daemons.PoolRolloutNames(o.daemons).Union(poolapps.PoolRolloutNames(o.applications)))
 	}
 	o.poolRolloutsRead = err == nil
+	return err
+}
+
+func (o *observed) listApplications(ctx context.Context, s *session.Session) (err error) {
+	o.applications, err = poolapps.List(ctx, s.API)
 	return err
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
@@ -15,6 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
 // Pools returns the pools' part of a Status, using only the API. Without the cluster record, no pool has an image.
@@ -27,6 +29,9 @@ func Pools(ctx context.Context, s *session.Session) (_ []PoolStatus, err error) 
 		return nil, err
 	}
 	if o.daemons, err = daemons.ListWithStatus(ctx, s.API); err != nil {
+		return nil, err
+	}
+	if err := o.listApplications(ctx, s); err != nil && !apierrors.IsForbidden(err) {
 		return nil, err
 	}
 	if err := o.listDaemonPods(ctx, s); err != nil {
@@ -69,6 +74,14 @@ func (o *observed) poolStatus() []PoolStatus {
 				cell.Version, cell.Phase = progress.TargetVersion, progress.Phase
 			}
 			row.Daemons = append(row.Daemons, cell)
+		}
+		for _, application := range o.applications {
+			if release := application.Releases[pool.Name]; release != nil && (release.TargetRevision != apps.NoRevision || application.IsInstalled(pool.Name)) {
+				row.Applications = append(row.Applications, ApplicationStatus{
+					Name: application.Name, Namespace: release.Namespace, Version: release.TargetVersion, Phase: release.Phase,
+					Installed: rollout.VersionOf(&application.Spec, release.Installed.Revision), OwnVersion: slices.Contains(pins.Daemons, application.Key()),
+				})
+			}
 		}
 		all = append(all, row)
 	}

@@ -3,12 +3,15 @@ package status
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 )
 
 // checkRollouts reports a subset whose rollout has stalled once for each pool that uses it, or once if none does.
@@ -35,12 +38,28 @@ func (o *observed) checkRollouts() (findings []Finding) {
 	return findings
 }
 
+// checkApplications reports each pool in which an application has stalled.
+func (o *observed) checkApplications() (findings []Finding) {
+	for _, application := range o.applications {
+		for _, pool := range slices.Sorted(maps.Keys(application.Releases)) {
+			if release := application.Releases[pool]; release.Phase.Stalled() {
+				findings = append(findings, Finding{
+					Code: RolloutStalled, Severity: Problem, Pool: pool, Object: "PoolApplication " + application.Name, Since: timestamp(release.StartedAt.Time),
+					Cause:    withDetail(fmt.Sprintf("the application %s %s is %s", application.Name, release.TargetVersion, release.Phase), release.Message),
+					NextStep: application.NextStep(daemons.Pool{Name: pool}),
+				})
+			}
+		}
+	}
+	return findings
+}
+
 // checkPoolRollouts reports the PoolRollouts that have stalled, and those that pools wait for but that do not exist.
 func (o *observed) checkPoolRollouts() (findings []Finding) {
 	if !o.poolRolloutsRead {
 		return nil
 	}
-	missing := daemons.AwaitedPoolRollouts(o.daemons)
+	missing := daemons.AwaitedPoolRollouts(o.daemons).Union(poolapps.AwaitedPoolRollouts(o.applications))
 	for _, poolRollout := range o.poolRollouts {
 		missing.Delete(poolRollout.Name)
 		if status := poolRollout.Status; status.Phase.Stalled() || status.FailedAt != nil {

@@ -59,10 +59,23 @@ type PoolStatus struct {
 	Name   string     `json:"name"`
 	Labels labels.Set `json:"labels,omitempty"`
 	// Image is absent while the pool follows the cluster's image.
-	Image   *ImageStatus   `json:"image,omitempty"`
-	Nodes   int            `json:"nodes"`
-	Ready   int            `json:"ready"`
-	Daemons []DaemonStatus `json:"daemons"`
+	Image        *ImageStatus        `json:"image,omitempty"`
+	Nodes        int                 `json:"nodes"`
+	Ready        int                 `json:"ready"`
+	Daemons      []DaemonStatus      `json:"daemons"`
+	Applications []ApplicationStatus `json:"applications,omitempty"`
+}
+
+// ApplicationStatus is one per-pool application in one pool.
+type ApplicationStatus struct {
+	Name      string `json:"name"`
+	Namespace string `json:"namespace"`
+	// Version is the pool's target version, Installed is the one that Helm has applied last, and Phase is that of the rollout.
+	Version   string     `json:"version"`
+	Installed string     `json:"installed"`
+	Phase     apps.Phase `json:"phase"`
+	// OwnVersion is true if the application was upgraded or rolled back separately.
+	OwnVersion bool `json:"ownVersion,omitempty"`
 }
 
 // DaemonStatus is one daemon in one pool.

@@ -32,7 +32,7 @@ func secretValues(s *session.Session, spec *clusterfile.Cluster) []string {
 	return values
 }
 
-// withoutFileData removes the data that the user writes to the image's files, which may contain secrets in any format.
+// withoutFileData removes the data that the user writes to the image's files, and the pools' values, which may contain secrets in any format.
 func withoutFileData(spec clusterfile.Cluster) *clusterfile.Cluster {
 	clearData := func(edits []clusterfile.FileEdit) []clusterfile.FileEdit {
 		edits = slices.Clone(edits)
@@ -44,6 +44,10 @@ func withoutFileData(spec clusterfile.Cluster) *clusterfile.Cluster {
 	spec.Configs, spec.Application.Apps = clearData(spec.Configs), slices.Clone(spec.Application.Apps)
 	for i, app := range spec.Application.Apps {
 		spec.Application.Apps[i].Files = clearData(app.Files)
+	}
+	spec.Pools = slices.Clone(spec.Pools)
+	for i := range spec.Pools {
+		spec.Pools[i].Values = nil
 	}
 	return &spec
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -15,11 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/controller/pods"
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
-
-// pauseUser is the user that the pause image runs as.
-const pauseUser = 65535
 
 // childName names a child: a DaemonSet or ControllerRevision that the daemon owns. It truncates the daemon's name, to
 // leave space for the suffix that Kubernetes adds to pod names.
@@ -55,40 +52,9 @@ func (objs *daemonObjects) newRevisionDaemonSet(name string, template *corev1.Po
 	return objs.newChild(name, ownLabels, *template.DeepCopy(), labels.Set{nodeLabel(objs.id, name): ""})
 }
 
-// newPullDaemonSet returns the DaemonSet that pre-pulls a revision's images. Its pod mounts them and
-// does not run them. It needs no more privileges than the daemon's own pod, so a namespace that admits
-// one admits the other.
+// newPullDaemonSet returns the DaemonSet that pre-pulls a revision's images.
 func (objs *daemonObjects) newPullDaemonSet(r *revision, pauseImage string) *appsv1.DaemonSet {
-	daemon := r.template.Spec.DeepCopy()
-	container := corev1.Container{
-		Name: "pull", Image: pauseImage, ImagePullPolicy: corev1.PullIfNotPresent,
-		SecurityContext: &corev1.SecurityContext{
-			AllowPrivilegeEscalation: new(false),
-			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-			RunAsNonRoot:             new(true),
-			RunAsUser:                new(int64(pauseUser)),
-			SeccompProfile:           &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
-		},
-	}
-	var volumes []corev1.Volume
-	for i, image := range r.Images {
-		name := "image-" + strconv.Itoa(i)
-		volumes = append(volumes, corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{Image: &image}})
-		container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: "/images/" + name, ReadOnly: true})
-	}
-	template := corev1.PodTemplateSpec{Spec: corev1.PodSpec{
-		Containers:                    []corev1.Container{container},
-		Volumes:                       volumes,
-		AutomountServiceAccountToken:  new(false),
-		EnableServiceLinks:            new(false),
-		TerminationGracePeriodSeconds: new(int64(1)),
-		HostNetwork:                   daemon.HostNetwork,
-		ImagePullSecrets:              daemon.ImagePullSecrets,
-		PriorityClassName:             daemon.PriorityClassName,
-		RuntimeClassName:              daemon.RuntimeClassName,
-		ServiceAccountName:            daemon.ServiceAccountName,
-		Tolerations:                   daemon.Tolerations,
-	}}
+	template := corev1.PodTemplateSpec{Spec: pods.PullSpec(&r.template.Spec, r.Images, pauseImage)}
 	ownLabels := labels.Set{v1alpha1.DaemonLabel: objs.id, v1alpha1.PullLabel: r.Name}
 	return objs.newChild(pullSuffix(r.Name), ownLabels, template, labels.Set{nodeLabel(objs.id, pullField): r.Name})
 }

@@ -25,7 +25,8 @@ import (
 )
 
 const (
-	byPool = "pool"
+	// NodeIndex is the field by which the manager's cache finds the nodes of a pool.
+	NodeIndex = "pool"
 	// noPool is the index key of the nodes that are in no pool but still have a pool's attributes. It is
 	// not a valid pool name.
 	noPool = "(none)"
@@ -33,7 +34,7 @@ const (
 
 // Setup adds the controller to a manager. Do not use it where OpenYurt's yurt-manager runs.
 func Setup(ctx context.Context, mgr manager.Manager) error {
-	if err := mgr.GetFieldIndexer().IndexField(ctx, &corev1.Node{}, byPool, poolOf); err != nil {
+	if err := mgr.GetFieldIndexer().IndexField(ctx, &corev1.Node{}, NodeIndex, poolOf); err != nil {
 		return err
 	}
 	enqueuePool := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, node client.Object) (requests []reconcile.Request) {
@@ -71,11 +72,12 @@ func hasRelevantChange(a, b *corev1.Node) bool {
 		}
 		return true
 	}
-	return isReady(a) != isReady(b) || !isSubset(a.Labels, b.Labels) || !isSubset(b.Labels, a.Labels) ||
+	return IsReady(a) != IsReady(b) || !isSubset(a.Labels, b.Labels) || !isSubset(b.Labels, a.Labels) ||
 		!maps.Equal(a.Annotations, b.Annotations) || !equality.Semantic.DeepEqual(a.Spec.Taints, b.Spec.Taints)
 }
 
-func isReady(node *corev1.Node) bool {
+// IsReady reports whether a node's Ready condition is true.
+func IsReady(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	})
@@ -92,7 +94,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, err
 	}
 	var nodes corev1.NodeList
-	if err := r.client.List(ctx, &nodes, client.MatchingFields{byPool: request.Name}, client.UnsafeDisableDeepCopy); err != nil {
+	if err := r.client.List(ctx, &nodes, client.MatchingFields{NodeIndex: request.Name}, client.UnsafeDisableDeepCopy); err != nil {
 		return reconcile.Result{}, err
 	}
 	if pool.Name == "" {
@@ -135,7 +137,7 @@ func (r *reconciler) updateStatus(ctx context.Context, pool *openyurt.NodePool, 
 	var status openyurt.NodePoolStatus
 	for i := range nodes {
 		status.Nodes = append(status.Nodes, nodes[i].Name)
-		if isReady(&nodes[i]) {
+		if IsReady(&nodes[i]) {
 			status.ReadyNodeNum++
 		} else {
 			status.UnreadyNodeNum++

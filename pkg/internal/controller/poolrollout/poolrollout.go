@@ -1,5 +1,5 @@
 // Package poolrollout reconciles PoolRollouts. It reads the statuses of their pools, plans the next wave with package
-// rollout, and writes only the PoolRollout's status. The reconciler of UnitedDaemonSets acts on that status.
+// rollout, and writes only the PoolRollout's status. The reconcilers of daemons and applications act on that status.
 package poolrollout
 
 import (
@@ -23,6 +23,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
@@ -44,19 +47,22 @@ type reconciler struct {
 	leaderSince func() time.Time
 }
 
-// Setup adds the reconciler to a manager.
-func Setup(mgr manager.Manager) error {
+// Setup adds the reconciler to a manager. applications is whether that also reconciles per-pool applications.
+func Setup(mgr manager.Manager, applications bool) error {
 	r := &reconciler{client: mgr.GetClient(), apiReader: mgr.GetAPIReader(), events: mgr.GetEventRecorder("pool-rollout"), leaderSince: sync.OnceValue(time.Now)}
 	replan := handler.Funcs{
 		CreateFunc: func(ctx context.Context, _ event.CreateEvent, q queue) { r.queueUnfinished(ctx, q) },
 		UpdateFunc: func(ctx context.Context, _ event.UpdateEvent, q queue) { r.queueUnfinished(ctx, q) },
 		DeleteFunc: func(ctx context.Context, _ event.DeleteEvent, q queue) { r.queueUnfinished(ctx, q) },
 	}
-	return builder.ControllerManagedBy(mgr).Named("pool-rollout").
+	b := builder.ControllerManagedBy(mgr).Named("pool-rollout").
 		For(&v1alpha1.PoolRollout{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&v1alpha1.UnitedDaemonSet{}, replan).
-		Watches(&v1alpha1.DaemonPoolStatus{}, replan).
-		Complete(r)
+		Watches(&v1alpha1.DaemonPoolStatus{}, replan)
+	if applications {
+		b = b.Watches(&v1alpha1.PoolApplication{}, replan).Watches(&v1alpha1.PoolRelease{}, replan)
+	}
+	return b.Complete(r)
 }
 
 func (r *reconciler) queueUnfinished(ctx context.Context, q queue) {
@@ -125,6 +131,11 @@ func (r *reconciler) observePools(ctx context.Context, poolRollout *v1alpha1.Poo
 			}
 		}
 	}
+	for _, name := range poolRollout.Spec.Applications {
+		if err := r.addApplication(ctx, daemonsIn, poolRollout.Name, name); err != nil {
+			return nil, fmt.Errorf("read PoolApplication %s: %w", name, err)
+		}
+	}
 	var pools []rollout.Pool
 	for _, name := range poolRollout.Spec.Pools {
 		if daemons := daemonsIn[name]; daemons != nil {
@@ -133,6 +144,29 @@ func (r *reconciler) observePools(ctx context.Context, poolRollout *v1alpha1.Poo
 		}
 	}
 	return pools, nil
+}
+
+// addApplication adds an application to each pool in which it names the PoolRollout.
+func (r *reconciler) addApplication(ctx context.Context, daemonsIn map[string][]rollout.PoolDaemon, poolRollout, name string) error {
+	application := poolapps.New(name)
+	if err := r.apiReader.Get(ctx, client.ObjectKey{Name: name}, application.PoolApplication); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	if err := application.ReadReleases(ctx, r.client); err != nil {
+		return err
+	}
+	for _, group := range lists.Filter(application.Spec.Groups, func(group v1alpha1.PoolGroup) bool { return group.PoolRollout == poolRollout }) {
+		for _, pool := range group.Pools {
+			member := rollout.PoolDaemon{Name: name}
+			if release := application.Releases[pool]; release != nil && release.PoolRollout.Name == poolRollout {
+				member.Status = release.AsSubset()
+			} else if err := r.client.Get(ctx, client.ObjectKey{Name: pool}, &openyurt.NodePool{}); apierrors.IsNotFound(err) {
+				continue // A deleted pool never gets a status.
+			}
+			daemonsIn[pool] = append(daemonsIn[pool], member)
+		}
+	}
+	return nil
 }
 
 // subsetStatuses returns the statuses of all subsets of a daemon, by name. They must not be modified.

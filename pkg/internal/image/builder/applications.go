@@ -1,6 +1,7 @@
 package builder
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,9 +10,11 @@ import (
 	"reflect"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/kubefile"
@@ -33,6 +36,9 @@ const (
 // addApplication implements APP, CNI and CSI for one architecture.
 func (b *build) addApplication(ctx context.Context, l expandedInstruction) error {
 	app := image.Application{Name: l.args[0], Network: l.Keyword == kubefile.CNI}
+	if err := readPerPoolFlags(l, &app); err != nil {
+		return err
+	}
 	from, err := b.openContext(l)
 	if err != nil {
 		return err
@@ -49,10 +55,15 @@ func (b *build) addApplication(ctx context.Context, l expandedInstruction) error
 		if files, err = b.describeChart(ctx, l, from, &app, sources); err != nil {
 			return err
 		}
-	case len(l.flags) > 0:
+	case !app.PerPool && l.flags["namespace"]+l.flags["values"] != "":
 		return errors.New("--namespace and --values apply only to a Helm chart without APPCMDS: remove them")
 	default:
 		app.Kind, app.Files = detectKind(lists.Map(sources, func(inputs []inputFile) []string { return lists.Map(inputs, launchedName) }))
+		values, err := b.fetchValues(ctx, from, l.flags["values"])
+		if err != nil {
+			return err
+		}
+		files = append(files, addValuesFiles(&app, values)...)
 	}
 	if err := b.addFiles(ctx, l.arch, files, copyDestination{path: app.Dir(), isDirectory: true}); err != nil {
 		return err
@@ -69,6 +80,28 @@ func (b *build) addApplication(ctx context.Context, l expandedInstruction) error
 	if prefix, labeled := map[kubefile.Keyword]string{kubefile.CNI: cniLabel, kubefile.CSI: csiLabel}[l.Keyword]; labeled {
 		b.image.Labels[prefix+app.Name] = "true"
 	}
+	return nil
+}
+
+// perPoolNamePattern leaves room in a namespace's name for that of the pool.
+var perPoolNamePattern = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$`)
+
+func readPerPoolFlags(l expandedInstruction, app *image.Application) (err error) {
+	if app.PerPool, err = strconv.ParseBool(cmp.Or(l.flags["per-pool"], "false")); err != nil {
+		return fmt.Errorf("--per-pool=%s must be true or false", l.flags["per-pool"])
+	}
+	selector, err := labels.Parse(l.flags["pool-selector"])
+	switch {
+	case err != nil:
+		return fmt.Errorf("--pool-selector must select labels, as in kind=shop: %w", err)
+	case !app.PerPool && !selector.Empty():
+		return errors.New("--pool-selector applies only to a per-pool application: add --per-pool")
+	case app.PerPool && l.flags["namespace"] != "":
+		return fmt.Errorf("a per-pool application is installed in the namespaces %s-POOL: remove --namespace", app.Name)
+	case app.PerPool && !perPoolNamePattern.MatchString(app.Name):
+		return fmt.Errorf("%q cannot be the name of a per-pool application: use up to 40 lower-case letters, digits and dashes", app.Name)
+	}
+	app.PoolSelector = selector.String()
 	return nil
 }
 
@@ -209,6 +242,8 @@ func (b *build) finalizeApplications(context.Context) error {
 		origin, definedHere := b.applicationLocations[app.Name]
 		launched := slices.Contains(b.image.Launch, app.Name)
 		switch {
+		case app.PerPool && (len(app.Commands) > 0 || (app.Kind != image.Chart && app.Kind != image.Manifests)):
+			return fmt.Errorf("%s: the per-pool application %s must be a Helm chart or a set of manifests, without APPCMDS", cmp.Or(origin, b.file.Name), app.Name)
 		case app.Kind == "" && len(app.Commands) == 0:
 			return fmt.Errorf("%s: %s is not a chart, a set of manifests or a set of scripts: set its install command with APPCMDS", origin, app.Name)
 		case launched && app.Network:

@@ -78,11 +78,16 @@ func (b *build) describeChart(ctx context.Context, l expandedInstruction, from *
 			app.VerbatimFiles = append(app.VerbatimFiles, in.name)
 		}
 	}
-	for i, in := range slices.Concat(values, flagged) {
+	return append(files, addValuesFiles(app, slices.Concat(values, flagged))...), nil
+}
+
+// addValuesFiles adds values files to an application, and returns them with the names under which to store them.
+func addValuesFiles(app *image.Application, values []inputFile) (files []inputFile) {
+	for i, in := range values {
 		in.name = path.Join(valuesDir, strconv.Itoa(i+1), path.Base(in.name))
 		files, app.ValuesFiles = append(files, in), append(app.ValuesFiles, launchedName(in))
 	}
-	return files, nil
+	return files
 }
 
 // separateValues returns the chart's own files without those that its .helmignore lists, and the YAML files that are

@@ -90,7 +90,11 @@ func grammar() []rule {
 		},
 		{keywords: []Keyword{Daemon, Manifest}, usage: "[--from=CONTEXT] FILE...", flags: []string{"from"}, minArgs: 1},
 		{
-			keywords: []Keyword{App, CNI, CSI}, usage: "[--namespace=NAMESPACE] [--values=FILE]... NAME SOURCE...",
+			keywords: []Keyword{App}, usage: "[--namespace=NAMESPACE | --per-pool [--pool-selector=LABELS]] [--values=FILE]... NAME SOURCE...",
+			flags: []string{"namespace", "values", "per-pool", "pool-selector"}, hasAppName: true, minArgs: 2,
+		},
+		{
+			keywords: []Keyword{CNI, CSI}, usage: "[--namespace=NAMESPACE] [--values=FILE]... NAME SOURCE...",
 			flags: []string{"namespace", "values"}, hasAppName: true, minArgs: 2,
 		},
 		{keywords: []Keyword{AppEnv}, usage: "APPLICATION NAME=VALUE...", argStyle: styleQuoted, hasAppName: true, minArgs: 2},

@@ -181,7 +181,7 @@ func (i *Instruction) cutFlags(text string, rule rule) (string, error) {
 			value = string(earlier) + "," + value
 		case repeated && name != "values":
 			return "", fmt.Errorf("--%s is given twice", name)
-		case !hasValue && name == "unpack":
+		case !hasValue && (name == "unpack" || name == "per-pool"):
 			value = "true"
 		case value == "":
 			return "", fmt.Errorf("--%s needs a value: write --%[1]s=VALUE", name)

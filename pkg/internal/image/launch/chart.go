@@ -15,6 +15,8 @@ import (
 	"helm.sh/helm/v4/pkg/chart/v2/loader"
 	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/manifest"
@@ -40,6 +42,10 @@ type Chart struct {
 	// values are in the order of `helm install --values`.
 	values     []*archive.BufferedFile
 	containers []image.ContainerImage
+	// poolValues is set for a per-pool application, and overrides all other values.
+	poolValues []byte
+	// isPreview is set while the values that only a pool has are unknown.
+	isPreview bool
 }
 
 // Load returns the chart and the merged values files. Each call returns new copies, because Helm changes both.
@@ -52,12 +58,22 @@ func (c *Chart) Load() (*chart.Chart, map[string]any, error) {
 		}
 		values = loader.MergeMaps(values, more)
 	}
-	if c.archive != nil {
-		loaded, err := loader.LoadArchive(bytes.NewReader(c.archive))
+	loaded, err := c.loadFiles()
+	if err != nil || c.poolValues == nil {
 		return loaded, values, err
 	}
-	loaded, err := loader.LoadFiles(c.files)
-	return loaded, values, err
+	// Unlike Helm's loader, this keeps integers, which a template would otherwise print as in 1.234567e+06.
+	var own map[string]any
+	err = json.Unmarshal(c.poolValues, &own)
+	loaded.Schema = allowPoolValues(loaded.Schema)
+	return loaded, loader.MergeMaps(values, own), err
+}
+
+func (c *Chart) loadFiles() (*chart.Chart, error) {
+	if c.archive != nil {
+		return loader.LoadArchive(bytes.NewReader(c.archive))
+	}
+	return loader.LoadFiles(c.files)
 }
 
 func parseValues(file *archive.BufferedFile) (common.Values, error) {
@@ -75,8 +91,14 @@ func parseValues(file *archive.BufferedFile) (common.Values, error) {
 	return values, nil
 }
 
-// PinImages adds a digest to each of the objects' images that the cluster image contains.
-func (c *Chart) PinImages(objects []manifest.Object) error {
+// PostRender adds a digest to each of the objects' images that the cluster image contains. In a per-pool application
+// it also makes StatefulSets keep their volumes, because it is uninstalled without anyone asking for that by name.
+func (c *Chart) PostRender(objects []manifest.Object) error {
+	for _, object := range objects {
+		if c.poolValues != nil && object.GetKind() == "StatefulSet" {
+			unstructured.RemoveNestedField(object.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")
+		}
+	}
 	_, _, err := pinImages(c.containers, objects)
 	return err
 }

@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"text/template"
 
 	"helm.sh/helm/v4/pkg/chart/common"
 	valuesutil "helm.sh/helm/v4/pkg/chart/common/util"
@@ -33,6 +34,8 @@ func (r renderedChart) installOrder() []manifest.Object {
 	return slices.Concat(r.crds, r.preInstall, r.objects, r.postInstall)
 }
 
+func (r renderedChart) all() []manifest.Object { return slices.Concat(r.installOrder(), r.laterHooks) }
+
 // renderChart renders the chart in the directory dir without a cluster, so `lookup` finds nothing.
 func (w *workspace) renderChart(ctx context.Context, dir string, app image.Application) (c *Chart, rendered renderedChart, err error) {
 	if c, err = w.readChart(ctx, dir, app); err == nil {
@@ -49,7 +52,7 @@ func (c *Chart) render(name, kubernetes string) (r renderedChart, err error) {
 	if err != nil {
 		return r, err
 	}
-	texts, err := executeTemplates(loaded, values, common.ReleaseOptions{Name: name, Namespace: c.Namespace, Revision: 1, IsInstall: true}, kubernetes)
+	texts, err := c.executeTemplates(loaded, values, name, kubernetes)
 	if err != nil {
 		return r, err
 	}
@@ -81,7 +84,7 @@ func (c *Chart) render(name, kubernetes string) (r renderedChart, err error) {
 }
 
 // executeTemplates returns the text of each template by file name. It removes disabled subcharts from loaded.
-func executeTemplates(loaded *chart.Chart, values common.Values, options common.ReleaseOptions, kubernetes string) (map[string]string, error) {
+func (c *Chart) executeTemplates(loaded *chart.Chart, values common.Values, name, kubernetes string) (map[string]string, error) {
 	for _, wanted := range loaded.Metadata.Dependencies {
 		if !slices.ContainsFunc(loaded.Dependencies(), func(have *chart.Chart) bool { return have.Name() == wanted.Name }) {
 			return nil, fmt.Errorf("its dependency %s is missing: run `helm dependency build` on it", wanted.Name)
@@ -97,11 +100,24 @@ func executeTemplates(loaded *chart.Chart, values common.Values, options common.
 	if err := chartutil.ProcessDependencies(loaded, values); err != nil {
 		return nil, err
 	}
-	all, err := valuesutil.ToRenderValues(loaded, values, options, capabilities)
+	options := common.ReleaseOptions{Name: name, Namespace: c.Namespace, Revision: 1, IsInstall: true}
+	all, err := valuesutil.ToRenderValuesWithSchemaValidation(loaded, values, options, capabilities, c.isPreview)
 	if err != nil {
 		return nil, err
 	}
-	texts, err := engine.Render(loaded, all)
+	var renderer engine.Engine
+	if c.isPreview { // Helm's LintMode does the same, but logs each call.
+		renderer.CustomTemplateFuncs = template.FuncMap{
+			"required": func(_ string, value any) any {
+				if value == nil {
+					return ""
+				}
+				return value
+			},
+			"fail": func(string) string { return "" },
+		}
+	}
+	texts, err := renderer.Render(loaded, all)
 	maps.DeleteFunc(texts, func(name, _ string) bool { return path.Base(name) == "NOTES.txt" })
 	return texts, err
 }

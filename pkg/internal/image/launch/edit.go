@@ -54,7 +54,7 @@ func (w *workspace) applyEdit(ctx context.Context, edit Edit, checkPath bool) er
 // values.yaml means the last of the application's values files, so that an edit overrides them all.
 func (w *workspace) resolveValuesFile(name string) (stored string, isValues bool) {
 	for _, app := range w.apps {
-		if app.Kind != image.Chart || app.Dir() != path.Dir(name) {
+		if (app.Kind != image.Chart && !app.PerPool) || app.Dir() != path.Dir(name) {
 			continue
 		}
 		for _, file := range slices.Backward(app.ValuesFiles) {

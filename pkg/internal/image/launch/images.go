@@ -36,6 +36,9 @@ func RequiredImages(ctx context.Context, img *image.Image, blobs image.Blobs, ar
 	s := imageFinder{workspace: w, warn: warn}
 	for _, app := range w.apps {
 		switch {
+		case app.PerPool:
+			_, rendered, previewErr := w.previewPoolChart(ctx, app)
+			err = s.add(rendered.all(), previewErr)
 		case len(app.Commands) == 0 && app.Kind == image.Manifests:
 			err = s.add(w.loadManifests(ctx, app))
 		case len(app.Commands) == 0 && app.Kind == image.Chart:
@@ -74,7 +77,7 @@ func (s *imageFinder) add(objects []manifest.Object, err error) error {
 
 func (s *imageFinder) addChart(ctx context.Context, dir string, app image.Application) error {
 	_, rendered, err := s.renderChart(ctx, dir, app)
-	return s.add(slices.Concat(rendered.installOrder(), rendered.laterHooks), err)
+	return s.add(rendered.all(), err)
 }
 
 func (s *imageFinder) scanDirectory(ctx context.Context, dir string) error {

@@ -89,6 +89,9 @@ func New(ctx context.Context, img *image.Image, blobs image.Blobs, arch string, 
 		if err != nil {
 			return nil, err
 		}
+		if app.PerPool { // See PoolCharts.
+			continue
+		}
 		step, err := w.applicationStep(ctx, app)
 		if err != nil {
 			return nil, fmt.Errorf("application %s: %w", name, err)

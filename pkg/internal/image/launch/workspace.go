@@ -57,12 +57,12 @@ func newWorkspace(ctx context.Context, img *image.Image, blobs image.Blobs, arch
 		w.files[file.Path] = file
 	}
 	for _, dir := range []string{"etc", "charts", "manifests"} {
-		if err := w.renderTemplates(ctx, path.Join(image.WorkDir, dir), w.env, nil); err != nil {
+		if err := w.renderTemplates(ctx, path.Join(image.WorkDir, dir), image.Application{Env: w.env}); err != nil {
 			return nil, err
 		}
 	}
 	for i, app := range w.apps {
-		if err := w.renderTemplates(ctx, app.Dir(), app.Env, app.VerbatimFiles); err != nil {
+		if err := w.renderTemplates(ctx, app.Dir(), app); err != nil {
 			return nil, err
 		}
 		if len(app.Commands) > 0 {
@@ -127,17 +127,11 @@ func (w *workspace) write(name string, mode fs.FileMode, data []byte) error {
 	return nil
 }
 
-func (w *workspace) renderTemplates(ctx context.Context, dir string, env map[string]string, except []string) error {
-	functions := template.FuncMap{
-		"b64enc": func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) },
-		"b64dec": func(text string) (string, error) {
-			data, err := base64.StdEncoding.DecodeString(text)
-			return string(data), err
-		},
-	}
+func (w *workspace) renderTemplates(ctx context.Context, dir string, app image.Application) error {
 	for _, file := range image.FilesUnder(w.files, dir) {
 		target, isTemplate := strings.CutSuffix(file.Path, TemplateSuffix)
-		if !isTemplate || strings.HasSuffix(target, "/") || slices.Contains(except, strings.TrimPrefix(file.Path, dir+"/")) {
+		name := strings.TrimPrefix(file.Path, dir+"/")
+		if !isTemplate || strings.HasSuffix(target, "/") || slices.Contains(app.VerbatimFiles, name) {
 			continue
 		}
 		text, err := w.read(ctx, file.Path)
@@ -148,20 +142,35 @@ func (w *workspace) renderTemplates(ctx context.Context, dir string, env map[str
 		if err != nil {
 			return err
 		}
-		parsed, err := template.New(displayPath(file.Path)).Option("missingkey=zero").Funcs(functions).Parse(string(text))
-		if err != nil {
-			return err
-		}
-		var rendered bytes.Buffer
-		if err := parsed.Execute(&rendered, env); err != nil {
+		isManifest := slices.Contains(app.Files, strings.TrimSuffix(name, TemplateSuffix)) || strings.HasPrefix(name, "templates/")
+		if app.PerPool && isManifest && helmObjectPattern.Match(text) {
+			text = defineVariables(text, app.Env)
+		} else if text, err = executeTemplate(displayPath(file.Path), text, app.Env); err != nil {
 			return err
 		}
 		delete(w.files, file.Path)
-		if err := w.write(target, file.Mode, rendered.Bytes()); err != nil {
+		if err := w.write(target, file.Mode, text); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func executeTemplate(name string, text []byte, env map[string]string) ([]byte, error) {
+	functions := template.FuncMap{
+		"b64enc": func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) },
+		"b64dec": func(text string) (string, error) {
+			data, err := base64.StdEncoding.DecodeString(text)
+			return string(data), err
+		},
+	}
+	parsed, err := template.New(name).Option("missingkey=zero").Funcs(functions).Parse(string(text))
+	if err != nil {
+		return nil, err
+	}
+	var rendered bytes.Buffer
+	err = parsed.Execute(&rendered, env)
+	return rendered.Bytes(), err
 }
 
 // exposeValuesFiles moves a chart's values files into its directory, for a command that installs it instead of Helm.

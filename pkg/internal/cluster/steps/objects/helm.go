@@ -60,7 +60,10 @@ func (a *Applications) installChart(ctx context.Context, app launch.Step) error 
 	for _, manifest := range a.desired.Image.Manifests {
 		others = append(others, launch.Step{Name: manifest.Name, Manifest: manifest.YAML})
 	}
-	return helm.Install(ctx, a.session.API, app, others)
+	if err := helm.Install(ctx, a.session.API, app, others); err != nil {
+		return fmt.Errorf("%w\nfix the cause, and run the command again. See also: helm status --namespace %s %s", err, app.Chart.Namespace, app.Name)
+	}
+	return nil
 }
 
 // PlanAdoptionOfChanged creates Helm releases for the installed versions of the charts that this run changes, so that

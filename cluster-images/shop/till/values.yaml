@@ -1,0 +1,2 @@
+# A pool overrides these, as in: yurtadm pool set hangzhou till.replicas=2
+replicas: 1

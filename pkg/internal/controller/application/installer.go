@@ -1,0 +1,196 @@
+package application
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"golang.org/x/sync/semaphore"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/helm"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
+	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
+)
+
+const (
+	// installerAccount is the ServiceAccount that the controller impersonates for all it does in an application's namespace.
+	installerAccount = "installer"
+	// maxOperations limits the controller's memory. An operation keeps its place while it waits for a hook.
+	maxOperations = 8
+	// outageTolerance is how long an operation is repeated while the API server is unavailable.
+	outageTolerance = 5 * time.Minute
+)
+
+// installer runs Helm in the background, because a hook may take minutes.
+type installer struct {
+	// api has the permissions of installerAccount, and apiReader those of the controller.
+	api       *kube.Client
+	apiReader client.Reader
+	discovery discovery.ServerVersionInterface
+	slots     *semaphore.Weighted
+	// onEnd is called when an operation has ended.
+	onEnd func(key)
+
+	mu sync.Mutex
+	// operations has the last one of each release.
+	operations map[key]*operation
+}
+
+type operation struct {
+	id operationID
+	// result is nil while it runs.
+	result *rollout.HelmResult
+}
+
+type operationID struct {
+	v1alpha1.HelmOperation
+	startedAt int64
+}
+
+func idOf(installed v1alpha1.InstalledRelease) operationID {
+	return operationID{installed.HelmOperation, installed.StartedAt.Unix()}
+}
+
+func newInstaller(config *rest.Config, apiReader client.Reader) (*installer, error) {
+	config = rest.CopyConfig(config)
+	config.Impersonate.UserName = serviceaccount.MakeUsername(poolapps.Namespace, installerAccount)
+	api, err := kube.NewClientForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	version, err := discovery.NewDiscoveryClientForConfig(api.RESTConfig())
+	return &installer{api: api, apiReader: apiReader, discovery: version, slots: semaphore.NewWeighted(maxOperations), operations: map[key]*operation{}}, err
+}
+
+// resultOf returns nil unless this process has finished the operation.
+func (i *installer) resultOf(k key, installed v1alpha1.InstalledRelease) *rollout.HelmResult {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if last := i.operations[k]; last != nil && last.id == idOf(installed) {
+		return last.result
+	}
+	return nil
+}
+
+func (i *installer) forget(k key) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if last := i.operations[k]; last != nil && last.result != nil {
+		delete(i.operations, k)
+	}
+}
+
+// start starts an operation, unless it has been started or another one of that release is running.
+func (i *installer) start(ctx context.Context, o *observed, installed v1alpha1.InstalledRelease) error {
+	next := &operation{id: idOf(installed)}
+	i.mu.Lock()
+	last := i.operations[o.key]
+	isBusyOrDone := last != nil && (last.result == nil || last.id == next.id)
+	i.mu.Unlock()
+	if isBusyOrDone {
+		return nil
+	}
+	// A status from a cache that is out of date must not repeat an earlier operation.
+	var stored v1alpha1.PoolRelease
+	if err := i.apiReader.Get(ctx, client.ObjectKeyFromObject(o.release), &stored); err != nil || idOf(stored.Status.Installed) != next.id || stored.Status.Installed.EndedAt != nil {
+		return client.IgnoreNotFound(err)
+	}
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	i.operations[o.key] = next
+	go func() {
+		workloads, err := i.runWithRetries(ctx, o, installed.HelmOperation)
+		if ctx.Err() != nil {
+			return // The next leader continues.
+		}
+		result := &rollout.HelmResult{Workloads: workloads}
+		if err != nil {
+			result.Error = err.Error()
+		}
+		log.FromContext(ctx).Info("Helm has finished", "revision", installed.Revision, "error", result.Error)
+		i.mu.Lock()
+		next.result = result
+		i.mu.Unlock()
+		i.onEnd(o.key)
+	}()
+	return nil
+}
+
+func (i *installer) runWithRetries(ctx context.Context, o *observed, operation v1alpha1.HelmOperation) ([]v1alpha1.WorkloadVersion, error) {
+	if err := i.slots.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer i.slots.Release(1)
+	var firstOutage time.Time
+	return backoff.Retry(ctx, func() ([]v1alpha1.WorkloadVersion, error) {
+		workloads, err := i.run(ctx, o, operation)
+		if isOutage(err) && firstOutage.IsZero() {
+			firstOutage = time.Now()
+		}
+		if err != nil && (!isOutage(err) || time.Since(firstOutage) > outageTolerance) {
+			err = backoff.Permanent(err)
+		}
+		return workloads, err
+	}, backoff.WithMaxElapsedTime(0))
+}
+
+// isOutage reports whether an error says nothing about the chart.
+func isOutage(err error) bool {
+	_, unreachable := errors.AsType[*url.Error](err)
+	return unreachable || apierrors.IsServiceUnavailable(err) || apierrors.IsServerTimeout(err) || apierrors.IsTimeout(err) || apierrors.IsTooManyRequests(err)
+}
+
+func (i *installer) run(ctx context.Context, o *observed, operation v1alpha1.HelmOperation) ([]v1alpha1.WorkloadVersion, error) {
+	if operation.Revision == v1alpha1.NoRevision {
+		if namespace, err := i.readOwnNamespace(ctx, o.key); namespace == nil {
+			return nil, err
+		}
+		return nil, helm.Uninstall(ctx, i.api, o.namespace, o.key.application)
+	}
+	if o.input.Invalid != "" { // The pool's values are unknown.
+		return nil, errors.New(o.input.Invalid)
+	}
+	step, err := i.render(ctx, o, operation.Revision)
+	if err != nil {
+		return nil, err
+	}
+	step.InputsDigest = fmt.Sprintf("revision %s, values %s, attempt %d", operation.Revision, operation.Values, operation.Attempt+1)
+	if err := helm.Install(ctx, i.api, step, nil); err != nil {
+		return nil, err
+	}
+	live, err := readWorkloads(ctx, i.api, o.namespace)
+	if err != nil {
+		return nil, err
+	}
+	return live.ofRelease(o.key.application), nil
+}
+
+// render returns the step that installs a revision, once its namespace exists.
+func (i *installer) render(ctx context.Context, o *observed, revision string) (launch.Step, error) {
+	chart, err := poolapps.ReadChart(ctx, i.apiReader, o.key.application, revision)
+	if err != nil {
+		return launch.Step{}, err
+	}
+	version, err := i.discovery.ServerVersion()
+	if err != nil {
+		return launch.Step{}, err
+	}
+	step, err := chart.Render(o.pool, o.values, version.GitVersion)
+	if err != nil {
+		return step, fmt.Errorf("the chart cannot be rendered with this pool's values: %w", err)
+	}
+	return step, i.ensureNamespace(ctx, o.key)
+}
