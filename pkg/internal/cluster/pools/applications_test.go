@@ -222,6 +222,7 @@ func TestApplicationsMoveInPoolWavesWhileTheControllerIsKilled(t *testing.T) {
 	require.Equal(t, untouched, s.awaitTill("two", "1", "hello"))
 
 	t.Log("An offline pool is skipped, and catches up.")
+	s.current.Record.ApplyStartTime = new(metav1.Now()) // As after any apply that has failed.
 	require.NoError(t, s.cluster.Disconnect(ctx, "one"))
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
 		all, err := poolapps.List(ctx, s.session.API)
