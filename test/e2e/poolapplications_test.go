@@ -86,7 +86,7 @@ func testPoolApplications(t *testing.T) {
 				"(RolledBack): 1 pool failed in wave 1 of 2, such as north (till: pod ", "is in a crash loop")
 			require.Equal(t, "1 moin north", s.servedVersion(t, "till", "edge1"))
 			require.Equal(t, south, s.instances(t, "south"))
-			s.requireFailure(t, []string{"status"}, "the application till 1 is RolledBack")
+			require.Contains(t, s.yurtadm(t, "status"), "the application till 1 is RolledBack")
 			s.yurtadm(t, "rollout", "undo", shops)
 			s.awaitHealthy(t)
 		}},

@@ -91,3 +91,19 @@ func TestEditsPerItemAreLimitedAndKeepAllOldValues(t *testing.T) {
 		require.NotEmpty(t, pinInTurn(v1alpha1Record(t), digit).KeepLaterEdits(stored, 0), digit)
 	}
 }
+
+func TestPoolValuesAreStoredAndSurviveAnOldClusterfile(t *testing.T) {
+	file, edited := v1alpha1Record(t), v1alpha1Record(t)
+	values := clusterfile.PoolValues{"till": []byte(`{"password":"hunter2"}`)}
+	edited.Pool("one").Values = values
+	edited.AdvanceGeneration(file, "")
+	data, err := edited.Encode()
+	require.NoError(t, err)
+	require.Contains(t, string(data[resolvedKey]), "yurtadm.io/v1alpha5", "an earlier yurtadm must not drop them")
+	stored, err := DecodeRecord(data)
+	require.NoError(t, err)
+
+	require.Equal(t, "change the values of pool one", file.Diff(stored)[0].String())
+	require.Equal(t, []SpecItem{"the values of pool one"}, file.KeepLaterEdits(stored, 0))
+	require.Equal(t, values, file.Pool("one").Values)
+}
