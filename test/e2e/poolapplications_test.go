@@ -65,7 +65,7 @@ func testPoolApplications(t *testing.T) {
 			s.yurtadm(t, "pool", "set", "south", "till.greeting=servus")
 			require.Equal(t, []string{"1 moin north", "1 servus south"}, s.servedVersions(t, "till", "edge1", "edge2"))
 			s.requireFailure(t, []string{"pool", "set", "south", `till.greeting="`}, "cannot be rendered with these values. Nothing was changed")
-			require.Contains(t, s.yurtadm(t, "apply", "-f", firstFile, "--yes"), "the values of pool south is left unchanged")
+			require.Contains(t, s.yurtadm(t, "apply", "-f", firstFile, "--yes"), "the values field of pool south is left unchanged")
 			require.Contains(t, s.yurtadmOutput(t, "config", "export"), "greeting: servus")
 		}},
 		chapter{"one shop is upgraded and undone", func(t *testing.T) {

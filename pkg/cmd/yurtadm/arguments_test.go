@@ -19,7 +19,7 @@ func TestEveryCommandReportsAMissingEmptyOrExtraArgument(t *testing.T) {
 			case err != nil && accepted:
 				require.Regexp(t, `^(unexpected argument|unknown command) "x"`, err, cmd.CommandPath())
 			case err != nil:
-				require.Regexp(t, `^missing argument [A-Z|]+\nusage: `+cmd.CommandPath(), err, cmd.CommandPath())
+				require.Regexp(t, `^missing argument [A-Z|.=]+\nusage: `+cmd.CommandPath(), err, cmd.CommandPath())
 			}
 			accepted = accepted || err == nil
 		}

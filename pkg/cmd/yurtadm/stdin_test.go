@@ -32,7 +32,7 @@ func TestEveryCommandThatReadsAFileByFlagReadsStandardInput(t *testing.T) {
 	needs := map[string]string{
 		"join": "--pool a --hosts 127.0.0.1", "reset": "--all", "upgrade": "--all --image a.tar", "backup": "-o a", "restore": "a",
 		"image build": ".", "image lock": ".", "image list": "--store", "image rm": "--store a", "image add": "a.tar",
-		"node remove": "a", "pool create": "a", "pool delete": "a", "pool move": "a --pool a", "token delete": "a", "rollout request": "--node a",
+		"node remove": "a", "pool create": "a", "pool set": "a b.c=d", "pool delete": "a", "pool move": "a --pool a", "token delete": "a", "rollout request": "--node a",
 	}
 	tried := 0
 	for _, cmd := range allCommands(NewCommand()) {

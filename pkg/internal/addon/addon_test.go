@@ -79,7 +79,7 @@ func TestEveryDocumentFitsKubectlApplyAnnotation(t *testing.T) {
 	}
 }
 
-func TestNoRoleHasWildcardReadsSecretsOrCreatesPods(t *testing.T) {
+func TestNoRoleHasWildcardReadsOthersSecretsOrCreatesPods(t *testing.T) {
 	rules := 0
 	for _, document := range renderDocuments(t, addon.Options{NodeLocalAPI: true}) {
 		var role rbacv1.ClusterRole
@@ -88,7 +88,7 @@ func TestNoRoleHasWildcardReadsSecretsOrCreatesPods(t *testing.T) {
 			rules++
 			require.NotContains(t, rule.String(), "*")
 			for _, resource := range rule.Resources {
-				require.NotEqual(t, "secrets", resource)
+				require.True(t, resource != "secrets" || role.Namespace == "yurtadm-applications", role.Name)
 				if resource == "pods" {
 					require.Subset(t, []string{"get", "list", "watch", "patch", "update", "delete"}, rule.Verbs)
 					require.Equal(t, role.Name == addon.Name+":edge", slices.Contains(rule.Verbs, "delete"), "only replacing a node deletes pods")

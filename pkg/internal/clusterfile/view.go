@@ -90,7 +90,6 @@ func hideByKey(n *yaml.Node) {
 		for _, item := range n.Content {
 			hideByKey(item)
 		}
-		hide(n, false)
 		return
 	}
 	var name string
@@ -106,8 +105,10 @@ func hideByKey(n *yaml.Node) {
 
 // hide replaces the strings in n that match secretPattern, or all of them if always is set.
 func hide(n *yaml.Node, always bool) {
-	for _, item := range n.Content {
-		hide(item, always)
+	for i, item := range n.Content {
+		if isKey := n.Kind == yaml.MappingNode && i%2 == 0; !isKey {
+			hide(item, always)
+		}
 	}
 	if n.Kind == yaml.ScalarNode && (always || secretPattern.MatchString(n.Value)) {
 		*n = *textNode(secretPlaceholder)

@@ -68,7 +68,7 @@ func TestLoadRejectsOtherImagesAndNewerFormats(t *testing.T) {
 	require.ErrorContains(t, err, "is not a cluster image")
 
 	blobs := image.MemoryBlobs{}
-	root, err := image.AddIndex(blobs, []v1.Descriptor{{Digest: built.Image.Root.Digest, ArtifactType: "application/vnd.yurtadm.image.v2+json"}})
+	root, err := image.AddIndex(blobs, []v1.Descriptor{{Digest: built.Image.Root.Digest, ArtifactType: "application/vnd.yurtadm.image.v3+json"}})
 	require.NoError(t, err)
 	_, err = image.Load(t.Context(), blobs, root)
 	require.ErrorContains(t, err, "needs a newer yurtadm")

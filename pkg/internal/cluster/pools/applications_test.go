@@ -7,6 +7,7 @@ import (
 	"context"
 	"debug/elf"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -32,6 +33,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 	"github.com/yurtadm/yurtadm/test/kwok"
 )
+
+var applicationPools = flag.Int("application-pools", 10, "how many pools TestAnApplicationIsUpgradedInManyPools adds")
 
 // tillImage is agentImage(agentTag, "10") with the per-pool application till, which has one workload of each kind.
 func tillImage(t *testing.T, agentTag, tillTag string) *source.ClusterImage {
@@ -233,4 +236,28 @@ func TestApplicationsMoveInPoolWavesWhileTheControllerIsKilled(t *testing.T) {
 	s.awaitTill("two", "2", "hello")
 	require.NoError(t, s.cluster.Reconnect(ctx, "one"))
 	s.awaitTill("one", "2", "moin")
+}
+
+func TestAnApplicationIsUpgradedInManyPools(t *testing.T) {
+	s, ctx := newShopCluster(t), t.Context()
+	for i := range *applicationPools {
+		name := fmt.Sprint("shop-", i)
+		s.addShop(name)
+		s.current.Record.EnsurePool(name)
+	}
+	s.awaitTill(fmt.Sprint("shop-", *applicationPools-1), "1", "hello")
+	require.NoError(t, s.tillRollouts().Wait(ctx))
+
+	before, err := s.cluster.Usage(kwok.Controller)
+	require.NoError(t, err)
+	start := time.Now()
+	s.poolWaves = &apps.PoolRolloutSpec{Waves: []apps.PoolWave{{UpTo: intstr.FromInt32(1)}}}
+	require.NoError(t, s.applyTill("1", "2"))
+	after, err := s.cluster.Usage(kwok.Controller)
+	require.NoError(t, err)
+	t.Logf("%d pools took %.0f s. The controller used %.0f s of CPU, and at most %d MiB.",
+		*applicationPools+2, time.Since(start).Seconds(), (after.CPU - before.CPU).Seconds(), after.PeakMemory>>20)
+	for _, pool := range s.current.Record.Spec.Pools[1:] {
+		s.awaitTill(pool.Name, "2", "hello")
+	}
 }

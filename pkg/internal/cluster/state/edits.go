@@ -19,7 +19,7 @@ type SpecItem string
 const (
 	imageItem                           SpecItem = "the image"
 	hostItem, poolItem, poolImagePrefix          = "host ", "pool ", "the image of pool "
-	poolValuesPrefix                             = "the values of pool "
+	poolValuesPrefix                             = "the values field of pool "
 )
 
 // HostItem is the item for the host at an address.
