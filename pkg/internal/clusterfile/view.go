@@ -98,8 +98,8 @@ func hideByKey(n *yaml.Node) {
 		if key == "name" {
 			name = value.Value
 		}
+		hideByKey(value) // First, because it must see the names.
 		hide(value, secretPattern.MatchString(key) || (key == "value" && secretPattern.MatchString(name)))
-		hideByKey(value)
 	}
 }
 

@@ -34,11 +34,18 @@ func Install(ctx context.Context, api *kube.Client, app launch.Step, otherSteps 
 	if err != nil {
 		return err
 	}
-	config.KubeClient = objectClient{Interface: config.KubeClient, ctx: ctx, mapper: api.RESTMapper(), others: others}
 	revisions, err := readHistory(config, app.Name)
 	if err != nil {
 		return err
 	}
+	objects := objectClient{Interface: config.KubeClient, ctx: ctx, mapper: api.RESTMapper(), others: others}
+	for _, revision := range sinceUninstall(revisions) {
+		if hasSucceeded(revision) {
+			break
+		}
+		objects.abandoned = append(objects.abandoned, revision.Manifest)
+	}
+	config.KubeClient = objects
 	if len(revisions) > 0 {
 		switch latest := revisions[0]; {
 		case latest.Info.Status == common.StatusDeployed && latest.Info.Description == describe(app.InputsDigest):

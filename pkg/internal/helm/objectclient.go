@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	helmkube "helm.sh/helm/v4/pkg/kube"
@@ -30,9 +31,13 @@ type objectClient struct {
 	ctx    context.Context
 	mapper meta.RESTMapper
 	others otherApps
+	// abandoned are the manifests of the revisions that have failed since the last deployed one. Helm would never
+	// delete the objects that only they have created.
+	abandoned []string
 }
 
-// Build does not validate the objects of an earlier revision, or hooks that are to be deleted.
+// Build gets false for the objects of an earlier revision, and for hooks that are to be deleted. It leaves validation
+// to the API server, as Helm does too, but only after it has downloaded and parsed the OpenAPI schemas to decide that.
 func (c objectClient) Build(input io.Reader, validate bool) (resources helmkube.ResourceList, err error) {
 	text, err := io.ReadAll(input)
 	if err == nil && !validate {
@@ -42,7 +47,7 @@ func (c objectClient) Build(input io.Reader, validate bool) (resources helmkube.
 		return nil, err
 	}
 	err = await.Until(c.ctx, "the API server to serve the chart's kinds", retryTimeout, func(context.Context) error {
-		if resources, err = c.Interface.Build(bytes.NewReader(text), validate); err != nil && !meta.IsNoMatchError(err) {
+		if resources, err = c.Interface.Build(bytes.NewReader(text), false); err != nil && !meta.IsNoMatchError(err) {
 			return await.Permanent(err)
 		}
 		return err
@@ -70,6 +75,13 @@ func (c objectClient) Create(resources helmkube.ResourceList, options ...helmkub
 
 // Update deletes the objects that are only in before, except those that hold data or have moved to another application.
 func (c objectClient) Update(before, after helmkube.ResourceList, options ...helmkube.ClientUpdateOption) (*helmkube.Result, error) {
+	for _, text := range c.abandoned {
+		objects, err := c.Build(strings.NewReader(text), false)
+		if err != nil {
+			return nil, err
+		}
+		before = slices.Concat(before, objects.Difference(before).Difference(after))
+	}
 	before = before.Filter(func(object *resource.Info) bool {
 		return after.Contains(object) || !holdsData(object) && !c.others.define(object.Mapping.GroupVersionKind.GroupKind(), object.Namespace, object.Name)
 	})

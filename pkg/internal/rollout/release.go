@@ -108,7 +108,7 @@ func (r *release) advance() (v1alpha1.Phase, string) {
 		return r.describeOperation()
 	}
 	phase, message := r.judge()
-	if r.Nodes == 0 && !r.awaitsPoolWave() {
+	if r.Nodes == 0 && !r.awaitsPoolWave() && r.status.Failure == "" {
 		r.setStable(r.status.TargetRevision)
 	}
 	wanted := r.operationFor(r.wantedRevision())
@@ -152,7 +152,7 @@ func (r *release) operationFor(revision string) v1alpha1.HelmOperation {
 func (r *release) checkMayBegin(revision string) (v1alpha1.Phase, string) {
 	// A restore returns to the revision that has worked, or is the first installation of that revision.
 	restores := revision == r.status.StableRevision && revision != r.installed.Revision
-	replacesPods := !restores && r.installed.Revision != v1alpha1.NoRevision
+	replacesPods, isRolledBack := !restores && r.installed.Revision != v1alpha1.NoRevision, r.status.PoolRollout.RolledBack
 	switch {
 	case r.Nodes == 0:
 		return "", ""
@@ -161,12 +161,12 @@ func (r *release) checkMayBegin(revision string) (v1alpha1.Phase, string) {
 	case r.Settings.Paused:
 		return v1alpha1.PhasePaused, "the application is paused in this pool"
 	case revision == v1alpha1.NoRevision: // An uninstall runs no pod.
-	case r.ReadyNodes == 0 || (replacesPods && r.StrandedOn != ""):
+	case r.ReadyNodes == 0 || (replacesPods && !isRolledBack && r.StrandedOn != ""):
 		return r.describeOffline()
-	case r.UnfinishedDaemon != nil && !restores && revision != r.installed.Revision && !r.Settings.Undo && !r.status.PoolRollout.RolledBack:
+	case r.UnfinishedDaemon != nil && !restores && revision != r.installed.Revision && !r.Settings.Undo && !isRolledBack:
 		return r.describeDaemon()
 	}
-	if window := r.strategy.Window; window != nil && replacesPods {
+	if window := r.strategy.Window; window != nil && replacesPods && (!isRolledBack || r.installed.UnhealthySince == nil) {
 		if start, err := windowStart(window, r.Now); err != nil {
 			return v1alpha1.PhaseInvalid, err.Error()
 		} else if !r.hasPassed(start) {

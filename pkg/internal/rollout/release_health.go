@@ -27,7 +27,7 @@ type ReleasePod struct {
 // judge returns the phase of the last Helm operation, which has ended. It records when that has failed, or has made
 // its revision stable.
 func (r *release) judge() (v1alpha1.Phase, string) {
-	installed := r.installed
+	installed, crash := r.installed, r.findCrashLoop()
 	switch {
 	case r.hasFailedUpgrade():
 		return v1alpha1.PhaseFailed, r.status.Failure
@@ -35,14 +35,14 @@ func (r *release) judge() (v1alpha1.Phase, string) {
 		return r.fail(installed.Error)
 	case installed.Revision == v1alpha1.NoRevision:
 		return r.verify()
-	case r.ReadyNodes == 0 || r.StrandedOn != "":
+	case r.ReadyNodes == 0 || (r.StrandedOn != "" && crash == ""):
 		// The pods' statuses are out of date, so the soak and the deadline start again afterwards.
 		if installed.SoakingSince, installed.UnhealthySince = nil, nil; installed.Verified {
 			return v1alpha1.PhaseDone, ""
 		}
 		return r.describeOffline()
 	}
-	if crash := r.findCrashLoop(); crash != "" || r.Health.Problem != "" {
+	if crash != "" || r.Health.Problem != "" {
 		return r.judgeUnhealthy(crash)
 	}
 	if installed.Verified {
@@ -54,6 +54,10 @@ func (r *release) judge() (v1alpha1.Phase, string) {
 	}
 	if installed.SoakingSince == nil || restarts != installed.Restarts {
 		installed.SoakingSince, installed.Restarts = roundUp(r.Now), restarts
+	}
+	// The deadline continues while the workloads keep failing briefly, but not through a long soak.
+	if installed.UnhealthySince != nil && r.hasPassed(installed.SoakingSince.Add(gracePeriod)) {
+		installed.UnhealthySince = nil
 	}
 	if end := installed.SoakingSince.Add(r.strategy.Soak.Duration); r.strategy.Soak.Duration > 0 && !r.hasPassed(end) {
 		return v1alpha1.PhaseSoaking, "the workloads must stay healthy until " + end.UTC().Format(time.RFC3339)

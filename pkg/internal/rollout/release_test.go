@@ -22,6 +22,8 @@ const releaseTick = 5 * time.Second
 type simulatedShop struct {
 	in         rollout.ReleaseInput
 	failsHooks bool
+	// health is that of any other revision.
+	health rollout.ReleaseHealth
 	// begun lists every operation, and pulled the revision whose images are on the node.
 	begun  []v1alpha1.HelmOperation
 	pulled string
@@ -42,7 +44,7 @@ func (s *simulatedShop) upgrade(revision string) {
 // step plans once. isBusy is whether Helm or a pull needs more time.
 func (s *simulatedShop) step(isBusy bool) {
 	in, installed := &s.in, s.in.Status.Installed
-	in.Now, in.Result, in.Preparation, in.Health = in.Now.Add(releaseTick), nil, nil, rollout.ReleaseHealth{}
+	in.Now, in.Result, in.Preparation, in.Health = in.Now.Add(releaseTick), nil, nil, s.health
 	if !isBusy {
 		if in.Result = (&rollout.HelmResult{}); installed.Revision == "hook" && s.failsHooks {
 			in.Result.Error = "the hook failed"
@@ -253,4 +255,41 @@ func (s *simulatedShop) stepAndCheck(t *testing.T, isBusy bool) {
 		require.Nil(t, s.in.UnfinishedDaemon, "the application was upgraded before a daemon")
 		require.Equal(t, revision, s.pulled, "the application was upgraded without its images")
 	}
+}
+
+func TestAFailedRevisionDoesNotReturnWithAReplacedNode(t *testing.T) {
+	s := newSimulatedShop("north")
+	s.in.Spec.Strategy.OnFailure = v1alpha1.FailureRollback
+	s.upgrade("crash")
+	s.run(time.Minute)
+	for _, nodes := range []int{0, 1} {
+		s.in.Nodes, s.in.ReadyNodes = nodes, nodes
+		require.Equal(t, "RolledBack 1", s.run(time.Minute))
+	}
+}
+
+func TestABriefProblemLateInALongSoakOnlyRestartsTheSoak(t *testing.T) {
+	s := newSimulatedShop("north")
+	s.in.Spec.Strategy.Soak = &metav1.Duration{Duration: time.Hour}
+	s.upgrade("2")
+	s.run(30 * time.Minute)
+	s.health.Problem = "a probe has failed"
+	require.Equal(t, "Progressing 2", s.run(time.Minute))
+	s.health.Problem = ""
+	require.Equal(t, "Soaking 2", s.run(59*time.Minute))
+	require.Equal(t, "Done 2", s.run(2*time.Minute))
+}
+
+func TestAStableReleaseThatCrashesIsRolledBackDespiteAnOfflineNodeAndItsWindow(t *testing.T) {
+	s := newSimulatedShop("north")
+	s.in.Settings.PoolRollout, s.in.PoolRollout = "waves", &v1alpha1.PoolRollout{
+		Spec: v1alpha1.PoolRolloutSpec{OnFailure: v1alpha1.FailureRollback}, Status: v1alpha1.PoolRolloutStatus{StartedPools: []string{"north"}},
+	}
+	s.upgrade("2")
+	require.Equal(t, "Done 2", s.run(time.Minute))
+	s.in.Spec.Strategy.Window = &v1alpha1.Window{Start: "0 12 * * *", Duration: metav1.Duration{Duration: time.Hour}}
+	s.in.Nodes, s.in.StrandedOn, s.health.Pods = 2, "box-2", []rollout.ReleasePod{{Pod: rollout.Pod{CrashLooping: true, Restarts: 3}}}
+	require.Equal(t, "Failed 2", s.run(time.Minute))
+	s.in.PoolRollout.Status.FailedAt = &metav1.Time{Time: s.in.Now}
+	require.Equal(t, "RolledBack 1", s.run(time.Minute))
 }

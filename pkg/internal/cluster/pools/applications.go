@@ -169,7 +169,16 @@ func startReleases(ctx context.Context, s *session.Session, updates []*poolUpdat
 			return err
 		}
 	}
-	return storeValues(true)
+	if err := storeValues(true); err != nil {
+		return err
+	}
+	// Until then a pool would look updated, and its wave would pass.
+	for _, same := range lists.Partition(lists.Filter(updates, func(u *poolUpdate) bool { return u.release.changesValues && u.poolRollout != "" }), (*poolUpdate).key) {
+		if err := same[0].application.AwaitValuesObserved(ctx, s.API, poolsOf(same)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // startApplication makes the updates of one application, and gives each the application as it was written.

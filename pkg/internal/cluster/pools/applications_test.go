@@ -18,12 +18,14 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
@@ -31,6 +33,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/test/kwok"
 )
 
@@ -61,7 +64,13 @@ spec:
 		"program":     imagetest.Program(elf.EM_X86_64, tillTag),
 		"values.yaml": "greeting: hello",
 		"till.yaml": workload("Deployment", "") + workload("StatefulSet", "serviceName: till") + workload("DaemonSet", "") + `---
-{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: receipts}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}`,
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: receipts}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}
+{{ with .Values.port }}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: extra}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: till}, spec: {type: {{ . }}, ports: [{port: 80}]}}
+{{ end }}`,
 	}.Options(t))
 	agent := agentImage(agentTag, "10")
 	built.Image.Manifests, built.Image.Daemons = agent.Manifests, agent.Daemons
@@ -156,6 +165,12 @@ func TestEachPoolRunsItsOwnRelease(t *testing.T) {
 	s.apply(func(*state.Desired) {})
 	require.Equal(t, before, s.awaitTill("one", "1", "servus"))
 
+	t.Log("A PoolApplication that was deleted is created again, and no pod restarts.")
+	require.NoError(t, s.cluster.Delete(ctx, poolapps.New("till").PoolApplication))
+	s.apply(func(*state.Desired) {})
+	require.NoError(t, s.tillRollouts("one", "two").Wait(ctx))
+	require.Equal(t, slices.Concat(before, untouched), slices.Concat(s.awaitTill("one", "1", "servus"), s.awaitTill("two", "1", "hello")))
+
 	t.Log("A deleted workload is created again.")
 	require.NoError(t, s.cluster.Delete(ctx, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: "till-two", Name: "deployment"}}))
 	require.Eventually(t, func() bool { return !slices.Equal(untouched, s.awaitTill("two", "1", "hello")) }, time.Minute, time.Second)
@@ -172,6 +187,24 @@ func TestAnApplicationFollowsThePoolsAndKeepsTheirVolumes(t *testing.T) {
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
 		require.ErrorContains(t, s.tillRollouts("four").Wait(ctx), "the namespace till-four exists, and yurtadm did not create it")
 	}, time.Minute, time.Second)
+
+	t.Log("A node that moves to another pool loses the pods of its old one.")
+	require.NoError(t, s.cluster.MoveToPool(ctx, "four", "three"))
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		var pods corev1.PodList
+		require.NoError(t, s.cluster.List(ctx, &pods, client.InNamespace("till-three"), client.MatchingFields{"spec.nodeName": "three"}))
+		require.Empty(t, pods.Items)
+	}, time.Minute, time.Second)
+
+	t.Log("apply names an uninstall as destructive. A claim survives the object that owns it.")
+	relabelled := s.plan(s.changed(func(d *state.Desired) { d.Record.Spec.Pools[1].Labels = map[string]string{"kind": "office"} })).Summary.Changes
+	require.Equal(t, []plan.Change{{ID: stepid.UninstallPoolApplication, Action: "uninstall application till from pool two, and keep its volumes", Destructive: true}}, relabelled)
+	var owner appsv1.Deployment
+	var owned corev1.PersistentVolumeClaim
+	require.NoError(t, s.cluster.Get(ctx, client.ObjectKey{Namespace: "till-two", Name: "deployment"}, &owner))
+	require.NoError(t, s.cluster.Get(ctx, client.ObjectKey{Namespace: "till-two", Name: "receipts"}, &owned))
+	owned.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "Deployment", Name: owner.Name, UID: owner.UID}}
+	require.NoError(t, s.cluster.Update(ctx, &owned))
 
 	t.Log("A pool that the selector no longer matches loses the workloads, as does a deleted one.")
 	require.NoError(t, Create(ctx, s.session, clusterfile.Pool{Name: "two", Labels: map[string]string{"kind": "office"}}))
@@ -260,4 +293,26 @@ func TestAnApplicationIsUpgradedInManyPools(t *testing.T) {
 	for _, pool := range s.current.Record.Spec.Pools[1:] {
 		s.awaitTill(pool.Name, "2", "hello")
 	}
+}
+
+func TestBadValuesStopInTheFirstWave(t *testing.T) {
+	s := newShopCluster(t)
+	untouched := s.awaitTill("two", "1", "hello")
+	s.poolWaves = &apps.PoolRolloutSpec{Waves: []apps.PoolWave{{UpTo: intstr.FromInt32(1)}}}
+	err := s.plan(s.changed(func(d *state.Desired) {
+		for i := range d.Record.Spec.Pools {
+			d.Record.Spec.Pools[i].Values = clusterfile.PoolValues{"till": json.RawMessage(`{"greeting":"hi","port":"hunter2"}`)}
+		}
+	})).Run(t.Context(), s.session.Out)
+	require.ErrorContains(t, err, "1 pool failed in wave 1 of 2, such as one")
+	require.NotContains(t, err.Error(), "hunter2")
+	require.Equal(t, untouched, s.awaitTill("two", "1", "hello"))
+
+	t.Log("What only the failed upgrade has created is deleted by the next.")
+	extra := client.ObjectKey{Namespace: "till-one", Name: "extra"}
+	require.NoError(t, s.cluster.Get(t.Context(), extra, &corev1.ConfigMap{}))
+	s.current.Record.ApplyStartTime = new(metav1.Now())
+	s.apply(func(d *state.Desired) { d.Record.Spec.Pools[0].Values, d.Record.Spec.Pools[1].Values = nil, nil })
+	s.awaitTill("one", "1", "hello")
+	require.True(t, apierrors.IsNotFound(s.cluster.Get(t.Context(), extra, &corev1.ConfigMap{})))
 }

@@ -2,6 +2,7 @@ package pools
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -12,12 +13,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
@@ -29,6 +32,8 @@ type Applications struct {
 	desired *state.Desired
 	// defaults are the revisions of the cluster's image, and all also has those of the pools' images.
 	defaults, all []*poolapps.Revision
+	// recreated names the applications whose object was deleted. Their releases already have the default revision.
+	recreated []string
 }
 
 // LoadApplications renders the applications now, so that an invalid one stops the run before any host is changed.
@@ -125,7 +130,9 @@ func (a *Applications) setDefault(application poolapps.Application, revision *po
 	if application.Spec.DefaultRevision == revision.Name {
 		return
 	}
-	frozen = lists.Filter(frozen, func(pool daemons.Pool) bool { return a.desired.Record.Pool(pool.Name) != nil })
+	frozen = lists.Filter(frozen, func(pool daemons.Pool) bool {
+		return a.desired.Record.Pool(pool.Name) != nil && (a.desired.PinnedImages[pool.Name] != nil || !slices.Contains(a.recreated, application.Name))
+	})
 	application.EditPools(frozen, func(pool daemons.Pool, settings *apps.ReleaseSettings) {
 		effective, _ := application.Spec.EffectiveSettingsOf(pool.Name)
 		settings.Revision = effective.Revision
@@ -151,6 +158,9 @@ func (a *Applier) PlanValues(ctx context.Context, p *steps.Plan) (warnings []str
 		}
 		return a.applications.Warnings(nil), nil
 	}
+	if err := a.summarizeDeselected(ctx, p.Summary, installed); err != nil {
+		return nil, err
+	}
 	stored, err := poolapps.ListValues(ctx, a.Session.API)
 	if err != nil {
 		return nil, err
@@ -170,6 +180,45 @@ func (a *Applier) PlanValues(ctx context.Context, p *steps.Plan) (warnings []str
 	return a.applications.Warnings(installed), nil
 }
 
+// summarizeDeselected adds the applications that new labels take out of a pool. That happens without waves.
+func (a *Applier) summarizeDeselected(ctx context.Context, summary *plan.Summary, installed []poolapps.Application) error {
+	if len(installed) == 0 {
+		return nil
+	}
+	pools, err := a.Session.ListPools(ctx)
+	if kube.IsNotFoundOrNoMatch(err) {
+		return nil
+	}
+	for _, pool := range pools {
+		previous, wanted := cmp.Or(a.Current.Record.Pool(pool.Name), &clusterfile.Pool{}), a.Desired.Record.Pool(pool.Name)
+		if wanted == nil {
+			continue
+		}
+		relabelled := daemons.Pool{Name: pool.Name, Labels: render.MergeLabels(pool.Labels, previous.Labels, wanted.Labels)}
+		for _, application := range installed {
+			if application.IsInstalled(pool.Name) && application.RevisionOf(pool) != apps.NoRevision && application.RevisionOf(relabelled) == apps.NoRevision {
+				addUninstall(summary, application.Name, pool.Name)
+			}
+		}
+	}
+	return err
+}
+
+func addUninstall(summary *plan.Summary, application, pool string) {
+	summary.AddDestructive("", stepid.UninstallPoolApplication.Named(fmt.Sprintf("uninstall application %s from pool %s, and keep its volumes", application, pool)))
+}
+
+// forgetOverrides removes the version overrides of a deleted application from a record, and returns their pools. They
+// would keep apply from managing those pools' releases again.
+func forgetOverrides(record *state.Record, application string) (pools []string) {
+	key := poolapps.New(application).Key()
+	for _, pins := range lists.Filter(record.PinnedPools, func(pins state.PinnedVersions) bool { return slices.Contains(pins.Daemons, key) }) {
+		pins.Daemons, pools = lists.Filter(pins.Daemons, func(other string) bool { return other != key }), append(pools, pins.Name)
+		record.SetPinnedVersions(pins)
+	}
+	return pools
+}
+
 // planDefaultRevisions plans the new default revisions, with every pool frozen as for a daemon, and repairs charts that
 // were deleted.
 func (a *Applier) planDefaultRevisions(ctx context.Context, p *steps.Plan) error {
@@ -180,6 +229,9 @@ func (a *Applier) planDefaultRevisions(ctx context.Context, p *steps.Plan) error
 	var lost []*poolapps.Revision
 	for _, revision := range a.applications.all {
 		application, notFound := poolapps.FindByName(installed, revision.Application)
+		if notFound != nil {
+			a.planRecreation(p, revision.Application)
+		}
 		if slices.Contains(a.applications.defaults, revision) && (notFound != nil || application.Spec.DefaultRevision != revision.Name) {
 			a.newDefaults = append(a.newDefaults, revision)
 			p.Summary.Add("", stepid.UpdatePoolApplication.Named(fmt.Sprintf("update application %s to %s, pool by pool", revision.Application, revision.Version)))
@@ -209,6 +261,19 @@ func (a *Applier) planDefaultRevisions(ctx context.Context, p *steps.Plan) error
 		return a.applications.setDefaults(ctx, a.Session, a.newDefaults, pools)
 	})
 	return nil
+}
+
+// planRecreation prepares for creating an application that does not exist, and may have been deleted.
+func (a *Applier) planRecreation(p *steps.Plan, application string) {
+	if a.Desired.Record.Image.HasSameDigest(&a.Current.Record.Image) && slices.Contains(render.PoolApplicationNames(a.Current.Record, a.Current.Image), application) {
+		a.applications.recreated = append(a.applications.recreated, application)
+	}
+	if pools := forgetOverrides(a.Desired.Record, application); len(pools) > 0 {
+		p.Summary.Notes = append(p.Summary.Notes, fmt.Sprintf("the PoolApplication %s was deleted, so its version overrides are lost in: %s", application, ui.JoinTruncated(pools)))
+		p.AddStage(stepid.UpdatePoolApplication.Named("remove lost version overrides"), func(ctx context.Context) error {
+			return a.Session.EditRecord(ctx, func(stored *state.Record) { forgetOverrides(stored, application) })
+		})
+	}
 }
 
 // simulateDefaultRevisions gives snapshot copies of the applications as they will be after planDefaultRevisions' stage.

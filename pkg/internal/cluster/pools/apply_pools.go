@@ -126,6 +126,8 @@ func (a *Applier) summarizeUpdates(summary *plan.Summary, updates []*poolUpdate,
 				pool, u.daemon.SubsetName(u.pool), u.daemon.Name, previous.SubsetName(u.pool)))
 		}
 		switch {
+		case u.isApplication() && u.replacesPods && u.toVersion == apps.NoRevision && u.application.IsInstalled(pool):
+			addUninstall(summary, u.name(), pool)
 		case u.replacesPods && frozen && u.unpins: // The plan already has one line for all pools that get the new base template.
 		case u.replacesPods:
 			summary.Add("", stepid.UpdateDaemonInPool.Named(fmt.Sprintf("update %s from %s to %s in pool %s%s", u.name(), u.fromVersion, u.toVersion, pool, formatChanges(u.settingsChanges))))

@@ -84,3 +84,11 @@ func TestRetriesOfAPoolRolloutHaveNamesThatFollowFromEachOther(t *testing.T) {
 	}
 	require.Equal(t, names[0], retryName(names[0], -1))
 }
+
+func TestUndoUninstallsAnApplicationOnlyRightAfterItsFirstInstallation(t *testing.T) {
+	none, upgrade, undo := Revision{Revision: "none"}, daemons.Update{At: time.Unix(1, 0)}, daemons.Update{At: time.Unix(1, 0), Undo: true}
+	current := Revision{Revision: "1", Stable: true, Target: true}
+	require.Equal(t, &none, selectRollbackTarget(withoutUninstall([]Revision{none, current}, upgrade), 0))
+	require.Nil(t, selectRollbackTarget(withoutUninstall([]Revision{none, current}, undo), 0))
+	require.Nil(t, selectRollbackTarget(withoutUninstall([]Revision{none, {Revision: "2", Failed: true}, current}, upgrade), 0))
+}

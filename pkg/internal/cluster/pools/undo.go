@@ -125,12 +125,25 @@ func (p undoPlanner) plan(ctx context.Context, d daemons.Daemon, pools []daemons
 // application, it skips the pools in which no command has changed it.
 func (p undoPlanner) planApplication(application poolapps.Application, pools []daemons.Pool, isNamed bool) (updates []*poolUpdate) {
 	for _, pool := range lists.Filter(pools, func(pool daemons.Pool) bool { return isNamed || application.WasUpdatedByYurtadm(pool) }) {
-		if target := p.selectTarget(&poolUpdate{pool: pool, application: application}, listReleaseRevisions(application, pool)); target != nil {
+		history := listReleaseRevisions(application, pool)
+		if p.number == 0 {
+			history = withoutUninstall(history, application.LastUpdate(pool))
+		}
+		if target := p.selectTarget(&poolUpdate{pool: pool, application: application}, history); target != nil {
 			u := newReleaseUpdate(application, pool, &releaseChange{edit: func(settings *apps.ReleaseSettings) { settings.Revision, settings.Paused = target.Revision, false }})
 			u.isUndo, updates = true, append(updates, u)
 		}
 	}
 	return updates
+}
+
+// withoutUninstall drops the revision "none" from a history, unless the last command made the first installation.
+func withoutUninstall(history []Revision, last daemons.Update) []Revision {
+	at := slices.IndexFunc(history, func(r Revision) bool { return r.Revision == apps.NoRevision })
+	if at < 0 || history[at].Target || history[at].Stable || (at == len(history)-2 && !last.Undo && !last.At.IsZero()) {
+		return history
+	}
+	return slices.Delete(history, at, at+1)
 }
 
 func (p undoPlanner) selectTarget(u *poolUpdate, history []Revision) *Revision {
@@ -208,7 +221,7 @@ func (r *Rollouts) warnIfPoolRolloutContinues(ctx context.Context) error {
 
 // selectForUndo returns the updates whose rollout is unfinished, or else those that were made last.
 func selectForUndo(updates []*poolUpdate) []*poolUpdate {
-	if unfinished := lists.Filter(updates, (*poolUpdate).isSubsetIncomplete); len(unfinished) > 0 || len(updates) == 0 {
+	if unfinished := lists.Filter(updates, (*poolUpdate).isUnfinished); len(unfinished) > 0 || len(updates) == 0 {
 		return unfinished
 	}
 	latest := slices.MaxFunc(updates, func(a, b *poolUpdate) int { return a.lastUpdate().At.Compare(b.lastUpdate().At) })
@@ -234,6 +247,12 @@ func recordUndo(r *state.Record, pool daemons.Pool, all []component, updates []*
 }
 
 func (u *poolUpdate) lastUpdate() daemons.Update { return u.component().LastUpdate(u.pool) }
+
+// isUnfinished is false for an application whose stable revision is only unhealthy: no rollout has caused that.
+func (u *poolUpdate) isUnfinished() bool {
+	status := u.status()
+	return u.isSubsetIncomplete() && (u.isDaemon() || status.StableRevision != status.TargetRevision || status.PoolRollout.RolledBack)
+}
 
 func (u *poolUpdate) isUndoInProgress() bool {
 	return u.isSubsetIncomplete() && !u.status().Phase.Stalled() && u.lastUpdate().Undo

@@ -6,6 +6,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 )
 
 // secretValues returns the values from the user that may be secret, for the support bundle to redact.
@@ -17,6 +18,11 @@ func secretValues(s *session.Session, spec *clusterfile.Cluster) []string {
 	}
 	for _, app := range spec.Application.Apps {
 		values = slices.AppendSeq(values, maps.Values(app.Env))
+	}
+	for _, pool := range spec.Pools {
+		for _, own := range pool.Values {
+			values = append(values, poolapps.Scalars(own)...)
+		}
 	}
 	// The bundle cannot recognize these variables by name: in the static pods' manifests, a name and its value are on
 	// separate lines.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"sync"
 	"time"
 
@@ -34,6 +35,8 @@ const (
 	outageTolerance = 5 * time.Minute
 )
 
+var errNotRendered = errors.New("the chart cannot be rendered with this pool's values")
+
 // installer runs Helm in the background, because a hook may take minutes.
 type installer struct {
 	// api has the permissions of installerAccount, and apiReader those of the controller.
@@ -41,12 +44,14 @@ type installer struct {
 	apiReader client.Reader
 	discovery discovery.ServerVersionInterface
 	slots     *semaphore.Weighted
-	// onEnd is called when an operation has ended.
-	onEnd func(key)
+	requeue   func(key)
 
 	mu sync.Mutex
 	// operations has the last one of each release.
 	operations map[key]*operation
+	// running counts those without a result. waiting are the releases that hasRoom has refused, in that order.
+	running int
+	waiting []key
 }
 
 type operation struct {
@@ -93,6 +98,30 @@ func (i *installer) forget(k key) {
 	}
 }
 
+// hasRoom reports whether an operation would start now. One that had to queue would run even after its rollout has
+// failed or was paused.
+func (i *installer) hasRoom(k key) bool {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.running >= maxOperations && !slices.Contains(i.waiting, k) {
+		i.waiting = append(i.waiting, k)
+	}
+	return i.running < maxOperations
+}
+
+// finish records a result, and requeues the release and the next one that waits.
+func (i *installer) finish(k key, ended *operation, result *rollout.HelmResult) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	ended.result = result
+	i.running--
+	i.requeue(k)
+	if len(i.waiting) > 0 {
+		i.requeue(i.waiting[0])
+		i.waiting = i.waiting[1:]
+	}
+}
+
 // start starts an operation, unless it has been started or another one of that release is running.
 func (i *installer) start(ctx context.Context, o *observed, installed v1alpha1.InstalledRelease) error {
 	next := &operation{id: idOf(installed)}
@@ -111,6 +140,8 @@ func (i *installer) start(ctx context.Context, o *observed, installed v1alpha1.I
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	i.operations[o.key] = next
+	i.running++
+	i.waiting = slices.DeleteFunc(i.waiting, func(k key) bool { return k == o.key })
 	go func() {
 		workloads, err := i.runWithRetries(ctx, o, installed.HelmOperation)
 		if ctx.Err() != nil {
@@ -118,13 +149,10 @@ func (i *installer) start(ctx context.Context, o *observed, installed v1alpha1.I
 		}
 		result := &rollout.HelmResult{Workloads: workloads}
 		if err != nil {
-			result.Error = err.Error()
+			result.Error = poolapps.HideValues(err.Error(), o.values)
 		}
 		log.FromContext(ctx).Info("Helm has finished", "revision", installed.Revision, "error", result.Error)
-		i.mu.Lock()
-		next.result = result
-		i.mu.Unlock()
-		i.onEnd(o.key)
+		i.finish(o.key, next, result)
 	}()
 	return nil
 }
@@ -156,6 +184,9 @@ func isOutage(err error) bool {
 func (i *installer) run(ctx context.Context, o *observed, operation v1alpha1.HelmOperation) ([]v1alpha1.WorkloadVersion, error) {
 	if operation.Revision == v1alpha1.NoRevision {
 		if namespace, err := i.readOwnNamespace(ctx, o.key); namespace == nil {
+			return nil, err
+		}
+		if err := i.orphanClaims(ctx, o.namespace); err != nil {
 			return nil, err
 		}
 		return nil, helm.Uninstall(ctx, i.api, o.namespace, o.key.application)
@@ -190,7 +221,7 @@ func (i *installer) render(ctx context.Context, o *observed, revision string) (l
 	}
 	step, err := chart.Render(o.pool, o.values, version.GitVersion)
 	if err != nil {
-		return step, fmt.Errorf("the chart cannot be rendered with this pool's values: %w", err)
+		return step, fmt.Errorf("%w: %s", errNotRendered, poolapps.HideValues(err.Error(), o.values))
 	}
 	return step, i.ensureNamespace(ctx, o.key)
 }

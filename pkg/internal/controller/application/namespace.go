@@ -10,6 +10,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
 // newNamespace returns a release's namespace. An admission policy reads its labels, and keeps its pods in the pool.
@@ -57,4 +58,24 @@ func (i *installer) deleteNamespaceWithoutData(ctx context.Context, k key) error
 		return err
 	}
 	return client.IgnoreNotFound(i.api.Delete(ctx, namespace, client.Preconditions{UID: &namespace.UID}))
+}
+
+// orphanClaims keeps the garbage collector from deleting a claim together with its owner, such as a database operator's
+// custom resource. The claim of a pod's ephemeral volume still goes with that pod.
+func (i *installer) orphanClaims(ctx context.Context, namespace string) error {
+	var claims corev1.PersistentVolumeClaimList
+	if err := i.api.List(ctx, &claims, client.InNamespace(namespace)); err != nil {
+		return err
+	}
+	for _, claim := range claims.Items {
+		orphan := claim.DeepCopy()
+		orphan.OwnerReferences = lists.Filter(claim.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind == "Pod" })
+		if len(orphan.OwnerReferences) == len(claim.OwnerReferences) {
+			continue
+		}
+		if err := client.IgnoreNotFound(i.api.Patch(ctx, orphan, client.MergeFrom(&claim))); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -38,6 +38,7 @@ type preparer struct {
 type renderedPods struct {
 	operation v1alpha1.HelmOperation
 	templates []corev1.PodTemplateSpec
+	err       error
 }
 
 func (p *preparer) forget(k key) {
@@ -71,15 +72,26 @@ func (p *preparer) prepare(ctx context.Context, o *observed, revision string, pr
 	return result, p.deletePullPods(ctx, o, wanted)
 }
 
-// podTemplates leaves out the pods whose credentials for a registry may come only with the new revision.
+// podTemplates is renderPods with a cache.
 func (p *preparer) podTemplates(ctx context.Context, o *observed, revision string) ([]corev1.PodTemplateSpec, error) {
 	operation := v1alpha1.HelmOperation{Revision: revision, Values: o.input.Values}
 	p.mu.Lock()
 	cached := p.rendered[o.key]
 	p.mu.Unlock()
 	if cached.operation == operation {
-		return cached.templates, nil
+		return cached.templates, cached.err
 	}
+	templates, err := p.renderPods(ctx, o, revision)
+	if err == nil || errors.Is(err, errNotRendered) { // Any other error may end without a change of the operation.
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.rendered[o.key] = renderedPods{operation, templates, err}
+	}
+	return templates, err
+}
+
+// renderPods leaves out the pods whose credentials for a registry may come only with the new revision.
+func (p *preparer) renderPods(ctx context.Context, o *observed, revision string) (templates []corev1.PodTemplateSpec, err error) {
 	step, err := p.installer.render(ctx, o, revision)
 	if err != nil {
 		return nil, err
@@ -88,18 +100,14 @@ func (p *preparer) podTemplates(ctx context.Context, o *observed, revision strin
 	if err != nil {
 		return nil, err
 	}
-	cached = renderedPods{operation: operation}
 	for _, template := range manifest.PodTemplates(objects) {
 		if canPull, err := p.checkCredentials(ctx, o.namespace, &template.Spec); err != nil {
 			return nil, err
 		} else if canPull {
-			cached.templates = append(cached.templates, template)
+			templates = append(templates, template)
 		}
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.rendered[o.key] = cached
-	return cached.templates, nil
+	return templates, nil
 }
 
 // checkCredentials reports whether a pod's pull secrets exist. It drops a ServiceAccount that does not, as that of a hook.

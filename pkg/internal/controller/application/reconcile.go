@@ -66,6 +66,9 @@ func (r *reconciler) plan(ctx context.Context, o *observed) (plan rollout.Releas
 	if err != nil {
 		return plan, err
 	}
+	if preparation.Phase == "" && !r.installer.hasRoom(o.key) {
+		preparation = rollout.Preparation{Phase: v1alpha1.PhaseProgressing, Message: "waiting for Helm to finish in other pools"}
+	}
 	// The cache may not have the change of the daemons that was made just before that of the application.
 	if o.input.Preparation = &preparation; preparation.Phase == "" {
 		if o.input.UnfinishedDaemon, err = findUnfinishedDaemon(ctx, r.apiReader, o.pool.Name); err != nil {
@@ -106,6 +109,10 @@ func (r *reconciler) act(ctx context.Context, o *observed, plan *rollout.Release
 		r.preparer.forget(o.key)
 		cleanupErr = r.preparer.deletePullPods(ctx, o, nil)
 	}
+	for _, pod := range o.workloads.misplaced {
+		log.FromContext(ctx).Info("Deleting a pod whose node has moved to another pool", "pod", pod.Name)
+		cleanupErr = errors.Join(cleanupErr, r.deletePod(ctx, pod))
+	}
 	switch installed := plan.Status.Installed; {
 	case installed.EndedAt == nil:
 		return errors.Join(cleanupErr, r.installer.start(ctx, o, installed))
@@ -117,8 +124,12 @@ func (r *reconciler) act(ctx context.Context, o *observed, plan *rollout.Release
 	case plan.Status.Phase == v1alpha1.PhaseProgressing || plan.Status.Phase == v1alpha1.PhaseRollingBack:
 		if pod := o.workloads.findPodBlockingStatefulSet(); pod != nil && !installed.Verified {
 			log.FromContext(ctx).Info("Deleting an outdated pod that is not ready, for which its StatefulSet would wait forever", "pod", pod.Name)
-			return errors.Join(cleanupErr, client.IgnoreNotFound(r.installer.api.Delete(ctx, pod, client.Preconditions{UID: &pod.UID})))
+			return errors.Join(cleanupErr, r.deletePod(ctx, pod))
 		}
 	}
 	return cleanupErr
+}
+
+func (r *reconciler) deletePod(ctx context.Context, pod *corev1.Pod) error {
+	return client.IgnoreNotFound(r.installer.api.Delete(ctx, pod, client.Preconditions{UID: &pod.UID}))
 }

@@ -76,7 +76,7 @@ func Setup(mgr manager.Manager, pauseImage string) error {
 			return r.releasesInPool(ctx, keyOf(values).pool)
 		}))).
 		WatchesRawSource(source.TypedFunc[key](func(_ context.Context, q queue) error {
-			installer.onEnd = q.Add
+			installer.requeue = q.Add
 			return nil
 		}))
 	for _, kind := range []client.Object{&corev1.Pod{}, &appsv1.Deployment{}, &appsv1.StatefulSet{}, &appsv1.DaemonSet{}} {

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pods"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pool"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
@@ -30,6 +31,8 @@ type workloads struct {
 	statefulSets []appsv1.StatefulSet
 	// pods have not finished, and are sorted by name. pullPods only pull images.
 	pods, pullPods []corev1.Pod
+	// misplaced are the pods on a node that has left the pool. health finds them.
+	misplaced []*corev1.Pod
 }
 
 type workload struct {
@@ -78,17 +81,22 @@ func (w *workloads) ofRelease(name string) (versions []v1alpha1.WorkloadVersion)
 // health judges the expected workloads. strandedOn is a node that has a pod and is not Ready.
 func (w *workloads) health(ctx context.Context, nodes client.Reader, expected []v1alpha1.WorkloadVersion) (health rollout.ReleaseHealth, strandedOn string, err error) {
 	for i := range w.pods {
-		observed, node := rollout.ReleasePod{Pod: pods.Observe(&w.pods[i])}, &corev1.Node{}
-		if name := w.pods[i].Spec.NodeName; name != "" {
-			if err := nodes.Get(ctx, client.ObjectKey{Name: name}, node, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
+		pod, node := &w.pods[i], &corev1.Node{}
+		if pod.Spec.NodeName != "" {
+			if err := nodes.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, node, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
 				return health, "", err
-			} else if err != nil || !pool.IsReady(node) {
-				strandedOn = name
-				continue
 			}
-			observed.NodeReadySince = kube.NodeReadyCondition(node).LastTransitionTime.Time
 		}
-		health.Pods = append(health.Pods, observed)
+		switch {
+		case node.Name != "" && node.Labels[openyurt.NodePoolLabel] != keyOf(pod).pool:
+			if pod.DeletionTimestamp == nil {
+				w.misplaced = append(w.misplaced, pod)
+			}
+		case pod.Spec.NodeName != "" && !pool.IsReady(node):
+			strandedOn = pod.Spec.NodeName
+		default:
+			health.Pods = append(health.Pods, rollout.ReleasePod{Pod: pods.Observe(pod), NodeReadySince: kube.NodeReadyCondition(node).LastTransitionTime.Time})
+		}
 	}
 	for _, version := range expected {
 		found := lists.Find(w.all, func(object *workload) bool { return object.kind == version.Kind && object.GetName() == version.Name })
