@@ -71,6 +71,8 @@ func TestMorePoolsThanSubsets(t *testing.T) {
 	require.ErrorContains(t, s.rollouts(Selection{Pools: []string{"two"}}).Wait(ctx), "has stopped")
 	changed := s.changed(toImage(agentImage("3", "50")))
 	applier, p := &Applier{Session: s.session, Current: s.current, Desired: changed}, steps.NewPlan("shops")
+	_, err = applier.PlanValues(ctx, p)
+	require.NoError(t, err)
 	require.NoError(t, applier.PlanTemplates(ctx, p))
 	require.ErrorContains(t, applier.PlanPools(ctx, p), "would update agent in pool two, which the PoolRollout")
 	failedAttempt := s.agent().SubsetStatus(daemons.Pool{Name: "one"}).Attempt
