@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	chartSecretType corev1.SecretType = "apps.yurtadm.io/chart"
-	chartKey                          = "chart.json.gz"
+	chartSecretType = "apps.yurtadm.io/chart"
+	chartKey        = "chart.json.gz"
 )
 
 // Revision is a chart that is ready to be stored.

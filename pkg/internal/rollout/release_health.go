@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
 // ReleaseHealth is the state of a release's workloads.
@@ -71,11 +72,8 @@ func (r *release) judgeUnhealthy(crash string) (v1alpha1.Phase, string) {
 		installed.UnhealthySince = roundUp(r.Now)
 	}
 	problem := r.Health.Problem
-	for _, pod := range r.Health.Pods {
-		if pod.Problem != "" && !pod.Terminating {
-			problem += fmt.Sprintf("; pod %s: %s", pod.Name, pod.Problem)
-			break
-		}
+	if pod := lists.Find(r.Health.Pods, func(pod *ReleasePod) bool { return pod.Problem != "" && !pod.Terminating }); pod != nil {
+		problem += fmt.Sprintf("; pod %s: %s", pod.Name, pod.Problem)
 	}
 	switch {
 	case crash != "":

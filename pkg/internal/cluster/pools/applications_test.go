@@ -78,8 +78,8 @@ spec:
 	return built
 }
 
-func (s *testCluster) applyTill(agentTag, tillTag string) error {
-	img := tillImage(s.T, agentTag, tillTag)
+func (s *testCluster) applyTill(tillTag string) error {
+	img := tillImage(s.T, "1", tillTag)
 	return s.plan(s.changed(func(d *state.Desired) { d.Image, d.Blobs, d.PinnedImages = img.Image, img.Blobs, nil })).Run(s.Context(), s.session.Out)
 }
 
@@ -120,7 +120,7 @@ func newShopCluster(t *testing.T) *testCluster {
 	s := newTestCluster(t, agentImage("1", "10"))
 	s.pace.Soak = new(time.Duration(0))
 	s.current.Record.Spec.Pools[0].Values = clusterfile.PoolValues{"till": json.RawMessage(`{"greeting":"moin"}`)}
-	require.NoError(t, s.applyTill("1", "1"))
+	require.NoError(t, s.applyTill("1"))
 	return s
 }
 
@@ -253,7 +253,7 @@ func TestApplicationsMoveInPoolWavesWhileTheControllerIsKilled(t *testing.T) {
 
 	untouched := s.awaitTill("two", "1", "hello")
 	s.poolWaves = &apps.PoolRolloutSpec{Waves: []apps.PoolWave{{UpTo: intstr.FromInt32(1)}}, OnFailure: apps.FailureRollback}
-	require.ErrorContains(t, s.applyTill("1", "crash"), "(RolledBack): 1 pool failed in wave 1 of 2, such as one (till: pod ")
+	require.ErrorContains(t, s.applyTill("crash"), "(RolledBack): 1 pool failed in wave 1 of 2, such as one (till: pod ")
 	s.awaitTill("one", "1", "moin")
 	require.Equal(t, untouched, s.awaitTill("two", "1", "hello"))
 
@@ -265,7 +265,7 @@ func TestApplicationsMoveInPoolWavesWhileTheControllerIsKilled(t *testing.T) {
 		require.NoError(t, err)
 		require.EqualValues(t, 1, all[0].SubsetStatus(daemons.Pool{Name: "one"}).Offline)
 	}, time.Minute, time.Second)
-	require.NoError(t, s.applyTill("1", "2"))
+	require.NoError(t, s.applyTill("2"))
 	s.awaitTill("two", "2", "hello")
 	require.NoError(t, s.cluster.Reconnect(ctx, "one"))
 	s.awaitTill("one", "2", "moin")
@@ -285,7 +285,7 @@ func TestAnApplicationIsUpgradedInManyPools(t *testing.T) {
 	require.NoError(t, err)
 	start := time.Now()
 	s.poolWaves = &apps.PoolRolloutSpec{Waves: []apps.PoolWave{{UpTo: intstr.FromInt32(1)}}}
-	require.NoError(t, s.applyTill("1", "2"))
+	require.NoError(t, s.applyTill("2"))
 	after, err := s.cluster.Usage(kwok.Controller)
 	require.NoError(t, err)
 	t.Logf("%d pools took %.0f s. The controller used %.0f s of CPU, and at most %d MiB.",

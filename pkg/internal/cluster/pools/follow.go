@@ -113,8 +113,8 @@ func followPool(ctx context.Context, s *session.Session, p followedPool, anyTarg
 		return err
 	}
 	line := "Pool " + p.Name + " is up to date" + describeOutdatedOffline(statuses)
-	for _, application := range offline {
-		line += ", except for " + application
+	if len(offline) > 0 {
+		line += ", except for " + strings.Join(offline, ", and ")
 	}
 	s.Out.Print(line + ".")
 	return nil

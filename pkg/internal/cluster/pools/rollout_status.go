@@ -47,7 +47,7 @@ func (r *Rollouts) Status(ctx context.Context) ([]RolloutStatus, error) {
 			return nil, err
 		}
 	}
-	subsets, err := r.subsetStatuses(ctx)
+	all, err := r.subsetStatuses(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +55,7 @@ func (r *Rollouts) Status(ctx context.Context) ([]RolloutStatus, error) {
 	if err != nil {
 		return nil, err
 	}
-	all := append(subsets, releases...)
+	all = append(all, releases...)
 	if len(r.pools) > 0 {
 		order := map[string]int{}
 		for i, pool := range r.pools {
