@@ -84,7 +84,10 @@ func (w *workspace) previewPoolChart(ctx context.Context, app image.Application)
 	}
 	c.isPreview = true
 	if rendered, err = c.render(app.Name, w.image.Kubernetes); err != nil {
-		return nil, rendered, fmt.Errorf("%w\nif it reads a value that only pools set, give that a default in a values file", err)
+		if strings.Contains(err.Error(), "nil pointer") {
+			err = fmt.Errorf("%w\nif it reads a value that only pools set, give that a default in a values file", err)
+		}
+		return nil, rendered, err
 	}
 	if err := cmp.Or(checkNamespaces(rendered.all(), c.Namespace), checkClusterScoped(rendered.objects)); err != nil {
 		return nil, rendered, err
