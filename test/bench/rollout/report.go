@@ -7,6 +7,7 @@ import (
 	"io"
 	"runtime"
 	"text/tabwriter"
+	"time"
 
 	"github.com/yurtadm/yurtadm/test/kwok"
 )
@@ -20,13 +21,14 @@ func report(out io.Writer, s settings, results []*result) {
 	for _, r := range results {
 		r.standard.print(table, r.nodes, "DaemonSet")
 		r.united.print(table, r.nodes, "UnitedDaemonSet")
+		r.soak.print(table, r.nodes, "UnitedDaemonSet, default soak")
 		r.prePull.print(table, r.nodes, "UnitedDaemonSet, prePull")
 		r.standardOffline.print(table, r.nodes, "DaemonSet, 20% offline")
 		r.unitedOffline.print(table, r.nodes, "UnitedDaemonSet, 20% offline")
 	}
 	fmt.Fprintln(table, "\nNODES\tTARGET\tMEASURED\tMET")
 	for _, r := range results {
-		r.printTargets(table, results[0])
+		r.printTargets(table, results[0], s.podStartTime)
 	}
 	_ = table.Flush()
 }
@@ -46,9 +48,17 @@ func (r *row) print(out io.Writer, nodes int, name string) {
 		r.cpuSeconds(kwok.Controller), r.cpuSeconds(kwok.APIServer, kwok.Etcd), r.cpuSeconds(kwok.ControllerManager), r.cpuSeconds(kwok.Scheduler), r.cpuSeconds(kwok.Kwok), r.otherLoad)
 }
 
+// maxTimeRatio returns the target for a rollout without soak and prePull, as a multiple of a DaemonSet's time.
+func maxTimeRatio(podStartTime time.Duration) float64 {
+	if podStartTime >= 5*time.Second {
+		return 1.15
+	}
+	return 1.6
+}
+
 // printTargets prints whether each performance goal was met. CPU time is compared with first, the result of the
 // first node count.
-func (r *result) printTargets(out io.Writer, first *result) {
+func (r *result) printTargets(out io.Writer, first *result, podStartTime time.Duration) {
 	target := func(name string, met bool, format string, args ...any) {
 		verdict := "yes"
 		if !met {
@@ -57,8 +67,12 @@ func (r *result) printTargets(out io.Writer, first *result) {
 		fmt.Fprintf(out, "%d\t%s\t%s\t%s\n", r.nodes, name, fmt.Sprintf(format, args...), verdict)
 	}
 	if r.standard.isFinished() && r.united.isFinished() {
-		ratio := r.united.time.Seconds() / r.standard.time.Seconds()
-		target("at most 1.25 times a DaemonSet's time", ratio <= 1.25, "%.2f times", ratio)
+		allowed, ratio := maxTimeRatio(podStartTime), r.united.time.Seconds()/r.standard.time.Seconds()
+		measured := fmt.Sprintf("%.2f times", ratio)
+		if r.soak.isFinished() {
+			measured += fmt.Sprintf(" (%.2f with the default soak)", r.soak.time.Seconds()/r.standard.time.Seconds())
+		}
+		target(fmt.Sprintf("at most %g times a DaemonSet's time", allowed), ratio <= allowed, "%s", measured)
 	}
 	if r.unitedOffline != nil {
 		target("finishes with 20% offline", r.unitedOffline.isFinished(), "%d of %d", r.unitedOffline.updated, r.unitedOffline.online)

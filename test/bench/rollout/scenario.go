@@ -32,10 +32,11 @@ const (
 // result has the measurements for one node count. "standard" is the DaemonSet, and "united" the UnitedDaemonSet. A
 // rollout that was not measured is nil.
 type result struct {
-	nodes                                                     int
-	standard, united, prePull, standardOffline, unitedOffline *row
-	idle                                                      *cost
-	peakMemory                                                int64
+	nodes                           int
+	standard, united, soak, prePull *row
+	standardOffline, unitedOffline  *row
+	idle                            *cost
+	peakMemory                      int64
 }
 
 // row has the measurements of one rollout, which are one row of the report.
@@ -85,10 +86,11 @@ func (r *result) measure(ctx context.Context, s settings) (err error) {
 		{"join", func() error { return b.join(ctx) }},
 		{"first pods", func() error { return b.install(ctx) }},
 		{"DaemonSet rollout", func() (err error) { r.standard, err = b.rollOutStandard(ctx); return }},
-		{"UnitedDaemonSet rollout", func() (err error) { r.united, err = b.rollOutUnited(ctx, false); return }},
+		{"UnitedDaemonSet rollout", func() (err error) { r.united, err = b.rollOutUnited(ctx, features{}); return }},
+		{"UnitedDaemonSet rollout with the default soak", func() (err error) { r.soak, err = b.rollOutUnited(ctx, features{soak: true}); return }},
 		{"UnitedDaemonSet rollout with prePull", func() (err error) {
 			if b.nodes <= b.prePullUpTo {
-				r.prePull, err = b.rollOutUnited(ctx, true)
+				r.prePull, err = b.rollOutUnited(ctx, features{prePull: true})
 			}
 			return
 		}},
@@ -97,7 +99,7 @@ func (r *result) measure(ctx context.Context, s settings) (err error) {
 			return
 		}},
 		{"disconnect 20%", func() error { return b.disconnectNodes(ctx) }},
-		{"UnitedDaemonSet rollout, 20% offline", func() (err error) { r.unitedOffline, err = b.rollOutUnited(ctx, false); return }},
+		{"UnitedDaemonSet rollout, 20% offline", func() (err error) { r.unitedOffline, err = b.rollOutUnited(ctx, features{}); return }},
 		{"DaemonSet rollout, 20% offline", func() (err error) { r.standardOffline, err = b.rollOutStandard(ctx); return }},
 	} {
 		log.Printf("%d nodes: %s", r.nodes, step.name)
@@ -199,8 +201,6 @@ func (b *bench) install(ctx context.Context) error {
 	b.united = &v1alpha1.UnitedDaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "united"}}
 	b.united.Spec.Template = new(template(b.united.Name))
 	b.united.Spec.Strategy.MaxUnavailable = new(intstr.FromString(budget))
-	// A standard DaemonSet has no soak either.
-	b.united.Spec.Strategy.Waves = []v1alpha1.Wave{{UpTo: intstr.FromString("100%"), Soak: &metav1.Duration{}}}
 	for pool := range b.pools {
 		b.united.Spec.Subsets = append(b.united.Spec.Subsets, v1alpha1.Subset{Name: poolName(pool), Pool: poolName(pool)})
 	}
@@ -220,9 +220,16 @@ func (b *bench) rollOutStandard(ctx context.Context) (*row, error) {
 	return b.rollOut(ctx, b.standard, func(image string) { b.standard.Spec.Template.Spec.Containers[0].Image = image })
 }
 
-func (b *bench) rollOutUnited(ctx context.Context, prePull bool) (*row, error) {
+// features are the defaults of a UnitedDaemonSet that a standard DaemonSet does not have.
+type features struct{ soak, prePull bool }
+
+func (b *bench) rollOutUnited(ctx context.Context, with features) (*row, error) {
 	return b.rollOut(ctx, b.united, func(image string) {
-		b.united.Spec.Template.Spec.Containers[0].Image, b.united.Spec.Strategy.PrePull = image, &prePull
+		spec := &b.united.Spec
+		spec.Template.Spec.Containers[0].Image, spec.Strategy.PrePull, spec.Strategy.Waves = image, &with.prePull, nil
+		if !with.soak {
+			spec.Strategy.Waves = []v1alpha1.Wave{{UpTo: intstr.FromString("100%"), Soak: &metav1.Duration{}}}
+		}
 	})
 }
 
@@ -241,7 +248,7 @@ func (b *bench) rollOut(ctx context.Context, daemon client.Object, setImage func
 		}
 		r.updated, err = b.awaitReadyPods(ctx, daemon.GetName(), image)
 		took = time.Since(start)
-		return errors.Join(err, b.awaitIdle(ctx))
+		return errors.Join(err, b.awaitSoaks(ctx), b.awaitIdle(ctx))
 	})
 	if err != nil {
 		return nil, err
@@ -263,6 +270,20 @@ func (b *bench) awaitReadyPods(ctx context.Context, daemon, image string) (int, 
 		}
 	}
 	return updated, nil
+}
+
+// awaitSoaks waits until no subset monitors its new pods. Nothing is written meanwhile, so the cluster looks idle.
+func (b *bench) awaitSoaks(ctx context.Context) error {
+	if len(b.united.Spec.Strategy.Waves) > 0 {
+		return nil
+	}
+	return b.Await(ctx, "the last soak to end", func() error {
+		var daemon v1alpha1.UnitedDaemonSet
+		if err := b.Get(ctx, client.ObjectKeyFromObject(b.united), &daemon); err != nil || daemon.Status.Phase.Complete() {
+			return err
+		}
+		return errors.Join(fmt.Errorf("its phase is %s", daemon.Status.Phase), sleep(ctx, time.Second))
+	})
 }
 
 // awaitIdle waits for two seconds in which nothing but heartbeats is written.
