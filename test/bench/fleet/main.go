@@ -9,9 +9,11 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"maps"
 	"os"
 	"os/signal"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -80,5 +82,18 @@ func report(out io.Writer, results []result) {
 		row("written to etcd", float64(r.etcd.Written)/1e6, 0, "MB")
 		row("largest of daemon, PoolRollout and record", float64(r.largestObject)/(1<<10), 768, "KiB")
 	}
+	fmt.Fprintln(table, "\nPOOLS\tWRITTEN TO ETCD\tWRITES/NODE\tBYTES/NODE")
+	for _, r := range results {
+		r.printEtcdWrites(table)
+	}
 	_ = table.Flush()
+}
+
+// printEtcdWrites prints the resources with the most bytes first.
+func (r *result) printEtcdWrites(out io.Writer) {
+	nodes := r.pools * nodesPerPool
+	for _, resource := range slices.SortedFunc(maps.Keys(r.etcdWrites), func(a, b string) int { return r.etcdWrites[b].Bytes - r.etcdWrites[a].Bytes }) {
+		writes := r.etcdWrites[resource]
+		fmt.Fprintf(out, "%d\t%s\t%.2f\t%d\n", r.pools, resource, float64(writes.Count)/float64(nodes), writes.Bytes/nodes)
+	}
 }

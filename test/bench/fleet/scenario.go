@@ -35,6 +35,7 @@ type result struct {
 	// cpu and etcd are what the upgrade adds. peakMemory is the controller's since it started.
 	cpu           time.Duration
 	etcd          kwok.EtcdUsage
+	etcdWrites    map[string]kwok.EtcdWrites
 	peakMemory    int64
 	largestObject int
 }
@@ -60,7 +61,7 @@ func measure(ctx context.Context, pools int, lease time.Duration) (result, error
 		run  func(context.Context) error
 	}{
 		{"join", b.join}, {"store the cluster record", b.storeRecord}, {"first pods", b.install},
-		{"upgrade", b.upgrade}, {"status", b.timeStatus}, {"object sizes", b.findLargestObject},
+		{"upgrade", b.upgradeAndCountWrites}, {"status", b.timeStatus}, {"object sizes", b.findLargestObject},
 	} {
 		log.Printf("%d pools: %s", pools, step.name)
 		if err := step.run(ctx); err != nil {
@@ -126,6 +127,16 @@ func (b *bench) poll(ctx context.Context, object client.Object, isDone func() bo
 		time.Sleep(pollInterval)
 		return errors.New("it is not done")
 	})
+}
+
+func (b *bench) upgradeAndCountWrites(ctx context.Context) error {
+	stop, err := b.WatchEtcd(ctx)
+	if err != nil {
+		return err
+	}
+	upgradeErr := b.upgrade(ctx)
+	b.etcdWrites, err = stop()
+	return errors.Join(upgradeErr, err)
 }
 
 func (b *bench) upgrade(ctx context.Context) error {
