@@ -46,7 +46,8 @@ type Result struct {
 	Status v1alpha1.UnitedDaemonSetStatus
 	// ListedPools are the statuses of the listed pools, which Status only counts.
 	ListedPools []v1alpha1.SubsetStatus
-	Changes     []Change
+	// Changes are sorted by urgency, because there may be no time to apply them all before the next plan.
+	Changes []Change
 	// RevisionsToRun each need a DaemonSet, and RevisionsToPull each need one that pre-pulls their images.
 	RevisionsToRun, RevisionsToPull sets.Set[string]
 	// Renamed maps each subset that has just been renamed to its former name.
@@ -83,11 +84,9 @@ func Plan(in Input, now time.Time) Result {
 	}
 	result.Status, result.ListedPools = summarize(in.Daemon, statuses, now)
 
+	result.Changes = changesOf(nodes)
 	for i := range nodes {
 		n := &nodes[i]
-		if !n.nextState.Equal(n.State) {
-			result.Changes = append(result.Changes, Change{i, n.nextState})
-		}
 		// A change may not be applied, so the DaemonSets that the node uses now are also needed.
 		for _, state := range []State{n.State, n.nextState} {
 			result.RevisionsToRun.Insert(state.DaemonSets...).Insert(state.Move.To)
@@ -103,6 +102,21 @@ func Plan(in Input, now time.Time) Result {
 		result.RequeueAfter = p.requeueAt.Sub(now)
 	}
 	return result
+}
+
+// changesOf puts first the nodes that have lost their old pod and wait for the new one.
+func changesOf(nodes []node) []Change {
+	var urgent, others []Change
+	for i := range nodes {
+		switch n := &nodes[i]; {
+		case n.nextState.Equal(n.State):
+		case n.State.Move.InProgress() && len(n.State.DaemonSets) == 0:
+			urgent = append(urgent, Change{i, n.nextState})
+		default:
+			others = append(others, Change{i, n.nextState})
+		}
+	}
+	return append(urgent, others...)
 }
 
 // planner is what the subsets share during one plan.

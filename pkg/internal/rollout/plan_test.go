@@ -439,3 +439,17 @@ func BenchmarkPlan(b *testing.B) {
 		})
 	}
 }
+
+func TestANodeThatHasLostItsPodIsChangedBeforeAnotherMoveBegins(t *testing.T) {
+	sim := newSimulator(t, 3, v1alpha1.Strategy{MaxUnavailable: intOrPercent("3"), PrePull: new(false), Waves: noSoak()})
+	sim.template = v2
+	first := sim.plan()
+	sim.daemon.Status = first.Status
+	// Only the last node's patch is applied, and its old pod stops.
+	sim.nodes[2].State, sim.nodes[2].Pods = first.Changes[2].State, nil
+
+	changes := sim.plan().Changes
+	require.Len(t, changes, 3)
+	require.Equal(t, 2, changes[0].Node)
+	require.Equal(t, []string{v2}, changes[0].State.DaemonSets)
+}
