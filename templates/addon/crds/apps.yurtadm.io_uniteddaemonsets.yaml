@@ -4917,9 +4917,7 @@ spec:
                   - name
                   type: object
                 type: array
-                x-kubernetes-list-map-keys:
-                - name
-                x-kubernetes-list-type: map
+                x-kubernetes-list-type: atomic
               updated:
                 description: Updated is how many of them have a pod of the target
                   revision.

@@ -70,8 +70,7 @@ type UnitedDaemonSetStatus struct {
 
 	// Subsets has an entry for each subset, in the order of the spec, with "default" last. A listed pool has a
 	// DaemonPoolStatus instead, whose status a client must append here to approve or retry its rollout.
-	// +listType=map
-	// +listMapKey=name
+	// +listType=atomic
 	// +optional
 	Subsets []SubsetStatus `json:"subsets,omitempty"`
 
