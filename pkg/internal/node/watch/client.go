@@ -119,6 +119,10 @@ func (c Client) send(req *http.Request, read func(*json.Decoder) error) error {
 type statusError struct {
 	Code    int    `json:"code"`
 	Message string `json:"message"`
+	// Metadata.Continue replaces a list's expired continue token.
+	Metadata struct {
+		Continue string `json:"continue"`
+	} `json:"metadata"`
 }
 
 // newStatusError parses a Status. code is used if data is not a Status.

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -41,8 +42,10 @@ func (c Collection[T, V]) Run(ctx context.Context) {
 	})
 }
 
+// list returns the version of its first page. On a slow link, etcd may compact that version before the last page
+// arrives. The remaining pages are then newer, and a watch from the first page's version repeats their changes.
 func (c Collection[T, V]) list(ctx context.Context) (map[string]V, string, error) {
-	cache := map[string]V{}
+	cache, version := map[string]V{}, ""
 	query := url.Values{"limit": {"100"}}
 	maps.Copy(query, c.Selector)
 	for {
@@ -53,15 +56,21 @@ func (c Collection[T, V]) list(ctx context.Context) (map[string]V, string, error
 			} `json:"metadata"`
 			Items []T `json:"items"`
 		}
-		if err := c.Client.get(ctx, c.Path, query, requestTimeout, func(body *json.Decoder) error { return body.Decode(&page) }); err != nil {
+		err := c.Client.get(ctx, c.Path, query, requestTimeout, func(body *json.Decoder) error { return body.Decode(&page) })
+		if status, is := errors.AsType[*statusError](err); is && status.Metadata.Continue != "" && status.Metadata.Continue != query.Get("continue") {
+			query.Set("continue", status.Metadata.Continue)
+			continue
+		}
+		if err != nil {
 			return nil, "", err
 		}
+		version = cmp.Or(version, page.Metadata.ResourceVersion)
 		for _, object := range page.Items {
 			name, _ := object.nameAndVersion()
 			cache[name] = c.Transform(object)
 		}
 		if page.Metadata.Continue == "" {
-			return cache, page.Metadata.ResourceVersion, nil
+			return cache, version, nil
 		}
 		query.Set("continue", page.Metadata.Continue)
 	}

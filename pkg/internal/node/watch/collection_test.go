@@ -177,6 +177,15 @@ func TestAListThatFailsHalfWayIsNeverReported(t *testing.T) {
 	}
 }
 
+func TestAListThatOutlastsACompactionContinuesAndIsWatchedFromItsFirstPage(t *testing.T) {
+	compacted := reply{code: http.StatusGone, body: `{"code": 410, "message": "too old", "metadata": {"continue": "latest"}}`}
+	a, states := runCollection(t, page("5", "next", object("a", "1", "one")), compacted, page("9", "", object("b", "8", "two")),
+		ok(event("DELETED", object("a", "7", "one")), event("ADDED", object("b", "8", "two"))))
+	require.Equal(t, []values{{"a": "one", "b": "two"}, {"b": "two"}}, states)
+	require.Equal(t, "list, list next, list latest, watch 5, watch 8", a.requestLog())
+	require.Empty(t, a.log.String())
+}
+
 func TestAFailureThatRepeatsIsLoggedOnce(t *testing.T) {
 	down := reply{err: errors.New("connection refused")}
 	a, _ := runCollection(t, down, down, down, page("5", ""), ok(), down, down)
