@@ -224,6 +224,7 @@ func (c *Cluster) startAPI(ctx context.Context) error {
 			"--authorization-mode=RBAC", "--allow-privileged",
 			"--service-account-issuer="+c.server, "--service-account-key-file=accounts.key", "--service-account-signing-key-file=accounts.key",
 			"--service-cluster-ip-range=10.96.0.0/16", "--http2-max-streams-per-connection=2000",
+			"--etcd-compaction-interval=1m", // As in the clusters that yurtadm creates.
 			"--audit-policy-file=audit.yaml", "--audit-log-path="+auditLog, "--audit-log-maxsize=100000"),
 	); err != nil {
 		return err

@@ -44,6 +44,9 @@ func addAPIServerDefaults(server *kubeadm.APIServer) {
 		{Name: "kubelet-preferred-address-types", Value: string(corev1.NodeHostName)},
 		{Name: "kubelet-certificate-authority", Value: nodeconfig.CACert},
 		{Name: "shutdown-watch-termination-grace-period", Value: "2s"}, // Otherwise open watches delay each restart.
+		// etcd keeps every write for up to two intervals, so with the default of 5m it would hold the whole upgrade of a
+		// fleet. test/kwok uses the same value.
+		{Name: "etcd-compaction-interval", Value: "1m"},
 		{Name: "authorization-config", Value: authorizationFile},
 	} {
 		if !isSet(arg.Name) && (arg.Value != authorizationFile || !isSet("authorization-mode")) {
