@@ -79,6 +79,7 @@ func report(out io.Writer, results []result) {
 		}
 		row("controller's peak memory", float64(r.peakMemory)/(1<<20), 300, "MiB")
 		row("growth of etcd's database", float64(r.etcd.FileSize)/1e6, 100, "MB")
+		row("its size afterwards", float64(r.etcdFileSize)/1e6, 0, "MB")
 		row("written to etcd", float64(r.etcd.Written)/1e6, 0, "MB")
 		row("largest of daemon, PoolRollout and record", float64(r.largestObject)/(1<<10), 768, "KiB")
 	}

@@ -38,6 +38,8 @@ type result struct {
 	etcdWrites    map[string]kwok.EtcdWrites
 	peakMemory    int64
 	largestObject int
+	// etcdFileSize is the size after the upgrade. The growth does not show the free pages that the upgrade has reused.
+	etcdFileSize int64
 }
 
 // bench is one cluster with one daemon.
@@ -161,6 +163,7 @@ func (b *bench) upgrade(ctx context.Context) error {
 	controller, controllerErr := b.Usage(kwok.Controller)
 	etcd, etcdErr := b.EtcdUsage(ctx)
 	b.cpu, b.peakMemory = controller.CPU-controllerBefore.CPU, controller.PeakMemory
+	b.etcdFileSize = etcd.FileSize
 	b.etcd = kwok.EtcdUsage{FileSize: etcd.FileSize - etcdBefore.FileSize, Written: etcd.Written - etcdBefore.Written}
 	return errors.Join(controllerErr, etcdErr)
 }
