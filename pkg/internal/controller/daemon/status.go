@@ -18,9 +18,6 @@ const (
 	progressInterval = time.Second
 	// progressIntervalPerPool is added for each listed pool, because every write stores the spec again, with all their names.
 	progressIntervalPerPool = 10 * time.Millisecond
-	// progressIntervalPerSubset is added for each subset, because the API server validates and stores all their statuses in
-	// every write.
-	progressIntervalPerSubset = 40 * time.Millisecond
 )
 
 // writeStatus stores a status immediately if it has a new phase or changes a field that the next plan reads, and
@@ -32,7 +29,7 @@ func (r *reconciler) writeStatus(ctx context.Context, d *daemonCache, status v1a
 	}
 	urgent := old.ObservedGeneration != status.ObservedGeneration || old.Phase != status.Phase || old.ListedPools == nil ||
 		!slices.EqualFunc(old.Subsets, status.Subsets, haveSamePlannerInput)
-	interval := progressInterval + time.Duration(*status.ListedPools)*progressIntervalPerPool + time.Duration(len(status.Subsets))*progressIntervalPerSubset
+	interval := progressInterval + time.Duration(*status.ListedPools)*progressIntervalPerPool
 	if wait := time.Until(d.statusWritten.Add(interval)); !urgent && wait > 0 {
 		d.requeueAfter(wait)
 		return nil
