@@ -117,18 +117,13 @@ func (d *daemonCache) selectPoolStatusesToWrite(planned []v1alpha1.SubsetStatus)
 
 // haveSamePoolWaveInput reports whether two statuses are equal in the fields by which a PoolRollout judges a pool.
 func haveSamePoolWaveInput(a, b *v1alpha1.SubsetStatus) bool {
-	// A pool alternates between these two phases for each of its nodes, and a PoolRollout treats them alike.
-	isMoving := func(phase v1alpha1.Phase) bool {
-		return phase == v1alpha1.PhaseProgressing || phase == v1alpha1.PhaseSoaking
-	}
-	return (a.Phase == b.Phase || (isMoving(a.Phase) && isMoving(b.Phase))) && a.Desired == b.Desired && a.Offline == b.Offline &&
-		(a.Updated > 0) == (b.Updated > 0)
+	return a.Phase == b.Phase && a.Desired == b.Desired && a.Offline == b.Offline
 }
 
 // haveSameProgress compares the remaining fields that can change by themselves. Unlike a comparison by reflection, it is
 // fast enough for every pool in every plan.
 func haveSameProgress(a, b *v1alpha1.SubsetStatus) bool {
-	return a.Phase == b.Phase && a.Counts == b.Counts && a.Message == b.Message && a.Waves == b.Waves &&
+	return a.Counts == b.Counts && a.Message == b.Message && a.Waves == b.Waves &&
 		slices.Equal(a.OfflineNodes, b.OfflineNodes) && slices.Equal(a.BlockedNodes, b.BlockedNodes) && slices.Equal(a.FailedNodes, b.FailedNodes)
 }
 
