@@ -33,7 +33,7 @@ func main() {
 func run() error {
 	var s settings
 	list := flag.String("nodes", "500,5000", "the node counts to measure, each on a separate cluster")
-	limit := flag.Duration("limit", 30*time.Minute, "timeout, after which the results so far are printed")
+	limit := flag.Duration("limit", 45*time.Minute, "timeout, after which the results so far are printed")
 	flag.IntVar(&s.pools, "pools", 50, "how many pools, each of which is a subset")
 	flag.DurationVar(&s.lease, "lease", 2*time.Minute, "duration of a node's Lease")
 	flag.DurationVar(&s.podStartTime, "pod-start", 0, "how long a pod takes to become ready")
