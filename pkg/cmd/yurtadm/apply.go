@@ -40,9 +40,6 @@ a plan that removes anything requires --yes. Run it again to resume an interrupt
 			if o.PoolWaves, err = waves.parse(cmd); err != nil {
 				return err
 			}
-			if o.PoolWaves == nil && cmd.Flags().Changed("soak") {
-				return errors.New("--soak applies to waves of pools\nadd --pool-waves")
-			}
 			if !o.DryRun && (exitCode || f == "json") {
 				return errors.New("--exit-code and -o json require a dry run\nadd --dry-run")
 			}
@@ -73,10 +70,11 @@ a plan that removes anything requires --yes. Run it again to resume an interrupt
 	flags.VarP(pathOrStdinFlag{&file}, "file", "f", "the `Clusterfile`, or - for standard input")
 	flags.BoolVar(&o.Prune, "prune", false, "remove the hosts and the empty pools that are not in the file")
 	flags.BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "allow a pool's nodes to downgrade to an older kubelet")
-	flags.BoolVar(&o.ForceConflicts, "force-conflicts", false, "overwrite fields that others have edited in the cluster image's objects")
+	flags.BoolVar(&o.ForceConflicts, "force-conflicts", false, "revert what other commands have changed, and edits of the cluster image's objects")
+	flags.BoolVar(&o.NoWait, "no-wait", false, "leave the rollout in the pools to the cluster, in waves, instead of waiting for it")
 	flags.BoolVar(&o.DryRun, "dry-run", false, "only print the plan")
 	flags.BoolVar(&exitCode, "exit-code", false, "with --dry-run, exit 2 if the cluster differs from the file")
-	waves.bind(flags, "with --pool-waves, how long the pools of each wave must stay healthy")
+	waves.bind(flags, "with waves of pools, how long the pools of each wave must stay healthy")
 	bindDrainTimeout(cmd, &o.DrainTimeout)
 	bindIgnorePreflight(flags, &o.IgnoredChecks)
 	bindSSH(flags, &login)

@@ -30,7 +30,6 @@ func TestRolloutCommandsThatChangePoolsNeedASelection(t *testing.T) {
 
 func TestPoolWaveFlagsAreValidated(t *testing.T) {
 	for want, flags := range map[string][]string{
-		"add --pool-waves":                {"--max-failed-pools", "1"},
 		"not larger than an earlier wave": {"--pool-waves", "10%,5%"},
 		"--max-failed-pools: \"-1\"":      {"--pool-waves", "1", "--max-failed-pools", "-1"},
 		"--soak -1s is negative":          {"--pool-waves", "1", "--soak", "-1s"},

@@ -10,8 +10,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
-	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
+	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
 )
 
 type upgradeOptions struct {
@@ -36,10 +36,11 @@ func newUpgradeCommand() *cobra.Command {
 and then its per-pool applications. Other pools are not changed.
 
 It exits 0 when every online node is updated. The rollout runs in the cluster, and continues if
-this command exits. --waves, --soak and --max-unavailable are saved for the pool's later rollouts.
+this command exits. --waves, --soak and --max-unavailable override the Clusterfile's rollout
+settings for this run. Where it sets none, they are saved for the pool's later rollouts.
 
-Several pools are upgraded one after the other. With --pool-waves they are upgraded in waves, and
-the cluster starts each wave itself. --soak then applies to those waves.
+Several pools are upgraded one after the other. With --pool-waves or spec.rollout.poolWaves they
+are upgraded in waves, and the cluster starts each wave itself. --soak then applies to those waves.
 
 With --all, it upgrades the whole cluster to an image: the control planes one at a time, the
 addons, and then every pool that is not pinned to its own image.`,
@@ -55,7 +56,7 @@ addons, and then every pool that is not pinned to its own image.`,
 		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			if o.all {
 				confirm := (o.skipPrompt || yesFlag(o.DryRun)).confirm(cmd)
-				return cluster.UpgradeAll(cmd.Context(), c, cluster.ApplyOptions{Pace: o.Pace, PoolWaves: o.PoolWaves, DryRun: o.DryRun, IgnoredChecks: o.ignore, Confirm: confirm}, o.UpgradeOptions)
+				return cluster.UpgradeAll(cmd.Context(), c, cluster.ApplyOptions{Pace: o.Pace, PoolWaves: o.PoolWaves, NoWait: o.NoWait, DryRun: o.DryRun, IgnoredChecks: o.ignore, Confirm: confirm}, o.UpgradeOptions)
 			}
 			return pools.Upgrade(cmd.Context(), c, o.UpgradeOptions)
 		}),
@@ -74,11 +75,11 @@ addons, and then every pool that is not pinned to its own image.`,
 	o.poolWaves.bind(flags, "how long each wave's pods must stay healthy; by default new pods are watched for 20s, and 0 disables that")
 	flags.Var(nonEmptyFlag{&o.maxUnavailable}, "max-unavailable", "how many nodes may be updated at the same time: a `count` or a percentage")
 	flags.BoolVar(&o.DryRun, "dry-run", false, "only print what would change")
-	flags.BoolVar(&o.NoWait, "no-wait", false, "start the rollout and exit; without --pool-waves, all pools start at once")
+	flags.BoolVar(&o.NoWait, "no-wait", false, "start the rollout and exit; without --all or waves of pools, all pools start at once")
 	flags.BoolVar(&o.all, "all", false, "upgrade the control planes, and every pool that is not pinned to its own image")
 	bindIgnorePreflight(flags, &o.ignore)
 	o.skipPrompt.bind(cmd)
-	for _, name := range []string{"pool", "pool-selector", "unpin", "daemon", "app", "set", "no-wait", "allow-downgrade"} {
+	for _, name := range []string{"pool", "pool-selector", "unpin", "daemon", "app", "set", "allow-downgrade"} {
 		cmd.MarkFlagsMutuallyExclusive("all", name)
 	}
 	bindSSH(flags, &conn.SSH)
@@ -118,12 +119,12 @@ func (o *upgradeOptions) complete(cmd *cobra.Command) error {
 
 func (o *upgradeOptions) parsePaceFlags(cmd *cobra.Command) (err error) {
 	if o.waves != "" {
-		if o.Pace.Waves, err = daemons.ParseWaves(strings.Split(o.waves, ",")); err != nil {
+		if o.Pace.Waves, err = rolloutpolicy.ParseWaves(strings.Split(o.waves, ",")); err != nil {
 			return fmt.Errorf("--waves: %w", err)
 		}
 	}
 	if o.maxUnavailable != "" {
-		maxUnavailable, err := daemons.ParseAmount(o.maxUnavailable)
+		maxUnavailable, err := rolloutpolicy.ParseAmount(o.maxUnavailable)
 		if err != nil {
 			return fmt.Errorf("--max-unavailable: %w", err)
 		}
@@ -132,9 +133,9 @@ func (o *upgradeOptions) parsePaceFlags(cmd *cobra.Command) (err error) {
 	if o.PoolWaves, err = o.poolWaves.parse(cmd); err != nil {
 		return err
 	}
-	// A soak between waves of pools is not also a soak for each node, unless the nodes have waves too, or it is 0.
-	if soak := o.poolWaves.soak; cmd.Flags().Changed("soak") && (o.PoolWaves == nil || o.waves != "" || soak == 0) {
-		o.Pace.Soak = &soak
+	// Which of the two soaks the flag sets depends on whether pools are upgraded in waves, which the cluster may decide.
+	if soak := o.PoolWaves.Soak; soak != nil {
+		o.Pace.Soak = &soak.Duration
 	}
 	return nil
 }

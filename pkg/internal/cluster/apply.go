@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
@@ -18,6 +17,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -27,7 +27,7 @@ type ApplyOptions struct {
 	// Prune removes the hosts and the empty pools that are missing from the spec.
 	Prune          bool
 	AllowDowngrade bool
-	// ForceConflicts overwrites manually edited fields of the image's objects.
+	// ForceConflicts reverts what other commands have changed, and manual edits of the image's objects.
 	ForceConflicts bool
 	// IgnoredChecks lists the preflight checks whose errors are shown as warnings.
 	IgnoredChecks []string
@@ -35,10 +35,12 @@ type ApplyOptions struct {
 	DrainTimeout time.Duration
 	// Pace overrides how fast the daemon rollouts update nodes.
 	Pace daemons.Pace
-	// PoolWaves, if set, updates the pools with a PoolRollout, instead of one after the other.
-	PoolWaves *apps.PoolRolloutSpec
-	DryRun    bool
-	Confirm   plan.ConfirmFunc
+	// PoolWaves overrides the waves of pools in spec.rollout.
+	PoolWaves rolloutpolicy.PoolWaves
+	// NoWait leaves the rollouts in the pools to a PoolRollout.
+	NoWait  bool
+	DryRun  bool
+	Confirm plan.ConfirmFunc
 
 	// replaceImageKey allows the spec's image key to replace the cluster's.
 	replaceImageKey bool

@@ -55,7 +55,7 @@ func planUpdate(ctx context.Context, s *session.Session, requested *clusterfile.
 	if err != nil {
 		return nil, nil, err
 	}
-	daemons := &pools.Applier{Session: s, Current: u.current, Desired: u.desired, Pace: o.Pace, PoolWaves: o.PoolWaves, AllowDowngrade: o.AllowDowngrade}
+	daemons := &pools.Applier{Session: s, Current: u.current, Desired: u.desired, Pace: o.Pace, PoolWaves: o.PoolWaves, NoWait: o.NoWait, ForceConflicts: o.ForceConflicts, AllowDowngrade: o.AllowDowngrade}
 	// docs/lifecycle.md gives the reasons for this order.
 	for _, planStages := range []func(context.Context) error{
 		u.planEtcdSpace,
@@ -99,7 +99,7 @@ func (u *updater) observe(ctx context.Context, requested *clusterfile.Cluster) (
 	if err != nil {
 		return nil, err
 	}
-	if u.hostChanges, err = plan.Apply(plan.Request{Clusterfile: file, RawClusterfile: requested, ClusterfileID: s.ClusterfileID, Prune: u.options.Prune}, observed); err != nil {
+	if u.hostChanges, err = plan.Apply(plan.Request{Clusterfile: file, RawClusterfile: requested, ClusterfileID: s.ClusterfileID, Prune: u.options.Prune, ForceConflicts: u.options.ForceConflicts}, observed); err != nil {
 		return nil, err
 	}
 	if updates := u.hostChanges.AddressUpdates; len(updates) > 0 && u.options.keepAddresses {
@@ -160,29 +160,13 @@ func (u *updater) planEtcdSpace(ctx context.Context) error {
 	return nil
 }
 
-// summarizeSettings adds the changed settings to the summary. Hosts, pools and images are added by their own stages.
-func (u *updater) summarizeSettings() {
-	for _, d := range u.current.Record.Diff(u.desired.Record) {
-		address, ownedByHost := d.Owner.Host()
-		switch {
-		case d.OwnerChanged, d.Item == state.PoolOfHost(address):
-			// Another stage lists a host or pool that is added or removed, a new image, and a host's new pool.
-		case !ownedByHost:
-			u.plan.Summary.Add("", stepid.ChangeSetting.Named(d.String()))
-		case !u.hosts[address].ControlPlane || !slices.Contains(u.plan.Summary.Skipped, address):
-			u.plan.Summary.Add(address, stepid.ChangeSetting.Named(d.String()))
-		}
-	}
-}
-
 // planPreparation summarizes changed settings and skipped changes, restores a deleted record, and cleans up after
 // an interrupted restore.
 func (u *updater) planPreparation(ctx context.Context) error {
 	s, summary := u.session, u.plan.Summary
-	u.summarizeSettings()
-	for _, item := range u.hostChanges.Overridden {
-		summary.Overridden = append(summary.Overridden, item)
-		summary.Notes = append(summary.Notes, fmt.Sprintf("%s is left unchanged: a command changed it after this file was written. Run yurtadm config export to get the current Clusterfile.", item))
+	summary.AddSettings(u.current.Record, u.desired.Record)
+	if !u.options.keepAddresses { // Otherwise there is no file.
+		summary.AddConflicts(u.hostChanges)
 	}
 	for _, entry := range u.hostChanges.Unpruned {
 		summary.Changes = append(summary.Changes, plan.Change{Host: entry.Address, ID: stepid.RemoveNode, Action: "remove node " + entry.Node, Needs: "--prune"})

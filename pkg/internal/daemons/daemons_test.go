@@ -1,7 +1,6 @@
 package daemons
 
 import (
-	"strings"
 	"testing"
 	"time"
 
@@ -100,15 +99,5 @@ func TestPaceKeepsWhatItDoesNotSet(t *testing.T) {
 		require.NoError(t, yaml.UnmarshalStrict([]byte(c.want), &want))
 		require.Equal(t, &want, d.Spec.Subsets[0].Strategy, c.shared)
 		require.Equal(t, shared, &d.Spec.Strategy)
-	}
-}
-
-func TestWavesMustIncrease(t *testing.T) {
-	waves, err := ParseWaves(strings.Split("1, 10%,20,100%", ","))
-	require.NoError(t, err)
-	require.Equal(t, []intstr.IntOrString{intstr.FromInt32(1), intstr.FromString("10%"), intstr.FromInt32(20), intstr.FromString("100%")}, waves)
-	for _, bad := range []string{"0", "-1", "101%", "1,", "x", "2,2", "50%,10%", "100%,5", "1.5"} {
-		_, err := ParseWaves(strings.Split(bad, ","))
-		require.Error(t, err, bad)
 	}
 }

@@ -111,6 +111,7 @@ const (
 	StartRollouts            ID = "start-rollouts"
 	AdoptDaemonSettings      ID = "adopt-daemon-settings"
 	StoreDaemonSettings      ID = "store-daemon-settings"
+	SetRolloutPolicy         ID = "set-rollout-policy"
 	WaitRollout              ID = "wait-rollout"
 	DeletePool               ID = "delete-pool"
 )

@@ -23,6 +23,8 @@ type Request struct {
 	ClusterfileID string
 	// Prune removes the hosts and the empty pools that are missing from the Clusterfile.
 	Prune bool
+	// ForceConflicts reverts what other commands have changed. Removing a host or a pool still needs Prune.
+	ForceConflicts bool
 }
 
 // HostChanges is the plan for adding, keeping and removing hosts. Hosts are named by address.
@@ -46,6 +48,8 @@ type HostChanges struct {
 	Unpruned []state.HostEntry
 	// Overridden are the values of the Clusterfile that are not applied, because another yurtadm command changed them later.
 	Overridden []state.SpecItem
+	// OwnVersions are the pools that keep versions from a command, although the Clusterfile has no value that conflicts.
+	OwnVersions []string
 }
 
 // Apply plans the changes from the observed cluster to the one that a Clusterfile describes. observed must contain a
@@ -142,11 +146,9 @@ func (p *planner) mergeClusterfile(request Request) error {
 		}
 	}
 
-	inFile := desired.SpecItemValues()
-	// KeepLaterEdits keeps the values that a command, such as join or upgrade, changed after the file was exported.
-	p.result.Overridden = lists.Filter(desired.KeepLaterEdits(current, request.RawClusterfile.Generation), func(kept state.SpecItem) bool {
-		return !kept.IsPool() || inFile[kept] != "" // A Clusterfile may omit a pool whose nodes all joined by token.
-	})
+	if !request.ForceConflicts {
+		p.keepLaterEdits(desired, request)
+	}
 	if err := checkClusterfileNotOutdated(p.Observed.Record, desired, request); err != nil {
 		return err
 	}
@@ -159,6 +161,7 @@ func (p *planner) mergeClusterfile(request Request) error {
 	desired.HostEntries = lists.Filter(current.HostEntries, func(m state.HostEntry) bool { return state.FindHost(spec, m.Address) != nil })
 	p.result.Desired = desired
 	p.keepUnlistedPools(request)
+	p.resolvePoolConflicts(request)
 	spec.Default()
 	return nil
 }

@@ -33,6 +33,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
+	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/test/kwok"
 )
@@ -252,7 +253,7 @@ func TestApplicationsMoveInPoolWavesWhileTheControllerIsKilled(t *testing.T) {
 	}()
 
 	untouched := s.awaitTill("two", "1", "hello")
-	s.poolWaves = &apps.PoolRolloutSpec{Waves: []apps.PoolWave{{UpTo: intstr.FromInt32(1)}}, OnFailure: apps.FailureRollback}
+	s.poolWaves = rolloutpolicy.PoolWaves{Waves: []intstr.IntOrString{intstr.FromInt32(1)}, RollBack: new(true)}
 	require.ErrorContains(t, s.applyTill("crash"), "(RolledBack): 1 pool failed in wave 1 of 2, such as one (till: pod ")
 	s.awaitTill("one", "1", "moin")
 	require.Equal(t, untouched, s.awaitTill("two", "1", "hello"))
@@ -284,7 +285,7 @@ func TestAnApplicationIsUpgradedInManyPools(t *testing.T) {
 	before, err := s.cluster.Usage(kwok.Controller)
 	require.NoError(t, err)
 	start := time.Now()
-	s.poolWaves = &apps.PoolRolloutSpec{Waves: []apps.PoolWave{{UpTo: intstr.FromInt32(1)}}}
+	s.poolWaves = rolloutpolicy.PoolWaves{Waves: []intstr.IntOrString{intstr.FromInt32(1)}}
 	require.NoError(t, s.applyTill("2"))
 	after, err := s.cluster.Usage(kwok.Controller)
 	require.NoError(t, err)
@@ -298,7 +299,7 @@ func TestAnApplicationIsUpgradedInManyPools(t *testing.T) {
 func TestBadValuesStopInTheFirstWave(t *testing.T) {
 	s := newShopCluster(t)
 	untouched := s.awaitTill("two", "1", "hello")
-	s.poolWaves = &apps.PoolRolloutSpec{Waves: []apps.PoolWave{{UpTo: intstr.FromInt32(1)}}}
+	s.poolWaves = rolloutpolicy.PoolWaves{Waves: []intstr.IntOrString{intstr.FromInt32(1)}}
 	err := s.plan(s.changed(func(d *state.Desired) {
 		for i := range d.Record.Spec.Pools {
 			d.Record.Spec.Pools[i].Values = clusterfile.PoolValues{"till": json.RawMessage(`{"greeting":"hi","port":"hunter2"}`)}

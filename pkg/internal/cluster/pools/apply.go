@@ -19,6 +19,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
+	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
@@ -28,8 +29,12 @@ type Applier struct {
 	// Current is the state that was last applied.
 	Current, Desired *state.Desired
 	Pace             daemons.Pace
-	// PoolWaves, if set, are the settings of a PoolRollout, without its pools and daemons.
-	PoolWaves      *apps.PoolRolloutSpec
+	// PoolWaves overrides the waves of pools in spec.rollout.
+	PoolWaves rolloutpolicy.PoolWaves
+	// NoWait leaves the rollouts in the pools to a PoolRollout.
+	NoWait bool
+	// ForceConflicts also reverts the flags of a rollout that is still in progress.
+	ForceConflicts bool
 	AllowDowngrade bool
 
 	// hasRollouts is true if at least one daemon or application will be updated.
@@ -46,6 +51,9 @@ type Applier struct {
 // stored. They do not wait for a rollout, because the user rolls back a failed rollout by applying the previous
 // image, and apply rejects that image while the upgrade is unfinished. Call it after PlanValues.
 func (a *Applier) PlanTemplates(ctx context.Context, p *steps.Plan) (err error) {
+	if a.Pace, err = resolvePace(a.Pace, a.poolWaves()); err != nil {
+		return err
+	}
 	if a.settings, err = objects.ReadDaemonSettings(ctx, a.Session.API, a.Current, a.Desired); err != nil {
 		return err
 	}
@@ -90,7 +98,7 @@ func (a *Applier) checkController(ctx context.Context) error {
 	if !render.HasControllerWithoutPoolLists(a.Desired.Image) {
 		return nil
 	}
-	if a.PoolWaves != nil {
+	if a.poolWaves().Waves != nil {
 		return errNoPoolRollouts
 	}
 	all, err := daemons.List(ctx, a.Session.API)
@@ -218,7 +226,7 @@ func (a *Applier) updateBaseTemplates(ctx context.Context) error {
 // needsPoolLists reports whether the daemon controller that this run installs must have taken over before the pools
 // are edited.
 func (a *Applier) needsPoolLists(pools []daemons.Pool) bool {
-	return (a.PoolWaves != nil || len(pools) > daemons.MaxSubsetsWithoutLists) && !render.HasControllerWithoutPoolLists(a.Desired.Image)
+	return (a.poolWaves().Waves != nil || len(pools) > daemons.MaxSubsetsWithoutLists) && !render.HasControllerWithoutPoolLists(a.Desired.Image)
 }
 
 func (a *Applier) setBaseTemplate(d daemons.Daemon, r baseTemplateUpdate, pools []daemons.Pool) error {

@@ -184,7 +184,7 @@ func (a *Applier) rollOutPools(ctx context.Context) error {
 		return err
 	}
 	run := poolRun{
-		session: a.Session, waves: a.PoolWaves, supportsLists: !render.HasControllerWithoutPoolLists(a.Desired.Image),
+		session: a.Session, waves: a.poolWaves().Spec(), atOnce: a.NoWait, noWait: a.NoWait, supportsLists: !render.HasControllerWithoutPoolLists(a.Desired.Image),
 		record: func(stored *state.Record, p poolPlan) { a.recordPin(stored, p.pool.Name) },
 	}
 	return run.run(ctx, plans)

@@ -18,6 +18,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
 )
 
 func (s *testCluster) agent() daemons.Daemon {
@@ -56,7 +57,7 @@ func TestMorePoolsThanSubsets(t *testing.T) {
 	t.Log("New settings reach the pools one after the other, or in waves.")
 	s.apply(toImage(agentImage("1", "30")))
 	require.Equal(t, []string{"30", "30", "20"}, s.prices())
-	s.poolWaves = &apps.PoolRolloutSpec{Waves: []apps.PoolWave{{UpTo: intstr.FromInt32(1)}}}
+	s.poolWaves = rolloutpolicy.PoolWaves{Waves: []intstr.IntOrString{intstr.FromInt32(1)}}
 	s.apply(func(d *state.Desired) { d.Image, d.PinnedImages = agentImage("3", "40"), nil })
 	require.Equal(t, []string{"40", "40", "40"}, s.prices())
 	require.Len(t, s.agent().Spec.Subsets, 1)

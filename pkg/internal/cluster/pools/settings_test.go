@@ -38,6 +38,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 	"github.com/yurtadm/yurtadm/test/kwok"
@@ -52,7 +53,7 @@ type testCluster struct {
 	current *state.Desired
 	// poolWaves and pace are those of the next apply.
 	pace      daemons.Pace
-	poolWaves *apps.PoolRolloutSpec
+	poolWaves rolloutpolicy.PoolWaves
 }
 
 // newTestCluster installs an image as an earlier yurtadm did, with pods that read the original ConfigMaps and Secrets,

@@ -26,16 +26,17 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
+	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 // UpgradeOptions selects the pools to upgrade, the target versions and the pace of the rollout.
 type UpgradeOptions struct {
-	// Selection has the pools. They are upgraded one after the other, unless PoolWaves or NoWait is set.
+	// Selection has the pools. They are upgraded one after the other, unless there are waves of pools or NoWait is set.
 	Selection
-	// PoolWaves, if set, are the settings of a PoolRollout, without its pools and daemons.
-	PoolWaves *apps.PoolRolloutSpec
+	// PoolWaves overrides the waves of pools in the cluster's spec.rollout.
+	PoolWaves rolloutpolicy.PoolWaves
 
 	Image string
 	// ImageKey is the path of a public key for the cluster to trust from now on. If the cluster already trusts
@@ -65,7 +66,10 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 		return err
 	}
 	supportsLists := slices.ContainsFunc(snapshot.clusterDaemons, daemons.Daemon.SupportsPoolLists)
-	if opts.PoolWaves != nil && !supportsLists {
+	if opts.Pace, err = resolvePace(opts.Pace, opts.PoolWaves); err != nil {
+		return err
+	}
+	if opts.PoolWaves.Waves != nil && !supportsLists {
 		return errNoPoolRollouts
 	}
 	var (
@@ -107,7 +111,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 		}
 	}
 	run := poolRun{
-		session: s, waves: opts.PoolWaves, atOnce: opts.NoWait, noWait: opts.NoWait, supportsLists: supportsLists,
+		session: s, waves: opts.PoolWaves.Spec(), atOnce: opts.NoWait, noWait: opts.NoWait, supportsLists: supportsLists,
 		record:     func(r *state.Record, p poolPlan) { opts.recordUpgrade(r, p.pool.Name, img, p.updates) },
 		afterStart: s.Unlock, // A rollout can take days.
 	}

@@ -25,6 +25,9 @@ const (
 // HostItem is the item for the host at an address.
 func HostItem(address string) SpecItem { return SpecItem(hostItem + address) }
 
+// PoolImageItem is the item for the image that a pool is pinned to.
+func PoolImageItem(pool string) SpecItem { return SpecItem(poolImagePrefix + pool) }
+
 // Host returns the address if the item is a host.
 func (i SpecItem) Host() (address string, ok bool) { return strings.CutPrefix(string(i), hostItem) }
 
