@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -44,7 +45,11 @@ func (conn *connectionFlags) withSession(body func(*cobra.Command, *session.Sess
 			if err != nil {
 				return err
 			}
-			return c.Close(body(cmd, c, args))
+			ctx, finish := history.Track(cmd.Context(), c)
+			cmd.SetContext(ctx)
+			err = body(cmd, c, args)
+			finish(err)
+			return c.Close(err)
 		})
 	}
 }

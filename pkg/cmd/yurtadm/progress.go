@@ -34,6 +34,7 @@ func runWithHome(cmd *cobra.Command, work func(session.Home, *ui.Progress) error
 	if err != nil {
 		return err
 	}
+	enableHistory(cmd)
 	return runWithProgress(cmd, home, func(out *ui.Progress) error {
 		for _, file := range home.LegacyBackupsToReport() {
 			out.Warn(file + " is a backup from an upgrade, and contains the cluster's keys and Secrets unencrypted; move it to a safe place, or delete it")

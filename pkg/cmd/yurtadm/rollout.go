@@ -188,7 +188,7 @@ func printPoolTable(out io.Writer, rows [][]string, showPool bool) error {
 
 func newRolloutHistoryCommand() *cobra.Command {
 	var f outputFormat
-	cmd := newPoolRolloutCommand("history", "List the versions that a pool has run", func(cmd *cobra.Command, r *pools.Rollouts) error {
+	cmd := newPoolRolloutCommand("history", "List the versions that a pool has run, and who rolled them out", func(cmd *cobra.Command, r *pools.Rollouts) error {
 		history, err := r.History(cmd.Context())
 		if err != nil {
 			return err
@@ -202,7 +202,7 @@ func newRolloutHistoryCommand() *cobra.Command {
 }
 
 func printHistory(out io.Writer, history []pools.Revision, showPool bool) error {
-	rows := [][]string{{"POOL", "DAEMON", "NUMBER", "VERSION", "REVISION", "CREATED", "STATE"}}
+	rows := [][]string{append([]string{"POOL", "DAEMON", "NUMBER", "VERSION", "REVISION", "CREATED", "STATE"}, changeHeadings()...)}
 	for _, r := range history {
 		var state string
 		switch {
@@ -215,7 +215,8 @@ func printHistory(out io.Writer, history []pools.Revision, showPool bool) error 
 		case r.Target:
 			state = "target"
 		}
-		rows = append(rows, []string{r.Pool, componentName(r.Daemon, r.Application), strconv.FormatInt(r.Number, 10), r.Version, r.Revision, r.Created.Format(time.RFC3339), state})
+		row := []string{r.Pool, componentName(r.Daemon, r.Application), strconv.FormatInt(r.Number, 10), r.Version, r.Revision, r.Created.Format(time.RFC3339), state}
+		rows = append(rows, append(row, changeCells(r.Change)...))
 	}
 	return printPoolTable(out, rows, showPool)
 }

@@ -40,6 +40,7 @@ func NewCommand() *cobra.Command {
 		newTokenCommand(),
 		newNodeCommand(),
 		newStatusCommand(),
+		newHistoryCommand(),
 		newBackupCommand(),
 		withRegistryFlags(newRestoreCommand()),
 		newCertsCommand(),

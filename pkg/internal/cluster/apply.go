@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
@@ -55,6 +56,8 @@ func Apply(ctx context.Context, home session.Home, requested *clusterfile.Cluste
 		return nil, err
 	}
 	defer func() { err = s.Close(err) }()
+	ctx, finish := history.Track(ctx, s)
+	defer func() { finish(err) }()
 	controlPlanes, err := connect(ctx, s)
 	if err != nil {
 		return nil, err

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
@@ -55,6 +56,7 @@ func planUpdate(ctx context.Context, s *session.Session, requested *clusterfile.
 	if err != nil {
 		return nil, nil, err
 	}
+	history.NoteWholeCluster(ctx, u.desired.Record.Image)
 	daemons := &pools.Applier{Session: s, Current: u.current, Desired: u.desired, Pace: o.Pace, PoolWaves: o.PoolWaves, NoWait: o.NoWait, ForceConflicts: o.ForceConflicts, AllowDowngrade: o.AllowDowngrade}
 	// docs/lifecycle.md gives the reasons for this order.
 	for _, planStages := range []func(context.Context) error{

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
@@ -37,6 +38,8 @@ func Init(ctx context.Context, home session.Home, requested *clusterfile.Cluster
 		return err
 	}
 	defer func() { err = s.Close(err) }()
+	ctx, finish := history.Track(ctx, s)
+	defer func() { finish(err) }()
 	images, err := openImages(ctx, s)
 	if err != nil {
 		return err
@@ -86,6 +89,7 @@ func planInstall(ctx context.Context, s *session.Session, images *clusterfileIma
 	if err != nil {
 		return nil, err
 	}
+	history.NoteWholeCluster(ctx, record.Image)
 	desired := &state.Desired{Record: record, Image: images.clusterImage.Image, Blobs: images.clusterImage.Blobs, PinnedImages: addPools(s, record, images)}
 	used := append([]*source.ClusterImage{images.clusterImage}, lists.Filter(desired.DistinctPinnedImages(), func(img *source.ClusterImage) bool { return img != images.clusterImage })...)
 	// false: init never replaces an image key that the cluster already trusts.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
@@ -24,6 +25,7 @@ func Join(ctx context.Context, s *session.Session, addresses []string, site stri
 	if err != nil {
 		return err
 	}
+	history.NotePools(ctx, options.Pool)
 	ctx, controlPlanes, err := s.LockCluster(ctx)
 	if err != nil {
 		return err

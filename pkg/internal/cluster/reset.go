@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
@@ -52,6 +53,7 @@ func Reset(ctx context.Context, s *session.Session, o ResetOptions) error {
 	if err != nil {
 		return err
 	}
+	history.NotePools(ctx, lists.Map(specHosts, func(h clusterfile.Host) string { return h.Pool })...)
 	hosts := s.LogIn(ctx, specHosts)
 	observed, err := s.Observe(ctx, hosts)
 	if err != nil {

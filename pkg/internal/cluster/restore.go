@@ -14,6 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/backup"
 	"github.com/yurtadm/yurtadm/pkg/internal/backup/catalog"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
@@ -66,6 +67,8 @@ func Restore(ctx context.Context, home session.Home, o RestoreOptions, out *ui.P
 	}
 	s := session.New(home, local, o.SSH, out)
 	defer func() { err = s.Close(err) }()
+	ctx, finish := history.Track(ctx, s)
+	defer func() { finish(err) }()
 	r := &restorer{options: o, session: s}
 	defer r.resumeBackupRotation(ctx)
 	if err := r.openBackup(ctx); err != nil {
@@ -83,6 +86,7 @@ func Restore(ctx context.Context, home session.Home, o RestoreOptions, out *ui.P
 			return err
 		}
 	}
+	history.NoteWholeCluster(ctx, r.backupRecord.Image)
 	if err := o.Confirm(r.summary()); err != nil {
 		return err
 	}

@@ -71,7 +71,7 @@ func NewClientForConfig(config *rest.Config, servers ...*url.URL) (*Client, erro
 	c := &Client{transport: &failover{servers: servers}}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		c.transport.next = next
-		return c.transport
+		return writeHookTransport{c, c.transport}
 	})
 
 	types := runtime.NewScheme()

@@ -26,6 +26,8 @@ type releaseChange struct {
 	edit func(*apps.ReleaseSettings)
 	// revision is the one that the edit needs, if it comes from an image.
 	revision *poolapps.Revision
+	// toRevision names the revision that the pool runs after the edit.
+	toRevision string
 	// changesRevision and changesValues tell why pods are replaced.
 	changesRevision, changesValues bool
 	// values are all new values of the pool, if changesValues is set.
@@ -123,7 +125,7 @@ func newReleaseUpdate(application poolapps.Application, pool daemons.Pool, c *re
 	from, _ := application.Select(pool, settings.Revision) // The upgrade may be meant to repair an invalid revision.
 	c.edit(&settings)
 	to, _ := application.Select(pool, settings.Revision)
-	c.changesRevision = from != to
+	c.toRevision, c.changesRevision = to, from != to
 	return &poolUpdate{pool: pool, application: application, change: &change{
 		release: c, replacesPods: c.changesRevision, unpins: wasPinned && settings.Revision == "",
 		fromVersion: rollout.VersionOf(&application.Spec, from), toVersion: rollout.VersionOf(&application.Spec, to),

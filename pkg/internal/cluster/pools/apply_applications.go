@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
@@ -116,6 +117,7 @@ func storeValuesOf(ctx context.Context, s *session.Session, pools []clusterfile.
 // setDefaults sets the applications' default revisions, which the frozen pools do not get until they are unpinned.
 func (a *Applications) setDefaults(ctx context.Context, s *session.Session, revisions []*poolapps.Revision, frozen []daemons.Pool) error {
 	for _, revision := range revisions {
+		history.NoteDefaultRevision(ctx, history.ApplicationRevision(revision.Application, revision.Name))
 		application := poolapps.New(revision.Application)
 		if err := application.EditWithRevisions(ctx, s.API, []*poolapps.Revision{revision}, func(application poolapps.Application) {
 			a.setDefault(application, revision, frozen)

@@ -18,6 +18,7 @@ import (
 
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 	"github.com/yurtadm/yurtadm/pkg/internal/await"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
@@ -46,6 +47,7 @@ func Ensure(ctx context.Context, s *session.Session, pool clusterfile.Pool) (out
 	if err := clusterfile.ValidateName("site", cmp.Or(pool.Site, pool.Name)); err != nil {
 		return "", err
 	}
+	history.NotePools(ctx, pool.Name)
 	want, current := render.NodePool(pool), render.NodePool(pool)
 	outcome, err = "was created", s.API.Create(ctx, current)
 	if apierrors.IsAlreadyExists(err) {
@@ -89,6 +91,7 @@ func Delete(ctx context.Context, s *session.Session, name string) error {
 	if len(members) > 0 {
 		return fmt.Errorf("pool %s still has %s: %s\nmove them first with yurtadm pool move", name, ui.Count(len(members), "node"), ui.JoinTruncated(members))
 	}
+	history.NotePools(ctx, name)
 	all, err := daemons.List(ctx, s.API)
 	if err != nil {
 		return err
@@ -140,6 +143,7 @@ func MoveNodes(ctx context.Context, s *session.Session, pool string, names []str
 		if s.StoredRecord != nil && metav1.HasLabel(node.ObjectMeta, constants.LabelNodeRoleControlPlane) {
 			return fmt.Errorf("%s is a control plane node, and cannot be in a pool. Nothing was changed", name)
 		}
+		history.NotePools(ctx, pool, node.Labels[openyurt.NodePoolLabel])
 		nodes = append(nodes, node)
 	}
 	warnIfRecordForbidden(s)

@@ -13,6 +13,7 @@ import (
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
@@ -40,6 +41,7 @@ func FindRollouts(ctx context.Context, s *session.Session, selection Selection, 
 			return nil, err
 		}
 	}
+	history.NotePools(ctx, poolNames(r.pools)...)
 	if r.applications, err = listApplications(ctx, s, scope, r.pools...); err != nil {
 		return nil, err
 	}
@@ -79,6 +81,8 @@ type Revision struct {
 	Failed      bool      `json:"failed"`
 	// Unproven is true if the revision was replaced before it was stable, or while it crashed on every node.
 	Unproven bool `json:"unproven"`
+	// Change is the last command that gave the revision to the pool, if the history has it.
+	Change *history.Change `json:"change,omitempty"`
 
 	template *corev1.PodTemplateSpec
 }
@@ -104,15 +108,16 @@ func (r *Rollouts) History(ctx context.Context) ([]Revision, error) {
 			all = append(all, listReleaseRevisions(application, pool)...)
 		}
 	}
+	r.addChanges(ctx, all)
 	return all, nil
 }
 
-func listRevisions(d daemons.Daemon, history daemons.History, pool daemons.Pool) []Revision {
+func listRevisions(d daemons.Daemon, stored daemons.History, pool daemons.Pool) []Revision {
 	status := d.SubsetStatus(pool)
 	if status == nil {
 		return nil
 	}
-	return lists.Map(history.Of(pool), func(entry apps.HistoryEntry) Revision {
+	return lists.Map(stored.Of(pool), func(entry apps.HistoryEntry) Revision {
 		return Revision{
 			Pool: pool.Name, Daemon: d.Name, Namespace: d.Namespace, Number: entry.Number, Revision: entry.Revision,
 			Version: apps.Version(entry.Template), Created: entry.Created.UTC(), template: entry.Template,
@@ -274,7 +279,7 @@ func RequestNodeUpdate(ctx context.Context, s *session.Session, nodeName, daemon
 		return err
 	}
 	pools, poolName := apps.PoolLabels{}, node.Labels[openyurt.NodePoolLabel]
-	if poolName != "" {
+	if history.NotePools(ctx, poolName); poolName != "" {
 		pool, err := s.FindPool(ctx, poolName)
 		if err != nil {
 			return err

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
@@ -68,6 +69,9 @@ type poolRun struct {
 
 func (r *poolRun) run(ctx context.Context, plans []poolPlan) error {
 	r.startTime = time.Now()
+	if r.noWait && slices.ContainsFunc(plans, poolPlan.isRolling) {
+		history.NoteNoWait(ctx)
+	}
 	if r.waves != nil {
 		var err error
 		if plans, err = r.finishEarlierPoolRollouts(ctx, plans); err != nil {

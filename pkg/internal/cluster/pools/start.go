@@ -32,7 +32,11 @@ func startUpdates(ctx context.Context, s *session.Session, updates []*poolUpdate
 			return fmt.Errorf("daemon %s: %w", ofDaemon[0].key(), err)
 		}
 	}
-	return startReleases(ctx, s, lists.Filter(updates, (*poolUpdate).isApplication), at)
+	if err := startReleases(ctx, s, lists.Filter(updates, (*poolUpdate).isApplication), at); err != nil {
+		return err
+	}
+	noteRevisions(ctx, updates)
+	return nil
 }
 
 // partitionByDaemon returns the daemons' updates in sequence order: a daemon's update must exist before the updates

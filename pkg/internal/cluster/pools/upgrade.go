@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
@@ -65,6 +66,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 	if err != nil {
 		return err
 	}
+	history.NotePools(ctx, poolNames(pools)...)
 	supportsLists := slices.ContainsFunc(snapshot.clusterDaemons, daemons.Daemon.SupportsPoolLists)
 	if opts.Pace, err = resolvePace(opts.Pace, opts.PoolWaves); err != nil {
 		return err
@@ -82,6 +84,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 			return err
 		}
 		img = from.Image
+		history.NoteImage(ctx, state.NewImageRef(img))
 		if err := snapshot.addUpgradeImage(ctx, from, opts.Scope); err != nil {
 			return err
 		}

@@ -11,6 +11,7 @@ import (
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
@@ -60,6 +61,9 @@ func SetValues(ctx context.Context, s *session.Session, name string, changes []c
 		}
 	}
 
+	if history.NotePools(ctx, name); noWait && len(affected) > 0 {
+		history.NoteNoWait(ctx)
+	}
 	var editErr error
 	if err := s.EditRecord(ctx, func(r *state.Record) {
 		if values, editErr = changedIn(r); editErr == nil {

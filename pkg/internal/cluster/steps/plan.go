@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
@@ -55,6 +56,10 @@ func (p *Plan) HasFailures() bool { return len(p.deferredFailures) > 0 }
 
 // Run runs the stages in order, and stops at the first that fails.
 func (p *Plan) Run(ctx context.Context, out *ui.Progress) error {
+	if p.Summary.IsNoOp() {
+		ctx = history.Untracked(ctx) // Its stages only update yurtadm's own records.
+	}
+	history.Begin(ctx)
 	for _, stage := range p.stages {
 		err := context.Cause(ctx)
 		if err == nil {

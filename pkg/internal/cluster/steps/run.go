@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/runbook"
@@ -81,6 +82,7 @@ func wrapStep(s *session.Session, step *Step) {
 		return isComplete, err
 	}
 	step.Do = func(ctx context.Context, h *session.Host) error {
+		history.Begin(ctx)
 		task := s.Out.StartTask(targetName(h), step.Name)
 		defer task.End()
 		for attempt := 1; ; attempt++ {

@@ -18,6 +18,7 @@ import (
 
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 	"github.com/yurtadm/yurtadm/pkg/internal/await"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/tokens"
@@ -53,6 +54,7 @@ func Nodes(ctx context.Context, s *session.Session, names []string, force bool) 
 			return fmt.Errorf("node %q not found. Nothing was changed.\nlist the nodes with yurtadm status; if its Node was deleted manually, add --force to revoke its credentials", name)
 		}
 	}
+	history.NotePools(ctx, pools.UnsortedList()...)
 	joinTokens, err := tokens.List(ctx, s)
 	if err != nil {
 		return err
