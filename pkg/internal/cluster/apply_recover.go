@@ -90,7 +90,7 @@ func singleControlPlaneSteps(ctx context.Context, s *session.Session, h *session
 	}
 	entry.IP = h.Observed.IP
 	record.UpdateAddresses([]state.AddressUpdate{{Node: entry.Node, From: entry.Address, To: h.Address}})
-	img, err := session.LoadImage(ctx, targets, record.Image)
+	img, err := session.LoadImage(ctx, session.StoreBlobs(targets), record.Image)
 	if err != nil {
 		return nil, err
 	}

@@ -242,11 +242,11 @@ func (l *imageLoader) planStore(ctx context.Context, p *steps.Plan, controlPlane
 	repair := l.health.Repair(l.blobs, func(img store.IncompleteImage) {
 		p.Summary.Changes = append(p.Summary.Changes, plan.Change{ID: stepid.RepairImage, Action: "repair " + img.Name + " in the image store", Needs: "yurtadm image add"})
 	})
-	update, err := imagestore.PlanUpdate(ctx, controlPlanes, repair, imagestore.AddMissingClusterImages(l.stored...), imagestore.AddClusterImages(l.external...))
+	update, err := imagestore.PlanUpdate(ctx, imagestore.OverSSH(controlPlanes), repair, imagestore.AddMissingClusterImages(l.stored...), imagestore.AddClusterImages(l.external...))
 	if err != nil {
 		return err
 	}
-	upload := update.Upload(controlPlanes)
+	upload := update.Upload()
 	pending := steps.FindPending(ctx, []*steps.Step{upload})
 	for _, h := range controlPlanes {
 		p.Summary.Add(h.Address, pending[h]...)

@@ -89,9 +89,9 @@ func newStoreFixture(t *testing.T, addresses ...string) (s storeFixture) {
 }
 
 func (s storeFixture) upload(t *testing.T) (changed bool) {
-	d, err := imagestore.PlanUpdate(t.Context(), s.controlPlanes, imagestore.AddClusterImages(s.image))
+	d, err := imagestore.PlanUpdate(t.Context(), imagestore.OverSSH(s.controlPlanes), imagestore.AddClusterImages(s.image))
 	require.NoError(t, err)
-	changed, err = steps.Run(t.Context(), s.session, d.Upload(s.controlPlanes))
+	changed, err = steps.Run(t.Context(), s.session, d.Upload())
 	require.NoError(t, err)
 	return changed
 }

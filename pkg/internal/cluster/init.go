@@ -52,6 +52,9 @@ func Init(ctx context.Context, home session.Home, requested *clusterfile.Cluster
 		return err
 	}
 	bootstrapRecord, err := s.FindRecord(ctx, controlPlanes)
+	if err == nil {
+		ctx, err = s.Lock(ctx, controlPlanes) // An existing cluster also has a Lease.
+	}
 	if err != nil {
 		return err
 	}
@@ -109,7 +112,7 @@ func planInstall(ctx context.Context, s *session.Session, images *clusterfileIma
 		return nil, err
 	}
 	printWarnings(s, append(warnings, i.poolApplications.Warnings(nil)...))
-	i.imageStoreUpdate, err = imagestore.PlanUpdate(ctx, i.controlPlanes, imagestore.AddClusterImages(used...))
+	i.imageStoreUpdate, err = imagestore.PlanUpdate(ctx, imagestore.OverSSH(i.controlPlanes), imagestore.AddClusterImages(used...))
 	return i, err
 }
 
@@ -214,7 +217,7 @@ func (i *installer) steps() []*steps.Step {
 		provision.SaveHostState(controlPlanes),
 		saveRecord,
 		steps.After(saveRecord, shareKeys),
-		i.imageStoreUpdate.Upload(controlPlanes),
+		i.imageStoreUpdate.Upload(),
 	}, prepareSteps, cpBuilder.StartSteps(controlPlanes, staticPods), []*steps.Step{
 		provisioner.SwitchPrograms(controlPlanes),
 		apiServerReady,

@@ -79,7 +79,7 @@ func joiningHosts(s *session.Session, addresses []string, site string, options s
 
 // desiredFromRecord returns a desired state that equals the cluster record, for a command to modify.
 func desiredFromRecord(ctx context.Context, s *session.Session, controlPlanes []*session.Host) (*state.Desired, error) {
-	img, err := session.LoadImage(ctx, controlPlanes, s.StoredRecord.Image)
+	img, err := session.LoadImage(ctx, session.StoreBlobs(controlPlanes), s.StoredRecord.Image)
 	if err != nil {
 		return nil, err
 	}

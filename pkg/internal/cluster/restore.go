@@ -223,7 +223,7 @@ func (r *restorer) steps() []*steps.Step {
 	// The "pre-restore file" is the list of revoked nodes that saveRevocations writes to the control planes.
 	// "Maintenance" is their service for backups, certificate renewal and etcd defragmentation.
 	return slices.Concat(
-		[]*steps.Step{provision.SaveHostState(controlPlanes), cpBuilder.CopySharedKeys(controlPlanes), r.saveRevocations(), r.imageStoreUpdate.Upload(controlPlanes)},
+		[]*steps.Step{provision.SaveHostState(controlPlanes), cpBuilder.CopySharedKeys(controlPlanes), r.saveRevocations(), r.imageStoreUpdate.Upload()},
 		cpBuilder.RestoreSteps(controlPlanes, r.backup),
 		[]*steps.Step{
 			provisioner.SwitchPrograms(controlPlanes), apiServerReady, steps.After(apiServerReady, reconcile), objects.Builder(provisioner).PublishNodeConfig(),

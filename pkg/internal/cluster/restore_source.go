@@ -160,6 +160,6 @@ func (r *restorer) planImageUpload(ctx context.Context, hasBlob func(v1.Hash) bo
 		r.notes = append(r.notes, "image "+name+" is not in the backup, and is missing or corrupt on these hosts. Add it again with yurtadm apply or yurtadm image add.")
 	}
 	clusterImage := &source.ClusterImage{Image: r.desired.Image, Blobs: r.desired.Blobs}
-	r.imageStoreUpdate, err = imagestore.PlanUpdate(ctx, r.controlPlanes, imagestore.AddFromIndex(index, r.desired.Blobs), imagestore.AddClusterImages(clusterImage))
+	r.imageStoreUpdate, err = imagestore.PlanUpdate(ctx, imagestore.OverSSH(r.controlPlanes), imagestore.AddFromIndex(index, r.desired.Blobs), imagestore.AddClusterImages(clusterImage))
 	return err
 }

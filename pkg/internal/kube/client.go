@@ -45,9 +45,18 @@ const ControlPlaneExtension = "yurtadm.io/control-plane"
 // NewClient returns a client for a kubeconfig's current context, and for the other control planes
 // of that cluster. It sends no request.
 func NewClient(kubeconfig *clientcmdapi.Config, dial func(ctx context.Context, network, address string) (net.Conn, error)) (*Client, error) {
-	config, err := clientcmd.NewDefaultClientConfig(*kubeconfig, nil).ClientConfig()
+	config, servers, err := LoadConfig(kubeconfig, dial)
 	if err != nil {
 		return nil, err
+	}
+	return NewClientForConfig(config, servers...)
+}
+
+// LoadConfig returns the settings of a kubeconfig's current context, and the API servers of that cluster.
+func LoadConfig(kubeconfig *clientcmdapi.Config, dial func(ctx context.Context, network, address string) (net.Conn, error)) (*rest.Config, []*url.URL, error) {
+	config, err := clientcmd.NewDefaultClientConfig(*kubeconfig, nil).ClientConfig()
+	if err != nil {
+		return nil, nil, err
 	}
 	config.Dial = dial
 
@@ -57,10 +66,7 @@ func NewClient(kubeconfig *clientcmdapi.Config, dial func(ctx context.Context, n
 	}
 
 	servers, err := serverURLs(kubeconfig)
-	if err != nil {
-		return nil, err
-	}
-	return NewClientForConfig(config, servers...)
+	return config, servers, err
 }
 
 // NewClientForConfig returns a client that fails over between servers, if there are several. It sends no request.

@@ -259,7 +259,7 @@ func warnIfRecordForbidden(s *session.Session) {
 // leaves the cluster locked, so that no other run garbage-collects the image before a subset references it,
 // and returns the lock's context.
 func uploadImage(ctx context.Context, s *session.Session, from *source.ClusterImage, key []byte, replaceKey bool) (context.Context, error) {
-	ctx, controlPlanes, err := s.LockCluster(ctx)
+	ctx, store, err := imagestore.Lock(ctx, s)
 	if err != nil {
 		return nil, err
 	}
@@ -267,11 +267,11 @@ func uploadImage(ctx context.Context, s *session.Session, from *source.ClusterIm
 	if err := withKey.TrustKeyAndVerify(key, replaceKey, from); err != nil {
 		return nil, err
 	}
-	d, err := imagestore.PlanUpdate(ctx, controlPlanes, imagestore.AddClusterImages(from), imagestore.GarbageCollect(s, from.Image.Root.Digest))
+	d, err := imagestore.PlanUpdate(ctx, store, imagestore.AddClusterImages(from), imagestore.GarbageCollect(s, from.Image.Root.Digest))
 	if err != nil {
 		return nil, err
 	}
-	return ctx, steps.Do(ctx, s, steps.StoreRecord(s, withKey), d.Upload(controlPlanes), steps.CreateMissing(s, stepid.CreateNewObjects.Named("create new objects of the image"), steps.WholeCluster(), func() (kube.Objects, error) {
+	return ctx, steps.Do(ctx, s, steps.StoreRecord(s, withKey), d.Upload(), steps.CreateMissing(s, stepid.CreateNewObjects.Named("create new objects of the image"), steps.WholeCluster(), func() (kube.Objects, error) {
 		return render.DecodeManifests(from.Image.Manifests)
 	}))
 }

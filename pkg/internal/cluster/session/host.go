@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -95,6 +96,9 @@ func (s *Session) LogIn(ctx context.Context, listed []clusterfile.Host) []*Host 
 }
 
 func (s *Session) connect(ctx context.Context, h *Host, login host.Login) error {
+	if s.onControlPlane {
+		return errors.New("the management API does not log in to hosts")
+	}
 	end := s.Out.StartDebugLog(h.Address, "log in")
 	conn, remoteIP, err := s.dialer.Dial(ctx, login)
 	if end(err); err != nil {

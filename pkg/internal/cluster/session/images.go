@@ -60,11 +60,14 @@ func (b fallbackBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser,
 	return b[1].Open(ctx, digest)
 }
 
-// LazyStoreBlobs reads the image store, and logs in to the control planes only when a blob is requested.
+// LazyStoreBlobs reads the image store, and connects to the control planes only when a blob is requested.
 type LazyStoreBlobs struct{ Session *Session }
 
 // Open implements image.Blobs.
 func (s LazyStoreBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	if api := s.Session.ManagementInsteadOfSSH(ctx); api != nil {
+		return api.Open(ctx, digest)
+	}
 	return StoreBlobs(s.Session.FilterInstalledControlPlanes(s.Session.LogIn(ctx, state.ControlPlanes(s.Session.StoredRecord.Spec)))).Open(ctx, digest)
 }
 
@@ -113,11 +116,11 @@ func ReadImageKey(key string) (text []byte, err error) {
 	return pem.EncodeToMemory(&pem.Block{Type: block.Type, Bytes: block.Bytes}), nil
 }
 
-// LoadImage reads a cluster image from the image store on the given control planes.
-func LoadImage(ctx context.Context, controlPlanes []*Host, ref state.ImageRef) (*source.ClusterImage, error) {
-	img, err := image.Load(ctx, StoreBlobs(controlPlanes), ref.Root)
+// LoadImage reads a cluster image from the image store.
+func LoadImage(ctx context.Context, store image.Blobs, ref state.ImageRef) (*source.ClusterImage, error) {
+	img, err := image.Load(ctx, store, ref.Root)
 	if err != nil {
 		return nil, fmt.Errorf("read image %s from the image store: %w", ref, err)
 	}
-	return &source.ClusterImage{Image: img, Blobs: StoreBlobs(controlPlanes)}, nil
+	return &source.ClusterImage{Image: img, Blobs: store}, nil
 }

@@ -22,11 +22,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// lock is a session's part of the cluster lock, which is a file lock on each control plane.
+// lock is a session's part of the cluster lock, which is a file lock on each control plane, and a Lease.
 type lock struct {
 	mu     sync.Mutex
 	holder string
 	held   []heldLock
+	lease  *lease
 	// cancels cancel the contexts that Lock has returned, with lostErr as the cause.
 	cancels []context.CancelCauseFunc
 	lostErr error
@@ -50,13 +51,13 @@ func (l *lock) lost() error {
 	return l.lostErr
 }
 
-func (l *lock) markLost(h *Host, cause error) error {
+func (l *lock) markLost(where string, cause error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.lostErr == nil {
 		l.lostErr = &failure.UnfinishedError{List: failure.List{
 			Headline: "This run lost the cluster lock and stopped. Run the same command again to resume.",
-			Problems: []failure.Problem{{Where: h.Address, Text: cause.Error()}},
+			Problems: []failure.Problem{{Where: where, Text: cause.Error()}},
 		}}
 	}
 	for _, cancel := range l.cancels {
@@ -75,15 +76,26 @@ func LockHolder() string {
 	return fmt.Sprintf("%s on %s, process %d, since %s", username, hostname, os.Getpid(), time.Now().Format(time.RFC3339))
 }
 
+// newContext returns a context that is cancelled if the lock is lost.
+func (l *lock) newContext(ctx context.Context) context.Context {
+	locked, cancel := context.WithCancelCause(ctx)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.holder, l.cancels = cmp.Or(l.holder, LockHolder()), append(l.cancels, cancel)
+	return locked
+}
+
+// NewLockedError returns the error for a cluster lock that another run holds.
+func NewLockedError(holder string) error {
+	return failure.Permanent(fmt.Errorf("another run is changing this cluster: %s\nwait for it to finish; if it was killed, its lock expires within a minute", holder))
+}
+
 // Lock prevents other runs from changing the cluster until Unlock or Close. Two runs that each reach a
 // majority of the control planes overlap on at least one. The returned context is cancelled if the lock is
 // lost on any control plane.
 func (s *Session) Lock(ctx context.Context, controlPlanes []*Host) (context.Context, error) {
 	l := &s.lock
-	locked, cancel := context.WithCancelCause(ctx)
-	l.mu.Lock()
-	l.holder, l.cancels = cmp.Or(l.holder, LockHolder()), append(l.cancels, cancel)
-	l.mu.Unlock()
+	locked := l.newContext(ctx)
 	for _, h := range Reachable(controlPlanes) {
 		if h.Observed.BelongsToOtherCluster(s.Cluster.CACertHash) || slices.Contains(l.hosts(), h) {
 			continue
@@ -94,13 +106,18 @@ func (s *Session) Lock(ctx context.Context, controlPlanes []*Host) (context.Cont
 		case isLocked && lockedErr.Holder == l.holder: // This run already locked the host through another address.
 			continue
 		case isLocked:
-			return nil, fmt.Errorf("another run is changing this cluster: %s\nwait for it to finish; if it was killed, its lock expires within a minute", lockedErr.Holder)
+			return nil, NewLockedError(lockedErr.Holder)
 		case err != nil:
 			return nil, fmt.Errorf("%s: acquire the lock: %w", h.Address, err)
 		}
 		l.mu.Lock()
 		l.held = append(l.held, heldLock{h, release})
 		l.mu.Unlock()
+	}
+	if s.recordSecret != nil { // The API server was up a moment ago.
+		if err := s.acquireLease(ctx, leaseOptions{withSSH: true, hasMajority: CheckMajority(controlPlanes) == nil}); err != nil {
+			return nil, err
+		}
 	}
 	return locked, l.lost()
 }
@@ -111,7 +128,7 @@ func (s *Session) acquireHostLock(ctx context.Context, h *Host) (release func(),
 	const timeout = 10 * time.Minute
 	var waiting *ui.Task
 	for start := time.Now(); ; {
-		release, err = host.AcquireLock(ctx, h.Conn, nodeconfig.LockFile, s.lock.holder, func(err error) { _ = s.lock.markLost(h, err) })
+		release, err = host.AcquireLock(ctx, h.Conn, nodeconfig.LockFile, s.lock.holder, func(err error) { _ = s.lock.markLost(h.Address, err) })
 		lockedErr, isLocked := errors.AsType[*host.LockedError](err)
 		if !isLocked || !strings.HasPrefix(lockedErr.Holder, maintenance.Name+" ") || time.Since(start) > timeout {
 			return release, err
@@ -141,14 +158,20 @@ func (s *Session) CheckLock(ctx context.Context) error {
 			return err
 		})
 		if err != nil && ctx.Err() == nil {
-			return s.lock.markLost(h, err)
+			return s.lock.markLost(h.Address, err)
 		}
+	}
+	if err := s.checkLease(ctx); err != nil {
+		return err
 	}
 	return context.Cause(ctx)
 }
 
 // Unlock releases the lock.
-func (s *Session) Unlock() { s.unlock(func(*Host) bool { return true }) }
+func (s *Session) Unlock() {
+	s.releaseLease()
+	s.unlock(func(*Host) bool { return true })
+}
 
 // UnlockHost releases the lock on a control plane that has left the cluster.
 func (s *Session) UnlockHost(removed *Host) {

@@ -56,8 +56,11 @@ type Session struct {
 	hosts   []*Host
 	hostsMu sync.Mutex
 
-	lock    lock
-	closers []func()
+	lock       lock
+	management managementAPI
+	// onControlPlane is set for a command that the management API runs. It has no SSH.
+	onControlPlane bool
+	closers        []func()
 }
 
 // ClusterSelection selects the cluster that a command acts on. With no field set, it is the only cluster in Home.
@@ -191,7 +194,9 @@ func (s *Session) openOverSSH(ctx context.Context) error {
 // UseKubeconfig creates the session's API client.
 func (s *Session) UseKubeconfig(kubeconfig *clientcmdapi.Config) (err error) {
 	s.kubeconfig = kubeconfig
-	s.API, err = kube.NewClient(kubeconfig, s.dialAPI)
+	if s.API, err = kube.NewClient(kubeconfig, s.dialAPI); err == nil {
+		s.lock.useAPI(s.API)
+	}
 	return err
 }
 

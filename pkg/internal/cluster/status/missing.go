@@ -18,6 +18,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/controller/pool"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
@@ -141,7 +142,7 @@ func (o *observed) checkMissingFromCluster() (findings []Finding) {
 
 // loadDesired reads the cluster's and the pools' images from the image store.
 func loadDesired(ctx context.Context, record *state.Record, controlPlanes []*session.Host) (*state.Desired, error) {
-	own, err := session.LoadImage(ctx, controlPlanes, record.Image)
+	own, err := session.LoadImage(ctx, session.StoreBlobs(controlPlanes), record.Image)
 	if err != nil {
 		return nil, err
 	}
@@ -153,7 +154,7 @@ func loadDesired(ctx context.Context, record *state.Record, controlPlanes []*ses
 		}
 		// Many pools share a few images, so each image is loaded only once.
 		if digest := pool.Image.Root.Digest.String(); loaded[digest] == nil {
-			if loaded[digest], err = session.LoadImage(ctx, controlPlanes, *pool.Image); err != nil {
+			if loaded[digest], err = session.LoadImage(ctx, session.StoreBlobs(controlPlanes), *pool.Image); err != nil {
 				return nil, err
 			}
 		}

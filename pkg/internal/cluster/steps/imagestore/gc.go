@@ -42,7 +42,7 @@ func GarbageCollect(s *session.Session, keep ...v1.Hash) Edit {
 			return err
 		}
 		reasons := retentionReasons(s.StoredRecord, u.index.ClusterImages, uses)
-		if err := retainForPrograms(ctx, session.LazyStoreBlobs{Session: s}, lists.Filter(u.index.ClusterImages, func(clusterImage store.ClusterImage) bool {
+		if err := retainForPrograms(ctx, u.store, lists.Filter(u.index.ClusterImages, func(clusterImage store.ClusterImage) bool {
 			return !slices.Contains(keep, clusterImage.Root.Digest) // The images in keep may not be in the store yet.
 		}), uses, reasons); err != nil {
 			return err

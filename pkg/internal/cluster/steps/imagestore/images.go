@@ -20,15 +20,15 @@ import (
 // editStore locks the cluster and makes one change to its image store. It reports whether any control plane
 // was changed.
 func editStore(ctx context.Context, s *session.Session, edits ...Edit) (changed bool, err error) {
-	ctx, controlPlanes, err := s.LockCluster(ctx)
+	ctx, locked, err := Lock(ctx, s)
 	if err != nil {
 		return false, err
 	}
-	u, err := PlanUpdate(ctx, controlPlanes, edits...)
+	u, err := PlanUpdate(ctx, locked, edits...)
 	if err != nil {
 		return false, err
 	}
-	return steps.Run(ctx, s, u.Upload(controlPlanes))
+	return steps.Run(ctx, s, u.Upload())
 }
 
 func addedMessage(name string, digest v1.Hash, changed bool) string {
@@ -43,18 +43,7 @@ func addedMessage(name string, digest v1.Hash, changed bool) string {
 // default the architectures of the cluster's nodes. Corrupt or missing blobs are uploaded again, also for a
 // cluster image that the store lists.
 func Add(ctx context.Context, s *session.Session, ref string, options source.Options, arches []string) error {
-	if len(arches) == 0 && !source.IsPath(ref) {
-		var nodes corev1.NodeList
-		if err := s.API.List(ctx, &nodes); err != nil {
-			return err
-		}
-		nodeArches := sets.New[string]()
-		for _, node := range nodes.Items {
-			nodeArches.Insert(node.Labels[corev1.LabelArchStable])
-		}
-		arches = sets.List(nodeArches.Delete(""))
-	}
-	found, err := source.OpenContainers(ctx, ref, options, arches...)
+	found, err := OpenContainers(ctx, s, ref, options, arches)
 	if err != nil {
 		if listed, err := reuploadClusterImage(ctx, s, ref, options); listed {
 			return err
@@ -62,19 +51,30 @@ func Add(ctx context.Context, s *session.Session, ref string, options source.Opt
 		return err
 	}
 	defer found.Close()
-	changed, err := editStore(ctx, s, func(ctx context.Context, u *Update) error {
-		for _, added := range found.Containers {
-			u.index.AddContainer(added)
-			for _, root := range added.Roots() {
-				if err := u.addImageBlobs(ctx, found.Blobs, root); err != nil {
-					return err
-				}
-			}
+	return AddOpened(ctx, s, found.Containers, found.Blobs)
+}
+
+// OpenContainers opens the container images that Add would add.
+func OpenContainers(ctx context.Context, s *session.Session, ref string, options source.Options, arches []string) (*source.Containers, error) {
+	if len(arches) == 0 && !source.IsPath(ref) {
+		var nodes corev1.NodeList
+		if err := s.API.List(ctx, &nodes); err != nil {
+			return nil, err
 		}
-		return nil
-	}, GarbageCollect(s))
+		nodeArches := sets.New[string]()
+		for _, node := range nodes.Items {
+			nodeArches.Insert(node.Labels[corev1.LabelArchStable])
+		}
+		arches = sets.List(nodeArches.Delete(""))
+	}
+	return source.OpenContainers(ctx, ref, options, arches...)
+}
+
+// AddOpened is Add for images that are already open.
+func AddOpened(ctx context.Context, s *session.Session, containers []image.ContainerImage, from image.Blobs) error {
+	changed, err := editStore(ctx, s, AddContainers(containers, from), GarbageCollect(s))
 	if err == nil {
-		s.Out.Print(lists.Map(found.Containers, func(added image.ContainerImage) string { return addedMessage(added.Name, added.Digest(), changed) })...)
+		s.Out.Print(lists.Map(containers, func(added image.ContainerImage) string { return addedMessage(added.Name, added.Digest(), changed) })...)
 	}
 	return err
 }
@@ -123,17 +123,11 @@ type StoredImage struct {
 
 // List lists the store's cluster images, and the container images that users added.
 func List(ctx context.Context, s *session.Session) ([]StoredImage, error) {
-	if err := s.RequireRecord(); err != nil {
-		return nil, err
-	}
-	controlPlanes, err := s.LogInControlPlanes(ctx, s.StoredRecord.Spec)
+	opened, err := Open(ctx, s)
 	if err != nil {
 		return nil, err
 	}
-	if len(session.Reachable(controlPlanes)) == 0 {
-		return nil, session.NewNoControlPlaneError(controlPlanes)
-	}
-	indexes, err := ReadIndexes(ctx, s.FilterInstalledControlPlanes(controlPlanes))
+	indexes, err := opened.readIndexes(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -143,7 +137,7 @@ func List(ctx context.Context, s *session.Session) ([]StoredImage, error) {
 	}
 	index, all := store.Newest(indexes...), []StoredImage{}
 	reasons := retentionReasons(s.StoredRecord, index.ClusterImages, uses)
-	if err := retainForPrograms(ctx, session.StoreBlobs(s.FilterInstalledControlPlanes(controlPlanes)), index.ClusterImages, uses, reasons); err != nil {
+	if err := retainForPrograms(ctx, opened, index.ClusterImages, uses, reasons); err != nil {
 		return nil, err
 	}
 	for _, clusterImage := range index.ClusterImages {

@@ -5,32 +5,33 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
-	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/management"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
-	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 // Update is one change to the image store: the blobs that it needs, and the resulting index, which is the
 // store's list of images.
 type Update struct {
+	store Store
 	index store.Index
-	blobs []host.File
+	// isIndexNew is true if the edits have changed the index.
+	isIndexNew bool
+	blobs      []host.File
+	// added are the images that the edits add, and sources have their blobs.
+	added   management.Upload
+	sources image.UnionBlobs
 	// oneAtATime turns parallel uploads off.
 	oneAtATime bool
 }
@@ -44,8 +45,25 @@ func AddClusterImages(images ...*source.ClusterImage) Edit {
 		for _, img := range images {
 			entry := store.ClusterImage{Name: img.Image.Name, Root: state.NewImageRef(img.Image).Root, Containers: slices.Clone(img.Image.Containers)}
 			u.index.AddClusterImage(entry)
+			u.added.ClusterImages = append(u.added.ClusterImages, management.SignedImage{Root: entry.Root, Signatures: img.Signatures})
 			if err := u.addImageBlobs(ctx, img.Blobs, entry.Root); err != nil {
 				return err
+			}
+		}
+		return nil
+	}
+}
+
+// AddContainers adds a user's container images.
+func AddContainers(containers []image.ContainerImage, from image.Blobs) Edit {
+	return func(ctx context.Context, u *Update) error {
+		for _, added := range containers {
+			u.index.AddContainer(added)
+			u.added.Containers = append(u.added.Containers, added)
+			for _, root := range added.Roots() {
+				if err := u.addImageBlobs(ctx, from, root); err != nil {
+					return err
+				}
 			}
 		}
 		return nil
@@ -75,6 +93,7 @@ func (u *Update) UploadOneAtATime() { u.oneAtATime = true }
 func (u *Update) addImageBlobs(ctx context.Context, from image.Blobs, root v1.Descriptor) error {
 	blobs, err := image.Walk(ctx, from, root)
 	u.addBlobs(ctx, from, blobs)
+	u.sources = append(u.sources, from)
 	return err
 }
 
@@ -91,34 +110,14 @@ func (u *Update) addBlobs(ctx context.Context, from image.Blobs, blobs []v1.Desc
 	}
 }
 
-// ReadIndexes returns the store's index on each control plane that has an intact one.
-func ReadIndexes(ctx context.Context, controlPlanes []*session.Host) ([]store.Index, error) {
-	var indexes []store.Index
-	for _, h := range controlPlanes {
-		data, err := host.ReadFile(ctx, h.Conn, store.IndexPath(nodeconfig.StoreDir))
-		if errors.Is(err, fs.ErrNotExist) || err == nil && store.IsIndexCorrupt(data) {
-			continue
-		}
-		var index store.Index
-		if err == nil {
-			index, err = store.ParseIndex(data)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", h.Address, err)
-		}
-		indexes = append(indexes, index)
-	}
-	return indexes, nil
-}
-
 // PlanUpdate applies edits to the newest index. A control plane that is down now copies the new index when it is back,
 // because each change increases the index's own Generation counter.
-func PlanUpdate(ctx context.Context, controlPlanes []*session.Host, edits ...Edit) (*Update, error) {
-	indexes, err := ReadIndexes(ctx, controlPlanes)
+func PlanUpdate(ctx context.Context, in Store, edits ...Edit) (*Update, error) {
+	indexes, err := in.readIndexes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	u := &Update{index: store.Newest(indexes...)}
+	u := &Update{store: in, index: store.Newest(indexes...)}
 	for _, edit := range edits {
 		if err := edit(ctx, u); err != nil {
 			return nil, err
@@ -131,85 +130,15 @@ func PlanUpdate(ctx context.Context, controlPlanes []*session.Host, edits ...Edi
 			unchanged = false
 		}
 	}
-	if !unchanged {
+	if u.isIndexNew = !unchanged; u.isIndexNew {
 		u.index.Generation++
 	}
 	return u, err
 }
 
-// blobsExcept returns the blobs whose digests are not in names, without duplicates.
-func (u *Update) blobsExcept(names []string) []host.File {
-	present := sets.New(names...)
-	return lists.Filter(u.blobs, func(blob host.File) bool {
-		isMissing := !present.Has(blob.SHA256)
-		present.Insert(blob.SHA256)
-		return isMissing
-	})
-}
-
-// missingBlobs returns the blobs that are missing or corrupt on a host. yurt-node skips the blobs that it has
-// already verified. If it is not available, all blobs are hashed.
-func (u *Update) missingBlobs(ctx context.Context, h *session.Host) ([]host.File, error) {
-	if len(u.blobs) == 0 {
-		return nil, nil
-	}
-	report, err := checkStore(ctx, h)
-	switch {
-	case err != nil:
-		return nil, err
-	case report == nil:
-		return host.DiffFiles(ctx, h.Conn, u.blobsExcept(nil))
-	}
-	return u.blobsExcept(lists.Map(report.Intact, func(digest v1.Hash) string { return digest.Hex })), nil
-}
-
-func (u *Update) uploadBlobs(ctx context.Context, h *session.Host, missingBlobs []host.File) error {
-	var size int64
-	for _, blob := range missingBlobs {
-		size += blob.Size
-	}
-	ui.TaskFromContext(ctx).ExpectBytes(size)
-	if u.oneAtATime {
-		return h.Conn.Write(ctx, missingBlobs...)
-	}
-	return host.WriteAll(ctx, h.Conn, missingBlobs)
-}
-
-// Upload returns the step that uploads the blobs and the index to the control planes.
-func (u *Update) Upload(controlPlanes []*session.Host) *steps.Step {
-	indexFiles := func() *steps.FileSet {
-		var set steps.FileSet
-		set.Add(store.MarkerPath(nodeconfig.StoreDir), 0o644, []byte(store.Marker), nil)
-		index, err := u.index.Marshal()
-		set.Add(store.IndexPath(nodeconfig.StoreDir), 0o644, index, err)
-		return &set
-	}
-	return &steps.Step{
-		Name: stepid.UploadImages.Named("upload images to image store"), Targets: controlPlanes,
-		Done: func(ctx context.Context, h *session.Host) (bool, error) {
-			if upToDate, err := indexFiles().IsUpToDate(ctx, h); !upToDate || err != nil {
-				return false, err
-			}
-			missingBlobs, err := u.missingBlobs(ctx, h)
-			return len(missingBlobs) == 0, err
-		},
-		Do: func(ctx context.Context, h *session.Host) error {
-			missingBlobs, err := u.missingBlobs(ctx, h)
-			if err != nil {
-				return err
-			}
-			if err := u.uploadBlobs(ctx, h, missingBlobs); err != nil {
-				return err
-			}
-			if err := host.Sync(ctx, h.Conn, indexFiles().Files...); err != nil {
-				return err
-			}
-			// Before the new index arrived, the store may have garbage-collected a blob that was skipped above.
-			names, err := host.List(ctx, h.Conn, store.BlobDir(nodeconfig.StoreDir))
-			if err != nil {
-				return err
-			}
-			return u.uploadBlobs(ctx, h, u.blobsExcept(names))
-		},
-	}
+// Upload returns the step that stores the blobs and then the index.
+func (u *Update) Upload() *steps.Step {
+	step := u.store.upload(u)
+	step.Name = stepid.UploadImages.Named("upload images to image store")
+	return step
 }

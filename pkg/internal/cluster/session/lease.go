@@ -1,0 +1,247 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/await"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+const (
+	// LeaseName is the Lease in kube-system that runs with and without SSH both hold.
+	LeaseName = "yurtadm-lock"
+	// leaseRunAnnotation identifies the run, because two runs may have the same description.
+	leaseRunAnnotation = "yurtadm.io/run"
+	// leaseSSHAnnotation is "true" if the run also holds the file locks.
+	leaseSSHAnnotation = "yurtadm.io/holds-file-locks"
+
+	leaseDuration       = 20 * time.Second
+	leaseRenewInterval  = 2 * time.Second
+	leaseRequestTimeout = 5 * time.Second
+)
+
+var errLeaseTaken = errors.New("another run has held the Lease kube-system/" + LeaseName + " in the meantime")
+
+type leaseOptions struct {
+	// withSSH is set if the run holds the file locks. It then also works while the API server or etcd is down.
+	withSSH bool
+	// hasMajority is set if it holds most of them, so that no other run with SSH can be in progress.
+	hasMajority bool
+}
+
+// lease is the part of the cluster lock that needs no SSH. No clocks are compared: a Lease has expired when it has
+// been seen unchanged for leaseDuration.
+type lease struct {
+	leaseOptions
+	api         atomic.Pointer[kube.Client]
+	holder, run string
+	// stop ends the renewals, and waits for that.
+	stop func()
+
+	mu sync.Mutex
+	// held is the Lease as this run has last written it, or nil.
+	held *coordinationv1.Lease
+	// seenVersion is the resource version of another run's Lease, which was first seen at seenAt.
+	seenVersion string
+	seenAt      time.Time
+}
+
+// leaseHeldError means that another run has the Lease. If isRenewed is false, that run may have been killed.
+type leaseHeldError struct {
+	holder    string
+	isRenewed bool
+}
+
+func (e *leaseHeldError) Error() string { return "the Lease is held by " + e.holder }
+
+// LockLease is Lock for a run without SSH. It reads the cluster record again.
+func (s *Session) LockLease(ctx context.Context) (context.Context, error) {
+	if err := s.RequireRecord(); err != nil {
+		return nil, err
+	}
+	locked := s.lock.newContext(ctx)
+	if err := s.acquireLease(ctx, leaseOptions{}); err != nil {
+		return nil, err
+	}
+	return locked, s.lock.lost()
+}
+
+func (l *lock) currentLease() *lease {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lease
+}
+
+// useAPI makes the renewals use a new client, which knows the control planes that have joined.
+func (l *lock) useAPI(api *kube.Client) {
+	if current := l.currentLease(); current != nil {
+		current.api.Store(api)
+	}
+}
+
+func (s *Session) acquireLease(ctx context.Context, options leaseOptions) error {
+	if s.lock.currentLease() != nil {
+		return nil
+	}
+	l := &lease{leaseOptions: options, holder: s.lock.holder, run: rand.Text()}
+	l.api.Store(s.API)
+	err := l.acquire(ctx, s.Out)
+	if held, isHeld := errors.AsType[*leaseHeldError](err); isHeld {
+		return NewLockedError(held.holder)
+	} else if err != nil && (!options.withSSH || ctx.Err() != nil) {
+		return fmt.Errorf("acquire the Lease kube-system/%s: %w", LeaseName, err)
+	}
+	l.keepRenewing(ctx, func(err error) { _ = s.lock.markLost(ui.ClusterTarget, err) })
+	s.lock.mu.Lock()
+	s.lock.lease = l
+	s.lock.mu.Unlock()
+	if err != nil {
+		return nil //nolint:nilerr // A run with SSH may be about to repair the API server. It takes the Lease once it can.
+	}
+	// Another run may have changed the record since it was read.
+	return cmp.Or(s.ReadRecord(ctx), s.RequireRecord())
+}
+
+// acquire waits for a Lease that is not being renewed to expire.
+func (l *lease) acquire(ctx context.Context, out *ui.Progress) error {
+	startWaiting := sync.OnceValue(func() *ui.Task { return out.StartTask(ui.ClusterTarget, stepid.WaitLock.Named("wait for lock")) })
+	hasWaited := false
+	err := await.Until(ctx, "the lock", 3*leaseDuration, func(ctx context.Context) error {
+		err := l.renew(ctx)
+		if held, isHeld := errors.AsType[*leaseHeldError](err); isHeld && !held.isRenewed {
+			startWaiting()
+			hasWaited = true
+		} else if err != nil && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
+			return await.Permanent(err)
+		}
+		return err
+	})
+	if hasWaited {
+		startWaiting().End()
+	}
+	return err
+}
+
+// keepRenewing continues through outages. The run has lost the Lease only if another run has taken it.
+func (l *lease) keepRenewing(ctx context.Context, onLost func(error)) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var renewals sync.WaitGroup
+	l.stop = func() { cancel(); renewals.Wait() }
+	renewals.Go(func() {
+		for ticks := time.Tick(leaseRenewInterval); ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticks:
+			}
+			if err := l.renew(ctx); isLeaseLost(err) {
+				onLost(err)
+				return
+			}
+		}
+	})
+}
+
+func isLeaseLost(err error) bool {
+	held, isHeld := errors.AsType[*leaseHeldError](err)
+	return errors.Is(err, errLeaseTaken) || isHeld && held.isRenewed
+}
+
+// renew makes one attempt to take or to renew the Lease.
+func (l *lease) renew(ctx context.Context) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, leaseRequestTimeout)
+	defer cancel()
+	api, current := l.api.Load(), &coordinationv1.Lease{ObjectMeta: render.KubeSystemMeta(LeaseName)}
+	err := api.Get(ctx, client.ObjectKeyFromObject(current), current)
+	exists := err == nil
+	switch {
+	case client.IgnoreNotFound(err) != nil:
+		return err
+	case current.Annotations[leaseRunAnnotation] == l.run:
+	case l.held != nil:
+		return errLeaseTaken
+	case exists:
+		if err := l.checkExpired(current); err != nil {
+			return err
+		}
+	}
+	current.Annotations = map[string]string{leaseRunAnnotation: l.run, leaseSSHAnnotation: strconv.FormatBool(l.withSSH)}
+	current.Spec = coordinationv1.LeaseSpec{HolderIdentity: &l.holder, LeaseDurationSeconds: new(int32(leaseDuration / time.Second)), RenewTime: new(metav1.NowMicro())}
+	if exists {
+		err = api.Update(ctx, current)
+	} else {
+		err = api.Create(ctx, current)
+	}
+	if err == nil {
+		l.held = current
+	}
+	return err
+}
+
+// checkExpired returns nil if another run's Lease may be taken over.
+func (l *lease) checkExpired(other *coordinationv1.Lease) error {
+	if l.hasMajority && other.Annotations[leaseSSHAnnotation] == "true" {
+		return nil // That run has lost its file locks.
+	}
+	held := &leaseHeldError{holder: ptr.Deref(other.Spec.HolderIdentity, "unknown")}
+	if other.ResourceVersion != l.seenVersion {
+		held.isRenewed = l.seenVersion != ""
+		l.seenVersion, l.seenAt = other.ResourceVersion, time.Now()
+	}
+	if time.Since(l.seenAt) < leaseDuration {
+		return held
+	}
+	return nil
+}
+
+// checkLease is the Lease's part of CheckLock.
+func (s *Session) checkLease(ctx context.Context) error {
+	l := s.lock.currentLease()
+	if l == nil {
+		return nil
+	}
+	switch err := l.renew(ctx); {
+	case isLeaseLost(err):
+		return s.lock.markLost(ui.ClusterTarget, err)
+	case err != nil && !l.withSSH:
+		return fmt.Errorf("renew the Lease kube-system/%s: %w", LeaseName, err)
+	}
+	return nil
+}
+
+func (s *Session) releaseLease() {
+	s.lock.mu.Lock()
+	l := s.lock.lease
+	s.lock.lease = nil
+	s.lock.mu.Unlock()
+	if l == nil {
+		return
+	}
+	l.stop()
+	ctx, cancel := context.WithTimeout(context.Background(), leaseRequestTimeout)
+	defer cancel()
+	// A renewal that stop has interrupted may still have been stored. If the Lease cannot be deleted, it expires.
+	api, current := l.api.Load(), &coordinationv1.Lease{ObjectMeta: render.KubeSystemMeta(LeaseName)}
+	if api.Get(ctx, client.ObjectKeyFromObject(current), current) == nil && current.Annotations[leaseRunAnnotation] == l.run {
+		_ = api.Delete(ctx, current, client.Preconditions{ResourceVersion: &current.ResourceVersion})
+	}
+}
