@@ -30,7 +30,7 @@ mirror_config=/etc/containerd/certs.d/_default/hosts.toml
 
 # Directories that are removed completely, except for what they contained before the installation.
 cluster_dirs=$(lines /etc/kubernetes /var/lib/kubelet /var/lib/etcd /var/lib/yurthub /var/log/pods /var/log/containers \
-	/usr/libexec/kubernetes /run/yurtadm /var/lib/yurtadm /opt/yurtadm)
+	/usr/libexec/kubernetes /run/yurtadm /var/lib/yurtadm /opt/yurtadm /var/log/yurtadm-audit)
 runtime_dirs=$(lines /var/lib/containerd /run/containerd /opt/containerd /var/lib/cni /run/nri)
 
 # list_mounts prints the mount points at or below its arguments, the latest first. They are escaped for

@@ -41,7 +41,7 @@ if [ -z "$socket" ]; then
 fi
 
 for file in /var/lib/kubelet/config.yaml /var/lib/etcd/member/db /var/lib/yurthub/cache /var/log/pods/a/0.log /run/yurtadm/ipam/1 \
-	/var/lib/yurtadm/store/index.json /var/lib/yurtadm/record.json /usr/libexec/kubernetes/a /opt/cni/bin/bridge /opt/cni/bin/yurt-ipam \
+	/var/lib/yurtadm/store/index.json /var/lib/yurtadm/record.json /var/log/yurtadm-audit/audit.log /usr/libexec/kubernetes/a /opt/cni/bin/bridge /opt/cni/bin/yurt-ipam \
 	/etc/cni/net.d/10-yurtadm.conflist /var/lib/cni/results/yurtadm-1-eth0; do put $file; done
 start kubepods.slice/pod1/a
 mkdir -p '/var/lib/kubelet/pods/1/a volume'

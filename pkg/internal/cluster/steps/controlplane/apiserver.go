@@ -33,11 +33,8 @@ const (
 )
 
 // addAPIServerDefaults configures the API server to encrypt Secrets, to reach nodes by name through their tunnels,
-// and to deny revoked nodes. Arguments that the user set take precedence.
+// to deny revoked nodes, and to write an audit log. Arguments that the user set take precedence.
 func addAPIServerDefaults(server *kubeadm.APIServer) {
-	isSet := func(name string) bool {
-		return slices.ContainsFunc(server.ExtraArgs, func(arg kubeadm.Arg) bool { return arg.Name == name })
-	}
 	for _, arg := range []kubeadm.Arg{
 		{Name: "encryption-provider-config", Value: pki.EncryptionConfig},
 		{Name: "egress-selector-config-file", Value: egressFile},
@@ -49,13 +46,18 @@ func addAPIServerDefaults(server *kubeadm.APIServer) {
 		{Name: "etcd-compaction-interval", Value: "1m"},
 		{Name: "authorization-config", Value: authorizationFile},
 	} {
-		if !isSet(arg.Name) && (arg.Value != authorizationFile || !isSet("authorization-mode")) {
+		if !hasArg(server, arg.Name) && (arg.Value != authorizationFile || !hasArg(server, "authorization-mode")) {
 			server.ExtraArgs = append(server.ExtraArgs, arg)
 		}
 	}
 	server.ExtraVolumes = append(server.ExtraVolumes,
 		kubeadm.HostPathMount{Name: "yurtadm", HostPath: apiServerDir, MountPath: apiServerDir, ReadOnly: true, PathType: corev1.HostPathDirectory},
 		kubeadm.HostPathMount{Name: "yurtadm-tunnel", HostPath: tunnelDir, MountPath: tunnelDir, PathType: corev1.HostPathDirectoryOrCreate})
+	addAuditDefaults(server)
+}
+
+func hasArg(server *kubeadm.APIServer, name string) bool {
+	return slices.ContainsFunc(server.ExtraArgs, func(arg kubeadm.Arg) bool { return arg.Name == name })
 }
 
 func (b Builder) configureAPIServer(controlPlanes []*session.Host) *steps.Step {
@@ -74,6 +76,7 @@ func (b Builder) configureAPIServer(controlPlanes []*session.Host) *steps.Step {
 		}, clientcmdapi.AuthInfo{ClientCertificate: pki.Dir + "/apiserver-kubelet-client.crt", ClientKey: pki.Dir + "/apiserver-kubelet-client.key"})
 		set.Add(webhookKubeconfigFile, 0o644, webhook, err)
 		steps.AddYAML(&set, authorizationFile, authorizationConfig())
+		steps.AddYAML(&set, auditPolicyFile(), render.AuditPolicy())
 		return &set
 	})
 }
