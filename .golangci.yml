@@ -83,6 +83,7 @@ linters:
             - github.com/yurtadm/yurtadm/pkg/internal/cluster/state
             - github.com/yurtadm/yurtadm/pkg/internal/cluster/render
             - github.com/yurtadm/yurtadm/pkg/internal/cluster/session
+            - github.com/yurtadm/yurtadm/pkg/internal/cluster/history
             - github.com/yurtadm/yurtadm/pkg/internal/cluster/status
           deny:
             - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster/, desc: docs/architecture.md gives the import directions}

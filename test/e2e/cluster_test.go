@@ -74,6 +74,7 @@ func TestSharedCluster(t *testing.T) {
 		chapter{"kubeadm works on a control plane", s.kubeadmWorks},
 		chapter{"keys are private, and only the expected ports are open", s.secureByDefault},
 		chapter{"a support bundle contains no secret", s.bundleContainsNoSecret},
+		chapter{"the history and the audit log show who changed what", s.changesAreRecorded},
 		chapter{"a second init, join and apply change nothing", s.rerunChangesNothing},
 		chapter{"bad input changes no cluster", s.badInputChangesNoCluster},
 		chapter{"an upgrade changes only one pool", s.upgradeChangesOnePool},
@@ -386,7 +387,7 @@ func (s *testSetup) firstControlPlaneFails(t *testing.T) {
 // requireClean checks that a host has no file and no process of a cluster.
 func (s *testSetup) requireClean(t *testing.T, host string) {
 	t.Helper()
-	require.Empty(t, s.runOn(t, host, `find /etc /var/lib /usr/local /opt ! -path '/var/lib/systemd/*' \( -ipath '*yurt*' -o -ipath '*kube*' \)
+	require.Empty(t, s.runOn(t, host, `find /etc /var/lib /usr/local /opt $(ls -d /var/log/yurtadm-audit 2>/dev/null) ! -path '/var/lib/systemd/*' \( -ipath '*yurt*' -o -ipath '*kube*' \)
 		pidof kubelet containerd yurt-node etcd || true`), host)
 }
 

@@ -100,4 +100,9 @@ func TestCommandsAreRecordedInARealCluster(t *testing.T) {
 	out, err := run(alice, "pool create three")
 	require.NoError(t, err)
 	require.Contains(t, out, `this change was not recorded in the history: configmaps "yurtadm-history" is forbidden: User "alice"`)
+
+	t.Log("status reports a corrupt history.")
+	stored := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: history.Namespace, Name: history.Name}}
+	require.NoError(t, cluster.Update(t.Context(), stored))
+	require.Contains(t, mustRun(admin, "status -o json"), `"code": "HistoryUnreadable"`)
 }

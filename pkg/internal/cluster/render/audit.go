@@ -57,7 +57,8 @@ func controlPlaneUsers() []string {
 		"replicaset-controller", "replication-controller", "resource-claim-controller", "resourcequota-controller",
 		"root-ca-cert-publisher", "service-account-controller", "service-cidrs-controller", "statefulset-controller",
 		"token-cleaner", "ttl-after-finished-controller", "ttl-controller", "validatingadmissionpolicy-status-controller",
-		"volumeattributesclass-protection-controller",
+		"volumeattributesclass-protection-controller", "kube-apiserver-serving-clustertrustbundle-publisher",
+		"podcertificaterequestcleaner", "storage-version-garbage-collector", "storage-version-migrator-controller",
 	}
 	return slices.Concat(
 		[]string{user.APIServerUser, user.KubeControllerManager, user.KubeScheduler},

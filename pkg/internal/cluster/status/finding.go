@@ -31,6 +31,7 @@ const (
 	EtcdNoSpace            Code = "EtcdNoSpace"
 	FixMissing             Code = "FixMissing"
 	HelmReleaseNotDeployed Code = "HelmReleaseNotDeployed"
+	HistoryUnreadable      Code = "HistoryUnreadable"
 	HostSettingsFailing    Code = "HostSettingsFailing"
 	ImagePullFailing       Code = "ImagePullFailing"
 	ImageStoreDamaged      Code = "ImageStoreDamaged"

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
@@ -29,6 +30,8 @@ type observed struct {
 	// record is nil for a cluster that yurtadm did not create, and if it was deleted or cannot be read.
 	record        *state.Record
 	recordDeleted bool
+	// unreadableHistory is nil if the history is intact, or could not be fetched.
+	unreadableHistory *history.UnreadableError
 
 	// nodesListed distinguishes a cluster without nodes from a failed list request.
 	nodesListed    bool
@@ -79,6 +82,7 @@ func observe(ctx context.Context, s *session.Session) (*observed, error) {
 		wg.Go(func() { o.addCheckFailure("the PersistentVolumeClaims", o.listPendingClaims(ctx, s)) })
 		wg.Go(func() { o.addCheckFailure("the kubelets' events", o.listKubeletStarts(ctx, s)) })
 		wg.Go(func() { o.observeClusterRecord(ctx, s) })
+		wg.Go(func() { o.observeHistory(ctx, s) })
 	}
 	if o.record != nil {
 		wg.Go(func() { o.apiServers = observeAPIServers(ctx, s) })

@@ -14,7 +14,7 @@ func TestAuditDefaultsKeepTheUsersSettings(t *testing.T) {
 		return server.ControlPlaneComponent
 	}
 	// A new digest restarts the API servers of every cluster, so the changelog must mention it.
-	policy := kubeadm.Arg{Name: "audit-policy-file", Value: "/etc/kubernetes/yurtadm/audit-policy-7bbad7d3.yaml"}
+	policy := kubeadm.Arg{Name: "audit-policy-file", Value: "/etc/kubernetes/yurtadm/audit-policy-9b07d62c.yaml"}
 	path, size := kubeadm.Arg{Name: "audit-log-path", Value: "/var/log/yurtadm-audit/audit.log"}, kubeadm.Arg{Name: "audit-log-maxsize", Value: "20"}
 	backups, mode := kubeadm.Arg{Name: "audit-log-maxbackup", Value: "9"}, kubeadm.Arg{Name: "audit-log-mode", Value: "blocking"}
 	plain := withDefaults(kubeadm.ControlPlaneComponent{})
