@@ -14,6 +14,11 @@ import (
 
 // SpecSettings returns the ConfigMaps and Secrets that the daemon's spec references, in any subset.
 func (d Daemon) SpecSettings() []settings.Ref {
+	return settings.ReferencedBy(d.Namespace, d.SpecTemplates()...)
+}
+
+// SpecTemplates returns the base template, and that of each subset whose patch is valid.
+func (d Daemon) SpecTemplates() []*corev1.PodTemplateSpec {
 	if d.BaseTemplate == nil {
 		return nil
 	}
@@ -23,7 +28,7 @@ func (d Daemon) SpecSettings() []settings.Ref {
 			templates = append(templates, template)
 		}
 	}
-	return settings.ReferencedBy(d.Namespace, templates...)
+	return templates
 }
 
 // SettingsInUse returns the ConfigMaps and Secrets referenced by the daemon's spec, by its stable revisions, and by

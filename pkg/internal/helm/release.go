@@ -65,9 +65,7 @@ func ReadRelease(api *kube.Client, namespace, name string) (Release, error) {
 	if err != nil || len(revisions) == 0 {
 		return found, err
 	}
-	current := sinceUninstall(revisions)
-	found.IsForeign = slices.ContainsFunc(current, hasSucceeded) &&
-		!slices.ContainsFunc(current, func(r *release.Release) bool { return strings.HasPrefix(r.Info.Description, descriptionPrefix) })
+	found.IsForeign = isForeign(revisions)
 	if found.Status, found.description = revisions[0].Info.Status, revisions[0].Info.Description; !found.IsDeployed() {
 		return found, nil
 	}
@@ -82,6 +80,12 @@ func ReadRelease(api *kube.Client, namespace, name string) (Release, error) {
 	}
 	found.Manifest, err = manifest.Encode(objects)
 	return found, err
+}
+
+func isForeign(revisions []*release.Release) bool {
+	current := sinceUninstall(revisions)
+	return slices.ContainsFunc(current, hasSucceeded) &&
+		!slices.ContainsFunc(current, func(r *release.Release) bool { return strings.HasPrefix(r.Info.Description, descriptionPrefix) })
 }
 
 // readHistory returns a release's revisions, the latest first.

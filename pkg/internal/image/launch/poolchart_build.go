@@ -39,7 +39,7 @@ func PoolCharts(ctx context.Context, img *image.Image, blobs image.Blobs, overri
 	own.Workspace = map[string][]image.File{arch: lists.Filter(img.Workspace[arch], func(file image.File) bool {
 		return slices.ContainsFunc(own.Applications, func(app image.Application) bool { return strings.HasPrefix(file.Path, app.Dir()+"/") })
 	})}
-	w, err := newWorkspace(ctx, &own, blobs, arch, overrides.limitedTo(own.Applications))
+	w, err := newWorkspace(ctx, &own, blobs, arch, overrides.LimitedTo(own.Applications))
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +59,14 @@ func (o Overrides) PoolApplications(img *image.Image) []image.Application {
 	return lists.Filter(img.Applications, func(app image.Application) bool { return app.PerPool && slices.Contains(launched, app.Name) })
 }
 
-func (o Overrides) limitedTo(applications []image.Application) Overrides {
+// ClusterApplications returns the image's cluster-wide applications that are launched.
+func (o Overrides) ClusterApplications(img *image.Image) []image.Application {
+	launched, _ := o.selectLaunch(img)
+	return lists.Filter(img.Applications, func(app image.Application) bool { return !app.PerPool && slices.Contains(launched, app.Name) })
+}
+
+// LimitedTo returns the overrides without those for other applications.
+func (o Overrides) LimitedTo(applications []image.Application) Overrides {
 	isOther := func(name string) bool {
 		return !slices.ContainsFunc(applications, func(app image.Application) bool { return app.Name == name })
 	}

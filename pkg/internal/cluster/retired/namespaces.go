@@ -1,0 +1,52 @@
+package retired
+
+import (
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
+	"github.com/yurtadm/yurtadm/pkg/internal/helm"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
+)
+
+// decideNamespaces removes a namespace only if nothing in it would remain, because deleting it deletes its contents.
+func (r *Result) decideNamespaces(contents map[string][]metav1.PartialObjectMetadata, named []Name) {
+	removed := sets.New(lists.Map(r.Objects, Object.GetUID)...).Insert(lists.Map(r.Daemons, daemons.Daemon.GetUID)...)
+	for _, namespace := range r.namespaces {
+		reason := reasonToKeep(namespace.Unstructured)
+		if remaining := lists.Find(contents[namespace.GetName()], func(o *metav1.PartialObjectMetadata) bool { return r.remains(o, removed) }); remaining != nil {
+			if reason = "it holds the " + remaining.Kind + " " + remaining.Name; remaining.Kind == claimKind.Kind {
+				reason = "it holds a PersistentVolumeClaim"
+			}
+		}
+		r.addUnlessKept(namespace, reason, named)
+	}
+}
+
+func (r *Result) remains(object *metav1.PartialObjectMetadata, removed sets.Set[types.UID]) bool {
+	switch kind := object.Kind; {
+	case removed.Has(object.UID) || object.DeletionTimestamp != nil:
+		return false
+	case kind == claimKind.Kind:
+		return true
+	case len(object.OwnerReferences) > 0: // Its owner decides.
+		return false
+	case kind == "Event" || kind == "Endpoints" || kind == "Lease" || object.Labels[settings.CopyLabel] != "",
+		kind == "ServiceAccount" && object.Name == "default", kind == "ConfigMap" && object.Name == "kube-root-ca.crt":
+		return false
+	}
+	_, release := helm.ReleaseOf(object)
+	if object.Labels["owner"] == "helm" {
+		release = object.Labels["name"]
+	}
+	isUninstalled := slices.Contains(r.Applications, Application{release, object.Namespace}) && object.Labels["owner"] == "helm"
+	return !isUninstalled && !slices.ContainsFunc(r.PoolApplications, func(a poolapps.Application) bool {
+		return (a.Name == release || a.Name == object.Labels[apps.ApplicationLabel]) && object.Annotations["helm.sh/resource-policy"] != "keep"
+	})
+}

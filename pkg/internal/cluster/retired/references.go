@@ -1,0 +1,70 @@
+package retired
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+)
+
+// holdReferenced keeps what the pods of the remaining daemons need in order to start, and their permissions. An offline
+// node still runs an earlier revision, and returns to it if its update fails.
+func (d *decision) holdReferenced(candidates []candidate) {
+	for _, daemon := range lists.Filter(d.daemons, func(daemon daemons.Daemon) bool { return !d.result.Has(daemon.Key()) }) {
+		reason, templates := "the daemon "+daemon.Name+" still uses it", d.running[daemon.Key()]
+		switch {
+		case !d.BeforeRollouts || !d.components.Has(daemon.Key()):
+			templates = slices.Concat(templates, daemon.SpecTemplates())
+		case daemon.Status.Offline > 0:
+			reason, templates = "the daemon "+daemon.Name+" may still use it on an offline node", slices.Concat(templates, daemon.SpecTemplates())
+		default:
+			continue
+		}
+		for _, template := range templates {
+			for _, id := range referencedBy(daemon.Namespace, template) {
+				d.held[id] = cmp.Or(d.held[id], reason)
+			}
+		}
+		d.held[newID(namespaceKind, "", daemon.Namespace)] = reason
+	}
+	for _, c := range lists.Filter(candidates, func(c candidate) bool { return c.Group == rbacv1.GroupName }) {
+		var binding rbacv1.RoleBinding // A ClusterRoleBinding has the same fields, and a role has no subjects.
+		if runtime.DefaultUnstructuredConverter.FromUnstructured(c.live.Object, &binding) != nil {
+			continue
+		}
+		role := ID{rbacv1.GroupName, binding.RoleRef.Kind, binding.Namespace, binding.RoleRef.Name}
+		if role.Kind == "ClusterRole" {
+			role.Namespace = ""
+		}
+		for _, subject := range binding.Subjects {
+			account := ID{Kind: subject.Kind, Namespace: cmp.Or(subject.Namespace, binding.Namespace), Name: subject.Name}
+			// If an image in use has the ServiceAccount, then that image revokes the permission.
+			if reason := d.held[account]; reason != "" && !d.wanted.has(account) {
+				d.held[c.ID], d.held[role] = reason, reason
+			}
+		}
+	}
+}
+
+func referencedBy(namespace string, template *corev1.PodTemplateSpec) []ID {
+	ids := []ID{
+		{Kind: rbacv1.ServiceAccountKind, Namespace: namespace, Name: template.Spec.ServiceAccountName},
+		{Group: "scheduling.k8s.io", Kind: "PriorityClass", Name: template.Spec.PriorityClassName},
+	}
+	if class := template.Spec.RuntimeClassName; class != nil {
+		ids = append(ids, ID{Group: "node.k8s.io", Kind: "RuntimeClass", Name: *class})
+	}
+	for _, secret := range template.Spec.ImagePullSecrets {
+		ids = append(ids, ID{Kind: string(settings.Secret), Namespace: namespace, Name: secret.Name})
+	}
+	for _, r := range settings.ReferencedBy(namespace, template) {
+		ids = append(ids, ID{Kind: string(r.Kind), Namespace: r.Namespace, Name: r.Name})
+	}
+	return ids
+}
