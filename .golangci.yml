@@ -68,7 +68,7 @@ linters:
             - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster/, desc: docs/architecture.md gives the import directions}
         session-imports-state:
           list-mode: lax
-          files: ["**/pkg/internal/cluster/session/**"]
+          files: ["**/pkg/internal/cluster/session/**", "**/pkg/internal/cluster/retired/**"]
           allow:
             - github.com/yurtadm/yurtadm/pkg/internal/cluster/failure
             - github.com/yurtadm/yurtadm/pkg/internal/cluster/state
@@ -84,6 +84,7 @@ linters:
             - github.com/yurtadm/yurtadm/pkg/internal/cluster/render
             - github.com/yurtadm/yurtadm/pkg/internal/cluster/session
             - github.com/yurtadm/yurtadm/pkg/internal/cluster/history
+            - github.com/yurtadm/yurtadm/pkg/internal/cluster/retired
             - github.com/yurtadm/yurtadm/pkg/internal/cluster/status
           deny:
             - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster/, desc: docs/architecture.md gives the import directions}

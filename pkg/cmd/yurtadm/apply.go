@@ -9,6 +9,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/retired"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
@@ -16,13 +17,14 @@ import (
 
 func newApplyCommand() *cobra.Command {
 	var (
-		o        cluster.ApplyOptions
-		file     string
-		login    clusterfile.SSH
-		f        outputFormat
-		y        yesFlag
-		exitCode bool
-		waves    poolWaveFlags
+		o            cluster.ApplyOptions
+		file         string
+		login        clusterfile.SSH
+		f            outputFormat
+		y            yesFlag
+		exitCode     bool
+		pruneObjects []string
+		waves        poolWaveFlags
 	)
 	cmd := &cobra.Command{
 		Use:   "apply -f CLUSTERFILE",
@@ -39,6 +41,12 @@ a plan that removes anything requires --yes. Run it again to resume an interrupt
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if o.PoolWaves, err = waves.parse(cmd); err != nil {
 				return err
+			}
+			if o.PruneObjects, err = retired.ParseNames(pruneObjects); err != nil {
+				return fmt.Errorf("--prune-object: %w", err)
+			}
+			if len(o.PruneObjects) > 0 && !o.Prune {
+				return errors.New("--prune-object requires --prune\nadd --prune")
 			}
 			if !o.DryRun && (exitCode || f == "json") {
 				return errors.New("--exit-code and -o json require a dry run\nadd --dry-run")
@@ -68,7 +76,8 @@ a plan that removes anything requires --yes. Run it again to resume an interrupt
 	}
 	flags := cmd.Flags()
 	flags.VarP(pathOrStdinFlag{&file}, "file", "f", "the `Clusterfile`, or - for standard input")
-	flags.BoolVar(&o.Prune, "prune", false, "remove the hosts and the empty pools that are not in the file")
+	flags.BoolVar(&o.Prune, "prune", false, "remove the hosts and the empty pools that are not in the file, and the daemons, applications and objects that no image in use has")
+	flags.StringSliceVar(&pruneObjects, "prune-object", nil, "with --prune, also delete this `KIND/[NAMESPACE/]NAME` that the plan keeps, such as a PersistentVolumeClaim or a CRD")
 	flags.BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "allow a pool's nodes to downgrade to an older kubelet")
 	flags.BoolVar(&o.ForceConflicts, "force-conflicts", false, "revert what other commands have changed, and edits of the cluster image's objects")
 	flags.BoolVar(&o.NoWait, "no-wait", false, "leave the rollout in the pools to the cluster, in waves, instead of waiting for it")

@@ -13,6 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/retired"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
@@ -25,8 +26,10 @@ import (
 
 // ApplyOptions are the options of Apply.
 type ApplyOptions struct {
-	// Prune removes the hosts and the empty pools that are missing from the spec.
-	Prune          bool
+	// Prune removes the hosts and the empty pools that are missing from the spec, and what no image in use has.
+	Prune bool
+	// PruneObjects are those that Prune removes although it would keep them.
+	PruneObjects   []retired.Name
 	AllowDowngrade bool
 	// ForceConflicts reverts what other commands have changed, and manual edits of the image's objects.
 	ForceConflicts bool

@@ -44,6 +44,7 @@ type updater struct {
 
 	// applications are rendered once, by planObjects.
 	applications *objects.Applications
+	pruner       *pools.Pruner
 
 	plan     *steps.Plan
 	warnings []string
@@ -65,6 +66,7 @@ func planUpdate(ctx context.Context, s *session.Session, requested *clusterfile.
 		u.planImages,
 		u.planAddresses,
 		u.planControlPlanes,
+		func(ctx context.Context) error { return u.planInventory(ctx, daemons) },
 		u.planObjects,
 		func(ctx context.Context) error { return u.planPools(ctx, daemons) },
 		u.planNodes,
@@ -312,6 +314,9 @@ func (u *updater) planApplicationsAndFinish(ctx context.Context, file *state.Rec
 		stored.Spec.SSH, stored.Spec.Image = to.SSH, cmp.Or(to.Image, stored.Spec.Image)
 	})
 	if err := u.applications.Plan(ctx, u.plan, u.objectOptions()); err != nil {
+		return err
+	}
+	if err := u.pruner.PlanRemovals(ctx, u.plan); err != nil {
 		return err
 	}
 	u.addRecordStage(stepid.MarkApplyFinished.Named("mark apply as finished"), func(stored *state.Record) {

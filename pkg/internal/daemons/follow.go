@@ -45,7 +45,7 @@ func (d Daemon) SubsetRollout(name string) Rollout {
 func (d Daemon) LatestRolloutIn(pool Pool) Rollout { return Rollout{daemon: d, pool: pool} }
 
 func (r Rollout) withExpectedTemplate() Rollout {
-	r.expected, _ = r.daemon.templateOf(r.currentSubset()) // The controller reports a patch that is invalid.
+	r.expected, _ = r.daemon.TemplateOf(r.currentSubset()) // The controller reports a patch that is invalid.
 	return r
 }
 
@@ -75,7 +75,7 @@ func (r Rollout) statusCommand() string {
 
 // checkTarget fails if the spec no longer has the expected template.
 func (r Rollout) checkTarget() error {
-	current, err := r.daemon.templateOf(r.currentSubset())
+	current, err := r.daemon.TemplateOf(r.currentSubset())
 	if r.expected == nil || err != nil || SameTemplate(current, r.expected) {
 		return nil //nolint:nilerr // The controller reports a patch that is invalid.
 	}

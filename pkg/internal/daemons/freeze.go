@@ -57,7 +57,7 @@ func (d Daemon) restoreUserPatch(pool Pool, current *corev1.PodTemplateSpec) boo
 	}
 	// The unedited template may have been dropped from its size-limited annotation. Then no edit can be detected.
 	if unedited != nil {
-		previous, err := Daemon{UnitedDaemonSet: d.UnitedDaemonSet, BaseTemplate: unedited}.templateOf(apps.Subset{Patch: userPatch})
+		previous, err := Daemon{UnitedDaemonSet: d.UnitedDaemonSet, BaseTemplate: unedited}.TemplateOf(apps.Subset{Patch: userPatch})
 		if err != nil || !SameTemplate(previous, current) {
 			return false
 		}

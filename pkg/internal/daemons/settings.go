@@ -24,7 +24,7 @@ func (d Daemon) SpecTemplates() []*corev1.PodTemplateSpec {
 	}
 	templates := []*corev1.PodTemplateSpec{d.BaseTemplate}
 	for _, subset := range d.Spec.Subsets {
-		if template, err := d.templateOf(subset); err == nil {
+		if template, err := d.TemplateOf(subset); err == nil {
 			templates = append(templates, template)
 		}
 	}

@@ -112,10 +112,11 @@ func (d Daemon) SetPaused(pools []Pool, paused bool) error {
 
 // Template returns the pod template that the pool should run.
 func (d Daemon) Template(pool Pool) (*corev1.PodTemplateSpec, error) {
-	return d.templateOf(d.Subset(pool))
+	return d.TemplateOf(d.Subset(pool))
 }
 
-func (d Daemon) templateOf(subset apps.Subset) (*corev1.PodTemplateSpec, error) {
+// TemplateOf returns the pod template that a subset should run.
+func (d Daemon) TemplateOf(subset apps.Subset) (*corev1.PodTemplateSpec, error) {
 	if d.BaseTemplate == nil {
 		return nil, fmt.Errorf("%s adopts the DaemonSet %s, which is missing", d.Key(), d.Spec.TargetRef.Name)
 	}

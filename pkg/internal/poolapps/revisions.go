@@ -132,6 +132,11 @@ func PruneRevisions(ctx context.Context, api client.Client) error {
 	return nil
 }
 
+// DeleteCharts deletes the charts of all the application's revisions.
+func (a Application) DeleteCharts(ctx context.Context, api client.Client) error {
+	return api.DeleteAllOf(ctx, &corev1.Secret{}, client.InNamespace(Namespace), client.MatchingLabels{apps.ApplicationLabel: a.Name}, client.MatchingFields{"type": chartSecretType})
+}
+
 func (a Application) unusedRevisions() sets.Set[string] {
 	unused := sets.New(lists.Map(a.Spec.Revisions, func(r apps.ApplicationRevision) string { return r.Name })...).Delete(a.Spec.DefaultRevision)
 	for _, group := range a.Spec.Groups {

@@ -116,6 +116,17 @@ const (
 	DeletePool               ID = "delete-pool"
 )
 
+// Steps that remove what no image in use has.
+const (
+	UpdateInventory       ID = "update-inventory"
+	RemoveDaemon          ID = "remove-daemon"
+	RemovePoolApplication ID = "remove-pool-application"
+	RemoveApplication     ID = "remove-application"
+	DeleteObject          ID = "delete-object"
+	StopRetired           ID = "stop-retired"
+	DeleteRetired         ID = "delete-retired"
+)
+
 // Stages of apply, and the lines of its plan.
 const (
 	WaitLock                  ID = "wait-lock"

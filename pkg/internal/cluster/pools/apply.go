@@ -44,6 +44,8 @@ type Applier struct {
 	applications        *Applications
 	// newDefaults are the revisions of the cluster's image that are not their application's default yet.
 	newDefaults []*poolapps.Revision
+	// pruner is nil until it has found what is retired.
+	pruner *Pruner
 }
 
 // PlanTemplates plans the update of the daemons' base templates, with every pool frozen: pinned to its

@@ -213,7 +213,11 @@ func addUninstall(summary *plan.Summary, application, pool string) {
 // forgetOverrides removes the version overrides of a deleted application from a record, and returns their pools. They
 // would keep apply from managing those pools' releases again.
 func forgetOverrides(record *state.Record, application string) (pools []string) {
-	key := poolapps.New(application).Key()
+	return forgetOverridesOf(record, poolapps.New(application).Key())
+}
+
+// forgetOverridesOf is forgetOverrides for the key of an application or a daemon.
+func forgetOverridesOf(record *state.Record, key string) (pools []string) {
 	for _, pins := range lists.Filter(record.PinnedPools, func(pins state.PinnedVersions) bool { return slices.Contains(pins.Daemons, key) }) {
 		pins.Daemons, pools = lists.Filter(pins.Daemons, func(other string) bool { return other != key }), append(pools, pins.Name)
 		record.SetPinnedVersions(pins)

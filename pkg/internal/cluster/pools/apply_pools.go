@@ -161,7 +161,7 @@ func (a *Applier) planPool(ctx context.Context, snapshot poolsAndDaemons, pool d
 		values = latest.Pool(pool.Name).Values
 	}
 	updates, err := planPoolUpdates(ctx, snapshot, a.Desired, pool, a.Pace)
-	return snapshot.withValues(updates, pool, values), err
+	return slices.DeleteFunc(snapshot.withValues(updates, pool, values), a.pruner.supersedes), err
 }
 
 func (a *Applier) changesValues(pool string) bool {
@@ -217,11 +217,19 @@ func (a *Applier) planRollouts(ctx context.Context) ([]poolPlan, error) {
 		}
 		pools, pending = append(pools, *pool), append(pending, lists.Filter(updates, isPending)...)
 	}
-	// A rollout that an interrupted apply has started stays in its PoolRollout, and so still gets that one's soaks. If
-	// that has ended or is missing, this run takes the rollout over.
-	poolRollouts, err := daemons.ReadPoolRollouts(ctx, a.Session.API, daemons.PoolRolloutNames(snapshot.clusterDaemons).Union(poolapps.PoolRolloutNames(snapshot.applications)))
-	if err != nil {
+	if err := keepRunningPoolRollouts(ctx, snapshot, pending); err != nil {
 		return nil, err
+	}
+	nodesIn, err := a.Session.NodesByPool(ctx)
+	return newPoolPlans(pools, pending, pending, nodesIn), err
+}
+
+// keepRunningPoolRollouts leaves a rollout that an interrupted apply has started in its PoolRollout, so that it still
+// gets that one's soaks. If that has ended or is missing, this run takes the rollout over.
+func keepRunningPoolRollouts(ctx context.Context, snapshot poolsAndDaemons, pending []*poolUpdate) error {
+	poolRollouts, err := daemons.ReadPoolRollouts(ctx, snapshot.session.API, daemons.PoolRolloutNames(snapshot.clusterDaemons).Union(poolapps.PoolRolloutNames(snapshot.applications)))
+	if err != nil {
+		return err
 	}
 	for _, u := range pending {
 		name := u.currentPoolRollout()
@@ -229,8 +237,7 @@ func (a *Applier) planRollouts(ctx context.Context) ([]poolPlan, error) {
 			u.poolRollout = name
 		}
 	}
-	nodesIn, err := a.Session.NodesByPool(ctx)
-	return newPoolPlans(pools, pending, pending, nodesIn), err
+	return nil
 }
 
 // recordPin stores only what the Clusterfile changes, so that a command which ran meanwhile is not reverted.

@@ -96,7 +96,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 		return err
 	}
 	if img != nil && opts.Scope.IsEmpty() {
-		for _, warning := range render.HostSettingsWarnings(img, s.StoredRecord.Spec) {
+		for _, warning := range slices.Concat(render.HostSettingsWarnings(img, s.StoredRecord.Spec), snapshot.describeNotInImage(pools, img)) {
 			s.Out.Warn(warning)
 		}
 		if err := warnClusterWideChanges(ctx, s, img); err != nil {
@@ -109,6 +109,9 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 		return nil
 	}
 	if from != nil {
+		if err := updateInventory(ctx, s, pools, img); err != nil {
+			return err
+		}
 		if ctx, err = uploadImage(ctx, s, from, key, opts.ReplaceImageKey); err != nil {
 			return err
 		}

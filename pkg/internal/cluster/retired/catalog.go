@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -129,7 +130,12 @@ func (c *Catalog) addEarlierImages(ctx context.Context, from Sources) error {
 			c.addEarlierImage(ctx, current.Record, img, current.Blobs)
 		}
 	}
-	if from.Current != nil {
+	launched := render.ClusterApplicationNames(from.Desired.Record, from.Desired.Image)
+	isDropped := func(app image.Application) bool {
+		return current.Record.FindLaunched(app.Name) != nil && !slices.Contains(launched, app.Name)
+	}
+	// Otherwise it has the same objects as the desired image.
+	if current.Image != from.Desired.Image || !reflect.DeepEqual(current.Record.Spec, from.Desired.Record.Spec) || slices.ContainsFunc(current.Image.Applications, isDropped) {
 		c.addEarlierImage(ctx, current.Record, current.Image, current.Blobs)
 	}
 	return ctx.Err()

@@ -178,10 +178,8 @@ func (d *decision) decideDaemons(listed []candidate, networks sets.Set[string]) 
 	for _, daemon := range d.daemons {
 		id, what := newID(daemonKind, daemon.Namespace, daemon.Name), "daemon "+daemon.Key()
 		origin := lists.Find(listed, func(c *candidate) bool { return c.ID == id })
-		_, release := helm.ReleaseOf(daemon)
-		isApplied := isManagedByYurtadm(daemon, func(e metav1.ManagedFieldsEntry) bool { return e.Operation == metav1.ManagedFieldsOperationApply })
 		switch {
-		case d.wanted.has(id) || d.isOfOpaqueApplication(id) || origin == nil && (release != "" || !isApplied):
+		case d.wanted.has(id) || d.isOfOpaqueApplication(id) || origin == nil && !isAppliedWithoutHelm(daemon):
 		case origin != nil && networks.Has(origin.Application):
 		case isEssential(id):
 			d.result.keep(what, reasonEssential)
@@ -193,6 +191,16 @@ func (d *decision) decideDaemons(listed []candidate, networks sets.Set[string]) 
 			d.result.Daemons = append(d.result.Daemons, daemon)
 		}
 	}
+}
+
+func isAppliedWithoutHelm(daemon daemons.Daemon) bool {
+	_, release := helm.ReleaseOf(daemon)
+	return release == "" && isManagedByYurtadm(daemon, func(e metav1.ManagedFieldsEntry) bool { return e.Operation == metav1.ManagedFieldsOperationApply })
+}
+
+// IsOptionalImageDaemon reports whether a daemon came from an image, and the cluster can run without it.
+func IsOptionalImageDaemon(daemon daemons.Daemon) bool {
+	return isAppliedWithoutHelm(daemon) && !isEssential(newID(daemonKind, daemon.Namespace, daemon.Name))
 }
 
 func isCNIConfigDir(v corev1.Volume) bool {

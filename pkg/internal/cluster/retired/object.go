@@ -50,7 +50,7 @@ func (id ID) inNamespace(namespace string) ID {
 	return id
 }
 
-// String has the form that ParseName accepts.
+// String has the form that ParseNames accepts.
 func (id ID) String() string { return path.Join(id.Kind, id.Namespace, id.Name) }
 
 // idSet has IDs from manifests, and can be asked for the ID of a live object.
@@ -71,8 +71,19 @@ func (s idSet) has(id ID) bool { return s.ids.Has(id) || s.namespaces.Has(id) }
 // Name is how a user names an object: KIND/NAME or KIND/NAMESPACE/NAME.
 type Name string
 
-// ParseName accepts a kind in any case, and kubectl's short names of the kinds that are kept by default.
-func ParseName(text string) (Name, error) {
+// ParseNames accepts a kind in any case, and kubectl's short names of the kinds that are kept by default.
+func ParseNames(texts []string) (names []Name, err error) {
+	for _, text := range texts {
+		name, err := parseName(text)
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, name)
+	}
+	return names, nil
+}
+
+func parseName(text string) (Name, error) {
 	parts := strings.Split(text, "/")
 	if len(parts) < 2 || len(parts) > 3 || slices.Contains(parts, "") {
 		return "", fmt.Errorf("%q does not name an object\nwrite KIND/NAME or KIND/NAMESPACE/NAME as the plan shows it, such as pvc/shop/receipts", text)

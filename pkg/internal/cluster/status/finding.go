@@ -51,6 +51,7 @@ const (
 	NodePressure           Code = "NodePressure"
 	ObjectMissing          Code = "ObjectMissing"
 	RecordMissing          Code = "RecordMissing"
+	Retired                Code = "Retired"
 	RolloutStalled         Code = "RolloutStalled"
 	SiteGossipFailing      Code = "SiteGossipFailing"
 	SystemPodNotRunning    Code = "SystemPodNotRunning"

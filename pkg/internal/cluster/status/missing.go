@@ -39,6 +39,7 @@ func (o *observed) findMissing(ctx context.Context, s *session.Session, controlP
 		if err != nil {
 			return err
 		}
+		o.addCheckFailure("for what no image has any more", o.findRetired(ctx, s, desired))
 		installed, err := render.InstalledApplications(ctx, desired)
 		if err != nil {
 			return err

@@ -14,6 +14,7 @@ import (
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/retired"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
@@ -51,6 +52,8 @@ type observed struct {
 	missingObjects kube.Objects
 	// helmReleases are those of the installed applications, by name.
 	helmReleases map[string]helm.Release
+	// retired is nil if it could not be found out.
+	retired *retired.Result
 
 	hosts          []observedHost
 	imageStores    []observedImageStore

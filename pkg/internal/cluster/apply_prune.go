@@ -1,0 +1,18 @@
+package cluster
+
+import (
+	"context"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/imagestore"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+// planInventory finds what no image in use has any more. planApplicationsAndFinish plans its removal.
+func (u *updater) planInventory(ctx context.Context, applier *pools.Applier) error {
+	// The stored images only add to what can be found, and an apply that repairs the store must not need them.
+	stored, err := imagestore.ClusterImageRoots(ctx, u.session)
+	u.session.Out.StartDebugLog(ui.ClusterTarget, "list the images of the image store")(err)
+	u.pruner = &pools.Pruner{Applier: applier, Prune: u.options.Prune, Named: u.options.PruneObjects, Stored: stored}
+	return u.pruner.PlanInventory(ctx, u.plan)
+}
