@@ -33,10 +33,14 @@ func newApplyCommand() *cobra.Command {
 
 It prints the planned changes for each host, asks for confirmation on a terminal, and makes
 only those changes. It also repairs configuration drift on the hosts. Without a terminal,
-a plan that removes anything requires --yes. Run it again to resume an interrupted run.`,
+a plan that removes anything requires --yes. Run it again to resume an interrupted run.
+
+With --kubeconfig it logs in to no host, and so does not check the hosts. If a change needs
+SSH, it names that change and changes nothing.`,
 		Example: `  yurtadm apply -f Clusterfile
   yurtadm apply -f Clusterfile --prune --yes
-  yurtadm apply -f Clusterfile --dry-run --exit-code -o json`,
+  yurtadm apply -f Clusterfile --dry-run --exit-code -o json
+  yurtadm apply -f Clusterfile --kubeconfig ci.kubeconfig`,
 		Args: cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if o.PoolWaves, err = waves.parse(cmd); err != nil {
@@ -78,6 +82,7 @@ a plan that removes anything requires --yes. Run it again to resume an interrupt
 	flags.VarP(pathOrStdinFlag{&file}, "file", "f", "the `Clusterfile`, or - for standard input")
 	flags.BoolVar(&o.Prune, "prune", false, "remove the hosts and the empty pools that are not in the file, and the daemons, applications and objects that no image in use has")
 	flags.StringSliceVar(&pruneObjects, "prune-object", nil, "with --prune, also delete this `KIND/[NAMESPACE/]NAME` that the plan keeps, such as a PersistentVolumeClaim or a CRD")
+	flags.Var(pathFlag{&o.Kubeconfig}, "kubeconfig", "use only this kubeconfig `file`, and no SSH")
 	flags.BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "allow a pool's nodes to downgrade to an older kubelet")
 	flags.BoolVar(&o.ForceConflicts, "force-conflicts", false, "revert what other commands have changed, and edits of the cluster image's objects")
 	flags.BoolVar(&o.NoWait, "no-wait", false, "leave the rollout in the pools to the cluster, in waves, instead of waiting for it")

@@ -45,7 +45,11 @@ type ApplyOptions struct {
 	NoWait  bool
 	DryRun  bool
 	Confirm plan.ConfirmFunc
+	// Kubeconfig, if set, is the path of the only credentials that Apply uses. It then logs in to no host.
+	Kubeconfig string
 
+	// withoutSSH plans from the API alone.
+	withoutSSH bool
 	// replaceImageKey allows the spec's image key to replace the cluster's.
 	replaceImageKey bool
 	// keepAddresses rejects address changes. It is set if the spec does not come from the user.
@@ -61,6 +65,9 @@ func Apply(ctx context.Context, home session.Home, requested *clusterfile.Cluste
 	defer func() { err = s.Close(err) }()
 	ctx, finish := history.Track(ctx, s)
 	defer func() { finish(err) }()
+	if o.Kubeconfig != "" {
+		return o.applyWithoutSSH(ctx, s, requested)
+	}
 	controlPlanes, err := connect(ctx, s)
 	if err != nil {
 		return nil, err
@@ -82,20 +89,29 @@ func Apply(ctx context.Context, home session.Home, requested *clusterfile.Cluste
 
 // UpgradeAll is Apply for the stored spec with another image.
 func UpgradeAll(ctx context.Context, s *session.Session, o ApplyOptions, u pools.UpgradeOptions) error {
-	ctx, _, err := s.LockCluster(ctx)
-	if err != nil {
+	upgrade := func(ctx context.Context, o ApplyOptions) error {
+		requested := s.SpecWithSSHSettings()
+		requested.Image, requested.ImageKey = u.Image, u.ImageKey
+		s.LocalClusterfile, o.replaceImageKey, o.keepAddresses = requested, u.ReplaceImageKey, true
+		_, err := o.updateCluster(ctx, s, requested)
 		return err
 	}
-	requested := s.SpecWithSSHSettings()
-	requested.Image, requested.ImageKey = u.Image, u.ImageKey
-	s.LocalClusterfile, o.replaceImageKey, o.keepAddresses = requested, u.ReplaceImageKey, true
-	_, err = o.updateCluster(ctx, s, requested)
-	return err
+	if s.ManagementInsteadOfSSH(ctx) != nil {
+		return o.upgradeAllWithKubeconfig(ctx, s, upgrade)
+	}
+	ctx, _, err := s.LockCluster(ctx)
+	if err != nil {
+		return s.ExplainSSHFallback(err)
+	}
+	return upgrade(ctx, o)
 }
 
 func (o ApplyOptions) lock(ctx context.Context, s *session.Session, controlPlanes []*session.Host) (context.Context, error) {
 	if o.DryRun {
 		return ctx, nil
+	}
+	if o.withoutSSH {
+		return s.LockLease(ctx)
 	}
 	return s.Lock(ctx, controlPlanes)
 }
@@ -130,10 +146,11 @@ func (o ApplyOptions) createCluster(ctx context.Context, s *session.Session, req
 }
 
 // updateCluster plans, asks for confirmation, runs the plan and verifies the result.
-func (o ApplyOptions) updateCluster(ctx context.Context, s *session.Session, requested *clusterfile.Cluster) (*plan.Summary, error) {
-	ctx, err := o.lock(ctx, s, s.LogIn(ctx, state.ControlPlanes(s.StoredRecord.Spec)))
-	if err != nil {
-		return nil, err
+func (o ApplyOptions) updateCluster(ctx context.Context, s *session.Session, requested *clusterfile.Cluster) (_ *plan.Summary, err error) {
+	if !o.withoutSSH {
+		if ctx, err = o.lock(ctx, s, s.LogIn(ctx, state.ControlPlanes(s.StoredRecord.Spec))); err != nil {
+			return nil, err
+		}
 	}
 	p, warnings, err := planUpdate(ctx, s, requested, o)
 	if err != nil {
@@ -175,8 +192,14 @@ func (o ApplyOptions) verify(ctx context.Context, s *session.Session, requested 
 		exceptions = append(exceptions, "the changes that the plan skipped")
 	}
 	line := "Cluster " + remaining.Summary.Cluster + " is up to date"
+	if o.withoutSSH {
+		line = "The API objects of cluster " + remaining.Summary.Cluster + " are up to date"
+	}
 	if len(exceptions) > 0 {
 		line += ", except for " + strings.Join(exceptions, " and ")
+	}
+	if o.withoutSSH {
+		line += ". The hosts were not checked"
 	}
 	s.Out.Print(line + ".")
 	return nil

@@ -163,7 +163,8 @@ func (u *updater) planNodes(ctx context.Context) error {
 	provisioner, current := u.provisionBuilder(), u.current.Record
 	existing := lists.Filter(u.hostsAt(addresses(u.desired.Record.Spec.Hosts)), func(h *session.Host) bool {
 		old, desired := current.HostEntry(h.Address), u.desired.Record.HostEntry(h.Address)
-		return !h.ControlPlane && old != nil && old.Node == desired.Node
+		// Over SSH, planKeptControlPlanes has labeled the control planes.
+		return (!h.ControlPlane || u.options.withoutSSH) && old != nil && old.Node == desired.Node
 	})
 	drift := steps.FindPending(ctx, provisioner.SSHNodeSteps(u.hostsAt(u.hostChanges.Nodes)))
 	changes := steps.FindPending(ctx, []*steps.Step{provisioner.LabelNodes(existing, current)})

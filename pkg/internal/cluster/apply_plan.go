@@ -53,7 +53,11 @@ type updater struct {
 // planUpdate observes the cluster and plans every stage. It changes nothing, and also returns warnings.
 func planUpdate(ctx context.Context, s *session.Session, requested *clusterfile.Cluster, o ApplyOptions) (*steps.Plan, []string, error) {
 	u := &updater{options: o, session: s, plan: steps.NewPlan(s.StoredRecord.Spec.Name)}
-	file, err := u.observe(ctx, requested)
+	observe := u.observe
+	if o.withoutSSH {
+		observe = u.observeWithoutSSH
+	}
+	file, err := observe(ctx, requested)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -64,6 +68,7 @@ func planUpdate(ctx context.Context, s *session.Session, requested *clusterfile.
 		u.planEtcdSpace,
 		u.planPreparation,
 		u.planImages,
+		u.planSSHChanges,
 		u.planAddresses,
 		u.planControlPlanes,
 		func(ctx context.Context) error { return u.planInventory(ctx, daemons) },
@@ -103,7 +108,7 @@ func (u *updater) observe(ctx context.Context, requested *clusterfile.Cluster) (
 	if err != nil {
 		return nil, err
 	}
-	if u.hostChanges, err = plan.Apply(plan.Request{Clusterfile: file, RawClusterfile: requested, ClusterfileID: s.ClusterfileID, Prune: u.options.Prune, ForceConflicts: u.options.ForceConflicts}, observed); err != nil {
+	if u.hostChanges, err = plan.Apply(u.request(file, requested), observed); err != nil {
 		return nil, err
 	}
 	if updates := u.hostChanges.AddressUpdates; len(updates) > 0 && u.options.keepAddresses {
@@ -115,6 +120,10 @@ func (u *updater) observe(ctx context.Context, requested *clusterfile.Cluster) (
 	u.images = images
 	u.warnings = append(u.warnings, render.AllHostSettingsWarnings(u.desired)...)
 	return file, u.runPreflight(ctx, observed)
+}
+
+func (u *updater) request(file *state.Record, requested *clusterfile.Cluster) plan.Request {
+	return plan.Request{Clusterfile: file, RawClusterfile: requested, ClusterfileID: u.session.ClusterfileID, Prune: u.options.Prune, ForceConflicts: u.options.ForceConflicts}
 }
 
 func (u *updater) runPreflight(ctx context.Context, observed *state.Observed) (err error) {
@@ -199,13 +208,21 @@ func (u *updater) planImages(ctx context.Context) error {
 	}
 	if to.ImageKey != from.ImageKey {
 		u.plan.Summary.Add("", stepid.TrustImageKey.Named("trust image signing key"))
+		if u.options.withoutSSH { // The management API verifies the upload with the stored key.
+			u.addRecordStage(stepid.TrustImageKey.Named("trust image signing key"), func(stored *state.Record) { stored.ImageKey = to.ImageKey })
+		}
 	}
 	if err := u.images.planStore(ctx, u.plan, u.controlPlanes); err != nil {
 		return err
 	}
 	if u.isUpgrade() && from.UpgradeTarget == nil {
 		u.plan.Summary.Add("", stepid.BackUp.Named("back up cluster to the control planes first"))
-		u.plan.AddStage(stepid.BackUp.Named("back up cluster"), func(ctx context.Context) error { return backUpBeforeUpgrade(ctx, s, u.controlPlanes, to.Spec.Backup) })
+		u.plan.AddStage(stepid.BackUp.Named("back up cluster"), func(ctx context.Context) error {
+			if u.options.withoutSSH {
+				return backUpWithoutSSH(ctx, s, u.images.api)
+			}
+			return backUpBeforeUpgrade(ctx, s, u.controlPlanes, to.Spec.Backup)
+		})
 	}
 	u.addRecordStage(stepid.MarkApplyStarted.Named("mark apply as started"), func(stored *state.Record) {
 		stored.Spec.Backup, stored.Spec.DeletionProtection = to.Spec.Backup, to.Spec.DeletionProtection
@@ -257,11 +274,14 @@ func (u *updater) planObjects(ctx context.Context) error {
 		return err
 	}
 	u.applications, u.warnings = applications, append(u.warnings, warnings...)
-	u.plan.AddSteps(ctx, u.session, objects.RestoreRevokedNodes(u.session))
+	u.planOnControlPlane(func() { u.plan.AddSteps(ctx, u.session, objects.RestoreRevokedNodes(u.session)) })
 	// An earlier yurtadm recorded the image commands that have run by their position, and not by their digest.
 	u.plan.AddSteps(ctx, u.session, applications.MigrateCommandNames())
 	applications.PlanAdoptionOfChanged(ctx, u.plan, u.current)
-	if err := api.PlanKubeadmObjects(ctx, u.plan, func(ctx context.Context) error { return u.controlPlaneBuilder().UploadKubeadmConfig(ctx, first) }); err != nil {
+	u.planOnControlPlane(func() {
+		err = api.PlanKubeadmObjects(ctx, u.plan, func(ctx context.Context) error { return u.controlPlaneBuilder().UploadKubeadmConfig(ctx, first) })
+	})
+	if err != nil {
 		return err
 	}
 	return api.PlanAddons(ctx, u.plan, applications, u.objectOptions())
@@ -282,8 +302,9 @@ func (u *updater) objectOptions() objects.ApplyOptions {
 // planSettings stores the image and the settings. It must come after all stages that compare old and new values.
 func (u *updater) planSettings(context.Context) error {
 	from, to := u.current.Record.Spec, u.desired.Record.Spec
-	if u.isUpgrade() || from.ControlPlaneEndpoint != to.ControlPlaneEndpoint ||
-		!equality.Semantic.DeepEqual(from.Kubeadm, to.Kubeadm) || !equality.Semantic.DeepEqual(from.Kubelet, to.Kubelet) {
+	// A plan without SSH runs only if the control planes' kubeadm and kubelet configuration stays the same.
+	if !u.options.withoutSSH && (u.isUpgrade() || from.ControlPlaneEndpoint != to.ControlPlaneEndpoint ||
+		!equality.Semantic.DeepEqual(from.Kubeadm, to.Kubeadm) || !equality.Semantic.DeepEqual(from.Kubelet, to.Kubelet)) {
 		u.plan.Summary.Add("", stepid.UploadKubeadmConfig.Named("upload kubeadm configuration"))
 		u.plan.AddStage(stepid.UploadKubeadmConfig.Named("upload kubeadm configuration"), func(ctx context.Context) error {
 			return u.controlPlaneBuilder().UploadKubeadmConfig(ctx, u.keptControlPlanes[0])

@@ -21,6 +21,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/management"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -65,6 +66,8 @@ type imageLoader struct {
 	session *session.Session
 	// controlPlanes hold the image store.
 	controlPlanes []*session.Host
+	// api replaces controlPlanes in a run without SSH, which does not check the store's health.
+	api *management.Client
 	// external are the images that were read from other sources, and may be missing from the store.
 	external []*source.ClusterImage
 
@@ -86,6 +89,10 @@ type resolvedImage struct {
 func (l *imageLoader) checkStore(ctx context.Context) (err error) {
 	if l.health, err = imagestore.CheckHealth(ctx, l.controlPlanes); err != nil {
 		return err
+	}
+	if l.api != nil {
+		l.blobs = l.api
+		return nil
 	}
 	if l.blobs = l.health; !l.health.IsCorrupt() {
 		return nil
@@ -235,6 +242,13 @@ func (l *imageLoader) fromStore(ctx context.Context, ref state.ImageRef) (*sourc
 func (l *imageLoader) planStore(ctx context.Context, p *steps.Plan, controlPlanes []*session.Host) error {
 	if len(l.external) == 0 && !l.health.IsCorrupt() {
 		return nil
+	}
+	if l.api != nil {
+		update, err := imagestore.PlanUpdate(ctx, imagestore.OverAPI(l.session, l.api), imagestore.AddClusterImages(l.external...))
+		if err == nil {
+			p.AddSteps(ctx, l.session, update.Upload())
+		}
+		return err
 	}
 	if l.health.IsIndexLost() {
 		p.Summary.Notes = append(p.Summary.Notes, "The image store's index is missing or corrupt, and the new one lists only the images of the spec. Add the others again with yurtadm image add.")

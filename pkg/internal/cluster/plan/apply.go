@@ -50,6 +50,8 @@ type HostChanges struct {
 	Overridden []state.SpecItem
 	// OwnVersions are the pools that keep versions from a command, although the Clusterfile has no value that conflicts.
 	OwnVersions []string
+	// NeedSSH are the joins and removals that ApplyWithoutSSH has left out.
+	NeedSSH []Change
 }
 
 // Apply plans the changes from the observed cluster to the one that a Clusterfile describes. observed must contain a

@@ -29,6 +29,8 @@ type Summary struct {
 	Notes []string `json:"notes"`
 	// APIDown is true if the changes only start the API server, and the remaining changes are not known yet.
 	APIDown bool `json:"apiDown,omitempty"`
+	// HostsNotChecked is true if the plan was made without SSH, and so has no repairs of hosts.
+	HostsNotChecked bool `json:"hostsNotChecked,omitempty"`
 }
 
 // Change is one line of a plan.
@@ -39,6 +41,7 @@ type Change struct {
 	ID     stepid.ID `json:"id"`
 	Action string    `json:"action"`
 	// Needs is the flag or command that the user must use to get this change. This run skips the change.
+	// It may also be NeedsSSH.
 	Needs string `json:"needs,omitempty"`
 	// Destructive is true if the change removes, wipes or restores something.
 	Destructive bool `json:"destructive,omitempty"`
@@ -87,7 +90,9 @@ func (s *Summary) ByHost() []failure.Problem {
 	var rows []failure.Problem
 	for _, change := range s.Changes {
 		where, text := cmp.Or(change.Host, "cluster"), change.Action
-		if change.Needs != "" {
+		if change.Needs == NeedsSSH {
+			text += " (needs SSH)"
+		} else if change.Needs != "" {
 			text += " (skipped: needs " + change.Needs + ")"
 		}
 		if row := lists.Find(rows, func(row *failure.Problem) bool { return row.Where == where }); row != nil {

@@ -174,7 +174,7 @@ func IsFile(path string) bool {
 
 // SaveToHome writes the kubeconfig, and the cluster's spec with this operator's SSH settings, to the home directory.
 func (s *Session) SaveToHome() error {
-	if s.LocalClusterfile == nil || s.StoredRecord == nil {
+	if s.LocalClusterfile == nil || s.StoredRecord == nil || s.usesKubeconfigFlag {
 		return nil
 	}
 	spec := s.SpecWithSSHSettings()

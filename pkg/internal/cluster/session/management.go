@@ -37,7 +37,7 @@ func (s *Session) IsOnControlPlane() bool { return s.onControlPlane }
 
 // HasOnlyKubeconfig reports whether the user has given no SSH settings, in a Clusterfile or as flags.
 func (s *Session) HasOnlyKubeconfig() bool {
-	return s.LocalClusterfile == nil && s.sshFlags == clusterfile.SSH{}
+	return (s.LocalClusterfile == nil || s.usesKubeconfigFlag) && s.sshFlags == clusterfile.SSH{}
 }
 
 // Management returns the client of the management API, which has the kubeconfig's credentials. The error wraps

@@ -45,7 +45,9 @@ type Session struct {
 	// that applies no Clusterfile, such as join.
 	ClusterfileID        string
 	usesSavedClusterfile bool
-	kubeconfig           *clientcmdapi.Config
+	// usesKubeconfigFlag is set if the user has given a kubeconfig. Nothing is then saved in Home.
+	usesKubeconfigFlag bool
+	kubeconfig         *clientcmdapi.Config
 
 	// sshFlags are the SSH settings from the command line. joiningHostSSH has those of joining hosts, by address.
 	sshFlags         clusterfile.SSH
@@ -100,13 +102,17 @@ func NewForClusterfile(home Home, userSpec *clusterfile.Cluster, out *ui.Progres
 // clusterfileIdentity returns the absolute path of the file that a spec was read from. Standard input has no path, so
 // it is identified by its content.
 func clusterfileIdentity(spec *clusterfile.Cluster) string {
-	name := spec.DefinedAt[:max(strings.LastIndex(spec.DefinedAt, ":"), 0)] // DefinedAt is FILE:LINE.
+	name := clusterfileName(spec)
 	if name == clusterfile.StdinName {
 		content, _ := clusterfile.Marshal(spec) // A spec that cannot be marshalled fails later, when it is stored.
 		return string(content)
 	}
 	path, _ := filepath.Abs(name)
 	return path
+}
+
+func clusterfileName(spec *clusterfile.Cluster) string {
+	return spec.DefinedAt[:max(strings.LastIndex(spec.DefinedAt, ":"), 0)] // DefinedAt is FILE:LINE.
 }
 
 // UsesSavedClusterfile reports whether LocalClusterfile is the copy in the home directory, and not a file that the user wrote.
@@ -137,6 +143,7 @@ func isWrongCluster(err error) bool {
 func (s *Session) open(ctx context.Context, target ClusterSelection) error {
 	switch {
 	case target.Kubeconfig != "":
+		s.usesKubeconfigFlag = true
 		return s.openKubeconfig(ctx, target.Kubeconfig)
 	case target.Clusterfile != nil:
 		spec := state.CloneSpec(target.Clusterfile)

@@ -55,7 +55,7 @@ type Observed struct {
 
 // Node holds the fields of a Node object that are needed to make a plan.
 type Node struct {
-	Pool, MachineID string
+	Pool, MachineID, Arch string
 	// Joined is true once a kubelet has reported the node's status.
 	Joined bool
 	// CordonedForRemoval is true if yurtadm has cordoned the node in order to remove it.
@@ -70,7 +70,7 @@ const CordonedForRemovalAnnotation = "yurtadm.io/cordoned-for-removal"
 // NewNode converts a Node object to a Node.
 func NewNode(node *corev1.Node) Node {
 	return Node{
-		Pool: node.Labels[openyurt.NodePoolLabel], MachineID: node.Status.NodeInfo.MachineID,
+		Pool: node.Labels[openyurt.NodePoolLabel], MachineID: node.Status.NodeInfo.MachineID, Arch: node.Status.NodeInfo.Architecture,
 		Joined: node.Status.NodeInfo.KubeletVersion != "", CordonedForRemoval: metav1.HasAnnotation(node.ObjectMeta, CordonedForRemovalAnnotation),
 		IPIfReady: internalIPIfReady(node),
 	}

@@ -15,17 +15,22 @@ import (
 // StartMaintenance runs yurt-maintenance, the service for backups and certificate renewal, on the control planes
 // whose release includes it. It must run after SwitchPrograms, which does not restart the service.
 func (b Builder) StartMaintenance(controlPlanes []*session.Host) *steps.Step {
-	program := func(h *session.Host) *image.File {
-		return lists.Find(h.Desired.Release.Files, func(file *image.File) bool { return file.Path == maintenance.Program })
-	}
-	controlPlanes = lists.Filter(controlPlanes, func(h *session.Host) bool { return program(h) != nil })
+	controlPlanes = lists.Filter(controlPlanes, func(h *session.Host) bool { return maintenanceProgram(h) != nil })
 	return steps.RunService(stepid.StartYurtMaintenance, controlPlanes, templates.MaintenanceService, func(h *session.Host, service *steps.Service) {
-		spec := b.Desired.Record.Spec
-		steps.AddYAML(&service.RestartFiles, maintenance.SettingsFile, maintenance.Settings{
-			TypeMeta: maintenance.SettingsType(), Cluster: spec.Name, Kubernetes: b.Desired.Image.Kubernetes,
-			Node: h.Name(), Address: h.Observed.IP, EtcdDataDir: state.EtcdDataDir(spec),
-			Backup: spec.Backup.WithDefaults(), Certificates: staticpod.CertificatePolicyOf(spec.Kubeadm),
-			ProgramDigest: program(h).Digest.String(),
-		})
+		steps.AddYAML(&service.RestartFiles, maintenance.SettingsFile, b.maintenanceSettings(h))
 	})
+}
+
+func maintenanceProgram(h *session.Host) *image.File {
+	return lists.Find(h.Desired.Release.Files, func(file *image.File) bool { return file.Path == maintenance.Program })
+}
+
+func (b Builder) maintenanceSettings(h *session.Host) maintenance.Settings {
+	spec := b.Desired.Record.Spec
+	return maintenance.Settings{
+		TypeMeta: maintenance.SettingsType(), Cluster: spec.Name, Kubernetes: b.Desired.Image.Kubernetes,
+		Node: h.Name(), Address: h.Observed.IP, EtcdDataDir: state.EtcdDataDir(spec),
+		Backup: spec.Backup.WithDefaults(), Certificates: staticpod.CertificatePolicyOf(spec.Kubeadm),
+		ProgramDigest: maintenanceProgram(h).Digest.String(),
+	}
 }

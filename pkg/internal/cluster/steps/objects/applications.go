@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
@@ -141,7 +142,9 @@ func (a *Applications) planInstall(p *steps.Plan, step launch.Step) {
 		name = stepid.RunCommand.Named("run " + step.String())
 	}
 	install := a.install(name, func(other launch.Step) bool { return other.Name == step.Name })
-	p.Summary.Add("", install.Name)
+	if p.Summary.Add("", install.Name); step.Script != "" && p.Summary.HostsNotChecked {
+		p.Summary.Changes[len(p.Summary.Changes)-1].Needs = plan.NeedsSSH
+	}
 	p.AddStage(install.Name, func(ctx context.Context) error { return steps.Do(ctx, a.session, install) })
 }
 
