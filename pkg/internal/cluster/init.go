@@ -230,6 +230,7 @@ func (i *installer) steps() []*steps.Step {
 		i.poolApplications.Create(s),
 		api.CreatePools(),
 		pinPools,
+		pools.SetPolicy(s, i.desired),
 		// The nodes join meanwhile, because the hooks of a chart may need one.
 		i.applications.InstallPodNetwork(),
 		steps.After(storeRecord, provisioner.RegisterNodes(controlPlanes)),

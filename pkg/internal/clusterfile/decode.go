@@ -39,6 +39,8 @@ func (r *reader) decodeValue(n *yaml.Node, v reflect.Value, path string) {
 		v.Set(reflect.ValueOf(r.decodeEnv(n, path)))
 	case v.Type() == reflect.TypeFor[PoolValues]():
 		v.Set(reflect.ValueOf(r.decodePoolValues(n, path)))
+	case v.Type() == reflect.TypeFor[waveSpec]() && n.Kind == yaml.MappingNode:
+		v.Set(reflect.ValueOf(r.decodeWave(n, path)))
 	case v.Type() == reflect.TypeFor[[]kubeadm.Arg]() && n.Kind == yaml.MappingNode:
 		v.Set(reflect.ValueOf(r.decodeLegacyArgs(n, path)))
 	case v.Kind() == reflect.Pointer:

@@ -62,6 +62,8 @@ type clusterSpec struct {
 	DeletionProtection *bool      `json:"deletionProtection" doc:"Refuse yurtadm reset --all. If unset, the cluster keeps its current setting."`
 	Backup             backupSpec `json:"backup" doc:"The backups that control planes store on their local disks."`
 
+	Rollout clusterRolloutSpec `json:"rollout" doc:"How daemons and per-pool applications are updated, in each pool and from pool to pool."`
+
 	Commands []string `json:"cmd" doc:"Overrides an Application's cmds."`
 	AppNames []string `json:"appNames" doc:"Overrides an Application's launchApps."`
 
@@ -130,6 +132,33 @@ type poolSpec struct {
 	MTU    int               `json:"mtu" doc:"The MTU of this pool's pods. The default is spec.mtu."`
 	Labels map[string]string `json:"labels"`
 	Values PoolValues        `json:"values" doc:"This pool's Helm values for each per-pool application, by the application's name."`
+
+	Rollout rolloutSpec `json:"rollout" doc:"Overrides spec.rollout for this pool, field by field."`
+}
+
+type rolloutSpec struct {
+	Waves          []waveSpec `json:"waves" doc:"The total number of updated nodes of a pool at the end of each wave, such as [1, 10%, 100%]."`
+	Soak           string     `json:"soak" doc:"How long the pods of each wave, or of an application, must stay healthy, such as 5m."`
+	MaxUnavailable string     `json:"maxUnavailable" doc:"How many nodes of a pool may be updated at the same time: a count or a percentage."`
+	Window         windowSpec `json:"window" doc:"When updates may begin."`
+	OnFailure      string     `json:"onFailure" doc:"What happens in a pool whose rollout fails: Pause or Rollback."`
+}
+
+type clusterRolloutSpec struct {
+	rolloutSpec
+	PoolWaves         []waveSpec `json:"poolWaves" doc:"The total number of updated pools at the end of each wave, such as [1, 10%, 100%]."`
+	PoolSoak          string     `json:"poolSoak" doc:"How long the pools of each wave must stay healthy, such as 1h."`
+	MaxFailedPools    string     `json:"maxFailedPools" doc:"How many pools may fail before the waves of pools stop: a count or a percentage. The default is 0."`
+	RollbackOnFailure *bool      `json:"rollbackOnFailure" doc:"Roll back every updated pool if the waves of pools stop."`
+}
+
+// waveSpec is written as a count or a percentage, or as {upTo: 10%}.
+type waveSpec string
+
+type windowSpec struct {
+	Start    string `json:"start" doc:"When the window opens, as the five fields of a cron schedule."`
+	Duration string `json:"duration" doc:"How long it stays open, such as 3h."`
+	TimeZone string `json:"timeZone" doc:"The IANA time zone of start, such as Asia/Shanghai. The default is UTC."`
 }
 
 type machinesSpec struct {

@@ -70,7 +70,7 @@ func (c *Cluster) toSpec(filter func(Secret) Secret) clusterSpec {
 		Networking:         networkingSpec{formatSubnet(c.PodSubnet), formatSubnet(c.ServiceSubnet), c.DNSDomain},
 		DeletionProtection: c.DeletionProtection, Backup: backupSpec{Schedule: c.Backup.Schedule, Recipients: c.Backup.Recipients},
 	}
-	spec.MTU = c.MTU
+	spec.MTU, spec.Rollout = c.MTU, toClusterRolloutSpec(c.Rollout, c.PoolWaves)
 	for _, registry := range c.Registries {
 		spec.Registries = append(spec.Registries, registrySpec(registry))
 	}
@@ -97,7 +97,7 @@ func (c *Cluster) toSpec(filter func(Secret) Secret) clusterSpec {
 		last.IPs = append(last.IPs, h.Address)
 	}
 	for _, p := range c.Pools {
-		entry := poolSpec{Name: p.Name, Image: p.Image, Site: p.Site, MTU: p.MTU, Labels: nilIfEmpty(p.Labels), Values: p.Values}
+		entry := poolSpec{Name: p.Name, Image: p.Image, Site: p.Site, MTU: p.MTU, Labels: nilIfEmpty(p.Labels), Values: p.Values, Rollout: toRolloutSpec(p.Rollout)}
 		if p.Cloud {
 			entry.Type = typeCloud
 		}

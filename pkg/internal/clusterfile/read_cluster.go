@@ -40,6 +40,7 @@ func (r *reader) readCluster(root *yaml.Node) {
 	}
 	r.readNetwork(spec)
 	c.MTU, c.Registries = r.readMTU(&spec.MTU), r.readRegistries(spec)
+	c.Rollout, c.PoolWaves = r.readRollout(&spec.Rollout.rolloutSpec), r.readPoolWaves(&spec.Rollout)
 	r.readEndpoint(spec)
 	r.readHosts(spec)
 	for i := range spec.Pools {
@@ -86,7 +87,8 @@ func (r *reader) readPool(spec *poolSpec) Pool {
 	}
 	return Pool{
 		Name: spec.Name, Image: r.readPath(&spec.Image, resolveImage), Labels: nilIfEmpty(spec.Labels),
-		Site: spec.Site, Cloud: kind == typeCloud, MTU: r.readMTU(&spec.MTU), Values: spec.Values, DefinedAt: r.location(r.valueLines[spec]),
+		Site: spec.Site, Cloud: kind == typeCloud, MTU: r.readMTU(&spec.MTU), Values: spec.Values,
+		Rollout: r.readRollout(&spec.Rollout), DefinedAt: r.location(r.valueLines[spec]),
 	}
 }
 

@@ -58,6 +58,9 @@ func schemaOf(t reflect.Type) *schema {
 		return &schema{Type: []string{"object", "array", "string", "null"}, Items: &schema{Type: []string{"string"}}, AdditionalProperties: &schema{Type: text}}
 	case t == reflect.TypeFor[PoolValues]():
 		return &schema{Type: []string{"object", "null"}, AdditionalProperties: &schema{Type: []string{"object", "null"}}}
+	case t == reflect.TypeFor[[]waveSpec]():
+		wave := &schema{Type: []string{"string", "integer", "object"}, Properties: map[string]*schema{"upTo": {Type: []string{"string", "integer"}}}, AdditionalProperties: false}
+		return &schema{Type: []string{"array", "string", "integer", "null"}, Items: wave}
 	case t.Kind() == reflect.Pointer:
 		return schemaOf(t.Elem())
 	case t.Kind() == reflect.Struct:

@@ -12,6 +12,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/backup"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
+	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
 )
 
 // Cluster is a desired state, from a Clusterfile or from flags. It has one entry for each host, and
@@ -34,6 +35,9 @@ type Cluster struct {
 	SSH   SSH
 	Hosts []Host
 	Pools []Pool
+	// Rollout applies in every pool, and PoolWaves orders the pools. Both are from spec.rollout.
+	Rollout   rolloutpolicy.Policy
+	PoolWaves rolloutpolicy.PoolWaves
 	// ControlPlaneEndpoint is an external address of the control planes, as HOST[:PORT]. It may be empty.
 	ControlPlaneEndpoint string
 
@@ -116,6 +120,8 @@ type Pool struct {
 	MTU int
 	// Values are for the pool's per-pool applications. They may contain secrets.
 	Values PoolValues
+	// Rollout overrides the cluster's, field by field.
+	Rollout rolloutpolicy.Policy
 	// DefinedAt is where the pool was defined, for errors.
 	DefinedAt string
 }

@@ -12,6 +12,9 @@ import (
 // secretPattern matches common names for secrets, and URLs that contain a password.
 var secretPattern = regexp.MustCompile(`(?i)passw|passphrase|pwd|secret|token|credential|(api|access|private)[-_ ]?key|(\b|_)(pass|key)$|://[^/@\s]+:[^/@\s]+@`)
 
+// LooksSecret reports whether a name or a value suggests a secret. It is a heuristic.
+func LooksSecret(text string) bool { return secretPattern.MatchString(text) }
+
 // RedactedYAML returns the cluster as a Clusterfile for display. It hides SSH passwords and passphrases, and also the
 // variables, values, arguments, commands and file data that look like they contain a secret.
 func RedactedYAML(c *Cluster) ([]byte, error) {

@@ -2,13 +2,14 @@ package daemons
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
 )
 
 // Pace is the part of a pool's rollout strategy that flags can set. Nil fields are left unchanged. It is not
@@ -28,36 +29,18 @@ func (d Daemon) SetPace(pool Pool, pace Pace) {
 		return
 	}
 	subset := d.EnsurePoolSubset(pool)
-	own, shared := cmp.Or(subset.Strategy, &apps.Strategy{}), d.Spec.Strategy.DeepCopy()
-	subset.Strategy = own
+	subset.Strategy = cmp.Or(subset.Strategy, &apps.Strategy{})
+	if pace.Waves != nil { // Without the soaks and approvals of earlier waves.
+		subset.Strategy.Waves = lists.Map(pace.Waves, func(upTo intstr.IntOrString) apps.Wave { return apps.Wave{UpTo: upTo} })
+	}
+	pace.AsPolicy().ApplyTo(subset.Strategy, d.Spec.Strategy)
+}
 
-	if pace.Waves != nil {
-		own.Waves = nil
-		for _, upTo := range pace.Waves {
-			own.Waves = append(own.Waves, apps.Wave{UpTo: upTo})
-		}
+// AsPolicy returns the same settings as a policy.
+func (p Pace) AsPolicy() rolloutpolicy.Policy {
+	policy := rolloutpolicy.Policy{Waves: p.Waves, MaxUnavailable: p.Budget}
+	if p.Soak != nil {
+		policy.Soak = &metav1.Duration{Duration: *p.Soak}
 	}
-	ownBudget := func(wave apps.Wave) bool { return wave.MaxUnavailable != nil || wave.MaxSurge != nil }
-	if len(own.Waves) == 0 && (pace.Soak != nil || slices.ContainsFunc(shared.Waves, ownBudget)) {
-		own.Waves = shared.Waves
-	}
-	if pace.Soak != nil {
-		if len(own.Waves) == 0 {
-			own.Waves = []apps.Wave{{UpTo: intstr.FromString("100%")}}
-		}
-		for i := range own.Waves {
-			own.Waves[i].Soak = &metav1.Duration{Duration: *pace.Soak}
-		}
-	}
-	if pace.Budget != nil {
-		// A daemon that uses maxSurge keeps using it, because its nodes must never be without the daemon's pod.
-		if own.MaxSurge != nil || own.MaxUnavailable == nil && shared.MaxSurge != nil {
-			own.MaxSurge = pace.Budget
-		} else {
-			own.MaxUnavailable = pace.Budget
-		}
-		for i := range own.Waves {
-			own.Waves[i].MaxUnavailable, own.Waves[i].MaxSurge = nil, nil
-		}
-	}
+	return policy
 }

@@ -92,6 +92,12 @@ func resolveIntOrPercent(amount *intstr.IntOrString, total int32) int32 {
 	return int32(count)
 }
 
+// CheckWindow returns an error if a window would never open.
+func CheckWindow(window *v1alpha1.Window, now time.Time) error {
+	_, err := windowStart(window, now)
+	return err
+}
+
 // windowStart returns the start of the window that is open now, or else of the next one.
 func windowStart(window *v1alpha1.Window, now time.Time) (time.Time, error) {
 	zone, err := time.LoadLocation(window.TimeZone)

@@ -46,7 +46,7 @@ type Field struct{ Name, Value string }
 // Fields returns every field, always in the same order.
 func (p Policy) Fields() []Field {
 	return []Field{
-		{"waves", formatWaves(p.Waves)}, {"soak", formatDuration(p.Soak)}, {"maxUnavailable", formatAmount(p.MaxUnavailable)},
+		{"waves", formatWaves(p.Waves)}, {"soak", FormatDuration(p.Soak)}, {"maxUnavailable", FormatAmount(p.MaxUnavailable)},
 		{"window", formatWindow(p.Window)}, {"onFailure", string(p.OnFailure)},
 	}
 }
@@ -79,7 +79,13 @@ func (w PoolWaves) Fields() []Field {
 	if w.RollBack != nil {
 		rollBack = strconv.FormatBool(*w.RollBack)
 	}
-	return []Field{{"poolWaves", formatWaves(w.Waves)}, {"poolSoak", formatDuration(w.Soak)}, {"maxFailedPools", formatAmount(w.MaxFailed)}, {"rollbackOnFailure", rollBack}}
+	return []Field{{"poolWaves", formatWaves(w.Waves)}, {"poolSoak", FormatDuration(w.Soak)}, {"maxFailedPools", FormatAmount(w.MaxFailed)}, {"rollbackOnFailure", rollBack}}
+}
+
+// String lists the fields that are set.
+func (w PoolWaves) String() string {
+	given := lists.Filter(w.Fields(), func(f Field) bool { return f.Value != "" })
+	return strings.Join(lists.Map(given, func(f Field) string { return f.Name + " " + f.Value }), "; ")
 }
 
 // Spec returns the settings of a PoolRollout, without its pools and daemons. It returns nil if there are no waves.
@@ -101,15 +107,19 @@ func formatWaves(waves []intstr.IntOrString) string {
 	return strings.Join(lists.Map(waves, func(upTo intstr.IntOrString) string { return upTo.String() }), ",")
 }
 
-func formatAmount(amount *intstr.IntOrString) string {
+// FormatAmount returns "" for nil.
+func FormatAmount(amount *intstr.IntOrString) string {
 	if amount == nil {
 		return ""
 	}
 	return amount.String()
 }
 
-// FormatDuration omits the zeros at the end, as in 1h instead of 1h0m0s.
-func FormatDuration(d metav1.Duration) string {
+// FormatDuration omits the zeros at the end, as in 1h instead of 1h0m0s. It returns "" for nil.
+func FormatDuration(d *metav1.Duration) string {
+	if d == nil {
+		return ""
+	}
 	text := d.Duration.String()
 	if strings.HasSuffix(text, "m0s") {
 		text = strings.TrimSuffix(text, "0s")
@@ -120,16 +130,9 @@ func FormatDuration(d metav1.Duration) string {
 	return text
 }
 
-func formatDuration(d *metav1.Duration) string {
-	if d == nil {
-		return ""
-	}
-	return FormatDuration(*d)
-}
-
 func formatWindow(w *apps.Window) string {
 	if w == nil {
 		return ""
 	}
-	return fmt.Sprintf("%q (%s) for %s", w.Start, cmp.Or(w.TimeZone, "UTC"), FormatDuration(w.Duration))
+	return fmt.Sprintf("%q (%s) for %s", w.Start, cmp.Or(w.TimeZone, "UTC"), FormatDuration(&w.Duration))
 }

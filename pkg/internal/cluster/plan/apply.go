@@ -164,6 +164,7 @@ func (p *planner) mergeClusterfile(request Request) error {
 	p.result.Desired = desired
 	p.keepUnlistedPools(request)
 	p.resolvePoolConflicts(request)
+	desired.CopyRollout(file.Spec) // No command sets it, so a pool that is not listed has none to keep.
 	spec.Default()
 	return nil
 }

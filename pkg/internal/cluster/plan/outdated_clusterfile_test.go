@@ -45,7 +45,7 @@ func TestOlderClusterfileCannotRevertAnotherOperatorsApply(t *testing.T) {
 	require.ErrorContains(t, err, "another file has been applied since")
 	require.Regexp(t, `host `+added+` +the cluster has it, and this file does not`, err.Error())
 	require.Regexp(t, `spec.backup.keep +the cluster has 9, and this file has 5`, err.Error())
-	require.Regexp(t, `(?s)KubeletConfiguration.maxPods +differs.*spec.env.PASSWORD +differs`, err.Error())
+	require.Regexp(t, `(?s)KubeletConfiguration.maxPods +the cluster has 60, and this file has none.*spec.env.PASSWORD +differs`, err.Error())
 	require.NotContains(t, err.Error(), "hunter2")
 
 	// Alice's file also works from another machine, and she can revert her own change.
@@ -60,7 +60,7 @@ func TestOlderClusterfileCannotRevertAnotherOperatorsApply(t *testing.T) {
 	bobFile.Env = nil
 	changes, err = f.applyAs("bob", bobFile)
 	require.NoError(t, err)
-	require.Equal(t, []string{"change spec.env.PASSWORD"}, changes)
+	require.Equal(t, []string{"remove spec.env.PASSWORD"}, changes)
 	_, err = f.applyAs("alice", aliceFile)
 	require.ErrorContains(t, err, "spec.env.PASSWORD")
 }

@@ -65,6 +65,8 @@ func CheckInitMatches(r *state.Record, requested, spec *clusterfile.Cluster, img
 			compareDocument("hostAliases", r.Spec.HostAliases, requested.HostAliases),
 			compareDocument("registries", r.Spec.Registries, requested.Registries),
 			compareDocument("mtu", r.Spec.MTU, requested.MTU),
+			compareDocument("rollout", r.Spec.Rollout, requested.Rollout),
+			compareDocument("rollout.poolWaves", r.Spec.PoolWaves, requested.PoolWaves),
 			compareDocument("backup", r.Spec.Backup, requested.Backup),
 			compareDocument("deletionProtection", new(r.Spec.HasDeletionProtection()), requested.DeletionProtection))
 	}
@@ -102,6 +104,7 @@ func CopySettingsForRetry(r *state.Record, requested *clusterfile.Cluster, boots
 	if bootstrapping {
 		r.Spec.Kubeadm, r.Spec.Kubelet, r.Spec.KubeProxy, r.Spec.HostAliases = requested.Kubeadm, requested.Kubelet, requested.KubeProxy, requested.HostAliases
 		r.Spec.Registries, r.Spec.MTU = requested.Registries, requested.MTU
+		r.CopyRollout(requested)
 		r.Spec.Backup, r.Spec.DeletionProtection = requested.Backup, requested.DeletionProtection
 	}
 	r.Spec.Env, r.Spec.Configs, r.Spec.Application = requested.Env, requested.Configs, requested.Application

@@ -4,14 +4,9 @@
 package plan
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
-	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
@@ -21,6 +16,8 @@ type Summary struct {
 	Kind       string   `json:"kind"`
 	Cluster    string   `json:"cluster"`
 	Changes    []Change `json:"changes"`
+	// Settings has each setting that the Clusterfile changes, with its old and new value.
+	Settings []SettingChange `json:"settings"`
 	// Skipped names the hosts that are offline.
 	Skipped []string `json:"skipped"`
 	// Overridden lists the values of the Clusterfile that are not applied, because another yurtadm command changed them later.
@@ -37,6 +34,8 @@ type Summary struct {
 type Change struct {
 	// Host is absent for a change to the cluster as a whole.
 	Host string `json:"host,omitempty"`
+	// Pool is present for a change of one pool's settings or versions.
+	Pool string `json:"pool,omitempty"`
 	// ID is stable. Action is for people, and may be reworded.
 	ID     stepid.ID `json:"id"`
 	Action string    `json:"action"`
@@ -54,7 +53,7 @@ type ConfirmFunc func(*Summary) error
 func NewSummary(cluster string) *Summary {
 	return &Summary{
 		APIVersion: "yurtadm.io/v1alpha1", Kind: "Plan", Cluster: cluster,
-		Changes: []Change{}, Skipped: []string{}, Overridden: []state.SpecItem{}, Notes: []string{},
+		Changes: []Change{}, Settings: []SettingChange{}, Skipped: []string{}, Overridden: []state.SpecItem{}, Notes: []string{},
 	}
 }
 
@@ -63,6 +62,11 @@ func (s *Summary) Add(address string, actions ...stepid.Name) {
 	for _, action := range actions {
 		s.Changes = append(s.Changes, Change{Host: address, ID: action.ID, Action: action.Text})
 	}
+}
+
+// AddInPool adds a change whose text has the word "pool" and that pool's name. The plan's text merges such changes.
+func (s *Summary) AddInPool(pool string, action stepid.Name) {
+	s.Changes = append(s.Changes, Change{Pool: pool, ID: action.ID, Action: action.Text})
 }
 
 // AddDestructive is Add for changes that remove, wipe or restore something.
@@ -84,34 +88,3 @@ func (s *Summary) IsNoOp() bool {
 
 // HasDifferences reports whether the cluster differs from the Clusterfile, even if this plan does not change that.
 func (s *Summary) HasDifferences() bool { return len(s.Changes)+len(s.Overridden) > 0 }
-
-// ByHost returns the changes with one entry for each host.
-func (s *Summary) ByHost() []failure.Problem {
-	var rows []failure.Problem
-	for _, change := range s.Changes {
-		where, text := cmp.Or(change.Host, "cluster"), change.Action
-		if change.Needs == NeedsSSH {
-			text += " (needs SSH)"
-		} else if change.Needs != "" {
-			text += " (skipped: needs " + change.Needs + ")"
-		}
-		if row := lists.Find(rows, func(row *failure.Problem) bool { return row.Where == where }); row != nil {
-			row.Text += "\n" + text
-		} else {
-			rows = append(rows, failure.Problem{Where: where, Text: text})
-		}
-	}
-	return rows
-}
-
-func (s *Summary) String() string {
-	headline := fmt.Sprintf("Plan for cluster %s:", s.Cluster)
-	if len(s.Changes) == 0 {
-		headline = fmt.Sprintf("There is nothing to do in cluster %s.", s.Cluster)
-	}
-	lines := []string{strings.TrimSpace((&failure.List{Headline: headline, Problems: s.ByHost()}).Error())}
-	for _, note := range s.Notes {
-		lines = append(lines, "Note: "+note)
-	}
-	return strings.Join(lines, "\n")
-}

@@ -19,6 +19,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
+	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
 )
 
 // releaseChange is the part of a change that only an application has.
@@ -194,6 +195,9 @@ func startApplication(ctx context.Context, s *session.Session, updates []*poolUp
 	}
 	application, now := updates[0].application, new(metav1.NewMicroTime(at.Truncate(time.Microsecond)))
 	err := application.EditWithRevisions(ctx, s.API, revisions, func(application poolapps.Application) {
+		if policy := updates[0].policy; policy != nil && application.UID == "" {
+			application.Spec.Strategy = rolloutpolicy.PoolPolicy{Own: policy.Cluster}.ReleaseStrategy(application.Spec.Strategy, apps.ReleaseStrategy{})
+		}
 		application.EditPools(poolsOf(updates), func(pool daemons.Pool, settings *apps.ReleaseSettings) {
 			u := byPool[pool.Name]
 			if u.release.edit(settings); u.release.changesRevision {
@@ -201,7 +205,9 @@ func startApplication(ctx context.Context, s *session.Session, updates []*poolUp
 			} else if status := u.status(); status != nil && (status.TargetFailed() || status.Phase == apps.PhaseFailed) {
 				settings.RetriedAt = now
 			}
-			settings.PoolRollout = u.poolRollout
+			if settings.PoolRollout = u.poolRollout; u.policy != nil {
+				settings.Strategy = u.policy.ReleaseStrategy(settings.Strategy, application.Spec.Strategy)
+			}
 		})
 	})
 	for _, u := range updates {

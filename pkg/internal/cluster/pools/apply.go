@@ -37,6 +37,7 @@ type Applier struct {
 	ForceConflicts bool
 	AllowDowngrade bool
 
+	policy policyChange
 	// hasRollouts is true if at least one daemon or application will be updated.
 	hasRollouts         bool
 	baseTemplateUpdates []baseTemplateUpdate
@@ -63,6 +64,9 @@ func (a *Applier) PlanTemplates(ctx context.Context, p *steps.Plan) (err error) 
 		return err
 	}
 	if err := a.planSettings(ctx, p); err != nil {
+		return err
+	}
+	if err := a.planPolicy(ctx, p); err != nil {
 		return err
 	}
 	before, beforeErr := render.ImageDaemons(a.Current.Image, a.Current.Record.Spec)
@@ -154,16 +158,20 @@ func (a *Applier) planDefaultSubsets(p *steps.Plan) {
 		return
 	}
 	p.AddStage(stepid.RollOutDefaultSubset.Named("roll out daemons outside the pools"), func(ctx context.Context) error {
-		var rollouts []daemons.Rollout
-		for _, d := range toWatch {
-			if err := d.RetryDefaultSubset(ctx, a.Session.API); err != nil {
-				return err
-			}
-			rollouts = append(rollouts, d.SubsetRollout(apps.DefaultSubset))
-		}
-		_, err := daemons.Follow(ctx, a.Session.API, rollouts, a.Session.Out)
-		return err
+		return a.withOpenWindow(ctx, toWatch, func() error { return a.followDefaultSubsets(ctx, toWatch) })
 	})
+}
+
+func (a *Applier) followDefaultSubsets(ctx context.Context, all []daemons.Daemon) error {
+	var rollouts []daemons.Rollout
+	for _, d := range all {
+		if err := d.RetryDefaultSubset(ctx, a.Session.API); err != nil {
+			return err
+		}
+		rollouts = append(rollouts, d.SubsetRollout(apps.DefaultSubset))
+	}
+	_, err := daemons.Follow(ctx, a.Session.API, rollouts, a.Session.Out)
+	return err
 }
 
 // readPoolsAndDaemons returns the pools and daemons with the desired spec's settings, whether or not they are stored yet.

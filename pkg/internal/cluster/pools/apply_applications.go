@@ -133,7 +133,7 @@ func (a *Applications) setDefault(application poolapps.Application, revision *po
 		return
 	}
 	frozen = lists.Filter(frozen, func(pool daemons.Pool) bool {
-		return a.desired.Record.Pool(pool.Name) != nil && (a.desired.PinnedImages[pool.Name] != nil || !slices.Contains(a.recreated, application.Name))
+		return a.desired.Record.Pool(pool.Name) != nil && (!slices.Contains(a.recreated, application.Name) || a.isInPoolImage(pool.Name, application.Name))
 	})
 	application.EditPools(frozen, func(pool daemons.Pool, settings *apps.ReleaseSettings) {
 		effective, _ := application.Spec.EffectiveSettingsOf(pool.Name)
@@ -141,6 +141,13 @@ func (a *Applications) setDefault(application poolapps.Application, revision *po
 	})
 	application.AddRevision(revision)
 	application.Spec.DefaultRevision = revision.Name
+}
+
+// isInPoolImage reports whether a pool is pinned to an image that has an application. Only then does a later stage
+// give the pool a revision. An application that was recreated has none to freeze a pool at, except "none".
+func (a *Applications) isInPoolImage(pool, application string) bool {
+	pinned := a.desired.PinnedImages[pool]
+	return pinned != nil && slices.Contains(render.PoolApplicationNames(a.desired.Record, pinned.Image), application)
 }
 
 // PlanValues stores the values that no installed application reads yet, so that a new pool has them from its start. The
@@ -207,7 +214,10 @@ func (a *Applier) summarizeDeselected(ctx context.Context, summary *plan.Summary
 }
 
 func addUninstall(summary *plan.Summary, application, pool string) {
-	summary.AddDestructive("", stepid.UninstallPoolApplication.Named(fmt.Sprintf("uninstall application %s from pool %s, and keep its volumes", application, pool)))
+	summary.Changes = append(summary.Changes, plan.Change{
+		Pool: pool, ID: stepid.UninstallPoolApplication, Destructive: true,
+		Action: fmt.Sprintf("uninstall application %s from pool %s, and keep its volumes", application, pool),
+	})
 }
 
 // forgetOverrides removes the version overrides of a deleted application from a record, and returns their pools. They

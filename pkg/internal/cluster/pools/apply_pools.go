@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -24,6 +26,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 // PlanPools plans the rollouts in the pools. Call it after PlanTemplates.
@@ -66,6 +69,10 @@ func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 		return err
 	}
 	a.summarizeUpdates(p.Summary, all, before)
+	a.summarizeLeftOut(p.Summary)
+	if err := a.summarizeWaves(ctx, p.Summary, all); err != nil {
+		return err
+	}
 	p.AddStage(stepid.RollOutPools.Named("roll out daemons in the pools"), a.rollOutPools)
 	p.AddStage(stepid.PruneDaemonSettings.Named("prune unused daemon settings"), func(ctx context.Context) error {
 		return cmp.Or(a.finishSettings(ctx), poolapps.PruneRevisions(ctx, a.Session.API))
@@ -73,20 +80,24 @@ func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 	return nil
 }
 
+// applySuffix marks the name of a PoolRollout that apply has started. The pools' statuses have only the name.
+const applySuffix = "-apply"
+
 // belongsToOtherCommand reports whether a pool still has to get, or has given up, a version that upgrade --pool-waves
-// wrote. The PoolRollout of an unfinished apply is this run's own.
+// or apply --no-wait wrote. The PoolRollout of an unfinished apply is this run's own.
 func (a *Applier) belongsToOtherCommand(u *poolUpdate) bool {
 	status := u.status()
 	return a.Current.Record.ApplyStartTime == nil && status != nil && status.PoolRollout.IsUnfinished()
 }
 
 // checkPoolRollouts rejects new settings for a pool that waits for its wave, because they would also bring it the
-// version that is being tested, or that has failed. A new image for the pool replaces that version.
+// version that is being tested, or that has failed. A new image for the pool replaces that version. If it
+// comes from an earlier apply, this file has it too or replaces it, which is the way to cancel that apply.
 func (a *Applier) checkPoolRollouts(updates []*poolUpdate) error {
 	for _, u := range lists.Filter(updates, func(u *poolUpdate) bool { return u.replacesPods && a.belongsToOtherCommand(u) }) {
 		status, pool := u.status(), u.pool.Name
 		keepsImage := a.Desired.Record.PinnedVersions(pool).Image.HasSameDigest(a.Current.Record.PinnedVersions(pool).Image)
-		if keepsImage && (status.Phase == apps.PhaseWaitingForPoolWave || status.PoolRollout.RolledBack) {
+		if keepsImage && !strings.Contains(status.PoolRollout.Name, applySuffix) && (status.Phase == apps.PhaseWaitingForPoolWave || status.PoolRollout.RolledBack) {
 			return fmt.Errorf("this change would update %s in pool %s, which the PoolRollout %s has not updated. Nothing was changed.\n"+
 				"finish that rollout first, or cancel it with yurtadm rollout undo; see yurtadm rollout status", u.name(), pool, status.PoolRollout.Name)
 		}
@@ -96,12 +107,16 @@ func (a *Applier) checkPoolRollouts(updates []*poolUpdate) error {
 
 // planPin adds a change of the image that a pool is pinned to, if any, to the summary.
 func (a *Applier) planPin(summary *plan.Summary, pins state.PinnedVersions, nodesByPool func() (map[string][]corev1.Node, error)) error {
+	previous := cmp.Or(a.Current.Record.PinnedVersions(pins.Name).Image, &a.Current.Record.Image)
+	for _, key := range a.revertedOverrides(pins.Name) {
+		summary.AddInPool(pins.Name, stepid.UnpinPool.Named(fmt.Sprintf("remove the version override of %s in pool %s", path.Base(key), pins.Name)))
+	}
 	switch {
 	case pins.Image.HasSameDigest(a.Current.Record.PinnedVersions(pins.Name).Image): // The pin is unchanged.
 	case pins.Image == nil:
-		summary.Add("", stepid.UnpinPool.Named("unpin pool "+pins.Name+", so that it follows the cluster's image"))
+		summary.AddInPool(pins.Name, stepid.UnpinPool.Named(fmt.Sprintf("unpin pool %s, so that it follows the cluster's image instead of %s", pins.Name, previous)))
 	default:
-		summary.Add("", stepid.PinPool.Named(fmt.Sprintf("pin pool %s to %s", pins.Name, pins.Image)))
+		summary.AddInPool(pins.Name, stepid.PinPool.Named(fmt.Sprintf("pin pool %s to %s, instead of %s", pins.Name, pins.Image, previous)))
 		nodesIn, err := nodesByPool()
 		if err != nil {
 			return err
@@ -130,15 +145,28 @@ func (a *Applier) summarizeUpdates(summary *plan.Summary, updates []*poolUpdate,
 			addUninstall(summary, u.name(), pool)
 		case u.replacesPods && frozen && u.unpins: // The plan already has one line for all pools that get the new base template.
 		case u.replacesPods:
-			summary.Add("", stepid.UpdateDaemonInPool.Named(fmt.Sprintf("update %s from %s to %s in pool %s%s", u.name(), u.fromVersion, u.toVersion, pool, formatChanges(u.settingsChanges))))
+			summary.AddInPool(pool, stepid.UpdateDaemonInPool.Named(fmt.Sprintf("update %s from %s to %s in pool %s%s", u.name(), u.fromVersion, u.toVersion, pool, formatChanges(u.settingsChanges))))
 		case a.Current.Record.ApplyStartTime != nil && u.isSubsetIncomplete() && (u.isApplication() || u.daemon.HasPoolSubset(u.pool)):
-			summary.Add("", stepid.FinishRolloutInPool.Named(fmt.Sprintf("finish rollout of %s %s in pool %s", u.name(), u.toVersion, pool)))
+			summary.AddInPool(pool, stepid.FinishRolloutInPool.Named(fmt.Sprintf("finish rollout of %s %s in pool %s", u.name(), u.toVersion, pool)))
 		default:
 			continue
 		}
 		a.hasRollouts = true
 	}
 	summary.Notes = append(summary.Notes, describeOverwrittenEdits(updates)...)
+}
+
+// summarizeLeftOut names the pinned pools that get no new version of an application, from either image.
+func (a *Applier) summarizeLeftOut(summary *plan.Summary) {
+	pinned := slices.Sorted(maps.Keys(a.Desired.PinnedImages))
+	for _, revision := range a.newDefaults {
+		name := revision.Application
+		leftOut := lists.Filter(pinned, func(pool string) bool { return !a.applications.isInPoolImage(pool, name) })
+		if len(leftOut) > 0 && !slices.Contains(a.applications.recreated, name) {
+			summary.Notes = append(summary.Notes, fmt.Sprintf("application %s stays as it is in the pinned pools whose image does not have it (%s). "+
+				"Unpin them, or add it to their image.", name, ui.JoinTruncated(leftOut)))
+		}
+	}
 }
 
 // planPoolUpdates returns the updates that bring a pool to its pinned image, or else to the cluster's. It
@@ -161,7 +189,24 @@ func (a *Applier) planPool(ctx context.Context, snapshot poolsAndDaemons, pool d
 		values = latest.Pool(pool.Name).Values
 	}
 	updates, err := planPoolUpdates(ctx, snapshot, a.Desired, pool, a.Pace)
+	// The pool's own image has no version to return to for these, so they get the cluster's.
+	if lacking := lists.Filter(a.revertedOverrides(pool.Name), func(key string) bool {
+		return !slices.ContainsFunc(updates, func(u *poolUpdate) bool { return u.key() == key })
+	}); err == nil && len(lacking) > 0 {
+		var unpinning []*poolUpdate
+		unpinning, err = snapshot.planUpdates(ctx, pool, UpgradeOptions{Unpin: true, Pace: a.Pace}, nil)
+		updates = append(updates, lists.Filter(unpinning, func(u *poolUpdate) bool { return slices.Contains(lacking, u.key()) })...)
+	}
 	return slices.DeleteFunc(snapshot.withValues(updates, pool, values), a.pruner.supersedes), err
+}
+
+// revertedOverrides returns the keys of a pool's version overrides that --force-conflicts removes.
+func (a *Applier) revertedOverrides(pool string) []string {
+	if !a.ForceConflicts {
+		return nil
+	}
+	kept := a.Desired.Record.PinnedVersions(pool).Daemons
+	return lists.Filter(a.Current.Record.PinnedVersions(pool).Daemons, func(key string) bool { return !slices.Contains(kept, key) })
 }
 
 func (a *Applier) changesValues(pool string) bool {
@@ -179,15 +224,23 @@ func (a *Applier) rollOutPools(ctx context.Context) error {
 			}
 		})
 	}
+	if err := a.reapplyPolicy(ctx); err != nil {
+		return err
+	}
 	plans, err := a.planRollouts(ctx)
 	if err != nil {
 		return err
 	}
+	a.policy.to.addTo(updatesOf(plans), a.Pace)
 	run := poolRun{
-		session: a.Session, waves: a.poolWaves().Spec(), atOnce: a.NoWait, noWait: a.NoWait, supportsLists: !render.HasControllerWithoutPoolLists(a.Desired.Image),
-		record: func(stored *state.Record, p poolPlan) { a.recordPin(stored, p.pool.Name) },
+		session: a.Session, waves: a.poolWaves().Spec(), atOnce: a.NoWait, noWait: a.NoWait, nameSuffix: applySuffix,
+		supportsLists: !render.HasControllerWithoutPoolLists(a.Desired.Image),
+		record:        func(stored *state.Record, p poolPlan) { a.recordPin(stored, p.pool.Name) },
 	}
-	return run.run(ctx, plans)
+	if err := run.run(ctx, plans); err != nil {
+		return err
+	}
+	return a.reapplyPolicy(ctx)
 }
 
 // planRollouts reads the daemons again, because earlier stages have changed them.
@@ -243,7 +296,7 @@ func keepRunningPoolRollouts(ctx context.Context, snapshot poolsAndDaemons, pend
 // recordPin stores only what the Clusterfile changes, so that a command which ran meanwhile is not reverted.
 func (a *Applier) recordPin(stored *state.Record, name string) {
 	pool, previous, pins := a.Desired.Record.Pool(name), a.Current.Record.Pool(name), a.Desired.Record.PinnedVersions(name)
-	isChanged := previous == nil || previous.Image != pool.Image || !pins.Image.HasSameDigest(a.Current.Record.PinnedVersions(name).Image)
+	isChanged := previous == nil || previous.Image != pool.Image || !pins.Image.HasSameDigest(a.Current.Record.PinnedVersions(name).Image) || len(a.revertedOverrides(name)) > 0
 	listed := stored.Pool(name)
 	if listed != nil && isChanged {
 		listed.Image = pool.Image

@@ -55,6 +55,8 @@ type poolRun struct {
 	session *session.Session
 	// waves, if set, leaves the order to a PoolRollout with these settings.
 	waves *apps.PoolRolloutSpec
+	// nameSuffix ends the name of that PoolRollout.
+	nameSuffix string
 	// atOnce starts every pool immediately. noWait requires that or waves.
 	atOnce, noWait bool
 	// supportsLists is whether the cluster's controller supports lists of pools. It matters only for a new daemon.
@@ -87,11 +89,14 @@ func (r *poolRun) run(ctx context.Context, plans []poolPlan) error {
 	return r.runInTurn(ctx, plans)
 }
 
-// finishEarlierPoolRollouts waits for the PoolRollouts that updates stay in, and returns the plans without those updates.
+// finishEarlierPoolRollouts waits for the PoolRollouts that updates stay in, unless noWait is set, and returns the
+// plans without those updates.
 func (r *poolRun) finishEarlierPoolRollouts(ctx context.Context, plans []poolPlan) ([]poolPlan, error) {
 	names := sets.New(lists.Map(rollingOf(plans), func(u *poolUpdate) string { return u.poolRollout })...).Delete("")
 	for _, name := range sets.List(names) {
-		if err := daemons.FollowPoolRollout(ctx, r.session.API, name, r.session.Out); err != nil {
+		if r.noWait {
+			r.session.Out.Print("The PoolRollout " + name + " continues. To watch it: yurtadm rollout status --wait")
+		} else if err := daemons.FollowPoolRollout(ctx, r.session.API, name, r.session.Out); err != nil {
 			return nil, err
 		}
 	}
@@ -142,7 +147,7 @@ func (r *poolRun) runAtOnce(ctx context.Context, plans []poolPlan) error {
 }
 
 func (r *poolRun) runInWaves(ctx context.Context, plans []poolPlan) error {
-	poolRollout := newPoolRollout(daemons.NewPoolRolloutName(r.startTime), *r.waves)
+	poolRollout := newPoolRollout(daemons.NewPoolRolloutName(r.startTime)+r.nameSuffix, *r.waves)
 	poolRollout.Spec.Pools = poolNames(poolsOfPlans(lists.Filter(plans, poolPlan.isRolling)))
 	for _, ofDaemon := range partitionByDaemon(rollingOf(plans)) {
 		d := ofDaemon[0].daemon

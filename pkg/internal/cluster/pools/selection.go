@@ -27,6 +27,10 @@ type Scope struct{ Daemon, Application string }
 // IsEmpty reports whether the command covers all daemons and applications.
 func (s Scope) IsEmpty() bool { return s == Scope{} }
 
+func (s Scope) hasDaemon(d daemons.Daemon) bool {
+	return s.IsEmpty() || s.Daemon == d.Name || s.Daemon == d.Key()
+}
+
 // findIn returns the selected pools. It fails if none matches, and an empty selector does not select all.
 func (sel Selection) findIn(all []daemons.Pool) (_ []daemons.Pool, err error) {
 	if len(sel.Pools) == 0 {

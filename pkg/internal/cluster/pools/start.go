@@ -11,6 +11,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -77,8 +78,9 @@ func editDaemon(d daemons.Daemon, updates []*poolUpdate, at time.Time, supportsL
 	type sameEdit struct {
 		change      *change
 		poolRollout string
+		policy      *rolloutpolicy.PoolPolicy
 	}
-	for _, same := range lists.Partition(updates, func(u *poolUpdate) sameEdit { return sameEdit{u.change, u.poolRollout} }) {
+	for _, same := range lists.Partition(updates, func(u *poolUpdate) sameEdit { return sameEdit{u.change, u.poolRollout, u.policy} }) {
 		if err := d.EditPools(poolsOf(same), func(pool daemons.Pool) error { return same[0].write(d, pool, at) }); err != nil {
 			return err
 		}
@@ -98,5 +100,8 @@ func (u *poolUpdate) write(d daemons.Daemon, pool daemons.Pool, at time.Time) er
 		d.SetLastUpdate(pool, daemons.Update{At: at, Undo: u.isUndo})
 	}
 	d.SetPoolRollout(pool, u.poolRollout)
+	if u.policy != nil && d.FollowsPolicy() && d.HasPoolSubset(pool) {
+		d.SetPoolPolicy(pool, *u.policy)
+	}
 	return err
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
+	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -51,6 +52,8 @@ type poolUpdate struct {
 	application poolapps.Application
 	// poolRollout names the PoolRollout that the pool's rollout must wait for, if any.
 	poolRollout string
+	// policy, if set, is written together with the update.
+	policy *rolloutpolicy.PoolPolicy
 	*change
 }
 
@@ -211,6 +214,9 @@ func (snapshot poolsAndDaemons) inCluster(candidate daemons.Daemon) daemons.Daem
 	}
 	if _, built := snapshot.newDaemons[candidate.Key()]; !built {
 		snapshot.newDaemons[candidate.Key()] = newDisabledDaemon(candidate)
+		if policy := policyOf(snapshot.spec); !policy.isZero() {
+			snapshot.newDaemons[candidate.Key()].SetPolicy(policy.cluster)
+		}
 	}
 	return snapshot.newDaemons[candidate.Key()]
 }

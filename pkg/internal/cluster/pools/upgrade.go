@@ -68,6 +68,9 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 	}
 	history.NotePools(ctx, poolNames(pools)...)
 	supportsLists := slices.ContainsFunc(snapshot.clusterDaemons, daemons.Daemon.SupportsPoolLists)
+	if len(pools) > 1 && snapshot.spec != nil { // A single pool has no others to protect.
+		opts.PoolWaves = withSpecWaves(opts.PoolWaves, snapshot.spec.PoolWaves)
+	}
 	if opts.Pace, err = resolvePace(opts.Pace, opts.PoolWaves); err != nil {
 		return err
 	}
@@ -103,6 +106,9 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 			return err
 		}
 	}
+	if opts.PoolWaves.Waves != nil && len(rollingOf(plans)) > 0 {
+		s.Out.Print("The pools are updated in waves: " + opts.PoolWaves.String() + ".")
+	}
 	warnIfRecordForbidden(s)
 	if opts.DryRun {
 		s.Out.Print("Dry run: nothing was changed.")
@@ -116,12 +122,16 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 			return err
 		}
 	}
+	created := createdBy(updatesOf(plans))
 	run := poolRun{
 		session: s, waves: opts.PoolWaves.Spec(), atOnce: opts.NoWait, noWait: opts.NoWait, supportsLists: supportsLists,
 		record:     func(r *state.Record, p poolPlan) { opts.recordUpgrade(r, p.pool.Name, img, p.updates) },
 		afterStart: s.Unlock, // A rollout can take days.
 	}
 	if err := run.run(ctx, plans); err != nil {
+		return err
+	}
+	if err := restorePolicy(ctx, s, opts, pools, created); err != nil {
 		return err
 	}
 	if current := lists.Filter(plans, func(p poolPlan) bool { return len(p.rolling) == 0 }); len(current) == 1 {
@@ -195,6 +205,7 @@ func (snapshot poolsAndDaemons) planUpgrade(ctx context.Context, pools []daemons
 		}
 		all = append(all, updates...)
 	}
+	policyOf(snapshot.spec).addTo(all, opts.Pace)
 	if lines := describeReplacements("update", all); len(lines) > 0 {
 		s.Out.Print(lines...)
 	}

@@ -31,6 +31,14 @@ func PoolImageItem(pool string) SpecItem { return SpecItem(poolImagePrefix + poo
 // Host returns the address if the item is a host.
 func (i SpecItem) Host() (address string, ok bool) { return strings.CutPrefix(string(i), hostItem) }
 
+// Pool returns the name if the item is a pool or a pool's image, and otherwise "".
+func (i SpecItem) Pool() string {
+	if name, ok := strings.CutPrefix(strings.TrimPrefix(string(i), "the image of "), poolItem); ok {
+		return name
+	}
+	return ""
+}
+
 // IsPool reports whether the item stands for a pool's labels and site.
 func (i SpecItem) IsPool() bool { return strings.HasPrefix(string(i), poolItem) }
 

@@ -23,6 +23,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
+	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
 )
 
 const (
@@ -41,6 +42,8 @@ const (
 	maxPlainSize            = 128 << 10
 	// recordVersionWithValues is recordVersionCompressed with the pools' values. It is used only if a pool has some.
 	recordVersionWithValues = "yurtadm.io/v1alpha5"
+	// recordVersionWithRollout is recordVersionWithValues with the rollout policy. It is used only if the spec has one.
+	recordVersionWithRollout = "yurtadm.io/v1alpha6"
 
 	// v1alpha2 identifies the image's shell commands by their position in the list, and has no backup settings or deletion protection.
 	recordVersionV1alpha2 = "yurtadm.io/v1alpha2"
@@ -75,6 +78,8 @@ func (r *Record) Encode() (RecordData, error) {
 		return nil, err
 	}
 	switch {
+	case hasRollout(r.Spec):
+		return compressRecord(recordVersionWithRollout, whole)
 	case slices.ContainsFunc(r.Spec.Pools, func(pool clusterfile.Pool) bool { return len(pool.Values) > 0 }):
 		return compressRecord(recordVersionWithValues, whole)
 	case len(whole) > maxPlainSize:
@@ -119,12 +124,12 @@ func DecodeRecord(data RecordData) (record *Record, err error) {
 		return nil, corruptError(errors.New("it has no " + recordKind))
 	}
 	switch format.APIVersion {
-	case recordVersionWithValues, recordVersionCompressed:
+	case recordVersionWithRollout, recordVersionWithValues, recordVersionCompressed:
 		record, err = decodeCompressed(data[compressedKey])
 	case recordVersion, recordVersionV1alpha2, recordVersionV1alpha1:
 		record, err = decodePlain(format.APIVersion, data)
 	default:
-		return nil, fmt.Errorf("the cluster record has format %q, but this yurtadm supports %q\nuse a newer yurtadm", format.APIVersion, recordVersionWithValues)
+		return nil, fmt.Errorf("the cluster record has format %q, but this yurtadm supports %q\nuse a newer yurtadm", format.APIVersion, recordVersionWithRollout)
 	}
 	if err == nil {
 		record.Spec.Default()
@@ -192,6 +197,8 @@ type storedSpec struct {
 	SSH                  storedLogin                       `json:"ssh,omitzero"`
 	Hosts                []storedHost                      `json:"hosts"`
 	Pools                []storedPool                      `json:"pools,omitempty"`
+	Rollout              rolloutpolicy.Policy              `json:"rollout,omitzero"`
+	PoolWaves            rolloutpolicy.PoolWaves           `json:"poolWaves,omitzero"`
 	ControlPlaneEndpoint string                            `json:"controlPlaneEndpoint,omitempty"`
 	DeletionProtection   bool                              `json:"deletionProtection,omitempty"`
 	Backup               backup.Policy                     `json:"backup,omitzero"`
@@ -228,13 +235,14 @@ type storedHost struct {
 }
 
 type storedPool struct {
-	Name   string                 `json:"name"`
-	Image  string                 `json:"image,omitempty"`
-	Labels map[string]string      `json:"labels,omitempty"`
-	Site   string                 `json:"site,omitempty"`
-	Cloud  bool                   `json:"cloud,omitempty"`
-	MTU    int                    `json:"mtu,omitempty"`
-	Values clusterfile.PoolValues `json:"values,omitempty"`
+	Name    string                 `json:"name"`
+	Image   string                 `json:"image,omitempty"`
+	Labels  map[string]string      `json:"labels,omitempty"`
+	Site    string                 `json:"site,omitempty"`
+	Cloud   bool                   `json:"cloud,omitempty"`
+	MTU     int                    `json:"mtu,omitempty"`
+	Values  clusterfile.PoolValues `json:"values,omitempty"`
+	Rollout rolloutpolicy.Policy   `json:"rollout,omitzero"`
 	// DefinedAt is not stored. It exists so that the type can be converted to and from clusterfile.Pool.
 	DefinedAt string `json:"-"`
 }
@@ -264,7 +272,7 @@ func storeSpec(c *clusterfile.Cluster) storedSpec {
 			return storedHost{h.Address, h.ControlPlane, h.Pool, h.Labels, h.Taints, storedLogin{login.User, login.Port}, h.Env}
 		}),
 		Pools:              lists.Map(c.Pools, func(p clusterfile.Pool) storedPool { return storedPool(p) }),
-		DeletionProtection: c.HasDeletionProtection(), Backup: c.Backup,
+		DeletionProtection: c.HasDeletionProtection(), Backup: c.Backup, Rollout: c.Rollout, PoolWaves: c.PoolWaves,
 		PodSubnet: c.PodSubnet, ServiceSubnet: c.ServiceSubnet, DNSDomain: c.DNSDomain, MTU: c.MTU, Registries: c.Registries,
 		Kubeadm: c.Kubeadm, Kubelet: c.Kubelet, KubeProxy: c.KubeProxy,
 		Env: c.Env, HostAliases: c.HostAliases, Configs: lists.Map(c.Configs, edit),
@@ -288,7 +296,7 @@ func (s storedSpec) load() *clusterfile.Cluster {
 			return clusterfile.Host{Address: h.Address, ControlPlane: h.ControlPlane, Pool: h.Pool, Labels: h.Labels, Taints: h.Taints, SSH: h.SSH.load(), Env: h.Env}
 		}),
 		Pools:              lists.Map(s.Pools, func(p storedPool) clusterfile.Pool { return clusterfile.Pool(p) }),
-		DeletionProtection: protection, Backup: s.Backup,
+		DeletionProtection: protection, Backup: s.Backup, Rollout: s.Rollout, PoolWaves: s.PoolWaves,
 		PodSubnet: s.PodSubnet, ServiceSubnet: s.ServiceSubnet, DNSDomain: s.DNSDomain, MTU: s.MTU, Registries: s.Registries,
 		Kubeadm: s.Kubeadm, Kubelet: s.Kubelet, KubeProxy: s.KubeProxy,
 		Env: s.Env, HostAliases: s.HostAliases, Configs: lists.Map(s.Configs, edit),

@@ -3,7 +3,6 @@ package state
 import (
 	"cmp"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -25,6 +24,8 @@ type setting struct {
 	// owner is the host or pool that the setting belongs to, if any. If the setting is itself a host, a pool or an
 	// image, owner is that same item.
 	owner SpecItem
+	// parts, if set, returns the setting's keys. It is called only for a setting that has changed.
+	parts func() settings
 }
 
 // HostOrPoolPresent is the setting value that means that a host or pool is in the record.
@@ -61,23 +62,6 @@ func describeRegistry(r release.Registry) string {
 	return "(" + strings.Join(parts, ", ") + ")"
 }
 
-// putFields adds each field of a document under its path. A list is one field.
-func putFields[T any](s settings, path string, document T) {
-	text, _ := json.Marshal(document)
-	var fields map[string]json.RawMessage
-	if json.Unmarshal(text, &fields) != nil {
-		if !slices.Contains([]string{`""`, `"0s"`, "[]"}, string(text)) {
-			s.put(path, setting{value: string(text), secret: true})
-		}
-		return
-	}
-	for name, value := range fields {
-		if name != "apiVersion" && name != "kind" {
-			putFields(s, path+"."+name, value)
-		}
-	}
-}
-
 // settings omits the SSH logins, which differ per operator, and the immutable settings.
 func (r *Record) settings() settings {
 	s, spec := settings{}, r.Spec
@@ -88,7 +72,7 @@ func (r *Record) settings() settings {
 		s.put(string(PoolOfHost(h.Address)), setting{value: h.Pool, owner: item})
 		s.put("the labels of "+string(item), setting{value: labels.Set(h.Labels).String(), owner: item})
 		s.put("the taints of "+string(item), setting{value: strings.Join(lists.Map(h.Taints, func(t corev1.Taint) string { return t.ToString() }), ","), owner: item})
-		s.put("the env of "+string(item), setting{value: labels.Set(h.Env).String(), secret: true, owner: item})
+		s.put("the env of "+string(item), setting{value: labels.Set(h.Env).String(), secret: true, owner: item, parts: func() settings { return envParts(h.Env, " of "+string(item)) }})
 	}
 	for _, pool := range spec.Pools {
 		item := SpecItem(poolItem + pool.Name)
@@ -96,10 +80,16 @@ func (r *Record) settings() settings {
 		s.put("the site of "+string(item), setting{value: pool.Site, owner: item})
 		s.put("the labels of "+string(item), setting{value: labels.Set(pool.Labels).String(), owner: item})
 		s.putMTU("the mtu of "+string(item), pool.MTU, item)
-		s.put(poolValuesPrefix+pool.Name, setting{value: pool.Values.Digest(), secret: true, owner: item})
+		s.put(poolValuesPrefix+pool.Name, setting{value: pool.Values.Digest(), secret: true, owner: item, parts: func() settings { return valuesParts(pool) }})
+		for _, field := range pool.Rollout.Fields() {
+			s.put("rollout."+field.Name+" of "+string(item), setting{value: field.Value, owner: item})
+		}
 		if pinned := r.PinnedVersions(pool.Name).Image; pinned != nil {
 			s.put(poolImagePrefix+pool.Name, setting{value: pinned.String(), owner: SpecItem(poolImagePrefix + pool.Name)})
 		}
+	}
+	for _, field := range slices.Concat(spec.Rollout.Fields(), spec.PoolWaves.Fields()) {
+		s.put("spec.rollout."+field.Name, setting{value: field.Value})
 	}
 	policy := spec.Backup.WithDefaults()
 	s.put("spec.backup.schedule", setting{value: policy.Schedule})
@@ -115,20 +105,31 @@ func (r *Record) settings() settings {
 		s.put("spec.env."+name, setting{value: strconv.Quote(value), secret: true})
 	}
 	stored := storeSpec(spec)
-	putFields(s, "spec.hostAliases", stored.HostAliases)
-	putFields(s, "ClusterConfiguration", stored.Kubeadm)
-	putFields(s, "KubeletConfiguration", stored.Kubelet)
-	putFields(s, "KubeProxyConfiguration", stored.KubeProxy)
-	putFields(s, "the Config documents", stored.Configs)
-	putFields(s, "Application.cmds", stored.Commands)
-	putFields(s, "Application.launchApps", stored.Launch)
-	putFields(s, "Application.configs", stored.Apps)
+	putFields(s, "spec.hostAliases", stored.HostAliases, publicField)
+	putFields(s, "ClusterConfiguration", stored.Kubeadm, kubernetesField)
+	putFields(s, "KubeletConfiguration", stored.Kubelet, kubernetesField)
+	putFields(s, "KubeProxyConfiguration", stored.KubeProxy, kubernetesField)
+	putFields(s, "the Config documents", stored.Configs, secretFieldWith(func() settings { return configParts(stored.Configs) }))
+	putFields(s, "Application.cmds", stored.Commands, secretField)
+	putFields(s, "Application.launchApps", stored.Launch, publicField)
+	putFields(s, "Application.configs", stored.Apps, secretFieldWith(func() settings { return appParts(stored.Apps) }))
 	return s
 }
 
+// Operation is what happens to a setting.
+type Operation string
+
+// The operations. They are part of a plan's JSON.
+const (
+	Add    Operation = "add"
+	Change Operation = "change"
+	Remove Operation = "remove"
+)
+
 // Difference is a setting that differs between two records.
 type Difference struct {
-	Item SpecItem
+	Item      SpecItem
+	Operation Operation
 	// From and To are "none" for a setting that is absent, and empty for one that may hold a secret.
 	From, To string
 	// Owner is the host or pool that the setting belongs to, if any.
@@ -138,18 +139,47 @@ type Difference struct {
 }
 
 // Diff returns the differences from r to another record, sorted by item.
-func (r *Record) Diff(to *Record) (all []Difference) {
+func (r *Record) Diff(to *Record) []Difference { return r.settings().diff(to.settings()) }
+
+// DiffByKey is Diff with one difference for each changed key of a setting that has many, such as a pool's values.
+func (r *Record) DiffByKey(to *Record) (all []Difference) {
 	before, after := r.settings(), to.settings()
-	merged := maps.Clone(before)
+	for _, whole := range before.diff(after) {
+		parts := before[whole.Item].splitIntoParts().diff(after[whole.Item].splitIntoParts())
+		if len(parts) == 0 { // It has no parts, or only their order changes.
+			all = append(all, whole)
+		}
+		for _, part := range parts {
+			part.Owner, part.OwnerChanged = whole.Owner, whole.OwnerChanged
+			all = append(all, part)
+		}
+	}
+	return all
+}
+
+func (s setting) splitIntoParts() settings {
+	if s.parts == nil {
+		return settings{}
+	}
+	return s.parts()
+}
+
+func (s settings) diff(after settings) (all []Difference) {
+	merged := maps.Clone(s)
 	maps.Copy(merged, after)
 	for _, name := range slices.Sorted(maps.Keys(merged)) {
-		if before[name].value == after[name].value {
+		from, to, owner := s[name], after[name], merged[name].owner
+		d := Difference{Item: name, Operation: Change, Owner: owner, OwnerChanged: owner == name || owner != "" && s[owner].value != after[owner].value}
+		switch {
+		case from.value == to.value:
 			continue
+		case from.value == "":
+			d.Operation = Add
+		case to.value == "":
+			d.Operation = Remove
 		}
-		owner := merged[name].owner
-		d := Difference{Item: name, Owner: owner, OwnerChanged: owner == name || owner != "" && before[owner].value != after[owner].value}
-		if !merged[name].secret {
-			d.From, d.To = cmp.Or(before[name].value, "none"), cmp.Or(after[name].value, "none")
+		if !from.secret && !to.secret {
+			d.From, d.To = cmp.Or(from.value, "none"), cmp.Or(to.value, "none")
 		}
 		all = append(all, d)
 	}
@@ -159,7 +189,7 @@ func (r *Record) Diff(to *Record) (all []Difference) {
 // String returns the line that a plan shows for the difference.
 func (d Difference) String() string {
 	if d.From == "" {
-		return "change " + string(d.Item)
+		return string(d.Operation) + " " + string(d.Item)
 	}
 	return fmt.Sprintf("change %s from %s to %s", d.Item, d.From, d.To)
 }
