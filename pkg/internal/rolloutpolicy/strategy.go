@@ -57,9 +57,7 @@ func (p Policy) ApplyTo(s *apps.Strategy, inherited apps.Strategy) {
 		} else {
 			s.MaxUnavailable = new(*p.MaxUnavailable)
 		}
-		for i := range s.Waves {
-			s.Waves[i].MaxUnavailable, s.Waves[i].MaxSurge = nil, nil
-		}
+		s.Waves = withoutBudgets(s.Waves)
 	}
 }
 
@@ -107,8 +105,8 @@ func (p PoolPolicy) SubsetStrategy(own *apps.Strategy, shared apps.Strategy) *ap
 		}
 	}
 	// These waves were only a copy, to hold a soak or to drop the budgets of the daemon's waves.
-	if (p.Removed.Soak != nil || p.Removed.MaxUnavailable != nil) && !slices.ContainsFunc(s.Waves, func(w apps.Wave) bool { return w.Soak != nil }) &&
-		slices.Equal(sizesOf(s.Waves), sizesOf(shared.Waves)) {
+	if (p.Removed.Soak != nil && slices.Equal(sizesOf(s.Waves), sizesOf(shared.Waves))) ||
+		(p.Removed.MaxUnavailable != nil && equality.Semantic.DeepEqual(s.Waves, withoutBudgets(shared.Waves))) {
 		s.Waves = nil
 	}
 	p.Effective().ApplyTo(s, shared)
@@ -193,4 +191,12 @@ func sizesOf(waves []apps.Wave) []intstr.IntOrString {
 
 func hasWaveBudgets(waves []apps.Wave) bool {
 	return slices.ContainsFunc(waves, func(wave apps.Wave) bool { return wave.MaxUnavailable != nil || wave.MaxSurge != nil })
+}
+
+func withoutBudgets(waves []apps.Wave) []apps.Wave {
+	waves = slices.Clone(waves)
+	for i := range waves {
+		waves[i].MaxUnavailable, waves[i].MaxSurge = nil, nil
+	}
+	return waves
 }

@@ -102,11 +102,15 @@ type policyDrift struct {
 	isKept bool
 }
 
-// findDrift returns the fields of actual that differ from a value which both specs set.
-func findDrift(component string, pool daemons.Pool, actual, before, wanted rolloutpolicy.Policy) (drift []policyDrift) {
-	actualFields, oldFields := actual.Fields(), before.Fields()
+// findDrift returns the fields of actual that differ from those of wanted, except for those that the spec changes.
+func (c policyChange) findDrift(component string, pool daemons.Pool, actual, wanted rolloutpolicy.Policy) (drift []policyDrift) {
+	if wanted.IsZero() {
+		return nil
+	}
+	actualFields := actual.Fields()
+	oldShared, newShared, oldOwn, newOwn := c.from.cluster.Fields(), c.to.cluster.Fields(), c.from.byPool[pool.Name].Fields(), c.to.byPool[pool.Name].Fields()
 	for i, field := range wanted.Fields() {
-		if field.Value != "" && field == oldFields[i] && field != actualFields[i] {
+		if field.Value != "" && field != actualFields[i] && oldShared[i] == newShared[i] && oldOwn[i] == newOwn[i] {
 			drift = append(drift, policyDrift{component: component, pool: pool, field: field.Name, from: cmp.Or(actualFields[i].Value, "none"), to: field.Value})
 		}
 	}
@@ -127,7 +131,7 @@ func (c policyChange) mayKeep(pool daemons.Pool, drift []policyDrift, isRolling 
 
 // editDaemon returns the drift that it has found. observed is the daemon with the statuses of all pools.
 func (c policyChange) editDaemon(d, observed daemons.Daemon, pools []daemons.Pool) ([]policyDrift, error) {
-	drift := findDrift(d.Name, daemons.Pool{}, rolloutpolicy.OfSubset(nil, d.Spec.Strategy, c.to.cluster), c.from.cluster, c.to.cluster)
+	drift := c.findDrift(d.Name, daemons.Pool{}, rolloutpolicy.OfSubset(nil, d.Spec.Strategy, c.to.cluster), c.to.cluster)
 	d.CloseDefaultWindow()
 	if d.SetPolicy(c.to.cluster); c.to.isZero() {
 		d.RemovePolicy()
@@ -139,7 +143,7 @@ func (c policyChange) editDaemon(d, observed daemons.Daemon, pools []daemons.Poo
 			continue
 		}
 		actual := rolloutpolicy.OfSubset(d.SubsetStrategy(pool), d.Spec.Strategy, policy.Effective())
-		ofPool, status := findDrift(d.Name, pool, actual, c.from.in(pool.Name), policy.Effective()), observed.SubsetStatus(pool)
+		ofPool, status := c.findDrift(d.Name, pool, actual, policy.Effective()), observed.SubsetStatus(pool)
 		if !c.mayKeep(pool, ofPool, d.SubsetStrategy(pool) != nil && (!observed.IsObserved() || (status != nil && !status.Phase.Complete()))) {
 			edited = append(edited, pool)
 		}
@@ -164,12 +168,12 @@ func (c policyChange) editApplication(application poolapps.Application, pools []
 		p.Waves, p.MaxUnavailable = nil, nil
 		return p
 	}
-	drift := findDrift(name, daemons.Pool{}, rolloutpolicy.OfRelease(apps.ReleaseStrategy{}, *shared), c.from.cluster, ofRelease(c.to.cluster))
+	drift := c.findDrift(name, daemons.Pool{}, rolloutpolicy.OfRelease(apps.ReleaseStrategy{}, *shared), ofRelease(c.to.cluster))
 	*shared = rolloutpolicy.PoolPolicy{Own: c.to.cluster, Removed: c.from.cluster}.ReleaseStrategy(*shared, apps.ReleaseStrategy{})
 	edited, own := false, map[string]apps.ReleaseStrategy{}
 	for _, pool := range pools {
 		current, policy := application.Settings(pool).Strategy, c.in(pool.Name)
-		ofPool := findDrift(name, pool, rolloutpolicy.OfRelease(current, *shared), c.from.in(pool.Name), ofRelease(policy.Effective()))
+		ofPool := c.findDrift(name, pool, rolloutpolicy.OfRelease(current, *shared), ofRelease(policy.Effective()))
 		status := application.SubsetStatus(pool)
 		if own[pool.Name] = current; !c.mayKeep(pool, ofPool, current.Soak != nil && (!application.IsObserved(pool) || (status != nil && !status.Phase.Complete()))) {
 			own[pool.Name] = policy.ReleaseStrategy(current, *shared)

@@ -51,9 +51,10 @@ type testCluster struct {
 	cluster *kwok.Cluster
 	session *session.Session
 	current *state.Desired
-	// poolWaves and pace are those of the next apply.
-	pace      daemons.Pace
-	poolWaves rolloutpolicy.PoolWaves
+	// These are the flags of the next apply.
+	pace                   daemons.Pace
+	poolWaves              rolloutpolicy.PoolWaves
+	noWait, forceConflicts bool
 }
 
 // newTestCluster installs an image as an earlier yurtadm did, with pods that read the original ConfigMaps and Secrets,
@@ -155,7 +156,7 @@ func (s *testCluster) plan(desired *state.Desired) *steps.Plan {
 	applications, _, err := builder.LoadApplications(ctx, &session.Host{Host: state.Host{Observed: state.ObservedHost{Facts: &host.Facts{Arch: "amd64"}}}}, true)
 	require.NoError(s, err)
 	require.NoError(s, builder.PlanAddons(ctx, p, applications, objects.ApplyOptions{Current: s.current}))
-	a := &Applier{Session: s.session, Current: s.current, Desired: desired, PoolWaves: s.poolWaves, Pace: s.pace}
+	a := &Applier{Session: s.session, Current: s.current, Desired: desired, PoolWaves: s.poolWaves, Pace: s.pace, NoWait: s.noWait, ForceConflicts: s.forceConflicts}
 	_, err = a.PlanValues(ctx, p)
 	require.NoError(s, err)
 	require.NoError(s, a.PlanTemplates(ctx, p))

@@ -103,7 +103,7 @@ func TestPoolValuesAreStoredAndSurviveAnOldClusterfile(t *testing.T) {
 	stored, err := DecodeRecord(data)
 	require.NoError(t, err)
 
-	require.Equal(t, "change the values field of pool one", file.Diff(stored)[0].String())
+	require.Equal(t, "add the values field of pool one", file.Diff(stored)[0].String())
 	require.Equal(t, []SpecItem{"the values field of pool one"}, file.KeepLaterEdits(stored, 0))
 	require.Equal(t, values, file.Pool("one").Values)
 }

@@ -1,8 +1,10 @@
 package state
 
 import (
+	"strings"
 	"testing"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -26,6 +28,7 @@ func TestOnlyARecordWithARolloutPolicyHasTheNewFormat(t *testing.T) {
 				Spec:        &clusterfile.Cluster{Hosts: []clusterfile.Host{{Address: "a", ControlPlane: true}}, Pools: []clusterfile.Pool{{Name: "shop"}}},
 				HostEntries: []HostEntry{{Address: "a"}},
 			}
+			r.Image.Root.Digest = v1.Hash{Algorithm: "sha256", Hex: strings.Repeat("0", 64)}
 			r.Spec.Default()
 			edit(r.Spec)
 			data, err := r.Encode()
