@@ -15,6 +15,7 @@ import (
 func TestFull(t *testing.T) {
 	t.Run("rollouts", testRollouts)
 	t.Run("pool-waves", testPoolWaves)
+	t.Run("rollout-policy", testRolloutPolicy)
 	t.Run("pool-applications", testPoolApplications)
 	t.Run("edge", testEdge)
 	t.Run("lifecycle", testLifecycle)

@@ -109,8 +109,11 @@ func (c policyChange) findDrift(component string, pool daemons.Pool, actual, wan
 	}
 	actualFields := actual.Fields()
 	oldShared, newShared, oldOwn, newOwn := c.from.cluster.Fields(), c.to.cluster.Fields(), c.from.byPool[pool.Name].Fields(), c.to.byPool[pool.Name].Fields()
+	// Other waves may have budgets of their own.
+	changesWaves := !slices.Equal(c.from.in(pool.Name).Waves, c.to.in(pool.Name).Waves) || !slices.Equal(c.from.cluster.Waves, c.to.cluster.Waves)
 	for i, field := range wanted.Fields() {
-		if field.Value != "" && field != actualFields[i] && oldShared[i] == newShared[i] && oldOwn[i] == newOwn[i] {
+		isChanged := oldShared[i] != newShared[i] || oldOwn[i] != newOwn[i] || (changesWaves && field.Name == "maxUnavailable")
+		if field.Value != "" && field != actualFields[i] && !isChanged {
 			drift = append(drift, policyDrift{component: component, pool: pool, field: field.Name, from: cmp.Or(actualFields[i].Value, "none"), to: field.Value})
 		}
 	}

@@ -3,6 +3,7 @@
 package pools
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -112,7 +113,7 @@ func TestTheRolloutPolicyFollowsTheSpec(t *testing.T) {
 	setImage := UpgradeOptions{Scope: Scope{Daemon: "agent"}, ContainerImages: map[string]string{"agent": "agent:7"}, Pace: daemons.Pace{Budget: new(intstr.FromInt32(9))}}
 	setImage.Pools = []string{"two"}
 	s.upgradeWithRecord(setImage)
-	require.Nil(t, s.agent().SubsetStrategy(two).MaxUnavailable)
+	require.Nil(t, s.agent().SubsetStrategy(two))
 	setImage.Pools, setImage.NoWait = []string{"one"}, true
 	s.upgradeWithRecord(setImage)
 	s.awaitPhase("one", apps.PhaseWaitingForWindow)
@@ -129,8 +130,8 @@ func TestTheRolloutPolicyFollowsTheSpec(t *testing.T) {
 	require.Equal(t, "agent:1", s.pods()["two"].Spec.Containers[0].Image)
 	require.Equal(t, pods[1], s.uids()[1])
 	require.Equal(t, shipped, s.agent().Spec.Strategy)
-	require.Nil(t, s.agent().SubsetStrategy(one).Window)
-	require.Nil(t, s.agent().SubsetStrategy(one).MaxUnavailable)
+	require.Equal(t, shipped.Waves, cmp.Or(s.agent().SubsetStrategy(one), &shipped).Waves)
+	require.Nil(t, cmp.Or(s.agent().SubsetStrategy(one), &shipped).Window)
 	require.Zero(t, till().Spec.Strategy)
 	require.Nil(t, till().Settings(one).Strategy.Window)
 }
