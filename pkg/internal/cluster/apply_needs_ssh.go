@@ -29,10 +29,10 @@ func reviewedSpecFields() reviewedFields {
 		cluster: []string{
 			"Name", "Generation", "CACertHash", "Image", "ImageKey", "DeletionProtection", "Backup", "SSH", "Hosts", "Pools", "ControlPlaneEndpoint",
 			"PodSubnet", "ServiceSubnet", "DNSDomain", "MTU", "Registries", "Kubeadm", "Kubelet", "KubeProxy", "Env", "HostAliases", "Configs",
-			"Application", "DefinedAt",
+			"Application", "Rollout", "PoolWaves", "DefinedAt",
 		},
 		host: []string{"Address", "ControlPlane", "Pool", "Labels", "Taints", "SSH", "Env", "DefinedAt"},
-		pool: []string{"Name", "Image", "Labels", "Site", "Cloud", "MTU", "Values", "DefinedAt"},
+		pool: []string{"Name", "Image", "Labels", "Site", "Cloud", "MTU", "Values", "Rollout", "DefinedAt"},
 	}
 }
 
