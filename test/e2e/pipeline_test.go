@@ -118,12 +118,6 @@ func (p pipeline) upgradeAllUsesSSHIfItMust(t *testing.T) {
 	require.NoDirExists(t, filepath.Join(operator.home, ".yurtadm", "clusters"))
 }
 
-func parseYAML(t *testing.T, text string) yaml.Node {
-	var document yaml.Node
-	require.NoError(t, yaml.Unmarshal([]byte(text), &document))
-	return *document.Content[0]
-}
-
 // pipelineShipsFromGit runs the commands of docs/gitops.md. The cluster has an image key and runs signedV1. Its pools
 // shop-a and shop-b are unpinned, and have one node each, which joined over SSH. kubeconfig is that of a user with the
 // role admin. The cluster is left on signedV2, without spec.rollout.
@@ -140,14 +134,14 @@ func (s *testSetup) pipelineShipsFromGit(t *testing.T, kubeconfig, signedV1, sig
 	require.NotContains(t, exported, s.lab.Key())
 	commit := func(image string) *exportedClusterfile {
 		file := parseExported(t, exported)
-		file.Spec.Other["image"] = parseYAML(t, image)
+		file.Spec.Other["image"] = yamlValue(t, image)
 		return file
 	}
 	require.Contains(t, p.job(t, pullRequest, commit("demo-v1.tar")).read(t, "comment.md"), "    There is nothing to do")
 
 	t.Log("A change to the control planes fails both jobs, and the new image in the same commit is not applied.")
 	refused := commit("demo-v2.tar")
-	refused.Spec.Other["mtu"] = parseYAML(t, "1300")
+	refused.Spec.Other["mtu"] = yamlValue(t, "1300")
 	check := p.tryJob(t, pullRequest, refused)
 	require.Error(t, check.err)
 	require.Contains(t, check.output, "must apply this change over SSH")
@@ -176,7 +170,7 @@ func (s *testSetup) pipelineShipsFromGit(t *testing.T, kubeconfig, signedV1, sig
 	require.Equal(t, []string{"1", "1"}, versions())
 
 	t.Log("With a short soak, the cluster finishes the rings after the job has ended.")
-	upgrade.Spec.Other["rollout"] = parseYAML(t, "{poolWaves: [1, 100%], poolSoak: 15s}")
+	upgrade.Spec.Other["rollout"] = yamlValue(t, "{poolWaves: [1, 100%], poolSoak: 15s}")
 	p.job(t, merge, upgrade)
 	p.requireUnfinishedPoolRollout(t)
 	p.job(t, follow, nil)
