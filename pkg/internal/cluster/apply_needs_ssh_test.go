@@ -9,6 +9,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	kubeproxy "k8s.io/kube-proxy/config/v1alpha1"
 	kubelet "k8s.io/kubelet/config/v1beta1"
 	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
@@ -82,13 +83,17 @@ func TestASettingNeedsSSHOnlyIfAHostsStepsRenderIt(t *testing.T) {
 		"a new pool": {edit: func(s spec) {
 			s.Pools = append(s.Pools, clusterfile.Pool{Name: "new", Cloud: true, Site: "a", MTU: 1300})
 		}},
-		"a pool's labels":     {edit: func(s spec) { s.Pools[0].Labels = map[string]string{"ring": "1"} }},
-		"a pool's site":       {edit: func(s spec) { s.Pools[0].Site = "market" }},
-		"a pool's MTU":        {edit: func(s spec) { s.Pools[0].MTU = 1300 }},
-		"a pool's image":      {edit: func(s spec) { s.Pools[0].Image = "v2.tar" }},
+		"a pool's labels": {edit: func(s spec) { s.Pools[0].Labels = map[string]string{"ring": "1"} }},
+		"a pool's site":   {edit: func(s spec) { s.Pools[0].Site = "market" }},
+		"a pool's MTU":    {edit: func(s spec) { s.Pools[0].MTU = 1300 }},
+		"a pool's image":  {edit: func(s spec) { s.Pools[0].Image = "v2.tar" }},
+		"the rollout policy": {edit: func(s spec) {
+			waves := []intstr.IntOrString{intstr.FromInt32(1)}
+			s.Rollout.Waves, s.PoolWaves.Waves, s.Pools[0].Rollout.Waves = waves, waves, waves
+		}},
 		"a node's pool":       {edit: func(s spec) { s.Hosts[1].Pool = "" }},
 		"a node's labels":     {edit: func(s spec) { s.Hosts[1].Labels = map[string]string{"a": "b"} }},
-		"a control plane's":   {edit: func(s spec) { s.Hosts[0].Taints = []corev1.Taint{{Key: "a", Effect: corev1.TaintEffectNoSchedule}} }},
+		"a host's taints":     {edit: func(s spec) { s.Hosts[0].Taints = []corev1.Taint{{Key: "a", Effect: corev1.TaintEffectNoSchedule}} }},
 		"env":                 {edit: func(s spec) { s.Env, s.Hosts[0].Env = map[string]string{"A": "1"}, map[string]string{"B": "2"} }},
 		"configs":             {edit: func(s spec) { s.Configs = []clusterfile.FileEdit{{Path: "etc/a", Data: "b"}} }},
 		"applications":        {edit: func(s spec) { s.Application.Launch = []string{"till"} }},

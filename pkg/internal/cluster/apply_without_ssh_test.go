@@ -394,6 +394,26 @@ func TestAPipelineAppliesCommitsAndRevertsWithoutSSH(t *testing.T) {
 	p.requireRefused(pipelineFile+"---\nkind: Application\nspec: {cmds: [date]}\n", prune, stepid.RunCommand)
 	require.Equal(t, 2, p.management.backups)
 
+	t.Log("A merge job starts the rings and ends. A revert cancels them, and without one they finish.")
+	merge := func(text string) {
+		_, out, err := p.try(text, ApplyOptions{Prune: true, ForceConflicts: true, NoWait: true})
+		require.NoError(t, err)
+		require.Contains(t, out, "The hosts were not checked.")
+	}
+	follow := func() {
+		_, err := p.cluster.Yurtadm(t.Context(), "rollout", "status", "--kubeconfig", p.kubeconfig, "--wait")
+		require.NoError(t, err)
+	}
+	merge(edit("v1.tar", "v2.tar") + "  rollout: {poolWaves: [1, 10%, 100%], poolSoak: 1h, rollbackOnFailure: true}\n")
+	p.awaitAgents("2", "2", "1")
+	merge(pipelineFile)
+	follow()
+	p.awaitAgents("1", "1", "1")
+	merge(edit("v1.tar", "v2.tar") + "  rollout: {poolWaves: [1, 100%], poolSoak: 2s}\n")
+	follow()
+	p.awaitAgents("2", "2", "2")
+	p.apply(pipelineFile, prune)
+
 	t.Log("upgrade --all tries SSH only if the plan needs it.")
 	_, out, err := p.upgradeAll("v2", ApplyOptions{})
 	require.NoError(t, err)
