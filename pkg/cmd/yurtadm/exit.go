@@ -42,6 +42,9 @@ func classifyError(ctx context.Context, err error) error {
 	if apierrors.IsForbidden(err) {
 		return explainForbidden(err)
 	}
+	if apierrors.IsUnauthorized(err) {
+		return fmt.Errorf("%w\nthe API server rejects your credential: it has expired, or its user was removed", err)
+	}
 	_, noServer := errors.AsType[*kube.NoServerError](err)
 	if opErr, ok := errors.AsType[*net.OpError](err); noServer || ok && opErr.Op != "dial" {
 		return fmt.Errorf("%w\nif the network or a control plane is down, run the same command again when it has recovered", err)
@@ -54,6 +57,7 @@ func explainForbidden(err error) error {
 	switch text := err.Error(); {
 	case strings.Contains(text, `User "kubernetes-admin" cannot`):
 		return fmt.Errorf("%w\nan API server denies all requests while it starts; if a control plane has just booted, run the same command again", err)
+	case strings.Contains(text, "was removed from the cluster"):
 	case strings.Contains(text, `" cannot `):
 		return fmt.Errorf("%w\npermission denied: request that RBAC permission, or use an administrator's kubeconfig", err)
 	}

@@ -3,8 +3,8 @@ package yurtadm
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/delegate"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/imagestore"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
@@ -20,7 +20,7 @@ func newImageAddCommand(sources *source.Options) *cobra.Command {
 		Example: "  docker save example.com/shop:3.1 -o shop.tar\n  yurtadm image add shop.tar",
 		Args:    cobra.ExactArgs(1),
 		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, args []string) error {
-			return imagestore.Add(cmd.Context(), c, args[0], *sources, arches)
+			return delegate.AddImages(cmd.Context(), c, args[0], *sources, arches)
 		}),
 	}
 	cmd.Flags().StringSliceVar(&arches, "arch", nil, "add only these `architectures` (default: for an archive, all; for a registry, those of the nodes)")

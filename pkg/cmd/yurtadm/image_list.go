@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/delegate"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/imagestore"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/inventory"
@@ -35,7 +36,7 @@ func newImageListCommand(sources *source.Options) *cobra.Command {
 	}
 	output.bind(cmd)
 	store.bind(cmd, func(cmd *cobra.Command, c *session.Session, _ []string) error {
-		images, err := imagestore.List(cmd.Context(), c)
+		images, err := delegate.ListImages(cmd.Context(), c)
 		if err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/delegate"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/status"
@@ -33,12 +34,9 @@ func newPoolListCommand() *cobra.Command {
 		Example: "  yurtadm pool list -o json",
 		Args:    cobra.NoArgs,
 		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
-			all, err := status.Pools(cmd.Context(), c)
+			all, err := delegate.ListPools(cmd.Context(), c)
 			if err != nil {
 				return err
-			}
-			if c.RecordForbidden() {
-				c.Out.Warn("the pools' images are not shown: " + c.RequireRecord().Error())
 			}
 			return printResult(cmd, f, all, func(out io.Writer, all []status.PoolStatus) error { return ui.Table(out, poolRows(all)) })
 		}),
@@ -117,18 +115,12 @@ A value is text, unless it is true, false, null or a plain number. Other users o
 see a command's arguments, so put a password in pools[].values of the Clusterfile instead.`,
 		Example: "  yurtadm pool set hangzhou till.printer.address=192.168.7.20 till.replicas=2\n  yurtadm pool set hangzhou till.replicas-",
 		Args:    cobra.MinimumNArgs(2),
-		PreRunE: func(_ *cobra.Command, args []string) error {
-			for i, arg := range args[1:] {
-				change, err := clusterfile.ParseValueChange(arg)
-				if err != nil {
-					return fmt.Errorf("argument %d: %w", i+2, err)
-				}
-				changes = append(changes, change)
-			}
-			return nil
+		PreRunE: func(_ *cobra.Command, args []string) (err error) {
+			changes, err = clusterfile.ParseValueChanges(args[1:])
+			return err
 		},
 		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, args []string) error {
-			return pools.SetValues(cmd.Context(), c, args[0], changes, noWait)
+			return delegate.SetValues(cmd.Context(), c, args[0], changes, noWait)
 		}),
 	}
 	cmd.Flags().BoolVar(&noWait, "no-wait", false, "save the values and exit")

@@ -2,7 +2,6 @@ package yurtadm
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -14,9 +13,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/delegate"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/management"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -42,19 +43,34 @@ func newRolloutCommand() *cobra.Command {
 	return newGroupCommand("rollout", "Watch and manage the rollouts of pools",
 		newRolloutStatusCommand(),
 		newRolloutHistoryCommand(),
-		newPoolRolloutCommand("pause", "Pause a pool's rollouts, so that no more nodes are updated",
-			func(cmd *cobra.Command, r *pools.Rollouts) error { return r.Pause(cmd.Context()) }),
-		newPoolRolloutCommand("resume", "Resume a paused rollout, or retry a failed one",
-			func(cmd *cobra.Command, r *pools.Rollouts) error { return r.Resume(cmd.Context()) }),
-		newPoolRolloutCommand("approve", "Start the wave that is waiting for approval",
-			func(cmd *cobra.Command, r *pools.Rollouts) error { return r.Approve(cmd.Context()) }),
+		newRolloutActionCommand(&management.Rollout{Action: management.Pause}, new(false), "Pause a pool's rollouts, so that no more nodes are updated"),
+		newRolloutActionCommand(&management.Rollout{Action: management.Resume}, new(false), "Resume a paused rollout, or retry a failed one"),
+		newRolloutActionCommand(&management.Rollout{Action: management.Approve}, new(false), "Start the wave that is waiting for approval"),
 		newRolloutUndoCommand(),
 		newRolloutRequestCommand(),
 	)
 }
 
+// newRolloutActionCommand returns a command that changes rollouts. Its caller may bind flags to change and noWait.
+func newRolloutActionCommand(change *management.Rollout, noWait *bool, short string) *cobra.Command {
+	return newPoolRolloutCommand(string(change.Action), short, func(cmd *cobra.Command, c *session.Session, selection pools.Selection, scope pools.Scope) error {
+		return delegate.ChangeRollouts(cmd.Context(), c, selection, scope, *change, *noWait)
+	})
+}
+
+// newRolloutReportCommand returns a command that only reads rollouts.
+func newRolloutReportCommand(name, short string, body func(*cobra.Command, *pools.Rollouts) error) *cobra.Command {
+	return newPoolRolloutCommand(name, short, func(cmd *cobra.Command, c *session.Session, selection pools.Selection, scope pools.Scope) error {
+		rollouts, err := pools.FindRollouts(cmd.Context(), c, selection, scope)
+		if err != nil {
+			return err
+		}
+		return body(cmd, rollouts)
+	})
+}
+
 // newPoolRolloutCommand returns a command that takes --daemon or --app, and requires --pool or --pool-selector.
-func newPoolRolloutCommand(name, short string, body func(*cobra.Command, *pools.Rollouts) error) *cobra.Command {
+func newPoolRolloutCommand(name, short string, body func(*cobra.Command, *session.Session, pools.Selection, pools.Scope) error) *cobra.Command {
 	var (
 		conn      connectionFlags
 		selection pools.Selection
@@ -71,11 +87,7 @@ func newPoolRolloutCommand(name, short string, body func(*cobra.Command, *pools.
 			return requireFlags(cmd, "pool")
 		},
 		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
-			rollouts, err := pools.FindRollouts(cmd.Context(), c, selection, scope)
-			if err != nil {
-				return err
-			}
-			return body(cmd, rollouts)
+			return body(cmd, c, selection, scope)
 		}),
 	}
 	cmd.Flags().Var(poolListFlag{&selection.Pools}, "pool", "the `pools`, separated by commas")
@@ -91,7 +103,7 @@ func newRolloutStatusCommand() *cobra.Command {
 		f    outputFormat
 		wait bool
 	)
-	cmd := newPoolRolloutCommand("status", "Show the unfinished rollouts, or the status of each daemon and application in some pools", func(cmd *cobra.Command, r *pools.Rollouts) error {
+	cmd := newRolloutReportCommand("status", "Show the unfinished rollouts, or the status of each daemon and application in some pools", func(cmd *cobra.Command, r *pools.Rollouts) error {
 		if wait {
 			return r.Wait(cmd.Context())
 		}
@@ -188,7 +200,7 @@ func printPoolTable(out io.Writer, rows [][]string, showPool bool) error {
 
 func newRolloutHistoryCommand() *cobra.Command {
 	var f outputFormat
-	cmd := newPoolRolloutCommand("history", "List the versions that a pool has run, and who rolled them out", func(cmd *cobra.Command, r *pools.Rollouts) error {
+	cmd := newRolloutReportCommand("history", "List the versions that a pool has run, and who rolled them out", func(cmd *cobra.Command, r *pools.Rollouts) error {
 		history, err := r.History(cmd.Context())
 		if err != nil {
 			return err
@@ -222,16 +234,8 @@ func printHistory(out io.Writer, history []pools.Revision, showPool bool) error 
 }
 
 func newRolloutUndoCommand() *cobra.Command {
-	var (
-		number uint32
-		noWait bool
-	)
-	cmd := newPoolRolloutCommand("undo", "Roll back pools to their previous versions", func(cmd *cobra.Command, r *pools.Rollouts) error {
-		if number != 0 && !cmd.Flags().Changed("daemon") && !cmd.Flags().Changed("app") {
-			return errors.New("--to-revision requires a daemon or an application, because each has its own revision numbers\nselect one with --daemon or --app")
-		}
-		return r.Undo(cmd.Context(), int64(number), noWait)
-	})
+	change, noWait := management.Rollout{Action: management.Undo}, false
+	cmd := newRolloutActionCommand(&change, &noWait, "Roll back pools to their previous versions")
 	cmd.Long = `Roll back pools to their previous versions.
 
 For one pool without --daemon or --app, it rolls back the daemons and per-pool applications whose
@@ -240,7 +244,7 @@ upgrade changed.
 
 For several pools, it rolls back the last upgrade of any of them, in all the pools that this upgrade
 changed. They start at once, each within its own budget and window.`
-	cmd.Flags().Uint32Var(&number, "to-revision", 0, "roll back to the revision with this `number` in rollout history")
+	cmd.Flags().Uint32Var(&change.ToRevision, "to-revision", 0, "roll back to the revision with this `number` in rollout history")
 	cmd.Flags().BoolVar(&noWait, "no-wait", false, "start the rollout and exit")
 	return cmd
 }
@@ -257,7 +261,7 @@ func newRolloutRequestCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return requireFlags(cmd, "node") },
 		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
-			return pools.RequestNodeUpdate(cmd.Context(), c, node, daemon)
+			return delegate.RequestNodeUpdate(cmd.Context(), c, node, daemon)
 		}),
 	}
 	cmd.Flags().Var(nonEmptyFlag{&node}, "node", "the node's `name`")

@@ -38,6 +38,7 @@ func NewCommand() *cobra.Command {
 		newRolloutCommand(),
 		newPoolCommand(),
 		newTokenCommand(),
+		newUserCommand(),
 		newNodeCommand(),
 		newStatusCommand(),
 		newHistoryCommand(),

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/delegate"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/status"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
@@ -32,7 +33,7 @@ func newStatusCommand() *cobra.Command {
 			if watch {
 				return watchStatus(cmd, f, s)
 			}
-			found, err := status.Check(cmd.Context(), s)
+			found, err := delegate.CheckStatus(cmd.Context(), s)
 			if err != nil {
 				return err
 			}
@@ -65,7 +66,7 @@ func watchStatus(cmd *cobra.Command, f outputFormat, s *session.Session) error {
 		}
 		var page bytes.Buffer
 		var err error
-		if found := status.Recheck(ctx, s); f == "json" {
+		if found := delegate.RecheckStatus(ctx, s); f == "json" {
 			err = ui.JSON(&page, found)
 		} else {
 			err = printStatus(&page, found)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/delegate"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/tokens"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
@@ -78,7 +79,7 @@ func newTokenListCommand() *cobra.Command {
 		Example: "  yurtadm token list",
 		Args:    cobra.NoArgs,
 		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
-			all, err := tokens.List(cmd.Context(), c)
+			all, err := delegate.ListTokens(cmd.Context(), c)
 			if err != nil {
 				return err
 			}

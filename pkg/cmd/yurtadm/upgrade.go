@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/delegate"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
@@ -58,7 +59,7 @@ addons, and then every pool that is not pinned to its own image.`,
 				confirm := (o.skipPrompt || yesFlag(o.DryRun)).confirm(cmd)
 				return cluster.UpgradeAll(cmd.Context(), c, cluster.ApplyOptions{Pace: o.Pace, PoolWaves: o.PoolWaves, NoWait: o.NoWait, DryRun: o.DryRun, IgnoredChecks: o.ignore, Confirm: confirm}, o.UpgradeOptions)
 			}
-			return pools.Upgrade(cmd.Context(), c, o.UpgradeOptions)
+			return delegate.Upgrade(cmd.Context(), c, o.UpgradeOptions)
 		}),
 	}
 	flags := cmd.Flags()

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/validation"
 	"sigs.k8s.io/yaml"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/access"
 	"github.com/yurtadm/yurtadm/pkg/internal/addon"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
@@ -84,6 +85,9 @@ func TestNoRoleHasWildcardReadsOthersSecretsOrCreatesPods(t *testing.T) {
 	for _, document := range renderDocuments(t, addon.Options{NodeLocalAPI: true}) {
 		var role rbacv1.ClusterRole
 		require.NoError(t, yaml.Unmarshal([]byte(document), &role))
+		if role.Name == access.Admin.ClusterRole() { // Nothing is bound to it.
+			continue
+		}
 		for _, rule := range role.Rules {
 			rules++
 			require.NotContains(t, rule.String(), "*")
@@ -97,4 +101,26 @@ func TestNoRoleHasWildcardReadsOthersSecretsOrCreatesPods(t *testing.T) {
 		}
 	}
 	require.Positive(t, rules)
+}
+
+func TestViewersAndReleasersMayWriteNoObject(t *testing.T) {
+	granted := map[string][]rbacv1.PolicyRule{}
+	for _, document := range renderDocuments(t, addon.Options{}) {
+		var role rbacv1.ClusterRole
+		require.NoError(t, yaml.Unmarshal([]byte(document), &role))
+		if role.Name != access.Viewer.ClusterRole() && role.Name != access.Releaser.ClusterRole() {
+			continue
+		}
+		for _, rule := range role.Rules {
+			if slices.Contains(rule.APIGroups, access.APIGroup) {
+				granted[role.Name] = append(granted[role.Name], rule)
+			} else {
+				require.Subset(t, []string{"get", "list", "watch"}, rule.Verbs)
+			}
+		}
+	}
+	require.Equal(t, map[string][]rbacv1.PolicyRule{
+		"yurtadm-viewer":   {access.ReadState.Rule()},
+		"yurtadm-releaser": {access.ReadState.Rule(), access.ReleasePools.Rule()},
+	}, granted)
 }

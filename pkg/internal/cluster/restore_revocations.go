@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/objects"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/remove"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/users"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/revocation"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
@@ -25,8 +25,8 @@ func (r *restorer) findRevocations(ctx context.Context) (err error) {
 		delete(r.revocations.Nodes, h.Name()) // The restored control planes belong to the cluster, even if they were revoked later.
 	}
 	if r.revocations.Modified.IsZero() {
-		r.notes = append(r.notes, fmt.Sprintf("none of these hosts has a list of the nodes that were removed or replaced after %s. "+
-			"Such nodes regain access, so run yurtadm node remove again. A node that reused the name of a removed node, and has renewed its certificate since, must join again.",
+		r.notes = append(r.notes, fmt.Sprintf("none of these hosts has a list of the nodes and users that were removed or replaced after %s. "+
+			"They regain access, so run yurtadm node remove and yurtadm user remove again. A node that reused the name of a removed node, and has renewed its certificate since, must join again.",
 			r.backup.Time.Format(time.RFC3339)))
 	}
 	return nil
@@ -40,13 +40,13 @@ func (r *restorer) saveRevocations() *steps.Step {
 	})
 }
 
-// reapplyRevocations updates the restored list of revoked nodes, and removes the revoked nodes that the backup has
-// recreated.
+// reapplyRevocations updates the restored list of revoked nodes, and removes the revoked nodes and users that the
+// backup has recreated.
 func (r *restorer) reapplyRevocations(ctx context.Context) (revoked []string, err error) {
 	if err := r.session.EditRevoked(ctx, func(list nodeconfig.RevokedNodes) {
 		r.revocations.MergeInto(list, r.backup.Time)
 		// A name with a non-empty entry now belongs to a new node, whose credentials the entry lists.
-		revoked = slices.DeleteFunc(slices.Sorted(maps.Keys(r.revocations.Nodes)), func(name string) bool { return list[name] != "" })
+		revoked = slices.DeleteFunc(r.revocations.Nodes.NodeNames(), func(name string) bool { return list[name] != "" })
 	}); err != nil {
 		return nil, err
 	}
@@ -55,5 +55,5 @@ func (r *restorer) reapplyRevocations(ctx context.Context) (revoked []string, er
 			return nil, err
 		}
 	}
-	return revoked, nil
+	return revoked, users.DeleteRevoked(ctx, r.session)
 }

@@ -49,6 +49,32 @@ type ValueChange struct {
 	key, value  string
 }
 
+// ParseValueChanges parses the arguments that follow the pool's name.
+func ParseValueChanges(arguments []string) (changes []ValueChange, err error) {
+	for i, argument := range arguments {
+		change, err := ParseValueChange(argument)
+		if err != nil {
+			return nil, fmt.Errorf("argument %d: %w", i+2, err)
+		}
+		changes = append(changes, change)
+	}
+	return changes, nil
+}
+
+// Argument returns the text that the change was parsed from.
+func (c ValueChange) Argument() string {
+	if c.IsRemoval {
+		return c.Application + "." + c.key + "-"
+	}
+	return c.Application + "." + c.key + "=" + c.value
+}
+
+// Redacted is Argument without the value.
+func (c ValueChange) Redacted() string {
+	c.value = "(hidden)"
+	return c.Argument()
+}
+
 // ParseValueChange parses an argument. Its errors never quote the value, which may be a secret.
 func ParseValueChange(text string) (c ValueChange, err error) {
 	path, value, hasValue := strings.Cut(text, "=")

@@ -122,6 +122,11 @@ func (c *Client) CheckKubeletConnection(ctx context.Context, pod *corev1.Pod) er
 	return nil
 }
 
+// IsControlPlaneOf reports whether yurtadm wrote a kubeconfig's entry, which may be nil, for the cluster with that CA.
+func IsControlPlaneOf(entry *clientcmdapi.Cluster, ca []byte) bool {
+	return entry != nil && entry.Extensions[ControlPlaneExtension] != nil && bytes.Equal(entry.CertificateAuthorityData, ca)
+}
+
 func serverURLs(kubeconfig *clientcmdapi.Config) ([]*url.URL, error) {
 	current := kubeconfig.Contexts[kubeconfig.CurrentContext]
 	ca := kubeconfig.Clusters[current.Cluster].CertificateAuthorityData
@@ -129,8 +134,7 @@ func serverURLs(kubeconfig *clientcmdapi.Config) ([]*url.URL, error) {
 	for _, name := range slices.Sorted(maps.Keys(kubeconfig.Contexts)) {
 		other := kubeconfig.Contexts[name]
 		cluster := kubeconfig.Clusters[other.Cluster]
-		same := cluster != nil && cluster.Extensions[ControlPlaneExtension] != nil && bytes.Equal(cluster.CertificateAuthorityData, ca)
-		if !same && other != current {
+		if !IsControlPlaneOf(cluster, ca) && other != current {
 			continue
 		}
 		server, err := url.Parse(cluster.Server)

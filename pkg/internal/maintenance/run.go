@@ -91,12 +91,9 @@ func Run(ctx context.Context, settings Settings, log *slog.Logger) {
 	}
 }
 
-// withHostLock runs work under the host lock. That is this control plane's part of the cluster lock. If
-// yurt-maintenance holds it, yurtadm waits instead of failing.
+// withHostLock runs work under the host lock.
 func (a agent) withHostLock(ctx context.Context, task Task, work func(context.Context) error) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	unlock, err := host.AcquireLock(ctx, a.host, nodeconfig.LockFile, fmt.Sprintf("%s (%s) on %s", Name, task, a.Node), cancel)
+	ctx, unlock, err := tryHostLock(ctx, nodeconfig.LockFile, task, a.Node)
 	if _, taken := errors.AsType[*host.LockedError](err); taken {
 		return errLocked
 	} else if err != nil {

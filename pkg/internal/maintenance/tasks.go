@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"time"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/backup"
@@ -35,24 +36,38 @@ func isBackupDue(next func(time.Time) time.Time, last, now time.Time) bool {
 }
 
 func (a agent) backUp(ctx context.Context) error {
-	backups := catalog.New(a.host)
 	next, scheduleErr := a.Backup.ParseSchedule()
-	entries, err := backups.List(ctx)
+	entries, err := catalog.New(a.host).List(ctx)
 	if err := cmp.Or(scheduleErr, err); err != nil || !isBackupDue(next, catalog.LastTime(entries, catalog.Scheduled), time.Now()) {
 		return err
 	}
 	return a.withHostLock(ctx, BackUp, func(ctx context.Context) error {
-		source, err := a.backupSource(ctx)
-		if err != nil {
-			return err
-		}
-		entry := catalog.NewEntry(catalog.Scheduled, source.Info, a.Backup)
-		if err := backups.Save(ctx, entry, a.Backup, func(w io.Writer) error { return source.Encode(ctx, w, a.Backup.Encryption()) }); err != nil {
-			return err
-		}
-		a.log.Info("took a backup", "name", entry.Name)
-		return nil
+		_, err := a.saveBackup(ctx, catalog.Scheduled)
+		return err
 	})
+}
+
+// BackUpBeforeUpgrade takes a backup on this control plane now, and returns its name.
+func BackUpBeforeUpgrade(ctx context.Context, settings Settings, log *slog.Logger) (string, error) {
+	ctx, unlock, err := AwaitHostLock(ctx, nodeconfig.LockFile, BackUp, settings.Node)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+	return agent{settings, host.Local(), log}.saveBackup(ctx, catalog.PreUpgrade)
+}
+
+func (a agent) saveBackup(ctx context.Context, kind catalog.Kind) (name string, err error) {
+	source, err := a.backupSource(ctx)
+	if err != nil {
+		return "", err
+	}
+	entry := catalog.NewEntry(kind, source.Info, a.Backup)
+	if err := catalog.New(a.host).Save(ctx, entry, a.Backup, func(w io.Writer) error { return source.Encode(ctx, w, a.Backup.Encryption()) }); err != nil {
+		return "", err
+	}
+	a.log.Info("took a backup", "name", entry.Name)
+	return entry.Name, nil
 }
 
 // backupSource rejects an unhealthy or partitioned etcd member, whose stale data would be mistaken for the newest

@@ -63,7 +63,7 @@ func (c *Client) Upload(ctx context.Context, upload Upload, from image.Blobs) er
 			return nil
 		}
 		if err == nil {
-			remaining := remainingBytes(missing)
+			remaining := RemainingBytes(missing)
 			if remaining < leastRemaining {
 				leastRemaining, failingSince = remaining, time.Time{}
 				delays.Reset()
@@ -88,7 +88,8 @@ func (c *Client) Upload(ctx context.Context, upload Upload, from image.Blobs) er
 	}
 }
 
-func remainingBytes(missing []MissingBlob) (total int64) {
+// RemainingBytes returns how much of the blobs is still to be sent.
+func RemainingBytes(missing []MissingBlob) (total int64) {
 	for _, m := range missing {
 		total += m.Blob.Size - m.Offset
 	}

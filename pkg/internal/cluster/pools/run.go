@@ -201,7 +201,7 @@ func (r *poolRun) start(ctx context.Context, plans []poolPlan) error {
 	}
 	for _, ofDaemon := range partitionByDaemon(mayRetry) {
 		d := ofDaemon[0].daemon // The updates keep the daemon as it was written, to notice a later change.
-		if _, err := d.RetryFailed(ctx, s.API, poolsOf(ofDaemon)); err != nil {
+		if _, err := d.RetryFailed(ctx, s.API, withinLimit(s, d, poolsOf(ofDaemon))); err != nil {
 			return err
 		}
 	}

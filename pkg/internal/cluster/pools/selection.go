@@ -1,6 +1,7 @@
 package pools
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -29,6 +30,15 @@ func (s Scope) IsEmpty() bool { return s == Scope{} }
 
 func (s Scope) hasDaemon(d daemons.Daemon) bool {
 	return s.IsEmpty() || s.Daemon == d.Name || s.Daemon == d.Key()
+}
+
+// Find returns the selected pools.
+func (sel Selection) Find(ctx context.Context, s *session.Session) ([]daemons.Pool, error) {
+	all, err := s.ListPools(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return sel.findIn(all)
 }
 
 // findIn returns the selected pools. It fails if none matches, and an empty selector does not select all.

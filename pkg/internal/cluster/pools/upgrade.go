@@ -40,6 +40,8 @@ type UpgradeOptions struct {
 	PoolWaves rolloutpolicy.PoolWaves
 
 	Image string
+	// OpenedImage, if set, is that image with verified blobs. Image is then only its name.
+	OpenedImage *source.ClusterImage
 	// ImageKey is the path of a public key for the cluster to trust from now on. If the cluster already trusts
 	// another key, ReplaceImageKey must be set.
 	ImageKey        string
@@ -176,8 +178,13 @@ func openPoolImage(ctx context.Context, s *session.Session, opts UpgradeOptions)
 	if err := withKey.TrustKeyAndVerify(key, opts.ReplaceImageKey); err != nil {
 		return nil, nil, err
 	}
-	// An archive saved with --since omits the blobs that the image store already has.
-	if from, err = s.OpenImage(ctx, opts.Image, source.Options{Key: withKey.TrustedKey(), BaseImageBlobs: session.LazyStoreBlobs{Session: s}}); err != nil {
+	if from = opts.OpenedImage; from != nil {
+		err = withKey.TrustKeyAndVerify(nil, false, from)
+	} else {
+		// An archive saved with --since omits the blobs that the image store already has.
+		from, err = s.OpenImage(ctx, opts.Image, source.Options{Key: withKey.TrustedKey(), BaseImageBlobs: session.LazyStoreBlobs{Session: s}})
+	}
+	if err != nil {
 		return nil, nil, err
 	}
 	if opts.Scope.IsEmpty() || slices.Contains([]string{"kube-proxy", nodeconfig.ProgramsDaemon}, path.Base(opts.Daemon)) {

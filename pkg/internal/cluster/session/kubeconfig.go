@@ -24,7 +24,30 @@ import (
 )
 
 // Kubeconfig returns the admin kubeconfig. Its current context is a reachable control plane.
-func (s *Session) Kubeconfig() ([]byte, error) { return clientcmd.Write(*s.reachableKubeconfig()) }
+func (s *Session) Kubeconfig() ([]byte, error) {
+	if s.RecordForbidden() {
+		return nil, ErrRecordForbidden
+	}
+	return clientcmd.Write(*s.reachableKubeconfig())
+}
+
+// KubeconfigWithToken returns a kubeconfig with the same API servers as the session's, for another user.
+func (s *Session) KubeconfigWithToken(user, token string) ([]byte, error) {
+	own := s.reachableKubeconfig()
+	kubeconfig, credentials := clientcmdapi.NewConfig(), user+"@"+s.Cluster.Name
+	kubeconfig.AuthInfos[credentials] = &clientcmdapi.AuthInfo{Token: token}
+	current := own.Contexts[own.CurrentContext].Cluster
+	for name, cluster := range own.Clusters {
+		if name == current || kube.IsControlPlaneOf(cluster, own.Clusters[current].CertificateAuthorityData) {
+			kubeconfig.Clusters[name], kubeconfig.Contexts[user+"@"+name] = cluster, &clientcmdapi.Context{Cluster: name, AuthInfo: credentials}
+		}
+	}
+	kubeconfig.CurrentContext = user + "@" + current
+	if err := clientcmdapi.FlattenConfig(kubeconfig); err != nil { // The CA may be a file on this machine.
+		return nil, err
+	}
+	return clientcmd.Write(*kubeconfig)
+}
 
 // MergeKubeconfig merges the admin kubeconfig into kubectl's default kubeconfig file.
 func (s *Session) MergeKubeconfig() error {

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/user"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -125,12 +124,11 @@ func (s *Session) Lock(ctx context.Context, controlPlanes []*Host) (context.Cont
 // acquireHostLock acquires the lock on one host. It waits if yurt-maintenance, the service for backups and
 // certificate renewal, has the lock, because the user cannot predict when that runs.
 func (s *Session) acquireHostLock(ctx context.Context, h *Host) (release func(), err error) {
-	const timeout = 10 * time.Minute
 	var waiting *ui.Task
 	for start := time.Now(); ; {
 		release, err = host.AcquireLock(ctx, h.Conn, nodeconfig.LockFile, s.lock.holder, func(err error) { _ = s.lock.markLost(h.Address, err) })
 		lockedErr, isLocked := errors.AsType[*host.LockedError](err)
-		if !isLocked || !strings.HasPrefix(lockedErr.Holder, maintenance.Name+" ") || time.Since(start) > timeout {
+		if !isLocked || !maintenance.IsOwnLock(lockedErr) || time.Since(start) > maintenance.LockTimeout {
 			return release, err
 		}
 		if waiting == nil {

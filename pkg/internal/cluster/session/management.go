@@ -16,6 +16,9 @@ import (
 
 // managementAPI is the result of a session's one attempt to connect to the management API.
 type managementAPI struct {
+	// connect replaces the kubeconfig as the way to connect.
+	connect func(context.Context) (*management.Client, error)
+
 	mu     sync.Mutex
 	client *management.Client
 	err    error
@@ -23,17 +26,14 @@ type managementAPI struct {
 
 // OpenOnControlPlane returns the session in which the management API runs a user's command. holder describes the
 // command to other runs that find the cluster locked.
-func OpenOnControlPlane(ctx context.Context, api *kube.Client, self *management.Client, holder string, out *ui.Progress) (*Session, error) {
+func OpenOnControlPlane(ctx context.Context, api *kube.Client, connect func(context.Context) (*management.Client, error), holder string, out *ui.Progress) (*Session, error) {
 	s := &Session{Out: out, API: api, onControlPlane: true}
-	s.management.client, s.lock.holder = self, holder
+	s.management.connect, s.lock.holder = connect, holder
 	if err := s.ReadRecord(ctx); err != nil {
 		return nil, err
 	}
 	return s, s.RequireRecord()
 }
-
-// IsOnControlPlane reports whether the management API runs this command.
-func (s *Session) IsOnControlPlane() bool { return s.onControlPlane }
 
 // HasOnlyKubeconfig reports whether the user has given no SSH settings, in a Clusterfile or as flags.
 func (s *Session) HasOnlyKubeconfig() bool {
@@ -53,6 +53,9 @@ func (s *Session) Management(ctx context.Context) (*management.Client, error) {
 }
 
 func (s *Session) connectManagement(ctx context.Context) (*management.Client, error) {
+	if s.onControlPlane {
+		return s.management.connect(ctx)
+	}
 	if s.kubeconfig == nil {
 		return nil, errors.New("the management API requires a kubeconfig")
 	}

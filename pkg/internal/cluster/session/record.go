@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/access"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
@@ -75,6 +76,10 @@ func (s *Session) RecordForbidden() bool { return s.forbiddenErr != nil }
 // RecordDeleted reports whether StoredRecord comes from a control plane's copy, because the Secret is missing.
 func (s *Session) RecordDeleted() bool { return s.StoredRecord != nil && s.recordSecret == nil }
 
+// ErrRecordForbidden is the error of RequireRecord for a user who may not read the record.
+var ErrRecordForbidden = errors.New("permission denied: cannot read the cluster record (Secret kube-system/" + nodeconfig.RecordSecret + ")\n" +
+	"this requires the role " + access.Admin.ClusterRole() + ", or the RBAC permission to get that Secret")
+
 // RequireRecord returns an error if the cluster record is not available.
 func (s *Session) RequireRecord() error {
 	const secret = "kube-system/" + nodeconfig.RecordSecret
@@ -82,8 +87,7 @@ func (s *Session) RequireRecord() error {
 	case s.StoredRecord != nil:
 		return nil
 	case s.forbiddenErr != nil:
-		return errors.New("permission denied: cannot read the cluster record (Secret " + secret + ")\n" +
-			"request permission to get that Secret, or use an admin kubeconfig")
+		return ErrRecordForbidden
 	}
 	return errors.New("this command requires a cluster created by yurtadm, but the cluster record (Secret " + secret + ") was not found\n" +
 		"if it was deleted, yurtadm apply restores it; if yurtadm init was interrupted, run it again")

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/access"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
@@ -37,6 +38,8 @@ type Session struct {
 	// user may not read it. Only the session changes it: edit a clone.
 	StoredRecord *state.Record
 
+	// PoolLimit has the pools that the command may change, if the management API runs it for a releaser. nil allows all.
+	PoolLimit *access.PoolLimit
 	// recordSecret is the Secret that contains StoredRecord. It is nil if StoredRecord comes from a control plane's copy.
 	recordSecret *corev1.Secret
 	// forbiddenErr is the API server's error if the user may not read the record.

@@ -32,6 +32,7 @@ const (
 	FixMissing             Code = "FixMissing"
 	HelmReleaseNotDeployed Code = "HelmReleaseNotDeployed"
 	HistoryUnreadable      Code = "HistoryUnreadable"
+	HostsNotChecked        Code = "HostsNotChecked"
 	HostSettingsFailing    Code = "HostSettingsFailing"
 	ImagePullFailing       Code = "ImagePullFailing"
 	ImageStoreDamaged      Code = "ImageStoreDamaged"

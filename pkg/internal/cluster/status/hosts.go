@@ -138,6 +138,12 @@ func (o *observed) hasMoved(h observedHost, ip netip.Addr) bool {
 
 // checkHosts finds Ready nodes whose host cannot be found at the address that the spec or the Node gives.
 func (o *observed) checkHosts() (findings []Finding) {
+	if o.hostsSkipped {
+		return []Finding{{
+			Code: HostsNotChecked, Severity: Warning, NextStep: "to check them, run yurtadm status with an SSH login",
+			Cause: "without SSH, the etcd members, certificates, backups, image store and host addresses were not checked",
+		}}
+	}
 	nodes := o.nodesByName()
 	// If no host of a site is reachable, the likely cause is that this machine has no route there.
 	sitesReached := map[string]bool{}

@@ -20,6 +20,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
@@ -27,15 +28,16 @@ import (
 
 const nodePoolKind = "NodePool"
 
-// findMissing looks for the spec's NodePools, which needs no SSH, and then for the objects of the images.
-func (o *observed) findMissing(ctx context.Context, s *session.Session, controlPlanes []*session.Host) error {
+// findMissing looks for the spec's NodePools, and then for the objects of the images. store is nil if the image store
+// is unreachable.
+func (o *observed) findMissing(ctx context.Context, s *session.Session, store image.Blobs) error {
 	o.addCheckFailure("the NodePools", o.findMissingPools(ctx, s))
 	o.addCheckFailure("the daemons' settings", o.findMissingSettings(ctx, s))
-	if len(controlPlanes) == 0 {
+	if store == nil {
 		return errors.New("the image is stored on the control planes, and the SSH login to all of them failed\n" + loginNextStep)
 	}
 	return session.ReadWithTimeout(ctx, func(ctx context.Context) error {
-		desired, err := loadDesired(ctx, o.record, controlPlanes)
+		desired, err := loadDesired(ctx, o.record, store)
 		if err != nil {
 			return err
 		}
@@ -141,8 +143,8 @@ func (o *observed) checkMissingFromCluster() (findings []Finding) {
 }
 
 // loadDesired reads the cluster's and the pools' images from the image store.
-func loadDesired(ctx context.Context, record *state.Record, controlPlanes []*session.Host) (*state.Desired, error) {
-	own, err := session.LoadImage(ctx, session.StoreBlobs(controlPlanes), record.Image)
+func loadDesired(ctx context.Context, record *state.Record, store image.Blobs) (*state.Desired, error) {
+	own, err := session.LoadImage(ctx, store, record.Image)
 	if err != nil {
 		return nil, err
 	}
@@ -154,7 +156,7 @@ func loadDesired(ctx context.Context, record *state.Record, controlPlanes []*ses
 		}
 		// Many pools share a few images, so each image is loaded only once.
 		if digest := pool.Image.Root.Digest.String(); loaded[digest] == nil {
-			if loaded[digest], err = session.LoadImage(ctx, session.StoreBlobs(controlPlanes), *pool.Image); err != nil {
+			if loaded[digest], err = session.LoadImage(ctx, store, *pool.Image); err != nil {
 				return nil, err
 			}
 		}

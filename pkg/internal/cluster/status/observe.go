@@ -20,6 +20,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
 	"github.com/yurtadm/yurtadm/pkg/internal/helm"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
@@ -55,6 +56,8 @@ type observed struct {
 	// retired is nil if it could not be found out.
 	retired *retired.Result
 
+	// hostsSkipped is set for a user who works without SSH.
+	hostsSkipped   bool
 	hosts          []observedHost
 	imageStores    []observedImageStore
 	apiServers     []ControlPlaneStatus
@@ -92,11 +95,20 @@ func observe(ctx context.Context, s *session.Session) (*observed, error) {
 		wg.Go(func() {
 			hosts := s.LogIn(ctx, o.hostsToInspect())
 			controlPlanes := session.ControlPlanes(hosts)
-			wg.Go(func() { o.observeEtcd(ctx, controlPlanes) })
-			wg.Go(func() { o.observeHosts(ctx, s, hosts) })
-			wg.Go(func() { o.observeImageStores(ctx, s.FilterInstalledControlPlanes(controlPlanes)) })
+			installed := s.FilterInstalledControlPlanes(controlPlanes)
+			var store image.Blobs
+			if len(installed) > 0 {
+				store = session.StoreBlobs(installed)
+			} else if api := s.ManagementInsteadOfSSH(ctx); api != nil {
+				store, o.hostsSkipped = api, len(session.Reachable(hosts)) == 0
+			}
+			if !o.hostsSkipped {
+				wg.Go(func() { o.observeEtcd(ctx, controlPlanes) })
+				wg.Go(func() { o.observeHosts(ctx, s, hosts) })
+				wg.Go(func() { o.observeImageStores(ctx, installed) })
+			}
 			if apiReachable {
-				o.addCheckFailure("the objects of the cluster's image", o.findMissing(ctx, s, s.FilterInstalledControlPlanes(controlPlanes)))
+				o.addCheckFailure("the objects of the cluster's image", o.findMissing(ctx, s, store))
 			}
 		})
 	}

@@ -6,6 +6,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
 )
 
 // Index lists the images in the image store. The zero value is an empty store.
@@ -49,6 +50,9 @@ func Newest(indexes ...Index) Index {
 	}
 	return newest
 }
+
+// HasClusterImage reports whether the index lists a cluster image.
+func (x *Index) HasClusterImage(digest v1.Hash) bool { return x.findClusterImage(digest) >= 0 }
 
 // AddClusterImage adds a cluster image with its containers, and reports whether it was new.
 func (x *Index) AddClusterImage(cluster ClusterImage) bool {

@@ -87,6 +87,23 @@ func (r *Remote) Index(ctx context.Context, addr nodeconfig.Endpoint) (store.Ind
 	return store.ParseIndex(data)
 }
 
+// Indexes returns the reachable image stores and their indexes. An unreachable one is not an error here.
+func (r *Remote) Indexes(ctx context.Context) (stores []nodeconfig.Endpoint, indexes []store.Index) {
+	var mu sync.Mutex
+	var wg sync.WaitGroup
+	for _, addr := range r.Stores() {
+		wg.Go(func() {
+			if index, err := r.Index(ctx, addr); err == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				stores, indexes = append(stores, addr), append(indexes, index)
+			}
+		})
+	}
+	wg.Wait()
+	return stores, indexes
+}
+
 // storeResponse is a successful response of an image store.
 type storeResponse struct {
 	*http.Response

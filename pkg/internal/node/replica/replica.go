@@ -12,7 +12,6 @@ import (
 	"os"
 	"reflect"
 	"slices"
-	"sync"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -71,8 +70,8 @@ func (r *Replica) Sync(ctx context.Context, now time.Time) error {
 }
 
 func (r *Replica) replicate(ctx context.Context, now time.Time) error {
-	peers, indexes := r.fetchPeerIndexes(ctx)
-	local, err := r.readLocalIndex()
+	peers, indexes := r.newRemote(r.Peers()...).Indexes(ctx)
+	local, err := ReadIndex(r.Dir)
 	if err != nil {
 		return err
 	}
@@ -92,13 +91,14 @@ func (r *Replica) replicate(ctx context.Context, now time.Time) error {
 		return incomplete
 	}
 	// yurtadm may have written an index meanwhile. Then the next sync starts from that one.
-	if current, err := r.readLocalIndex(); err != nil || !reflect.DeepEqual(current, local) {
+	if current, err := ReadIndex(r.Dir); err != nil || !reflect.DeepEqual(current, local) {
 		return err
 	}
 	if !reflect.DeepEqual(newest, local) {
-		if err := r.writeIndex(newest); err != nil {
+		if err := WriteIndex(r.Dir, newest); err != nil {
 			return err
 		}
+		r.Log.Info("synced the image store", "generation", newest.Generation)
 	}
 	if incomplete != nil {
 		return incomplete
@@ -106,34 +106,17 @@ func (r *Replica) replicate(ctx context.Context, now time.Time) error {
 	return r.collectGarbage(referenced, now)
 }
 
-// readLocalIndex treats a corrupt index as empty, so that a peer's index replaces it. An index in a
-// newer format is an error.
-func (r *Replica) readLocalIndex() (store.Index, error) {
-	if data, err := os.ReadFile(store.IndexPath(r.Dir)); err == nil && store.IsIndexCorrupt(data) {
+// ReadIndex returns the index of the store in dir. It treats a corrupt index as empty, so that a peer's index replaces
+// it. An index in a newer format is an error.
+func ReadIndex(dir string) (store.Index, error) {
+	if data, err := os.ReadFile(store.IndexPath(dir)); err == nil && store.IsIndexCorrupt(data) {
 		return store.Index{}, nil
 	}
-	return registry.OCILayout(r.Dir).Index()
+	return registry.OCILayout(dir).Index()
 }
 
 func (r *Replica) newRemote(stores ...nodeconfig.Endpoint) *registry.Remote {
 	return &registry.Remote{Stores: func() []nodeconfig.Endpoint { return stores }, Transport: r.Transport, StallTimeout: downloadTimeout, RetryTimeout: downloadTimeout}
-}
-
-// fetchPeerIndexes returns the reachable peers and their indexes. An unreachable peer is not an error here.
-func (r *Replica) fetchPeerIndexes(ctx context.Context) (peers []nodeconfig.Endpoint, indexes []store.Index) {
-	var mu sync.Mutex
-	var wg sync.WaitGroup
-	for _, peer := range r.Peers() {
-		wg.Go(func() {
-			if index, err := r.newRemote().Index(ctx, peer); err == nil {
-				mu.Lock()
-				defer mu.Unlock()
-				peers, indexes = append(peers, peer), append(indexes, index)
-			}
-		})
-	}
-	wg.Wait()
-	return peers, indexes
 }
 
 // fetchMissingBlobs fetches the blobs that the index references and the directory does not have, and
@@ -182,19 +165,17 @@ func (r *Replica) fetch(ctx context.Context, blob v1.Descriptor, peers []nodecon
 	return lastErr
 }
 
-func (r *Replica) writeIndex(index store.Index) error {
+// WriteIndex replaces the index of the store in dir.
+func WriteIndex(dir string, index store.Index) error {
 	data, err := index.Marshal()
 	if err != nil {
 		return err
 	}
-	if _, err := durable.Write(store.MarkerPath(r.Dir), 0o644, []byte(store.Marker)); err != nil {
+	if _, err := durable.Write(store.MarkerPath(dir), 0o644, []byte(store.Marker)); err != nil {
 		return err
 	}
-	if _, err := durable.Write(store.IndexPath(r.Dir), 0o644, data); err != nil {
-		return err
-	}
-	r.Log.Info("synced the image store", "generation", index.Generation)
-	return nil
+	_, err = durable.Write(store.IndexPath(dir), 0o644, data)
+	return err
 }
 
 // remoteBlobs implements image.Blobs with the image stores of other control planes.

@@ -1,4 +1,4 @@
-// Package revocation denies revoked nodes, which were removed from the cluster, access to a control plane.
+// Package revocation denies revoked nodes and users, which were removed from the cluster, access to a control plane.
 package revocation
 
 import (
@@ -102,14 +102,26 @@ func (l *List) Check(certificate *x509.Certificate) error {
 }
 
 func (l *List) check(name, credentialID string) error {
+	if l.isListed(func(list nodeconfig.RevokedNodes) bool { return list.IsRevoked(name, credentialID) }) {
+		return fmt.Errorf("the node %s was removed from the cluster: to join it again, run yurtadm reset on it, then yurtadm join with a new token", name)
+	}
+	return nil
+}
+
+// checkUser returns an error for a user that yurtadm user remove has removed.
+func (l *List) checkUser(name, uid string) error {
+	if l.isListed(func(list nodeconfig.RevokedNodes) bool { return list.IsUserRevoked(uid) }) {
+		return fmt.Errorf("the user %s was removed from the cluster", name)
+	}
+	return nil
+}
+
+func (l *List) isListed(in func(nodeconfig.RevokedNodes) bool) bool {
 	var beforeRestore nodeconfig.RevokedNodes
 	if data, err := os.ReadFile(l.File + restoreSuffix); err == nil {
 		beforeRestore, _ = Parse(data)
 	}
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	if l.nodes.IsRevoked(name, credentialID) || beforeRestore.IsRevoked(name, credentialID) {
-		return fmt.Errorf("the node %s was removed from the cluster: to join it again, run yurtadm reset on it, then yurtadm join with a new token", name)
-	}
-	return nil
+	return in(l.nodes) || in(beforeRestore)
 }

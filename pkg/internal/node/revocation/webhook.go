@@ -21,6 +21,7 @@ type review struct {
 	Kind       string `json:"kind"`
 	Spec       struct {
 		User  string              `json:"user"`
+		UID   string              `json:"uid"`
 		Extra map[string][]string `json:"extra"`
 	} `json:"spec,omitzero"`
 	Status struct {
@@ -30,8 +31,8 @@ type review struct {
 	} `json:"status"`
 }
 
-// Authorize is the API server's authorization webhook. It denies revoked nodes, and has no opinion on
-// other users.
+// Authorize is the API server's authorization webhook. It denies revoked nodes and users, and has no
+// opinion on others.
 func (l *List) Authorize(w http.ResponseWriter, r *http.Request) {
 	if peer := trust.PeerCertificate(r); peer == nil || peer.Subject.CommonName != apiServerUser {
 		http.Error(w, "only the API server may call this webhook, as the user "+apiServerUser, http.StatusForbidden)
@@ -49,9 +50,12 @@ func (l *List) Authorize(w http.ResponseWriter, r *http.Request) {
 		if ids := request.Spec.Extra[nodeconfig.CredentialIDKey]; len(ids) == 1 {
 			credentialID = ids[0]
 		}
-		if err := l.check(name, credentialID); err != nil {
-			response.Status.Denied, response.Status.Reason = true, err.Error()
-		}
+		err = l.check(name, credentialID)
+	} else if name, isUser := strings.CutPrefix(request.Spec.User, nodeconfig.UserPrefix); isUser {
+		err = l.checkUser(name, request.Spec.UID)
+	}
+	if err != nil {
+		response.Status.Denied, response.Status.Reason = true, err.Error()
 	}
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(response)

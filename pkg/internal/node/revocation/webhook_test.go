@@ -163,3 +163,22 @@ func TestCertificateIsCheckedByItsDigest(t *testing.T) {
 	require.NoError(t, list.Check(current))
 	require.NoError(t, list.Check(issue("till-1")))
 }
+
+func TestRemovedUserIsDeniedByUIDEvenDuringARestore(t *testing.T) {
+	w, list := newWebhook(t, listFile(t)), nodeconfig.RevokedNodes{}
+	list.RevokeUser("old")
+	saved, err := Marshal(list)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(w.File+restoreSuffix, saved, 0o600))
+	for uid, want := range map[string]bool{"old": true, "new": false} {
+		review := authorization.SubjectAccessReview{
+			TypeMeta: metav1.TypeMeta{APIVersion: reviewVersion, Kind: reviewKind},
+			Spec:     authorization.SubjectAccessReviewSpec{User: nodeconfig.UserPrefix + "alice", UID: uid},
+		}
+		body, err := json.Marshal(review)
+		require.NoError(t, err)
+		_, body = w.post(w.ca.ClientCertFile(time.Hour, apiServerUser), body)
+		require.NoError(t, json.Unmarshal(body, &review))
+		require.Equal(t, want, review.Status.Denied, uid)
+	}
+}

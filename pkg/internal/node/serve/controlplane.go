@@ -10,6 +10,7 @@ import (
 	"net/netip"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/managementproxy"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/renewal"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/replica"
@@ -22,7 +23,7 @@ import (
 )
 
 // startControlPlane serves on one port: the image store, tunnels, the renewal of expired kubelet certificates, gossip
-// keys, and the authorization webhook that denies revoked nodes.
+// keys, the management API, and the authorization webhook that denies revoked nodes and users.
 func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop func(), err error) {
 	self := netip.AddrPortFrom(addr, s.host.StorePort)
 	listener, err := listen(ctx, self)
@@ -38,6 +39,7 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 	mux := http.NewServeMux()
 	mux.Handle("POST "+renewal.Path, renewal.Server{Admin: admin, CAFile: s.host.CACert, CheckRevoked: s.revokedNodes.Check, Log: s.log})
 	mux.Handle("/", registry.StoreHandler(registry.OCILayout(s.host.StoreDir), auth, scrubber.MarkServed))
+	mux.Handle(nodeconfig.ManagementPath, managementproxy.New(nodeconfig.ManagementSocket, s.log))
 	mux.Handle("POST "+tunnel.ConnectPath, s.serverProxy)
 	mux.HandleFunc("POST "+nodeconfig.AuthorizePath, s.revokedNodes.Authorize)
 	mux.Handle("GET "+site.CredentialsPath, site.Issuer{SecretFile: s.host.SiteSecret, API: admin, CheckRevoked: s.revokedNodes.Check})

@@ -81,9 +81,9 @@ func (b Builder) configureAPIServer(controlPlanes []*session.Host) *steps.Step {
 	})
 }
 
-// authorizationConfig sends every request from a node to this host's yurt-node webhook, before the Node and RBAC
-// authorizers. If the webhook is unreachable, those two authorizers decide: otherwise one stopped unit would deny all
-// nodes.
+// authorizationConfig sends every request from a node, or from a user that yurtadm has added, to this host's yurt-node
+// webhook, before the Node and RBAC authorizers. If the webhook is unreachable, those two authorizers decide: otherwise
+// one stopped unit would deny all nodes.
 func authorizationConfig() apiserver.AuthorizationConfiguration {
 	ttl := metav1.Duration{Duration: time.Second}
 	return apiserver.AuthorizationConfiguration{
@@ -96,7 +96,7 @@ func authorizationConfig() apiserver.AuthorizationConfiguration {
 				ConnectionInfo: apiserver.WebhookConnectionInfo{
 					Type: apiserver.AuthorizationWebhookConnectionInfoTypeKubeConfigFile, KubeConfigFile: new(webhookKubeconfigFile),
 				},
-				MatchConditions: []apiserver.WebhookMatchCondition{{Expression: "'system:nodes' in request.groups"}},
+				MatchConditions: []apiserver.WebhookMatchCondition{{Expression: "'system:nodes' in request.groups || request.user.startsWith('" + nodeconfig.UserPrefix + "')"}},
 			}},
 			{Type: "Node", Name: "node"},
 			{Type: "RBAC", Name: "rbac"},

@@ -26,7 +26,7 @@ import (
 func GarbageCollect(s *session.Session, keep ...v1.Hash) Edit {
 	return func(ctx context.Context, u *Update) error {
 		// If the new index did not list the cluster's own image, the control planes would delete it.
-		if !u.hasClusterImage(s.StoredRecord.Image.Root.Digest) {
+		if !u.index.HasClusterImage(s.StoredRecord.Image.Root.Digest) {
 			return errors.New("the image store's index is corrupt or missing. Nothing was changed.\nrun yurtadm apply first")
 		}
 		unusedImages := func(reasons map[v1.Hash]string) []store.ClusterImage {

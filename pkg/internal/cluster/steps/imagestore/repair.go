@@ -130,7 +130,7 @@ func canOpen(ctx context.Context, blobs image.Blobs, digest v1.Hash) bool {
 // AddMissingClusterImages adds the cluster images that are missing from the index, for example after the index was lost.
 func AddMissingClusterImages(images ...*source.ClusterImage) Edit {
 	return func(ctx context.Context, u *Update) error {
-		return AddClusterImages(lists.Filter(images, func(img *source.ClusterImage) bool { return !u.hasClusterImage(img.Image.Root.Digest) })...)(ctx, u)
+		return AddClusterImages(lists.Filter(images, func(img *source.ClusterImage) bool { return !u.index.HasClusterImage(img.Image.Root.Digest) })...)(ctx, u)
 	}
 }
 
@@ -143,7 +143,7 @@ func reuploadClusterImage(ctx context.Context, s *session.Session, ref string, o
 	}
 	defer img.Close()
 	changed, err := editStore(ctx, s, func(ctx context.Context, u *Update) error {
-		if listed = u.hasClusterImage(img.Image.Root.Digest); !listed {
+		if listed = u.index.HasClusterImage(img.Image.Root.Digest); !listed {
 			return errors.New("the image store does not list it")
 		}
 		return AddClusterImages(img)(ctx, u)

@@ -97,10 +97,6 @@ func (u *Update) addImageBlobs(ctx context.Context, from image.Blobs, root v1.De
 	return err
 }
 
-func (u *Update) hasClusterImage(digest v1.Hash) bool {
-	return slices.ContainsFunc(u.index.ClusterImages, func(c store.ClusterImage) bool { return c.Root.Digest == digest })
-}
-
 func (u *Update) addBlobs(ctx context.Context, from image.Blobs, blobs []v1.Descriptor) {
 	for _, blob := range blobs {
 		u.blobs = append(u.blobs, host.File{
