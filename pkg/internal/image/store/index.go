@@ -6,7 +6,6 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
-	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
 )
 
 // Index lists the images in the image store. The zero value is an empty store.

@@ -11,8 +11,6 @@ import (
 	"net/http/httputil"
 	"net/url"
 
-	"sigs.k8s.io/controller-runtime/pkg/log"
-
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
