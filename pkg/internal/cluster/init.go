@@ -79,7 +79,7 @@ type installer struct {
 	session              *session.Session
 	desired              *state.Desired
 	controlPlanes, nodes []*session.Host
-	imageStoreUpdate     *imagestore.Update
+	uploadImages *steps.Step
 	applications         *objects.Applications
 	poolApplications     *pools.Applications
 }
@@ -112,8 +112,12 @@ func planInstall(ctx context.Context, s *session.Session, images *clusterfileIma
 		return nil, err
 	}
 	printWarnings(s, append(warnings, i.poolApplications.Warnings(nil)...))
-	i.imageStoreUpdate, err = imagestore.PlanUpdate(ctx, imagestore.OverSSH(i.controlPlanes), imagestore.AddClusterImages(used...))
-	return i, err
+	update, err := imagestore.PlanUpdate(ctx, imagestore.OverSSH(i.controlPlanes), imagestore.AddClusterImages(used...))
+	if err != nil {
+		return nil, err
+	}
+	i.uploadImages = update.Upload()
+	return i, nil
 }
 
 // initRecord returns the record that init starts from: the cluster's, an interrupted init's, or a new one.
@@ -217,7 +221,7 @@ func (i *installer) steps() []*steps.Step {
 		provision.SaveHostState(controlPlanes),
 		saveRecord,
 		steps.After(saveRecord, shareKeys),
-		i.imageStoreUpdate.Upload(),
+		i.uploadImages,
 	}, prepareSteps, cpBuilder.StartSteps(controlPlanes, staticPods), []*steps.Step{
 		provisioner.SwitchPrograms(controlPlanes),
 		apiServerReady,

@@ -28,7 +28,7 @@ func fakeInitSteps(work func(id stepid.ID, h *session.Host) error) (*session.Ses
 		return &session.Host{Host: state.Host{Host: specHost, Observed: state.ObservedHost{Facts: &host.Facts{}}}}
 	})
 	s := session.New("", spec, clusterfile.SSH{}, ui.NewProgress(io.Discard, ui.Options{}))
-	all := (&installer{session: s, desired: &state.Desired{Record: &state.Record{Spec: spec}}, controlPlanes: hosts[:2], nodes: hosts[2:]}).steps()
+	all := (&installer{session: s, uploadImages: &steps.Step{Targets: hosts[:2]}, desired: &state.Desired{Record: &state.Record{Spec: spec}}, controlPlanes: hosts[:2], nodes: hosts[2:]}).steps()
 	for _, step := range all {
 		step.Done = func(context.Context, *session.Host) (bool, error) { return false, nil }
 		step.Do = func(_ context.Context, h *session.Host) error { return work(step.Name.ID, h) }

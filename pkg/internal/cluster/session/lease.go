@@ -222,7 +222,7 @@ func (s *Session) checkLease(ctx context.Context) error {
 	switch err := l.renew(ctx); {
 	case isLeaseLost(err):
 		return s.lock.markLost(ui.ClusterTarget, err)
-	case err != nil && !l.withSSH:
+	case err != nil && !l.withSSH && ctx.Err() == nil: // Otherwise CheckLock returns why the context has ended.
 		return fmt.Errorf("renew the Lease kube-system/%s: %w", LeaseName, err)
 	}
 	return nil

@@ -81,7 +81,7 @@ func TestLostLockCancelsContextAndFailsCommand(t *testing.T) {
 	ctx, err := s.Lock(t.Context(), nil)
 	require.NoError(t, err)
 	require.NoError(t, s.CheckLock(ctx))
-	_ = s.lock.markLost(&Host{}, &host.LockedError{Holder: "another run"})
+	_ = s.lock.markLost("cp1", &host.LockedError{Holder: "another run"})
 	require.ErrorContains(t, s.CheckLock(ctx), "lost the cluster lock")
 	require.ErrorContains(t, s.Close(ctx.Err()), "locked by another run")
 }
