@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -53,7 +54,7 @@ func (s teamSuite) as(t *testing.T, user string) member {
 func (m member) args(args ...string) []string { return append(args, "--kubeconfig", m.kubeconfig) }
 
 func (s teamSuite) create(t *testing.T) {
-	s.yurtadm(t, "image", "keygen", "-o", s.path("site"))
+	s.yurtadm(t, "image", "keygen", s.path("site"))
 	for _, name := range []string{"demo-v1.tar", "demo-v2.tar"} {
 		s.run(t, "", "cp", repoPath(t, "dist", name), s.path(name))
 		s.yurtadm(t, "image", "sign", s.path(name), "--key", s.path("site.key"))
@@ -179,8 +180,8 @@ func (s teamSuite) uploadResumes(t *testing.T) {
 
 func (s teamSuite) runsExcludeEachOther(t *testing.T) {
 	s.yurtadm(t, "pool", "create", "empty")
-	file := parseExported(t, s.yurtadmOutput(t, "config", "export"))
-	file.removePool(t, "empty")
+	file := s.export(t)
+	file.Spec.Pools = slices.DeleteFunc(file.Spec.Pools, func(pool exportedPool) bool { return pool.Name == "empty" })
 	prune, ci := []string{"apply", "-f", s.saveClusterfile(t, file), "--prune"}, s.as(t, "ci")
 	// A run holds the lock while it waits for confirmation.
 	holdLock := func(holder *testSetup, args []string, meanwhile func()) {
