@@ -79,7 +79,7 @@ type installer struct {
 	session              *session.Session
 	desired              *state.Desired
 	controlPlanes, nodes []*session.Host
-	uploadImages *steps.Step
+	uploadImages         *steps.Step
 	applications         *objects.Applications
 	poolApplications     *pools.Applications
 }
