@@ -120,15 +120,15 @@ func (a *Applier) withOpenWindow(ctx context.Context, all []daemons.Daemon, roll
 
 // SetPolicy returns the step of init that writes the rollout policy to the daemons and applications.
 func SetPolicy(s *session.Session, desired *state.Desired) *steps.Step {
-	c, err := newPolicyChange(desired.Record.Spec, desired)
+	var c policyChange
 	return &steps.Step{
 		Name: stepid.SetRolloutPolicy.Named("set rollout policy"), Targets: steps.WholeCluster(),
-		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
-			if err != nil || c.isEmpty() {
-				return true, err
+		Done: func(ctx context.Context, _ *session.Host) (_ bool, err error) {
+			if c, err = newPolicyChange(desired.Record.Spec, desired); err != nil || c.isEmpty() {
+				return err == nil, err
 			}
 			summary := plan.NewSummary("")
-			err := (&Applier{Session: s, policy: c}).summarizePolicyDrift(ctx, summary)
+			err = (&Applier{Session: s, policy: c}).summarizePolicyDrift(ctx, summary)
 			all, listErr := daemons.List(ctx, s.API)
 			isNew := func(d daemons.Daemon) bool { return c.covers(d) && !d.FollowsPolicy() }
 			return summary.IsNoOp() && !slices.ContainsFunc(all, isNew), errors.Join(err, listErr)
