@@ -50,22 +50,28 @@ type poolState struct {
 	hasNewPods, finished bool
 }
 
-func newPoolState(pool Pool) *poolState {
+// newPoolState summarizes a pool. isRemoving is set if a removal has started there.
+func newPoolState(pool Pool, isRemoving bool) *poolState {
 	state := &poolState{name: pool.Name, finished: true}
 	for _, daemon := range pool.Daemons {
 		status := daemon.Status
 		if status == nil {
 			return &poolState{name: pool.Name, condition: poolNotPlanned}
 		}
-		if condition := conditionOf(status); condition > state.condition {
+		progress, condition := status.PoolRollout, conditionOf(status)
+		// No online node needs a pod any more, but the pool has to stay in its wave for the soak.
+		isRemoved := isRemoving && progress.Finished && !progress.RolledBack && status.TargetRevision != progress.PreviousRevision
+		if isRemoved && (condition == poolEmpty || condition == poolOffline) {
+			condition = poolUpdated
+		}
+		if condition > state.condition {
 			state.condition, state.reason = condition, daemon.Name+": "+status.Message
 		}
-		if status.Desired > 0 {
+		if status.Desired > 0 || isRemoved {
 			state.daemons = append(state.daemons, daemon.Name)
 		}
-		progress := status.PoolRollout
 		state.hasNewPods = state.hasNewPods || (status.Updated+status.Moving > 0 && status.TargetRevision != progress.PreviousRevision)
-		state.finished = state.finished && (conditionOf(status) == poolEmpty || (progress.Finished && !progress.RolledBack))
+		state.finished = state.finished && (condition == poolEmpty || (progress.Finished && !progress.RolledBack))
 	}
 	return state
 }

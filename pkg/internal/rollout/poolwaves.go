@@ -23,8 +23,9 @@ func PlanPools(poolRollout *v1alpha1.PoolRollout, pools []Pool, watchedSince, no
 	w := &poolWaves{
 		spec: &poolRollout.Spec, status: *poolRollout.Status.DeepCopy(), waves: poolRollout.Spec.Waves, watchedSince: watchedSince, now: now,
 		members: pools, started: sets.New(poolRollout.Status.StartedPools...),
-		pools: lists.Filter(lists.Map(pools, newPoolState), func(p *poolState) bool { return p.condition != poolEmpty }),
 	}
+	states := lists.Map(pools, func(pool Pool) *poolState { return newPoolState(pool, w.spec.Removal && w.hasStarted(pool.Name)) })
+	w.pools = lists.Filter(states, func(p *poolState) bool { return p.condition != poolEmpty })
 	if all := (v1alpha1.PoolWave{UpTo: intstr.FromString("100%")}); len(w.waves) == 0 || w.waves[len(w.waves)-1] != all {
 		w.waves = append(slices.Clip(w.waves), all)
 	}

@@ -84,6 +84,11 @@ type PoolRolloutSpec struct {
 	// has started to the revisions that it ran before.
 	// +optional
 	OnFailure FailurePolicy `json:"onFailure,omitempty"`
+
+	// Removal is whether the rollout stops its daemons and applications. A pool in which they have stopped then counts
+	// as updated, and not as a pool without nodes.
+	// +optional
+	Removal bool `json:"removal,omitempty"`
 }
 
 // DaemonReference refers to a UnitedDaemonSet.

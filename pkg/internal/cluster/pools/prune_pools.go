@@ -125,6 +125,9 @@ func (r *Pruner) stopInPools(ctx context.Context) error {
 		session: r.Session, waves: r.poolWaves().Spec(), noWait: r.NoWait,
 		supportsLists: !render.HasControllerWithoutPoolLists(r.Desired.Image), record: func(*state.Record, poolPlan) {},
 	}
+	if run.waves != nil {
+		run.waves.Removal = true
+	}
 	return run.run(ctx, plans)
 }
 

@@ -256,7 +256,9 @@ func TestPruneStopsPoolByPoolAndResumes(t *testing.T) {
 
 func (s *pruneCluster) awaitTillIn(pool string) {
 	s.Helper()
-	require.Eventually(s, func() bool { return len(s.existing(objectYAML("apps/v1", "Deployment", "till-"+pool, "till", ""))) == 1 }, time.Minute, 100*time.Millisecond)
+	require.Eventually(s, func() bool {
+		return len(s.existing(objectYAML("apps/v1", "Deployment", "till-"+pool, "till", ""))) == 1
+	}, time.Minute, 100*time.Millisecond)
 }
 
 func TestPruneInWavesOfPoolsDoesNotWaitForAnOfflinePool(t *testing.T) {
@@ -275,6 +277,7 @@ func TestPruneInWavesOfPoolsDoesNotWaitForAnOfflinePool(t *testing.T) {
 
 	t.Log("With --no-wait, a PoolRollout stops the pods, and nothing is deleted yet.")
 	s.poolWaves.Waves, s.noWait = []intstr.IntOrString{intstr.FromInt32(1)}, true
+	s.poolWaves.Soak = new(3 * time.Second)
 	p := s.planFor(without, true)
 	require.True(t, p.Summary.IsDestructive())
 	require.Contains(t, p.Summary.String(), "needs "+afterRollouts)
@@ -283,6 +286,11 @@ func TestPruneInWavesOfPoolsDoesNotWaitForAnOfflinePool(t *testing.T) {
 	require.NoError(t, s.cluster.List(ctx, &rollouts))
 	require.Equal(t, []string{"one", "two"}, rollouts.Items[0].Spec.Pools)
 	require.Equal(t, []string{"sensor", "sensor"}, s.existing(sensorObjects))
+
+	require.Eventually(t, func() bool {
+		err := s.cluster.Get(ctx, client.ObjectKeyFromObject(&rollouts.Items[0]), &rollouts.Items[0])
+		return err == nil && rollouts.Items[0].Status.Phase == apps.PhaseSoaking && rollouts.Items[0].Status.Updated == 1
+	}, time.Minute, 100*time.Millisecond)
 
 	s.noWait = false
 	s.applyImage(without, true)
@@ -298,13 +306,16 @@ func TestPruneInWavesOfPoolsDoesNotWaitForAnOfflinePool(t *testing.T) {
 
 func TestPruneDeletesOnlyAnImagesObjectsWithoutData(t *testing.T) {
 	s, ctx := newPruneCluster(t), t.Context()
-	configMap := func(name string) string { return objectYAML("v1", "ConfigMap", "default", name, "") }
+	configMap := func(name string) string { return objectYAML("v1", "ConfigMap", "default", name, "data: {a: b}") }
+	namespace := func(name string) string {
+		return "---\n{apiVersion: v1, kind: Namespace, metadata: {name: " + name + ", labels: {a: b}}}\n"
+	}
 	crd := objectYAML("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", "scales.example.com", `spec: {group: example.com, scope: Namespaced,
-names: {kind: Scale, plural: scales}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}`)
-	manifests := crd + objectYAML("v1", "Namespace", "", "empty", "") + objectYAML("v1", "Namespace", "", "shared", "") + configMap("dropped") + configMap("replaced") +
-		objectYAML("rbac.authorization.k8s.io/v1", "ClusterRole", "", "yurtadm-newer", "")
+names: {kind: Scale, plural: scales}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, properties: {spec: {type: object}}}}}]}`)
+	manifests := crd + namespace("empty") + namespace("shared") + configMap("dropped") + configMap("replaced") +
+		objectYAML("rbac.authorization.k8s.io/v1", "ClusterRole", "", "yurtadm-newer", "rules: []")
 	chart := objectYAML("v1", "PersistentVolumeClaim", "shop", "receipts", claimSpec) + objectYAML("v1", "ConfigMap", "shop", "of-chart", "") + configMap("moved")
-	plain := objectYAML("example.com/v1", "Scale", "default", "scale", "") + objectYAML("apps/v1", "StatefulSet", "default", "db", "spec: {selector: {matchLabels: {app: db}}, "+podTemplate("db", "")+
+	plain := objectYAML("example.com/v1", "Scale", "default", "scale", "spec: {}") + objectYAML("apps/v1", "StatefulSet", "default", "db", "spec: {selector: {matchLabels: {app: db}}, "+podTemplate("db", "")+
 		", persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}, volumeClaimTemplates: [{metadata: {name: data}, "+claimSpec+"}]}")
 	with := s.build("MANIFEST objects.yaml\nAPP --namespace=shop shop local://shop\nAPP plain local://plain.yaml\nLAUNCH shop plain", imagetest.Files{
 		"objects.yaml": manifests, "plain.yaml": plain, "shop/templates/all.yaml": chart, "shop/Chart.yaml": "{apiVersion: v2, name: shop, version: 1.0.0}",

@@ -17,6 +17,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
@@ -114,20 +115,22 @@ func (c *Catalog) use(img *image.Image, steps []launch.Step) error {
 // that cannot be read or rendered is left out, and so nothing of it is removed: it must not block its own replacement.
 func (c *Catalog) addEarlierImages(ctx context.Context, from Sources) error {
 	current := cmp.Or(from.Current, from.Desired)
-	roots := slices.Clone(from.Stored)
+	roots, unpinned := slices.Clone(from.Stored), sets.New[v1.Hash]()
 	for _, pins := range current.Record.PinnedPools {
 		if pins.Image != nil && !pins.Image.HasSameDigest(from.Desired.Record.PinnedVersions(pins.Name).Image) {
 			roots = append(roots, pins.Image.Root)
+			unpinned.Insert(pins.Image.Root.Digest)
 		}
 	}
 	seen := sets.New(current.Image.Root.Digest, from.Desired.Image.Root.Digest)
+	seen.Insert(lists.Map(from.Desired.DistinctPinnedImages(), func(img *source.ClusterImage) v1.Hash { return img.Image.Root.Digest })...)
 	for _, root := range roots {
-		if c.inStore.Insert(root.Digest.String()); seen.Has(root.Digest) || c.inventory.find(root.Digest.String()) != nil {
+		if c.inStore.Insert(root.Digest.String()); seen.Has(root.Digest) || c.inventory.find(root.Digest.String()) != nil && !unpinned.Has(root.Digest) {
 			continue
 		}
 		seen.Insert(root.Digest)
 		if img, err := image.Load(ctx, current.Blobs, root); err == nil {
-			c.addEarlierImage(ctx, current.Record, img, current.Blobs)
+			c.addEarlierImage(ctx, current, img, !unpinned.Has(root.Digest))
 		}
 	}
 	launched := render.ClusterApplicationNames(from.Desired.Record, from.Desired.Image)
@@ -136,14 +139,17 @@ func (c *Catalog) addEarlierImages(ctx context.Context, from Sources) error {
 	}
 	// Otherwise it has the same objects as the desired image.
 	if current.Image != from.Desired.Image || !reflect.DeepEqual(current.Record.Spec, from.Desired.Record.Spec) || slices.ContainsFunc(current.Image.Applications, isDropped) {
-		c.addEarlierImage(ctx, current.Record, current.Image, current.Blobs)
+		c.addEarlierImage(ctx, current, current.Image, false)
 	}
 	return ctx.Err()
 }
 
-func (c *Catalog) addEarlierImage(ctx context.Context, record *state.Record, img *image.Image, blobs image.Blobs) {
-	steps, _ := render.LaunchedSteps(ctx, record, img, blobs)
-	if contents, err := describe(record, img, steps); err == nil {
+func (c *Catalog) addEarlierImage(ctx context.Context, current *state.Desired, img *image.Image, unconfirmed bool) {
+	steps, _ := render.LaunchedSteps(ctx, current.Record, img, current.Blobs)
+	if contents, err := describe(current.Record, img, steps); err == nil {
+		for i := range contents.Objects {
+			contents.Objects[i].Unconfirmed = unconfirmed
+		}
 		c.inventory.add(contents)
 	}
 }

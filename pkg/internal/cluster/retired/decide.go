@@ -138,6 +138,12 @@ func (d *decision) isFromImage(c candidate) bool {
 		history, isRetired := d.releases[Release{namespace, name}]
 		return isRetired && !history.IsForeign && name == c.Application
 	}
+	// An object that has only a name, as many a ServiceAccount, has no field that a manager could own.
+	if !slices.ContainsFunc(c.live.GetManagedFields(), func(e metav1.ManagedFieldsEntry) bool {
+		return e.Subresource == "" && e.Manager != "kube-controller-manager"
+	}) {
+		return !c.Unconfirmed && len(c.live.GetOwnerReferences()) == 0
+	}
 	return isManagedByYurtadm(c.live, func(entry metav1.ManagedFieldsEntry) bool {
 		// Commands edit the user's objects too, but never with server-side apply. A chart's namespace is created without it.
 		return entry.Operation == metav1.ManagedFieldsOperationApply || c.groupKind() == namespaceKind

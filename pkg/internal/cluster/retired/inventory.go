@@ -58,6 +58,8 @@ type entry struct {
 	// ReleaseNamespace is set if the application is a chart.
 	ReleaseNamespace string `json:"releaseNamespace,omitempty"`
 	PodNetwork       bool   `json:"podNetwork,omitempty"`
+	// Unconfirmed is set if the image is only known from the image store, and may never have been installed.
+	Unconfirmed bool `json:"unconfirmed,omitempty"`
 }
 
 func (i *inventory) find(digest string) *imageContents {

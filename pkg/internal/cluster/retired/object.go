@@ -106,6 +106,8 @@ func isEssential(id ID) bool {
 		return isOwnName || id.Name == metav1.NamespaceDefault || strings.HasPrefix(id.Name, "kube-")
 	case id.groupKind() == applicationKind:
 		return false
+	case id.Kind == "ServiceAccount" && id.Name == "default": // Kubernetes creates it again.
+		return true
 	case id.Kind == "NodePool" || id.Kind == "Node" || strings.HasPrefix(id.Namespace, "yurtadm"):
 		return true
 	case id.Namespace == "" || strings.HasPrefix(id.Namespace, "kube-"):
