@@ -10,8 +10,12 @@ import (
 
 // planInventory finds what no image in use has any more. planApplicationsAndFinish plans its removal.
 func (u *updater) planInventory(ctx context.Context, applier *pools.Applier) error {
+	store := imagestore.OverSSH(u.images.controlPlanes)
+	if u.images.api != nil {
+		store = imagestore.OverAPI(u.session, u.images.api)
+	}
 	// The stored images only add to what can be found, and an apply that repairs the store must not need them.
-	stored, err := imagestore.ClusterImageRoots(ctx, u.session)
+	stored, err := imagestore.ClusterImageRoots(ctx, store)
 	u.session.Out.StartDebugLog(ui.ClusterTarget, "list the images of the image store")(err)
 	u.pruner = &pools.Pruner{Applier: applier, Prune: u.options.Prune, Named: u.options.PruneObjects, Stored: stored}
 	return u.pruner.PlanInventory(ctx, u.plan)

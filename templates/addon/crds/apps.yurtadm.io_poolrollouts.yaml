@@ -122,6 +122,11 @@ spec:
                 maxItems: 10000
                 type: array
                 x-kubernetes-list-type: atomic
+              removal:
+                description: |-
+                  Removal is whether the rollout stops its daemons and applications. A pool in which they have stopped then counts
+                  as updated, and not as a pool without nodes.
+                type: boolean
               soak:
                 description: Soak is how long the pools of each wave are monitored
                   after they are updated, such as 30m.
