@@ -121,6 +121,7 @@ func (r *Pruner) stopInPools(ctx context.Context) error {
 	if len(plans) == 0 {
 		return nil
 	}
+	r.policy.to.addTo(updatesOf(plans), r.Pace)
 	run := poolRun{
 		session: r.Session, waves: r.poolWaves().Spec(), noWait: r.NoWait,
 		supportsLists: !render.HasControllerWithoutPoolLists(r.Desired.Image), record: func(*state.Record, poolPlan) {},
@@ -168,7 +169,10 @@ func (r *Pruner) deleteDaemon(ctx context.Context, d daemons.Daemon) error {
 		if err != nil {
 			return fmt.Errorf("daemon %s: %w", d.Key(), err)
 		}
-		if _, err := daemons.Follow(ctx, api, lists.Map(subsets, d.SubsetRollout), r.Session.Out); err != nil {
+		if err := r.withOpenWindow(ctx, []daemons.Daemon{d}, func() error {
+			_, err := daemons.Follow(ctx, api, lists.Map(subsets, d.SubsetRollout), r.Session.Out)
+			return err
+		}); err != nil {
 			return err
 		}
 	}

@@ -179,8 +179,11 @@ func (s *pruneCluster) buildSensor() *source.ClusterImage {
 func TestPruneStopsPoolByPoolAndResumes(t *testing.T) {
 	s, ctx := newPruneCluster(t), t.Context()
 	require.NoError(t, s.cluster.Join(ctx, map[string]string{openyurt.NodePoolLabel: "one"}, "one-b"))
-	s.current.Record.Spec.Pools[0].Values = clusterfile.PoolValues{"till": json.RawMessage(`{"receipts":true}`)}
-	require.NoError(t, s.session.EditRecord(ctx, func(r *state.Record) { r.Spec.Pools = s.current.Record.Spec.Pools }))
+	setValues := func(values clusterfile.PoolValues) {
+		s.current.Record.Spec.Pools[0].Values = values
+		require.NoError(t, s.session.EditRecord(ctx, func(r *state.Record) { r.Spec.Pools[0].Values = values }))
+	}
+	setValues(clusterfile.PoolValues{"till": json.RawMessage(`{"receipts":true}`)})
 	with, without := s.buildSensor(), s.build("", nil)
 	s.applyImage(with, false)
 	s.createAsUser(daemonObject("mine", ""))
@@ -212,7 +215,7 @@ func TestPruneStopsPoolByPoolAndResumes(t *testing.T) {
 		require.NoError(t, sensor.Edit(ctx, s.session.API, func(d daemons.Daemon) error { return d.SetPaused([]daemons.Pool{{Name: "two"}}, paused) }))
 	}
 	pause(true)
-	s.current.Record.Spec.Pools[0].Values = nil
+	setValues(nil)
 	p := s.planFor(without, true)
 	require.True(t, p.Summary.IsDestructive())
 	interrupted, cancel := context.WithCancel(ctx)
@@ -277,7 +280,7 @@ func TestPruneInWavesOfPoolsDoesNotWaitForAnOfflinePool(t *testing.T) {
 
 	t.Log("With --no-wait, a PoolRollout stops the pods, and nothing is deleted yet.")
 	s.poolWaves.Waves, s.noWait = []intstr.IntOrString{intstr.FromInt32(1)}, true
-	s.poolWaves.Soak = new(3 * time.Second)
+	s.poolWaves.Soak = &metav1.Duration{Duration: 3 * time.Second}
 	p := s.planFor(without, true)
 	require.True(t, p.Summary.IsDestructive())
 	require.Contains(t, p.Summary.String(), "needs "+afterRollouts)
