@@ -20,6 +20,7 @@ func testDefaults(t *testing.T) {
 		chapter{"nothing is deleted without confirmation", d.deletionNeedsConfirmation},
 		chapter{"upgrades keep their backups on the control plane", d.upgradesKeepTheirBackups},
 		chapter{"a ConfigMap is versioned with its daemon", d.configMapIsVersioned},
+		chapter{"a daemon that left the image is pruned", d.retiredDaemonIsPruned},
 	)
 }
 

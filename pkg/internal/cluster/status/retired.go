@@ -30,7 +30,7 @@ func (o *observed) checkRetired() (findings []Finding) {
 	}
 	add := func(kind, name, object string) {
 		findings = append(findings, Finding{
-			Code: Retired, Severity: Warning, Object: object, Cause: "no image in use has it any more",
+			Code: Retired, Severity: Warning, Object: object, Cause: "no image in use installs it any more",
 			NextStep: "run yurtadm apply --prune to remove it", subjectKind: kind, subjectName: name,
 		})
 	}
