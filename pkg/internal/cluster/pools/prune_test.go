@@ -20,6 +20,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
@@ -216,6 +217,12 @@ func TestPruneStopsPoolByPoolAndResumes(t *testing.T) {
 	}
 	pause(true)
 	setValues(nil)
+	// The pool one has a budget of one node. Its second pod may only be deleted after the first is gone.
+	watcher, err := client.NewWithWatch(s.session.API.RESTConfig(), client.Options{})
+	require.NoError(t, err)
+	events, err := watcher.Watch(ctx, &corev1.PodList{}, client.MatchingLabels{"app": "sensor"})
+	require.NoError(t, err)
+	defer events.Stop()
 	p := s.planFor(without, true)
 	require.True(t, p.Summary.IsDestructive())
 	interrupted, cancel := context.WithCancel(ctx)
@@ -225,6 +232,17 @@ func TestPruneStopsPoolByPoolAndResumes(t *testing.T) {
 	s.awaitPods("till")
 	cancel()
 	require.Error(t, <-done)
+	var stopped []string
+	for gone := 0; gone < 2; {
+		event := <-events.ResultChan()
+		if pod := event.Object.(*corev1.Pod); pod.DeletionTimestamp != nil {
+			stopped = append(stopped, pod.Spec.NodeName)
+		}
+		if event.Type == watch.Deleted {
+			gone++
+		}
+	}
+	require.ElementsMatch(t, []string{"one", "one-b"}, slices.Compact(stopped))
 	require.Equal(t, []string{"sensor", "sensor"}, s.existing(sensorObjects))
 
 	t.Log("An apply without --prune does not start it again, but an image that has it does.")
@@ -269,6 +287,9 @@ func TestPruneInWavesOfPoolsDoesNotWaitForAnOfflinePool(t *testing.T) {
 	with, without := s.buildSensor(), s.build("", nil)
 	s.applyImage(with, false)
 	s.applyImage(without, false)
+	for i := range daemons.MaxSubsetsWithoutLists { // With these, the daemon has a list of pools.
+		require.NoError(t, s.session.API.Create(ctx, render.NodePool(clusterfile.Pool{Name: fmt.Sprint("empty-", i)})))
+	}
 	require.NoError(t, s.cluster.Disconnect(ctx, "one"))
 	require.NoError(t, s.cluster.Await(ctx, "the node to be offline", func() error {
 		sensor := daemons.NewUnloaded("default", "sensor")
@@ -287,7 +308,7 @@ func TestPruneInWavesOfPoolsDoesNotWaitForAnOfflinePool(t *testing.T) {
 	require.NoError(t, p.Run(ctx, s.session.Out))
 	var rollouts apps.PoolRolloutList
 	require.NoError(t, s.cluster.List(ctx, &rollouts))
-	require.Equal(t, []string{"one", "two"}, rollouts.Items[0].Spec.Pools)
+	require.Equal(t, []string{"one", "two"}, rollouts.Items[0].Spec.Pools[:2])
 	require.Equal(t, []string{"sensor", "sensor"}, s.existing(sensorObjects))
 
 	require.Eventually(t, func() bool {
