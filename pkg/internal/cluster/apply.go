@@ -52,8 +52,8 @@ type ApplyOptions struct {
 	withoutSSH bool
 	// replaceImageKey allows the spec's image key to replace the cluster's.
 	replaceImageKey bool
-	// keepAddresses rejects address changes. It is set if the spec does not come from the user.
-	keepAddresses bool
+	// isSpecFromRecord is set if there is no Clusterfile. Addresses and pinned images then stay as they are.
+	isSpecFromRecord bool
 }
 
 // Apply creates the requested cluster, or updates the existing one. It returns the plan.
@@ -92,7 +92,7 @@ func UpgradeAll(ctx context.Context, s *session.Session, o ApplyOptions, u pools
 	upgrade := func(ctx context.Context, o ApplyOptions) error {
 		requested := s.SpecWithSSHSettings()
 		requested.Image, requested.ImageKey = u.Image, u.ImageKey
-		s.LocalClusterfile, o.replaceImageKey, o.keepAddresses = requested, u.ReplaceImageKey, true
+		s.LocalClusterfile, o.replaceImageKey, o.isSpecFromRecord = requested, u.ReplaceImageKey, true
 		_, err := o.updateCluster(ctx, s, requested)
 		return err
 	}

@@ -103,7 +103,7 @@ func (u *updater) observe(ctx context.Context, requested *clusterfile.Cluster) (
 		return nil, &failure.List{Headline: err.Error() + "\nNothing was changed.", Problems: session.LoginProblems(s.LogIn(ctx, state.ControlPlanes(s.StoredRecord.Spec)))}
 	}
 	u.etcdOutOfSpace = observed.Etcd.NoSpace
-	images := &imageLoader{session: s, controlPlanes: s.EtcdHosts()}
+	images := &imageLoader{session: s, controlPlanes: s.EtcdHosts(), keepsPins: u.options.isSpecFromRecord}
 	file, err := images.resolveClusterfile(ctx, u.options.replaceImageKey)
 	if err != nil {
 		return nil, err
@@ -111,7 +111,7 @@ func (u *updater) observe(ctx context.Context, requested *clusterfile.Cluster) (
 	if u.hostChanges, err = plan.Apply(u.request(file, requested), observed); err != nil {
 		return nil, err
 	}
-	if updates := u.hostChanges.AddressUpdates; len(updates) > 0 && u.options.keepAddresses {
+	if updates := u.hostChanges.AddressUpdates; len(updates) > 0 && u.options.isSpecFromRecord {
 		return nil, failure.Refuse(fmt.Sprintf("%s is now node %s", updates[0].To, updates[0].Node), "correct the addresses in the Clusterfile, and run yurtadm apply first")
 	}
 	if u.current, u.desired, err = images.load(ctx, u.hostChanges.Current, u.hostChanges.Desired); err != nil {
@@ -178,7 +178,7 @@ func (u *updater) planEtcdSpace(ctx context.Context) error {
 func (u *updater) planPreparation(ctx context.Context) error {
 	s, summary := u.session, u.plan.Summary
 	summary.AddSettings(u.current.Record, u.desired.Record)
-	if !u.options.keepAddresses { // Otherwise there is no file.
+	if !u.options.isSpecFromRecord {
 		summary.AddConflicts(u.hostChanges)
 	}
 	for _, entry := range u.hostChanges.Unpruned {

@@ -87,7 +87,7 @@ func (u *updater) observeWithoutSSH(ctx context.Context, requested *clusterfile.
 	if err != nil {
 		return nil, err
 	}
-	u.images = &imageLoader{session: s, api: api}
+	u.images = &imageLoader{session: s, api: api, keepsPins: u.options.isSpecFromRecord}
 	file, err := u.images.resolveClusterfile(ctx, u.options.replaceImageKey)
 	if err != nil {
 		return nil, err

@@ -97,7 +97,7 @@ func (m *fakeManagement) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		m.index = update.Index.Data
 		fallthrough
 	default:
-		_ = json.NewEncoder(w).Encode(management.Index{Data: m.index})
+		_ = json.NewEncoder(w).Encode(management.Index{Data: m.index, IsReplicated: true})
 	}
 }
 

@@ -161,7 +161,11 @@ func (r *restorer) lockHosts(ctx context.Context) (context.Context, error) {
 	if err := plan.CheckRestoreHosts(r.session.Cluster, session.HostStates(r.controlPlanes)); err != nil {
 		return nil, err
 	}
-	return r.session.Lock(ctx, r.controlPlanes)
+	ctx, err := r.session.Lock(ctx, r.controlPlanes)
+	if err != nil {
+		return nil, err
+	}
+	return ctx, r.session.LockLeaseForRestore(ctx, r.desired.Record.Spec, r.controlPlanes)
 }
 
 func (r *restorer) checkHosts(ctx context.Context) error {

@@ -170,13 +170,13 @@ func (c *Client) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error
 	return response.Body, nil
 }
 
-// ReadIndex returns the newest index of the image store.
-func (c *Client) ReadIndex(ctx context.Context) (store.Index, error) {
-	index, err := call[Index](ctx, c, http.MethodGet, IndexPath, empty{})
-	if err != nil {
-		return store.Index{}, err
+// ReadIndex returns the newest index of the image store, and whether most control planes have it.
+func (c *Client) ReadIndex(ctx context.Context) (index store.Index, isReplicated bool, err error) {
+	response, err := call[Index](ctx, c, http.MethodGet, IndexPath, empty{})
+	if err == nil {
+		index, err = store.ParseIndex(response.Data)
 	}
-	return store.ParseIndex(index.Data)
+	return index, response.IsReplicated, err
 }
 
 // WriteIndex stores the index's next generation, and returns when most control planes have it. The blobs of added must
@@ -184,7 +184,7 @@ func (c *Client) ReadIndex(ctx context.Context) (store.Index, error) {
 func (c *Client) WriteIndex(ctx context.Context, index store.Index, added Upload) error {
 	data, err := index.Marshal()
 	if err == nil {
-		_, err = call[empty](ctx, c, http.MethodPut, IndexPath, IndexUpdate{Index{data}, added})
+		_, err = call[empty](ctx, c, http.MethodPut, IndexPath, IndexUpdate{Index{Data: data}, added})
 	}
 	return err
 }

@@ -108,6 +108,8 @@ type MissingBlob struct {
 // Index holds the image store's index, in the store's format.
 type Index struct {
 	Data []byte `json:"data"`
+	// IsReplicated is set in a response if most control planes have this generation.
+	IsReplicated bool `json:"replicated,omitempty"`
 }
 
 // IndexUpdate replaces the index with the next generation. Added has the images that are new in it.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"net/http"
 	"strconv"
 	"time"
@@ -55,30 +54,31 @@ func (c *Client) FindMissing(ctx context.Context, upload Upload) ([]MissingBlob,
 // image store until an index lists them.
 func (c *Client) Upload(ctx context.Context, upload Upload, from image.Blobs) error {
 	delays := backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, Multiplier: 2, MaxInterval: 5 * time.Second}
-	leastRemaining := int64(math.MaxInt64)
+	lastRemaining := int64(-1)
+	var failure error
 	var failingSince time.Time
 	for {
 		missing, err := c.FindMissing(ctx, upload)
-		if err == nil && len(missing) == 0 {
+		remaining := RemainingBytes(missing)
+		switch {
+		case err == nil && len(missing) == 0:
 			return nil
+		case err == nil && remaining != lastRemaining: // It grows if the client has moved to another control plane.
+			lastRemaining, failingSince = remaining, time.Time{}
+			delays.Reset()
+		case !failingSince.IsZero() && time.Since(failingSince) > maxStallTime:
+			return fmt.Errorf("the upload has stalled: %w\nrun the same command again to resume it", cmp.Or(err, failure))
 		}
-		if err == nil {
-			remaining := RemainingBytes(missing)
-			if remaining < leastRemaining {
-				leastRemaining, failingSince = remaining, time.Time{}
-				delays.Reset()
-			}
+		if failure = err; err == nil {
 			ui.TaskFromContext(ctx).ExpectBytes(remaining)
 			// The next round finds the blobs that were garbage-collected in the meantime.
-			err = cmp.Or(c.sendBlobs(ctx, missing, from), errStillMissing)
+			failure = cmp.Or(c.sendBlobs(ctx, missing, from), errStillMissing)
 		}
-		switch {
-		case !isRetriable(err):
-			return err
-		case failingSince.IsZero():
+		if !isRetriable(failure) {
+			return failure
+		}
+		if failingSince.IsZero() {
 			failingSince = time.Now()
-		case time.Since(failingSince) > maxStallTime:
-			return fmt.Errorf("the upload has stalled: %w\nrun the same command again to resume it", err)
 		}
 		select {
 		case <-ctx.Done():

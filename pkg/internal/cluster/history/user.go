@@ -9,10 +9,9 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-)
 
-// personalUserPrefix starts the username of a user of yurtadm user add.
-const personalUserPrefix = "system:serviceaccount:yurtadm-users:"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
 
 // whoAmI returns the username that the API server sees, and the server's time.
 func whoAmI(ctx context.Context, api client.Client) (username string, now time.Time, err error) {
@@ -28,7 +27,7 @@ func whoAmI(ctx context.Context, api client.Client) (username string, now time.T
 
 func (c *Change) setUser(username, localUser string) {
 	c.Username = Shorten(username, maxNameLength)
-	c.User = strings.TrimPrefix(c.Username, personalUserPrefix)
+	c.User = strings.TrimPrefix(c.Username, nodeconfig.UserPrefix)
 	if username == "kubernetes-admin" || username == "kubernetes-super-admin" {
 		c.Client = Shorten(localUser, maxNameLength)
 	}

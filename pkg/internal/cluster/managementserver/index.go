@@ -61,6 +61,10 @@ func (s *server) readIndexes(ctx context.Context, record *state.Record) (indexes
 	return indexes, majority, nil
 }
 
+func countCopies(indexes []store.Index, generation int64) int {
+	return len(lists.Filter(indexes, func(index store.Index) bool { return index.Generation >= generation }))
+}
+
 func (s *server) readIndex(w http.ResponseWriter, r *http.Request, c *caller) error {
 	ctx := r.Context()
 	if err := c.Require(ctx, access.ManageImageStore, "read the image store"); err != nil {
@@ -70,13 +74,13 @@ func (s *server) readIndex(w http.ResponseWriter, r *http.Request, c *caller) er
 	if err != nil {
 		return err
 	}
-	indexes, _, err := s.readIndexes(ctx, cluster.StoredRecord)
+	indexes, majority, err := s.readIndexes(ctx, cluster.StoredRecord)
 	if err != nil {
 		return err
 	}
 	newest := store.Newest(indexes...)
 	data, err := newest.Marshal()
-	return respond(w, management.Index{Data: data}, err)
+	return respond(w, management.Index{Data: data, IsReplicated: countCopies(indexes, newest.Generation) >= majority}, err)
 }
 
 func (s *server) writeIndex(w http.ResponseWriter, r *http.Request, c *caller) error {
@@ -102,7 +106,7 @@ func (s *server) writeIndex(w http.ResponseWriter, r *http.Request, c *caller) e
 	// The images must outlive this control plane before a rollout depends on them.
 	err = await.Until(ctx, "the other control planes to copy the images", replicationTimeout, func(ctx context.Context) error {
 		indexes, majority, err := s.readIndexes(ctx, cluster.StoredRecord)
-		if copies := len(lists.Filter(indexes, func(other store.Index) bool { return other.Generation >= index.Generation })); err == nil && copies < majority {
+		if copies := countCopies(indexes, index.Generation); err == nil && copies < majority {
 			return fmt.Errorf("%d of the required %d have them; see journalctl -u yurt-node on the control planes", copies, majority)
 		}
 		return err

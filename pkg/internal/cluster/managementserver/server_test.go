@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	api "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
@@ -164,7 +165,7 @@ func (c *testCluster) testDirectRequests() {
 	requireCode(c, http.StatusForbidden, err)
 	_, err = api.Backup(ctx)
 	requireCode(c, http.StatusForbidden, err)
-	index, err := c.connect(c.admin).ReadIndex(ctx)
+	index, _, err := c.connect(c.admin).ReadIndex(ctx)
 	require.NoError(c, err)
 	index.Generation++
 	index.AddClusterImage(store.ClusterImage{Name: "unsigned", Root: unsigned.Image.Root})
@@ -247,7 +248,7 @@ func (c *testCluster) testRemoval() {
 	require.NoError(c, c.Get(ctx, client.ObjectKey{Namespace: nodeconfig.UsersNamespace, Name: "heidi"}, account))
 
 	c.succeed(c.admin, "user", "remove", "heidi")
-	_, err = api.ReadIndex(ctx)
+	_, _, err = api.ReadIndex(ctx)
 	require.Error(c, err)
 	c.refuse(heidi, "", "pool", "list")
 	revoked, err := c.open(c.admin).ReadRevoked(ctx)
@@ -258,7 +259,7 @@ func (c *testCluster) testRemoval() {
 	// A new user of that name does not revive the credential.
 	c.succeed(c.addUser("heidi", "--role", "viewer"), "pool", "list")
 	require.NoError(c, c.Await(ctx, "the API server's token cache", func() error {
-		if _, err := api.ReadIndex(ctx); !strings.Contains(err.Error(), "its user was removed") {
+		if _, _, err := api.ReadIndex(ctx); !strings.Contains(err.Error(), "its user was removed") {
 			return err
 		}
 		return nil

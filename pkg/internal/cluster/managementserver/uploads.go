@@ -15,6 +15,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
@@ -27,7 +28,7 @@ import (
 const (
 	// grantLifetime is how long a user may send the blobs of an accepted upload. The client asks again after that.
 	grantLifetime = 24 * time.Hour
-	// touchAfter is well below the hour after which yurt-node deletes an unchanged blob that no index lists.
+	// touchAfter is well below half of the hour after which yurt-node deletes an unchanged blob that no index lists.
 	touchAfter = 20 * time.Minute
 )
 
@@ -102,7 +103,10 @@ func (u *uploads) keepReceived(user string) {
 	now := time.Now()
 	for key := range u.grants {
 		path := store.BlobPath(u.dir, key.digest)
-		if info, err := os.Stat(path); err == nil && key.user == user && now.Sub(info.ModTime()) > touchAfter {
+		if key.user != user {
+			continue
+		}
+		if info, err := os.Stat(path); err == nil && now.Sub(info.ModTime()) > touchAfter {
 			_ = os.Chtimes(path, now, now) // At worst the client sends the blob again.
 		}
 	}
@@ -165,17 +169,16 @@ func (u *uploads) write(part blobPart) error {
 		return err
 	}
 	defer file.Close()
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	go wait.UntilWithContext(ctx, func(context.Context) { u.keepReceived(part.user) }, touchAfter)
 	if err := appendPart(file, part, size); err != nil {
 		return err
 	}
 	if extra, _ := io.CopyN(io.Discard, part.body, 1); extra > 0 {
 		return errors.Join(tooLarge, os.Remove(file.Name()))
 	}
-	if err := u.finish(file, part); err != nil {
-		return err
-	}
-	u.keepReceived(part.user)
-	return nil
+	return u.finish(file, part)
 }
 
 func appendPart(file *os.File, part blobPart, size int64) error {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apiserver/pkg/audit/policy"
+
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
@@ -66,6 +68,8 @@ type policyChange struct {
 	keepsFlags bool
 	// supportsLists is whether the controller supports lists of pools. It matters only for a daemon that is new.
 	supportsLists bool
+	// onlyPools leaves the strategy that all pools share alone, because the command is for some of them.
+	onlyPools bool
 }
 
 func newPolicyChange(from *clusterfile.Cluster, desired *state.Desired) (policyChange, error) {
@@ -135,9 +139,11 @@ func (c policyChange) mayKeep(pool daemons.Pool, drift []policyDrift, isRolling 
 // editDaemon returns the drift that it has found. observed is the daemon with the statuses of all pools.
 func (c policyChange) editDaemon(d, observed daemons.Daemon, pools []daemons.Pool) ([]policyDrift, error) {
 	drift := c.findDrift(d.Name, daemons.Pool{}, rolloutpolicy.OfSubset(nil, d.Spec.Strategy, c.to.cluster), c.to.cluster)
-	d.CloseDefaultWindow()
-	if d.SetPolicy(c.to.cluster); c.to.isZero() {
-		d.RemovePolicy()
+	if !c.onlyPools {
+		d.CloseDefaultWindow()
+		if d.SetPolicy(c.to.cluster); c.to.isZero() {
+			d.RemovePolicy()
+		}
 	}
 	var edited []daemons.Pool
 	for _, pool := range pools {
@@ -172,7 +178,9 @@ func (c policyChange) editApplication(application poolapps.Application, pools []
 		return p
 	}
 	drift := c.findDrift(name, daemons.Pool{}, rolloutpolicy.OfRelease(apps.ReleaseStrategy{}, *shared), ofRelease(c.to.cluster))
-	*shared = rolloutpolicy.PoolPolicy{Own: c.to.cluster, Removed: c.from.cluster}.ReleaseStrategy(*shared, apps.ReleaseStrategy{})
+	if !c.onlyPools {
+		*shared = rolloutpolicy.PoolPolicy{Own: c.to.cluster, Removed: c.from.cluster}.ReleaseStrategy(*shared, apps.ReleaseStrategy{})
+	}
 	edited, own := false, map[string]apps.ReleaseStrategy{}
 	for _, pool := range pools {
 		current, policy := application.Settings(pool).Strategy, c.in(pool.Name)
@@ -198,7 +206,7 @@ func (c policyChange) write(ctx context.Context, s *session.Session, scope Scope
 	if err != nil {
 		return err
 	}
-	if len(only) > 0 {
+	if c.onlyPools = len(only) > 0; c.onlyPools {
 		snapshot.pools = only
 	}
 	for _, observed := range lists.Filter(snapshot.clusterDaemons, func(d daemons.Daemon) bool { return c.covers(d) && scope.hasDaemon(d) }) {

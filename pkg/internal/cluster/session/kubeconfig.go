@@ -87,6 +87,14 @@ func (s *Session) reachableKubeconfig() *clientcmdapi.Config {
 
 // FetchKubeconfig reads the admin credentials from the first control plane that has them.
 func (s *Session) FetchKubeconfig(ctx context.Context, spec *clusterfile.Cluster, controlPlanes []*Host) error {
+	kubeconfig, err := s.readAdminKubeconfig(ctx, spec, controlPlanes)
+	if err != nil {
+		return err
+	}
+	return s.UseKubeconfig(kubeconfig)
+}
+
+func (s *Session) readAdminKubeconfig(ctx context.Context, spec *clusterfile.Cluster, controlPlanes []*Host) (*clientcmdapi.Config, error) {
 	var servers []string
 	for _, controlPlane := range state.ControlPlanes(spec) {
 		servers = append(servers, apiServerAddress(s.ResolveSSHTarget(ctx, controlPlane)))
@@ -102,11 +110,11 @@ func (s *Session) FetchKubeconfig(ctx context.Context, spec *clusterfile.Cluster
 			kubeconfig, err = operatorKubeconfig(spec.Name, servers, admin)
 		}
 		if err == nil {
-			return s.UseKubeconfig(kubeconfig)
+			return kubeconfig, nil
 		}
 		problems = append(problems, failure.Problem{Where: h.Address, Text: err.Error()})
 	}
-	return &failure.List{Headline: "No control plane has the cluster's credentials. If there is no cluster yet, run yurtadm init.", Problems: problems}
+	return nil, &failure.List{Headline: "No control plane has the cluster's credentials. If there is no cluster yet, run yurtadm init.", Problems: problems}
 }
 
 // operatorKubeconfig converts a host's admin.conf, which points to the host's local load balancer, into a

@@ -19,6 +19,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/await"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
@@ -44,6 +45,8 @@ type leaseOptions struct {
 	withSSH bool
 	// hasMajority is set if it holds most of them, so that no other run with SSH can be in progress.
 	hasMajority bool
+	// replacesEtcd is set for a restore, which loses the Lease with the rest of etcd's data, and then takes it again.
+	replacesEtcd bool
 }
 
 // lease is the part of the cluster lock that needs no SSH. No clocks are compared: a Lease has expired when it has
@@ -55,9 +58,8 @@ type lease struct {
 	// stop ends the renewals, and waits for that.
 	stop func()
 
-	mu sync.Mutex
-	// held is the Lease as this run has last written it, or nil.
-	held *coordinationv1.Lease
+	mu      sync.Mutex
+	wasHeld bool
 	// seenVersion is the resource version of another run's Lease, which was first seen at seenAt.
 	seenVersion string
 	seenAt      time.Time
@@ -77,10 +79,31 @@ func (s *Session) LockLease(ctx context.Context) (context.Context, error) {
 		return nil, err
 	}
 	locked := s.lock.newContext(ctx)
-	if err := s.acquireLease(ctx, leaseOptions{}); err != nil {
+	if err := s.lockLeaseAndReadRecord(ctx, leaseOptions{}); err != nil {
 		return nil, err
 	}
 	return locked, s.lock.lost()
+}
+
+// LockLeaseForRestore adds the Lease to the file locks, if the control planes of a spec still have the cluster.
+func (s *Session) LockLeaseForRestore(ctx context.Context, spec *clusterfile.Cluster, controlPlanes []*Host) error {
+	kubeconfig, err := s.readAdminKubeconfig(ctx, spec, s.FilterInstalledControlPlanes(controlPlanes))
+	if err != nil {
+		return nil //nolint:nilerr // There is no API server for another run to use.
+	}
+	api, err := kube.NewClient(kubeconfig, s.dialAPI)
+	if err == nil {
+		_, err = s.acquireLease(ctx, api, leaseOptions{withSSH: true, hasMajority: true, replacesEtcd: true})
+	}
+	return err
+}
+
+func (s *Session) lockLeaseAndReadRecord(ctx context.Context, options leaseOptions) error {
+	if acquired, err := s.acquireLease(ctx, s.API, options); !acquired {
+		return err
+	}
+	// Another run may have changed the record since it was read.
+	return cmp.Or(s.ReadRecord(ctx), s.RequireRecord())
 }
 
 func (l *lock) currentLease() *lease {
@@ -96,27 +119,25 @@ func (l *lock) useAPI(api *kube.Client) {
 	}
 }
 
-func (s *Session) acquireLease(ctx context.Context, options leaseOptions) error {
+// acquireLease reports whether it has newly taken the Lease. A run with SSH may be about to repair the API server, so it
+// continues without the Lease, and takes it once it can.
+func (s *Session) acquireLease(ctx context.Context, api *kube.Client, options leaseOptions) (acquired bool, _ error) {
 	if s.lock.currentLease() != nil {
-		return nil
+		return false, nil
 	}
 	l := &lease{leaseOptions: options, holder: s.lock.holder, run: rand.Text()}
-	l.api.Store(s.API)
+	l.api.Store(api)
 	err := l.acquire(ctx, s.Out)
 	if held, isHeld := errors.AsType[*leaseHeldError](err); isHeld {
-		return NewLockedError(held.holder)
+		return false, NewLockedError(held.holder)
 	} else if err != nil && (!options.withSSH || ctx.Err() != nil) {
-		return fmt.Errorf("acquire the Lease kube-system/%s: %w", LeaseName, err)
+		return false, fmt.Errorf("acquire the Lease kube-system/%s: %w", LeaseName, err)
 	}
 	l.keepRenewing(ctx, func(err error) { _ = s.lock.markLost(ui.ClusterTarget, err) })
 	s.lock.mu.Lock()
+	defer s.lock.mu.Unlock()
 	s.lock.lease = l
-	s.lock.mu.Unlock()
-	if err != nil {
-		return nil //nolint:nilerr // A run with SSH may be about to repair the API server. It takes the Lease once it can.
-	}
-	// Another run may have changed the record since it was read.
-	return cmp.Or(s.ReadRecord(ctx), s.RequireRecord())
+	return err == nil, nil
 }
 
 // acquire waits for a Lease that is not being renewed to expire.
@@ -151,7 +172,7 @@ func (l *lease) keepRenewing(ctx context.Context, onLost func(error)) {
 				return
 			case <-ticks:
 			}
-			if err := l.renew(ctx); isLeaseLost(err) {
+			if err := l.renew(ctx); l.isLost(err) {
 				onLost(err)
 				return
 			}
@@ -159,9 +180,10 @@ func (l *lease) keepRenewing(ctx context.Context, onLost func(error)) {
 	})
 }
 
-func isLeaseLost(err error) bool {
+// isLost is never true for a restore, which must not stop halfway.
+func (l *lease) isLost(err error) bool {
 	held, isHeld := errors.AsType[*leaseHeldError](err)
-	return errors.Is(err, errLeaseTaken) || isHeld && held.isRenewed
+	return !l.replacesEtcd && (errors.Is(err, errLeaseTaken) || isHeld && held.isRenewed)
 }
 
 // renew makes one attempt to take or to renew the Lease.
@@ -177,7 +199,7 @@ func (l *lease) renew(ctx context.Context) error {
 	case client.IgnoreNotFound(err) != nil:
 		return err
 	case current.Annotations[leaseRunAnnotation] == l.run:
-	case l.held != nil:
+	case l.wasHeld && !l.replacesEtcd:
 		return errLeaseTaken
 	case exists:
 		if err := l.checkExpired(current); err != nil {
@@ -191,9 +213,7 @@ func (l *lease) renew(ctx context.Context) error {
 	} else {
 		err = api.Create(ctx, current)
 	}
-	if err == nil {
-		l.held = current
-	}
+	l.wasHeld = l.wasHeld || err == nil
 	return err
 }
 
@@ -220,7 +240,7 @@ func (s *Session) checkLease(ctx context.Context) error {
 		return nil
 	}
 	switch err := l.renew(ctx); {
-	case isLeaseLost(err):
+	case l.isLost(err):
 		return s.lock.markLost(ui.ClusterTarget, err)
 	case err != nil && !l.withSSH && ctx.Err() == nil: // Otherwise CheckLock returns why the context has ended.
 		return fmt.Errorf("renew the Lease kube-system/%s: %w", LeaseName, err)

@@ -114,7 +114,7 @@ func (s *Session) Lock(ctx context.Context, controlPlanes []*Host) (context.Cont
 		l.mu.Unlock()
 	}
 	if s.recordSecret != nil { // The API server was up a moment ago.
-		if err := s.acquireLease(ctx, leaseOptions{withSSH: true, hasMajority: CheckMajority(controlPlanes) == nil}); err != nil {
+		if err := s.lockLeaseAndReadRecord(ctx, leaseOptions{withSSH: true, hasMajority: CheckMajority(controlPlanes) == nil}); err != nil {
 			return nil, err
 		}
 	}

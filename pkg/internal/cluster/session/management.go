@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/access"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
@@ -22,6 +23,10 @@ type managementAPI struct {
 	mu     sync.Mutex
 	client *management.Client
 	err    error
+
+	checkStoreAccess sync.Once
+	// fallbackCause is why ManagementInsteadOfSSH returns nil.
+	fallbackCause error
 }
 
 // OpenOnControlPlane returns the session in which the management API runs a user's command. holder describes the
@@ -75,21 +80,36 @@ func (s *Session) connectManagement(ctx context.Context) (*management.Client, er
 }
 
 // ManagementInsteadOfSSH returns nil if the command is to use SSH: the user has given SSH settings, or the management
-// API is not available.
+// API is not available to them.
 func (s *Session) ManagementInsteadOfSSH(ctx context.Context) *management.Client {
 	if !s.HasOnlyKubeconfig() {
 		return nil
 	}
-	api, _ := s.Management(ctx) // ExplainSSHFallback reports the error if SSH fails too.
+	api, err := s.Management(ctx)
+	m := &s.management
+	m.checkStoreAccess.Do(func() {
+		if m.fallbackCause = err; err == nil && !s.onControlPlane {
+			m.fallbackCause = s.requireStoreAccess(ctx)
+		}
+	})
+	if m.fallbackCause != nil {
+		return nil
+	}
 	return api
+}
+
+func (s *Session) requireStoreAccess(ctx context.Context) error {
+	reviewer, err := access.NewReviewer(s.API.RESTConfig())
+	if err != nil {
+		return err
+	}
+	return reviewer.Require(ctx, access.ManageImageStore, "use the image store without SSH")
 }
 
 // ExplainSSHFallback adds to a failed login why the command could not do without SSH.
 func (s *Session) ExplainSSHFallback(err error) error {
-	s.management.mu.Lock()
-	defer s.management.mu.Unlock()
-	if _, isLoginFailure := errors.AsType[*failure.List](err); isLoginFailure && s.management.err != nil {
-		return fmt.Errorf("%w\n\nSSH was tried because of this: %w", err, s.management.err)
+	if _, isLoginFailure := errors.AsType[*failure.List](err); isLoginFailure && s.management.fallbackCause != nil {
+		return fmt.Errorf("%w\n\nSSH was tried because of this: %w", err, s.management.fallbackCause)
 	}
 	return err
 }

@@ -13,17 +13,25 @@ import (
 type apiStore struct {
 	*management.Client
 	session *session.Session
+	// isReplicated is false if an earlier run has stopped before most control planes had copied its change.
+	isReplicated bool
 }
 
 // OverAPI returns the image store as the management API serves it.
-func OverAPI(s *session.Session, api *management.Client) Store { return apiStore{api, s} }
+func OverAPI(s *session.Session, api *management.Client) Store {
+	return &apiStore{Client: api, session: s}
+}
 
-func (s apiStore) readIndexes(ctx context.Context) ([]store.Index, error) {
-	index, err := s.ReadIndex(ctx)
+func (s *apiStore) readIndexes(ctx context.Context) ([]store.Index, error) {
+	index, isReplicated, err := s.ReadIndex(ctx)
+	s.isReplicated = isReplicated
 	return []store.Index{index}, err
 }
 
-func (s apiStore) upload(u *Update) *steps.Step {
+func (s *apiStore) upload(u *Update) *steps.Step {
+	if !s.isReplicated && !u.isIndexNew { // Writing the index again waits for the copies.
+		u.index.Generation, u.isIndexNew = u.index.Generation+1, true
+	}
 	return &steps.Step{
 		Targets: steps.WholeCluster(),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
