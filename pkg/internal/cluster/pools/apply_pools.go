@@ -91,18 +91,41 @@ func (a *Applier) belongsToOtherCommand(u *poolUpdate) bool {
 }
 
 // checkPoolRollouts rejects new settings for a pool that waits for its wave, because they would also bring it the
-// version that is being tested, or that has failed. A new image for the pool replaces that version. If it
-// comes from an earlier apply, this file has it too or replaces it, which is the way to cancel that apply.
+// version that is being tested, or that has failed. A new image for the pool replaces that version.
 func (a *Applier) checkPoolRollouts(updates []*poolUpdate) error {
 	for _, u := range lists.Filter(updates, func(u *poolUpdate) bool { return u.replacesPods && a.belongsToOtherCommand(u) }) {
 		status, pool := u.status(), u.pool.Name
 		keepsImage := a.Desired.Record.PinnedVersions(pool).Image.HasSameDigest(a.Current.Record.PinnedVersions(pool).Image)
-		if keepsImage && !strings.Contains(status.PoolRollout.Name, applySuffix) && (status.Phase == apps.PhaseWaitingForPoolWave || status.PoolRollout.RolledBack) {
-			return fmt.Errorf("this change would update %s in pool %s, which the PoolRollout %s has not updated. Nothing was changed.\n"+
-				"finish that rollout first, or cancel it with yurtadm rollout undo; see yurtadm rollout status", u.name(), pool, status.PoolRollout.Name)
+		if !keepsImage || (status.Phase != apps.PhaseWaitingForPoolWave && !status.PoolRollout.RolledBack) {
+			continue
 		}
+		cancel := "with yurtadm rollout undo"
+		if strings.Contains(status.PoolRollout.Name, applySuffix) {
+			if !a.skipsWaves(u) {
+				continue
+			}
+			cancel = "by applying the previous image"
+		}
+		return fmt.Errorf("this change would update %s in pool %s, which the PoolRollout %s has not updated. Nothing was changed.\n"+
+			"finish that rollout first, or cancel it %s; see yurtadm rollout status", u.name(), pool, status.PoolRollout.Name, cancel)
 	}
 	return nil
+}
+
+// skipsWaves reports whether a change of one pool would bring it the version that an earlier apply is still rolling out.
+// A change for all pools replaces that rollout instead, and a return to the stable version cancels it.
+func (a *Applier) skipsWaves(u *poolUpdate) bool {
+	if status := u.status(); status.TargetVersion == status.StableVersion || u.toVersion == status.StableVersion {
+		return false
+	}
+	if u.isApplication() {
+		return !a.hasNewDefault(u.name())
+	}
+	return a.baseUpdateOf(u.daemon) == nil
+}
+
+func (a *Applier) hasNewDefault(application string) bool {
+	return slices.ContainsFunc(a.newDefaults, func(r *poolapps.Revision) bool { return r.Application == application })
 }
 
 // planPin adds a change of the image that a pool is pinned to, if any, to the summary.
@@ -135,7 +158,7 @@ func (a *Applier) summarizeUpdates(summary *plan.Summary, updates []*poolUpdate,
 		// frozen is true if this apply pins the pool only temporarily, while it updates the base template.
 		frozen := notFound == nil && a.baseUpdateOf(previous) != nil && !previous.IsPinned(u.pool) && u.daemon.IsPinned(u.pool)
 		if u.isApplication() {
-			frozen = slices.ContainsFunc(a.newDefaults, func(r *poolapps.Revision) bool { return r.Application == u.name() })
+			frozen = a.hasNewDefault(u.name())
 		} else if frozen && !previous.HasPoolSubset(u.pool) && previous.Subset(u.pool).Patch != nil {
 			summary.Notes = append(summary.Notes, fmt.Sprintf("pool %s gets its own subset %s of %s, with a copy of the patch of the subset %s. Later edits of the shared subset will not affect the pool.",
 				pool, u.daemon.SubsetName(u.pool), u.daemon.Name, previous.SubsetName(u.pool)))

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
@@ -124,4 +125,21 @@ func TestFlagsForWavesOfPoolsOverrideTheSpecFieldByField(t *testing.T) {
 	require.Zero(t, withSpecWaves(rolloutpolicy.PoolWaves{}, ofSpec))
 	_, err = resolvePace(daemons.Pace{}, withSpecWaves(flags, ofSpec))
 	require.ErrorContains(t, err, "add --pool-waves")
+}
+
+func TestAChangeOfOnePoolDoesNotSkipTheWavesOfAnEarlierApply(t *testing.T) {
+	d, pool := daemonWith(t, `{subsets: [{name: a, pool: a}]}`), daemons.Pool{Name: "a"}
+	var status apps.SubsetStatus
+	status.Name, status.Phase, status.StableVersion, status.TargetVersion = d.SubsetName(pool), apps.PhaseWaitingForPoolWave, "1", "2"
+	status.PoolRollout.Name = "earlier" + applySuffix
+	d.Status.Subsets = []apps.SubsetStatus{status}
+	unchanged := &state.Desired{Record: &state.Record{}}
+	a := &Applier{Current: unchanged, Desired: unchanged}
+	updateTo := func(version string) error {
+		return a.checkPoolRollouts([]*poolUpdate{{pool: pool, daemon: d, change: &change{replacesPods: true, toVersion: version}}})
+	}
+	require.ErrorContains(t, updateTo("2"), "cancel it by applying the previous image")
+	require.NoError(t, updateTo("1"))
+	a.baseTemplateUpdates = []baseTemplateUpdate{{wanted: d}}
+	require.NoError(t, updateTo("3"))
 }
