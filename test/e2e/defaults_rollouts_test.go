@@ -85,4 +85,6 @@ func (d defaultSettingsSuite) configMapIsVersioned(t *testing.T) {
 	d.awaitFindings(t, expectedFinding{code: "ObjectMissing", subject: lost})
 	d.yurtadm(t, "upgrade", "--pool", "one,two", "--unpin", "--soak", "0")
 	require.Equal(t, []string{"1", "1", "1"}, prices())
+	// demo-v1 does not have the ConfigMap, so status would warn that it is retired.
+	d.yurtadm(t, "apply", "-f", d.writeFile(t, "Exported", d.yurtadmOutput(t, "config", "export")), "--prune", "--yes")
 }

@@ -143,8 +143,11 @@ func (l lifecycleSuite) outdatedFile(t *testing.T) {
 			unpinned.WriteString(line)
 		}
 	}
-	l.newOperator(t).yurtadm(t, "apply", "-f", l.writeFile(t, "Exported", unpinned.String()))
+	withoutPin := l.writeFile(t, "Exported", unpinned.String())
+	l.newOperator(t).yurtadm(t, "apply", "-f", withoutPin)
 	l.awaitPods(t, 0, withAppName("hello"))
+	// No image in use has the daemon now, so every later plan and status would name it.
+	l.newOperator(t).yurtadm(t, "apply", "-f", withoutPin, "--prune", "--yes")
 
 	for _, filter := range [][]string{{"--hosts", ""}, {"--hosts", l.addresses("cp4")}, {"--pool", "thre"}, {"--pool", ""}, {}} {
 		l.newOperator(t).requireFailure(t, append([]string{"reset", "--yes", "-f", file}, filter...))
