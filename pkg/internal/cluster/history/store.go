@@ -80,7 +80,8 @@ func decode(data []byte) (entries Entries, err error) {
 	if len(text) > maxJSONSize {
 		return nil, errors.New("it is too large")
 	}
-	return entries, json.Unmarshal(text, &entries)
+	err = json.Unmarshal(text, &entries)
+	return entries, err
 }
 
 // encode returns the newest entries that fit within the limits.

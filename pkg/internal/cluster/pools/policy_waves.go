@@ -2,9 +2,10 @@ package pools
 
 import (
 	"context"
+	"slices"
+
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"slices"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
