@@ -164,6 +164,20 @@ func TestAnOfflineNodeKeepsThePermissionsOfItsRevision(t *testing.T) {
 	require.Len(t, catalog.decide(o, Options{}).Objects, 3)
 }
 
+func TestAPodNetworkInAManifestKeepsWhatItUses(t *testing.T) {
+	const rbac = "rbac.authorization.k8s.io/v1"
+	o := &observed{candidates: []candidate{
+		live(t, entry{}, "v1", "ServiceAccount", "name: flannel, namespace: shop", ""),
+		live(t, entry{}, "v1", "ConfigMap", "name: flannel, namespace: shop, "+applied, ""),
+		live(t, entry{}, "v1", "ConfigMap", "name: unused, namespace: shop, "+applied, ""),
+		live(t, entry{}, rbac, "ClusterRole", "name: flannel, "+applied, ""),
+		live(t, entry{}, rbac, "ClusterRoleBinding", "name: flannel, "+applied, "roleRef: {kind: ClusterRole, name: flannel}, subjects: [{kind: ServiceAccount, namespace: shop, name: flannel}]"),
+		live(t, entry{}, "apps/v1", "DaemonSet", "name: flannel, namespace: shop, "+applied,
+			"spec: {template: {spec: {serviceAccountName: flannel, volumes: [{name: a, hostPath: {path: /etc/cni/net.d}}, {name: b, configMap: {name: flannel}}]}}}"),
+	}}
+	require.Equal(t, []string{"ConfigMap/shop/unused"}, removed(newCatalog(&state.Record{}).decide(o, Options{})))
+}
+
 func TestANamespaceIsRemovedOnlyIfNothingRemainsInIt(t *testing.T) {
 	inside := func(kind, name string, owners ...metav1.OwnerReference) metav1.PartialObjectMetadata {
 		return metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{Kind: kind}, ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), OwnerReferences: owners}}

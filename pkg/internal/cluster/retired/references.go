@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
@@ -33,6 +35,7 @@ func (d *decision) holdReferenced(candidates []candidate) {
 		}
 		d.held[newID(namespaceKind, "", daemon.Namespace)] = reason
 	}
+	d.holdForKeptWorkloads(candidates)
 	for _, c := range lists.Filter(candidates, func(c candidate) bool { return c.Group == rbacv1.GroupName }) {
 		var binding rbacv1.RoleBinding // A ClusterRoleBinding has the same fields, and a role has no subjects.
 		if runtime.DefaultUnstructuredConverter.FromUnstructured(c.live.Object, &binding) != nil {
@@ -48,6 +51,21 @@ func (d *decision) holdReferenced(candidates []candidate) {
 			if reason := d.held[account]; reason != "" && !d.wanted.has(account) {
 				d.held[c.ID], d.held[role] = reason, reason
 			}
+		}
+	}
+}
+
+// holdForKeptWorkloads covers a workload that no image has, and that stays because the cluster may need it.
+func (d *decision) holdForKeptWorkloads(candidates []candidate) {
+	for _, c := range lists.Filter(candidates, func(c candidate) bool { return c.Group == appsv1.GroupName }) {
+		fields, hasTemplate, _ := unstructured.NestedMap(c.live.Object, "spec", "template")
+		var template corev1.PodTemplateSpec
+		isKept := isEssential(c.ID) || configuresCNI(c.live)
+		if !isKept || !hasTemplate || runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &template) != nil {
+			continue
+		}
+		for _, id := range append(referencedBy(c.Namespace, &template), newID(namespaceKind, "", c.Namespace)) {
+			d.held[id] = cmp.Or(d.held[id], c.String()+" still uses it")
 		}
 	}
 }
