@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -186,6 +187,9 @@ func TestANamespaceIsRemovedOnlyIfNothingRemainsInIt(t *testing.T) {
 		"empty": {inside("ServiceAccount", "default"), inside("Pod", "web", metav1.OwnerReference{})},
 		"data":  {inside(claimKind.Kind, "db", metav1.OwnerReference{})}, "users": {inside("Secret", "mine")}, "named": {inside("Secret", "mine")},
 	}
+	namespaced := []schema.GroupVersionKind{{Group: "apps", Version: "v1", Kind: "ReplicaSet"}}
+	contents["empty"] = append(contents["empty"], withoutOuterOwners(inside("Pod", "api", metav1.OwnerReference{APIVersion: "apps/v1", Kind: "ReplicaSet"}), namespaced))
+	contents["tenant"] = append(contents["tenant"], withoutOuterOwners(inside("Secret", "key", metav1.OwnerReference{APIVersion: "example.com/v1", Kind: "Tenant"}), namespaced))
 	result := &Result{}
 	for _, name := range sets.List(sets.KeySet(contents)) {
 		result.namespaces = append(result.namespaces, Object{Unstructured: live(t, entry{}, "v1", "Namespace", "name: "+name, "").live})

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -27,6 +28,16 @@ func (r *Result) decideNamespaces(contents map[string][]metav1.PartialObjectMeta
 		}
 		r.addUnlessKept(namespace, reason, named)
 	}
+}
+
+// withoutOuterOwners drops the references to cluster-scoped owners. Such an owner is not among the namespace's contents,
+// so it cannot keep the namespace on the object's behalf.
+func withoutOuterOwners(object metav1.PartialObjectMetadata, namespacedKinds []schema.GroupVersionKind) metav1.PartialObjectMetadata {
+	object.OwnerReferences = lists.Filter(object.OwnerReferences, func(owner metav1.OwnerReference) bool {
+		ownerKind := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind()
+		return slices.ContainsFunc(namespacedKinds, func(kind schema.GroupVersionKind) bool { return kind.GroupKind() == ownerKind })
+	})
+	return object
 }
 
 func (r *Result) remains(object *metav1.PartialObjectMetadata, removed sets.Set[types.UID]) bool {

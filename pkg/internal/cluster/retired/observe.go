@@ -203,7 +203,7 @@ func readNamespaces(ctx context.Context, api *kube.Client, namespaces []Object, 
 	}
 	all, err := api.ListInNamespaces(ctx, unread, kinds...)
 	for _, object := range all {
-		contents[object.Namespace] = append(contents[object.Namespace], object)
+		contents[object.Namespace] = append(contents[object.Namespace], withoutOuterOwners(object, kinds))
 	}
 	return contents, err
 }
