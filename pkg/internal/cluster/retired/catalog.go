@@ -43,7 +43,7 @@ type Catalog struct {
 	// components has the keys of the daemons and per-pool applications in use.
 	components sets.Set[string]
 	// launched names the cluster-wide applications in use. The objects of those in opaque are unknown: they are scripts,
-	// or only a pool's image has them.
+	// only a pool's image has them, or an unfinished upgrade may have changed them.
 	launched, opaque sets.Set[string]
 }
 
@@ -70,11 +70,13 @@ func Load(ctx context.Context, api client.Reader, from Sources) (*Catalog, error
 			return nil, err
 		}
 	}
-	if target := desired.Record.UpgradeTarget; target != nil && !c.inUse.Has(target.Root.Digest.String()) {
+	if target := desired.Record.UpgradeTarget; target != nil && target.Root.Digest != desired.Image.Root.Digest {
 		img, err := image.Load(ctx, desired.Blobs, target.Root)
 		if err != nil {
 			return nil, fmt.Errorf("read image %s: %w", target, err)
 		}
+		// The upgrade may have added objects to an application that both images have.
+		c.opaque.Insert(render.ClusterApplicationNames(desired.Record, img)...)
 		return c, c.use(img, nil)
 	}
 	return c, nil
