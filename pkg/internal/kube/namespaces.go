@@ -12,15 +12,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// NamespacedKinds returns the kinds whose objects are deleted with their namespace. It leaves out an aggregated API that
-// is down.
+// NamespacedKinds returns the kinds whose objects are deleted with their namespace. It fails if an aggregated API is
+// down, because that may have objects too.
 func (c *Client) NamespacedKinds() (kinds []schema.GroupVersionKind, err error) {
 	server, err := discovery.NewDiscoveryClientForConfig(c.RESTConfig())
 	if err != nil {
 		return nil, err
 	}
 	groups, err := server.ServerPreferredNamespacedResources()
-	if err != nil && !discovery.IsGroupDiscoveryFailedError(err) {
+	if err != nil {
 		return nil, err
 	}
 	for _, group := range discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "delete"}}, groups) {

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/discovery"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
@@ -233,4 +234,14 @@ func TestTheInventoryKeepsOnlyWhatIsStillNeeded(t *testing.T) {
 
 	_, err = decodeInventory(data[:len(data)/2])
 	require.ErrorContains(t, err, "is corrupt")
+}
+
+func TestANamespaceIsKeptIfDiscoveryFails(t *testing.T) {
+	result := &Result{undiscovered: &discovery.ErrGroupDiscoveryFailed{Groups: map[schema.GroupVersion]error{{Group: "example.com", Version: "v1"}: nil}}}
+	for _, name := range []string{"shop", "named"} {
+		result.namespaces = append(result.namespaces, Object{Unstructured: live(t, entry{}, "v1", "Namespace", "name: "+name, "").live})
+	}
+	result.decideNamespaces(nil, []Name{"namespace/named"})
+	require.Equal(t, []string{"Namespace/named"}, removed(result))
+	require.Contains(t, result.Kept[0].Reason, "discovery failed for example.com/v1")
 }

@@ -1,7 +1,9 @@
 package retired
 
 import (
+	"maps"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -25,6 +27,11 @@ func (r *Result) decideNamespaces(contents map[string][]metav1.PartialObjectMeta
 			if reason = "it holds the " + remaining.Kind + " " + remaining.Name; remaining.Kind == claimKind.Kind {
 				reason = "it holds a PersistentVolumeClaim"
 			}
+		}
+		if reason == "" && r.undiscovered != nil {
+			groups := lists.Map(slices.Collect(maps.Keys(r.undiscovered.Groups)), schema.GroupVersion.String)
+			slices.Sort(groups)
+			reason = "API discovery failed for " + strings.Join(groups, ", ") + ", so it may not be empty (see kubectl get apiservices)"
 		}
 		r.addUnlessKept(namespace, reason, named)
 	}

@@ -74,7 +74,7 @@ func (c *Catalog) Find(ctx context.Context, api *kube.Client, pools []daemons.Po
 		return result, nil
 	}
 	contents, err := readNamespaces(ctx, api, result.namespaces, options.Named)
-	if err != nil {
+	if !errors.As(err, &result.undiscovered) && err != nil {
 		return nil, fmt.Errorf("look into the namespaces that no image has any more: %w", err)
 	}
 	result.decideNamespaces(contents, options.Named)
@@ -199,7 +199,7 @@ func readNamespaces(ctx context.Context, api *kube.Client, namespaces []Object, 
 	}
 	kinds, err := api.NamespacedKinds()
 	if err != nil {
-		return nil, err
+		return contents, err
 	}
 	all, err := api.ListInNamespaces(ctx, unread, kinds...)
 	for _, object := range all {

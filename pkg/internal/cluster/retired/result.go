@@ -5,6 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/discovery"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
@@ -23,6 +24,8 @@ type Result struct {
 
 	// namespaces are undecided until their contents are known.
 	namespaces []Object
+	// undiscovered is set if some kinds are unknown, so that no namespace is known to be empty.
+	undiscovered *discovery.ErrGroupDiscoveryFailed
 	// overrideImages has the digests of the images that version overrides may have come from.
 	overrideImages sets.Set[string]
 	// gone are the entries whose object does not exist, or is someone else's now.
