@@ -22,7 +22,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 )
 
-// This file, references.go and namespaces.go make every decision, and do no I/O.
+// The methods of decision and of Result make every decision, and do no I/O.
 
 // cniConfigDir is where a pod network writes its configuration on each host.
 const cniConfigDir = "/etc/cni/net.d"

@@ -245,3 +245,23 @@ func TestANamespaceIsKeptIfDiscoveryFails(t *testing.T) {
 	require.Equal(t, []string{"Namespace/named"}, removed(result))
 	require.Contains(t, result.Kept[0].Reason, "discovery failed for example.com/v1")
 }
+
+func TestAWorkloadThatStaysKeepsWhatItReferences(t *testing.T) {
+	deployment := func(name string) candidate {
+		return live(t, entry{}, "apps/v1", "Deployment", "name: "+name+", namespace: shop, "+applied, "spec: {template: {spec: {imagePullSecrets: [{name: "+name+"}]}}}")
+	}
+	secret := func(name string) candidate {
+		return live(t, entry{}, "v1", "Secret", "name: "+name+", namespace: shop, "+applied, "")
+	}
+	old := deployment("old")
+	oldPod := live(t, entry{}, "v1", "Pod", "name: old, namespace: shop, ownerReferences: [{uid: Deployment/shop/old, controller: true}]", "spec: {imagePullSecrets: [{name: old}]}")
+	barePod := live(t, entry{}, "v1", "Pod", "name: bare, namespace: shop", "spec: {imagePullSecrets: [{name: bare}]}")
+	result := newCatalog(&state.Record{}).decide(&observed{
+		candidates: []candidate{secret("mine"), secret("bare"), secret("old"), old},
+		workloads:  kube.Objects{deployment("mine").live, old.live, oldPod.live, barePod.live},
+	}, Options{})
+	require.Equal(t, []string{"Secret/shop/old", "Deployment/shop/old"}, removed(result))
+	require.Equal(t, []Kept{
+		{What: "Secret/shop/mine", Reason: "Deployment/shop/mine still uses it"}, {What: "Secret/shop/bare", Reason: "Pod/shop/bare still uses it"},
+	}, result.Kept)
+}

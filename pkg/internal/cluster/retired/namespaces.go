@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
@@ -59,12 +60,17 @@ func (r *Result) remains(object *metav1.PartialObjectMetadata, removed sets.Set[
 		kind == "ServiceAccount" && object.Name == "default", kind == "ConfigMap" && object.Name == "kube-root-ca.crt":
 		return false
 	}
+	isUninstalled := object.Labels["owner"] == "helm" && slices.Contains(r.Applications, Application{object.Labels["name"], object.Namespace})
+	return !isUninstalled && !r.isOfRemovedPoolApplication(object)
+}
+
+func (r *Result) isOfRemovedPoolApplication(object client.Object) bool {
+	labels := object.GetLabels()
 	_, release := helm.ReleaseOf(object)
-	if object.Labels["owner"] == "helm" {
-		release = object.Labels["name"]
+	if labels["owner"] == "helm" {
+		release = labels["name"]
 	}
-	isUninstalled := slices.Contains(r.Applications, Application{release, object.Namespace}) && object.Labels["owner"] == "helm"
-	return !isUninstalled && !slices.ContainsFunc(r.PoolApplications, func(a poolapps.Application) bool {
-		return (a.Name == release || a.Name == object.Labels[apps.ApplicationLabel]) && object.Annotations["helm.sh/resource-policy"] != "keep"
+	return slices.ContainsFunc(r.PoolApplications, func(a poolapps.Application) bool {
+		return (a.Name == release || a.Name == labels[apps.ApplicationLabel]) && object.GetAnnotations()["helm.sh/resource-policy"] != "keep"
 	})
 }

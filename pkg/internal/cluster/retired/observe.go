@@ -37,6 +37,8 @@ type observed struct {
 	candidates []candidate
 	// poolNamespaces are those of the per-pool applications that no image in use has.
 	poolNamespaces kube.Objects
+	// workloads are the pods and their controllers that may reference a candidate.
+	workloads kube.Objects
 }
 
 // candidate is an object that an image had, and that none in use defines. live is nil if it does not exist.
@@ -59,12 +61,16 @@ type Options struct {
 	BeforeRollouts bool
 	// SkipNamespaces leaves namespaces out. Finding out whether one is empty takes a request for each kind.
 	SkipNamespaces bool
+	// SkipPods looks for references only in Deployments, StatefulSets, DaemonSets and CronJobs, which are few.
+	SkipPods bool
 }
 
 // Find returns what is retired now.
 func (c *Catalog) Find(ctx context.Context, api *kube.Client, pools []daemons.Pool, options Options) (*Result, error) {
 	o := &observed{pools: pools}
-	for _, read := range []func(context.Context, *kube.Client, *observed) error{c.readComponents, c.readCandidates, c.readPoolNamespaces, readRunningTemplates} {
+	for _, read := range []func(context.Context, *kube.Client, *observed) error{
+		c.readComponents, c.readCandidates, c.readPoolNamespaces, readRunningTemplates, options.readWorkloads,
+	} {
 		if err := read(ctx, api, o); err != nil {
 			return nil, fmt.Errorf("look for what no image has any more: %w", err)
 		}

@@ -36,6 +36,7 @@ func (d *decision) holdReferenced(candidates []candidate) {
 		d.held[newID(namespaceKind, "", daemon.Namespace)] = reason
 	}
 	d.holdForKeptWorkloads(candidates)
+	d.holdForRemainingWorkloads(candidates)
 	for _, c := range lists.Filter(candidates, func(c candidate) bool { return c.Group == rbacv1.GroupName }) {
 		var binding rbacv1.RoleBinding // A ClusterRoleBinding has the same fields, and a role has no subjects.
 		if runtime.DefaultUnstructuredConverter.FromUnstructured(c.live.Object, &binding) != nil {

@@ -19,7 +19,7 @@ func (o *observed) findRetired(ctx context.Context, s *session.Session, desired 
 	if err != nil && !kube.IsNotFoundOrNoMatch(err) {
 		return err
 	}
-	o.retired, err = catalog.Find(ctx, s.API, pools, retired.Options{SkipNamespaces: true})
+	o.retired, err = catalog.Find(ctx, s.API, pools, retired.Options{SkipNamespaces: true, SkipPods: true})
 	return err
 }
 
