@@ -266,7 +266,7 @@ func (d *decision) decideObjects(candidates []candidate) {
 		case kind == namespaceKind:
 			d.result.namespaces = append(d.result.namespaces, object)
 		default:
-			d.result.addUnlessKept(object, reasonToKeep(c.live), d.Named)
+			d.result.addUnlessKept(object, cmp.Or(reasonToKeep(c.live), d.reasonToKeepStorage(c.ID)), d.Named)
 		}
 	}
 }
@@ -283,7 +283,7 @@ func reasonToKeep(object *unstructured.Unstructured) string {
 		return e.Manager == "kubectl-client-side-apply" || e.Manager == "kubectl" && e.Operation == metav1.ManagedFieldsOperationApply
 	}
 	switch kind := idOf(object).groupKind(); {
-	case kind == claimKind || kind == volumeKind:
+	case kind == claimKind || kind == volumeKind || kind == snapshotKind || kind == snapshotContentKind:
 		return "it holds a volume's data"
 	case kind == crdKind:
 		return "deleting a CRD deletes every object of its kind"

@@ -265,3 +265,19 @@ func TestAWorkloadThatStaysKeepsWhatItReferences(t *testing.T) {
 		{What: "Secret/shop/mine", Reason: "Deployment/shop/mine still uses it"}, {What: "Secret/shop/bare", Reason: "Pod/shop/bare still uses it"},
 	}, result.Kept)
 }
+
+func TestSnapshotsAndStorageInUseStayUnlessNamed(t *testing.T) {
+	const storage = "storage.k8s.io/v1"
+	o := &observed{candidates: []candidate{
+		live(t, entry{}, storage, "StorageClass", "name: unused, "+applied, ""),
+		live(t, entry{}, storage, "StorageClass", "name: fast, "+applied, ""),
+		live(t, entry{}, storage, "CSIDriver", "name: disk, "+applied, ""),
+		live(t, entry{}, "snapshot.storage.k8s.io/v1", "VolumeSnapshot", "name: a, namespace: shop, "+applied, ""),
+	}}
+	o.claims.Items = []corev1.PersistentVolumeClaim{{Spec: corev1.PersistentVolumeClaimSpec{StorageClassName: new("fast")}}}
+	o.volumes.Items = make([]corev1.PersistentVolume, 1)
+	o.volumes.Items[0].Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: "disk"}
+	catalog := newCatalog(&state.Record{})
+	require.Equal(t, []string{"StorageClass/unused"}, removed(catalog.decide(o, Options{})))
+	require.Len(t, catalog.decide(o, Options{Named: []Name{"storageclass/fast", "csidriver/disk", "volumesnapshot/shop/a"}}).Objects, 4)
+}

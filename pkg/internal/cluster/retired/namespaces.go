@@ -52,7 +52,7 @@ func (r *Result) remains(object *metav1.PartialObjectMetadata, removed sets.Set[
 	switch kind := object.Kind; {
 	case removed.Has(object.UID) || object.DeletionTimestamp != nil:
 		return false
-	case kind == claimKind.Kind:
+	case kind == claimKind.Kind || kind == snapshotKind.Kind:
 		return true
 	case len(object.OwnerReferences) > 0: // Its owner decides.
 		return false

@@ -39,6 +39,9 @@ type observed struct {
 	poolNamespaces kube.Objects
 	// workloads are the pods and their controllers that may reference a candidate.
 	workloads kube.Objects
+	// volumes and claims are read only if a StorageClass or CSIDriver is a candidate.
+	volumes corev1.PersistentVolumeList
+	claims  corev1.PersistentVolumeClaimList
 }
 
 // candidate is an object that an image had, and that none in use defines. live is nil if it does not exist.
@@ -69,7 +72,7 @@ type Options struct {
 func (c *Catalog) Find(ctx context.Context, api *kube.Client, pools []daemons.Pool, options Options) (*Result, error) {
 	o := &observed{pools: pools}
 	for _, read := range []func(context.Context, *kube.Client, *observed) error{
-		c.readComponents, c.readCandidates, c.readPoolNamespaces, readRunningTemplates, options.readWorkloads,
+		c.readComponents, c.readCandidates, c.readPoolNamespaces, readRunningTemplates, options.readWorkloads, readVolumes,
 	} {
 		if err := read(ctx, api, o); err != nil {
 			return nil, fmt.Errorf("look for what no image has any more: %w", err)
