@@ -10,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes/scheme"
 
@@ -50,6 +52,7 @@ func (c *Catalog) decide(o *observed, options Options) *Result {
 	}
 	d.findOverrides()
 	candidates := d.provenCandidates()
+	d.markOperatorNetworks(candidates)
 	networks := d.findPodNetworks(candidates)
 	d.decideDaemons(lists.Filter(candidates, func(c candidate) bool { return c.groupKind() == daemonKind }), networks)
 	d.decidePoolApplications()
@@ -154,6 +157,23 @@ func isManagedByYurtadm(object metav1.Object, matches func(metav1.ManagedFieldsE
 	return slices.ContainsFunc(object.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
 		return entry.Manager == kube.FieldManager && matches(entry)
 	})
+}
+
+// markOperatorNetworks marks the owners of a DaemonSet that configures the CNI. It marks their CRDs too, because the
+// operator may be in another application, which then has those.
+func (d *decision) markOperatorNetworks(candidates []candidate) {
+	owners, kinds := sets.New[types.UID](), sets.New[schema.GroupKind]()
+	for _, set := range lists.Filter(d.daemonSets, configuresCNI) {
+		for _, owner := range lists.Filter(set.GetOwnerReferences(), func(owner metav1.OwnerReference) bool { return owner.Kind != daemonKind.Kind }) {
+			owners.Insert(owner.UID)
+			kinds.Insert(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind())
+		}
+	}
+	for i, c := range candidates {
+		if owners.Has(c.live.GetUID()) || c.groupKind() == crdKind && kinds.Has(kindDefinedBy(c.live)) {
+			candidates[i].PodNetwork, d.held[c.ID] = true, reasonPodNetwork
+		}
+	}
 }
 
 // findPodNetworks returns the applications that provide a pod network. Another one would have to take over on each node.
@@ -271,10 +291,15 @@ func (d *decision) decideObjects(candidates []candidate) {
 	}
 }
 
-func (d *decision) hasWantedInstance(crd *unstructured.Unstructured) bool {
+func kindDefinedBy(crd *unstructured.Unstructured) schema.GroupKind {
 	group, _, _ := unstructured.NestedString(crd.Object, "spec", "group")
 	kind, _, _ := unstructured.NestedString(crd.Object, "spec", "names", "kind")
-	return slices.ContainsFunc(d.wanted.ids.UnsortedList(), func(id ID) bool { return id.Group == group && id.Kind == kind })
+	return schema.GroupKind{Group: group, Kind: kind}
+}
+
+func (d *decision) hasWantedInstance(crd *unstructured.Unstructured) bool {
+	kind := kindDefinedBy(crd)
+	return slices.ContainsFunc(d.wanted.ids.UnsortedList(), func(id ID) bool { return id.groupKind() == kind })
 }
 
 // reasonToKeep returns why an object is removed only if it is named, or "".

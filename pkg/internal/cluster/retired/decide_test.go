@@ -281,3 +281,17 @@ func TestSnapshotsAndStorageInUseStayUnlessNamed(t *testing.T) {
 	require.Equal(t, []string{"StorageClass/unused"}, removed(catalog.decide(o, Options{})))
 	require.Len(t, catalog.decide(o, Options{Named: []Name{"storageclass/fast", "csidriver/disk", "volumesnapshot/shop/a"}}).Objects, 4)
 }
+
+func TestAPodNetworkThatAnOperatorInstallsIsKept(t *testing.T) {
+	operator := entry{Application: "operator"}
+	o := &observed{candidates: []candidate{
+		live(t, operator, "apiextensions.k8s.io/v1", crdKind.Kind, "name: installations.example.com, "+applied, "spec: {group: example.com, names: {kind: Installation}}"),
+		live(t, operator, "apps/v1", "Deployment", "name: operator, namespace: shop, "+applied, ""),
+		live(t, entry{Application: "network"}, "example.com/v1", "Installation", "name: main, "+applied, ""),
+	}}
+	catalog := newCatalog(&state.Record{})
+	require.Len(t, catalog.decide(o, Options{}).Objects, 2)
+	o.daemonSets = kube.Objects{live(t, entry{}, "apps/v1", "DaemonSet", "name: node, ownerReferences: [{apiVersion: example.com/v1, kind: Installation, uid: Installation/main}]",
+		"spec: {template: {spec: {volumes: [{hostPath: {path: /etc/cni/net.d}}]}}}").live}
+	require.True(t, catalog.decide(o, Options{}).IsEmpty())
+}

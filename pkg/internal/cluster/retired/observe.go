@@ -39,6 +39,8 @@ type observed struct {
 	poolNamespaces kube.Objects
 	// workloads are the pods and their controllers that may reference a candidate.
 	workloads kube.Objects
+	// daemonSets are read only if a custom resource, which may own one, is a candidate.
+	daemonSets kube.Objects
 	// volumes and claims are read only if a StorageClass or CSIDriver is a candidate.
 	volumes corev1.PersistentVolumeList
 	claims  corev1.PersistentVolumeClaimList
@@ -72,7 +74,7 @@ type Options struct {
 func (c *Catalog) Find(ctx context.Context, api *kube.Client, pools []daemons.Pool, options Options) (*Result, error) {
 	o := &observed{pools: pools}
 	for _, read := range []func(context.Context, *kube.Client, *observed) error{
-		c.readComponents, c.readCandidates, c.readPoolNamespaces, readRunningTemplates, options.readWorkloads, readVolumes,
+		c.readComponents, c.readCandidates, c.readPoolNamespaces, readRunningTemplates, options.readWorkloads, readVolumes, readDaemonSets,
 	} {
 		if err := read(ctx, api, o); err != nil {
 			return nil, fmt.Errorf("look for what no image has any more: %w", err)

@@ -47,6 +47,13 @@ func (options Options) readWorkloads(ctx context.Context, api *kube.Client, o *o
 	return nil
 }
 
+func readDaemonSets(ctx context.Context, api *kube.Client, o *observed) (err error) {
+	if slices.ContainsFunc(o.candidates, func(c candidate) bool { return c.live != nil && IsCustomResource(c.live) }) {
+		o.daemonSets, err = listObjects(ctx, api, appsv1.SchemeGroupVersion.WithKind("DaemonSet"), metav1.NamespaceAll)
+	}
+	return err
+}
+
 func listObjects(ctx context.Context, api *kube.Client, kind schema.GroupVersionKind, namespace string) (objects kube.Objects, err error) {
 	list := &unstructured.UnstructuredList{}
 	list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
