@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -153,9 +154,7 @@ func (s *testSetup) pipelineShipsFromGit(t *testing.T, kubeconfig, signedV1, sig
 
 	t.Log("The page's commit reaches the first ring, and the second waits for the soak.")
 	upgrade := commit("demo-v1.tar")
-	for name, value := range parseExported(t, manualSection(t, setUp, "yaml")).Spec.Other {
-		upgrade.Spec.Other[name] = value
-	}
+	maps.Copy(upgrade.Spec.Other, parseExported(t, manualSection(t, setUp, "yaml")).Spec.Other)
 	comment := p.job(t, pullRequest, upgrade).read(t, "comment.md")
 	require.True(t, hasLineWithAll(comment, "demo-v1", "demo-v2"), comment)
 	require.Contains(t, comment, "the hosts were not checked")

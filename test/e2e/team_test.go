@@ -101,11 +101,11 @@ func (s teamSuite) releaserShipsToOneShop(t *testing.T) {
 	require.True(t, hasLineWithAll(history, "alice", "demo-v2", "succeeded", "yurtadm upgrade"), history)
 	require.True(t, hasLineWithAll(history, "alice", "rollout undo"), history)
 	require.Contains(t, s.yurtadmOutput(t, "rollout", "history", "--pool", "shop-a", "--daemon", "hello"), "alice")
-	var audited string
+	var audited []string
 	for _, host := range []string{"cp1", "cp2", "cp3"} {
-		audited += s.runOn(t, host, "grep yurtadm-users:alice /var/log/yurtadm-audit/audit.log || true") + "\n"
+		audited = append(audited, s.runOn(t, host, "grep yurtadm-users:alice /var/log/yurtadm-audit/audit.log || true"))
 	}
-	require.True(t, hasLineWithAll(audited, "impersonatedUser", `"resource":"uniteddaemonsets"`), "the audit log does not show the releaser's change")
+	require.True(t, hasLineWithAll(strings.Join(audited, "\n"), "impersonatedUser", `"resource":"uniteddaemonsets"`), "the audit log does not show the releaser's change")
 	alice.yurtadm(t, alice.args("upgrade", "--pool", "shop-a", "--unpin")...)
 }
 

@@ -33,6 +33,7 @@ func TestEveryCommandThatReadsAFileByFlagReadsStandardInput(t *testing.T) {
 		"join": "--pool a --hosts 127.0.0.1", "reset": "--all", "upgrade": "--all --image a.tar", "backup": "-o a", "restore": "a",
 		"image build": ".", "image lock": ".", "image list": "--store", "image rm": "--store a", "image add": "a.tar",
 		"node remove": "a", "pool create": "a", "pool set": "a b.c=d", "pool delete": "a", "pool move": "a --pool a", "token delete": "a", "rollout request": "--node a",
+		"user add": "a --role viewer", "user remove": "a",
 	}
 	tried := 0
 	for _, cmd := range allCommands(NewCommand()) {

@@ -58,7 +58,7 @@ func begin(ctx context.Context) error {
 func TestAnEntryIsWrittenBeforeTheChangeAndCompletedAfterIt(t *testing.T) {
 	for want, work := range map[Result]func(context.Context, context.CancelFunc) error{
 		Succeeded:      func(context.Context, context.CancelFunc) error { return nil },
-		RolloutStarted: func(ctx context.Context, _ context.CancelFunc) error { NoteNoWait(ctx); return nil },
+		RolloutStarted: func(ctx context.Context, _ context.CancelFunc) error { NoteNoWait(ctx); return ctx.Err() },
 		Failed:         func(ctx context.Context, _ context.CancelFunc) error { NoteNoWait(ctx); return errors.New("planted") },
 		Interrupted:    func(ctx context.Context, cancel context.CancelFunc) error { cancel(); return ctx.Err() },
 	} {

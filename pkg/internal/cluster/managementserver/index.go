@@ -115,7 +115,7 @@ func (s *server) writeIndex(w http.ResponseWriter, r *http.Request, c *caller) e
 }
 
 func (s *server) replaceIndex(ctx context.Context, record *state.Record, index store.Index, added management.Upload) error {
-	// The file lock also excludes a run of an earlier yurtadm, which does not take the Lease.
+	// The file lock also excludes a run of an earlier yurtadm, which does not take the cluster lock's Lease.
 	ctx, unlock, err := maintenance.AwaitHostLock(ctx, s.LockFile, "update image store", s.Node)
 	if locked, isLocked := errors.AsType[*host.LockedError](err); isLocked {
 		return session.NewLockedError(locked.Holder)

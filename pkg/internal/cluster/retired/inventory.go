@@ -21,7 +21,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// InventoryConfigMap, in kube-system, lists what each image has installed. The image store cannot tell that for long,
+// InventoryConfigMap in kube-system lists what each image has installed. The image store cannot tell that for long,
 // because it deletes unused images.
 const InventoryConfigMap = "yurtadm-inventory"
 

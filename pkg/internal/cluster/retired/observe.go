@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
@@ -155,13 +156,13 @@ func readObject(ctx context.Context, api *kube.Client, id ID) (*unstructured.Uns
 }
 
 func (c *Catalog) readPoolNamespaces(ctx context.Context, api *kube.Client, o *observed) error {
-	selector := apps.ApplicationLabel
+	requirements := []string{apps.ApplicationLabel}
 	for _, application := range o.applications {
 		if c.components.Has(application.Key()) {
-			selector += "," + apps.ApplicationLabel + "!=" + application.Name
+			requirements = append(requirements, apps.ApplicationLabel+"!="+application.Name)
 		}
 	}
-	parsed, err := labels.Parse(selector)
+	parsed, err := labels.Parse(strings.Join(requirements, ","))
 	if err != nil {
 		return err
 	}

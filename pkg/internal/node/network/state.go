@@ -12,8 +12,8 @@ import (
 
 const stateVersion = 1
 
-// State is what the pod network daemon writes on its host for the CNI daemon. So the CNI daemon needs
-// no API access, and writes no configuration before the network exists.
+// State is what the daemon "pod-network", which sets up routes, writes on its host for the daemon "cni", which installs
+// the CNI plugins. So that one needs no API access, and writes no configuration before the network exists.
 type State struct {
 	Version int `json:"version"`
 	// PodCIDR is this node's part of the pod subnet.

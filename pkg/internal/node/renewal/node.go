@@ -48,8 +48,8 @@ var errDenied = errors.New("denied")
 type Node struct {
 	// CertFile is the symbolic link to the kubelet's certificate and key.
 	CertFile string
-	// RestartMarker is a file that exists from a renewal until the programs that use the certificate have restarted.
-	RestartMarker string
+	// RestartPendingFile is a file that exists from a renewal until the programs that use the certificate have restarted.
+	RestartPendingFile string
 	// Stores returns the addresses of the control planes' image stores, whose port also serves Path. Transport reaches
 	// them anonymously.
 	Stores    func() []nodeconfig.Endpoint
@@ -94,12 +94,12 @@ func (n *Node) check(ctx context.Context) error {
 		}
 		n.Log.Info("renewed the kubelet's certificate", "expires", pair.Leaf.NotAfter)
 	}
-	if _, err := os.Stat(n.RestartMarker); err == nil {
+	if _, err := os.Stat(n.RestartPendingFile); err == nil {
 		if err := n.Restart(ctx, []string{systemd.Yurthub, systemd.Kubelet, systemd.KonnectivityAgent}); err != nil {
 			return err
 		}
 		n.inUse = pair.Leaf
-		return os.Remove(n.RestartMarker)
+		return os.Remove(n.RestartPendingFile)
 	}
 	// konnectivity-agent reads the certificate only when it starts. A restart ends every kubectl exec, so it
 	// waits until it is needed.
@@ -173,7 +173,7 @@ func (n *Node) install(issued []byte, old tls.Certificate) (*x509.Certificate, e
 		return nil, fmt.Errorf("read the new certificate: %w", err)
 	}
 	file := filepath.Join(filepath.Dir(n.CertFile), "kubelet-client-renewed.pem")
-	if err := errors.Join(os.WriteFile(n.RestartMarker, nil, 0o600), atomicfile.WriteBytes(file, 0o600, both)); err != nil {
+	if err := errors.Join(os.WriteFile(n.RestartPendingFile, nil, 0o600), atomicfile.WriteBytes(file, 0o600, both)); err != nil {
 		return nil, err
 	}
 	return pair.Leaf, atomicfile.Symlink(file, n.CertFile)

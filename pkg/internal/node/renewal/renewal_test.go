@@ -78,7 +78,7 @@ func (c *fakeCluster) node(t *testing.T, certFile string) *Node {
 	link := filepath.Join(t.TempDir(), "kubelet-client-current.pem")
 	require.NoError(t, os.Symlink(certFile, link))
 	return &Node{
-		CertFile: link, RestartMarker: link + ".renewed", Transport: &trust.Transport{CAFile: c.ca.File}, Log: nodetest.Log(),
+		CertFile: link, RestartPendingFile: link + ".renewed", Transport: &trust.Transport{CAFile: c.ca.File}, Log: nodetest.Log(),
 		Stores: func() []nodeconfig.Endpoint {
 			return []nodeconfig.Endpoint{{Host: "127.0.0.1", Port: nodetest.FreePort(t)}, store}
 		},

@@ -35,7 +35,7 @@ func (s *services) keepTime(ctx context.Context) (wait func()) {
 	go containerorder.Run(ctx, cri.NewDynamic(func() string { return *s.criSocket.Load() }), s.log)
 	go (&renewal.Node{
 		CertFile: s.host.KubeletIdentity.CertFile, Stores: s.imageStoreEndpoints, Transport: &trust.Transport{CAFile: s.host.CACert},
-		RestartMarker: "/run/yurtadm/certificate-renewed", Restart: systemd.TryRestart, Log: s.log,
+		RestartPendingFile: "/run/yurtadm/certificate-renewed", Restart: systemd.TryRestart, Log: s.log,
 	}).Run(ctx)
 	return func() { <-done }
 }

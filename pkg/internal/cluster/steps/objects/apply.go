@@ -33,7 +33,7 @@ type ApplyOptions struct {
 }
 
 // PlanAddons applies only the addons that differ between the current and the desired image, so a user's edits to the
-// others are preserved. It repairs drift in those others, in yurtadm's settings, in the daemons, and in a pod network
+// others are preserved. It repairs drift in those others, in yurtadm's own objects, in the daemons, and in a pod network
 // application, without which later stages would time out. It does not change protected ConfigMaps and Secrets: the
 // originals that running daemons read instead of an immutable copy.
 func (b Builder) PlanAddons(ctx context.Context, p *steps.Plan, applications *Applications, o ApplyOptions) error {
