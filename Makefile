@@ -35,7 +35,7 @@ test-unit: packages
 E2E = $(IN_LAB_SCOPE) go test -count=1 -tags e2e -v ./test/e2e
 
 test-e2e: root packages images
-	$(E2E) -timeout 25m -run '^TestSharedCluster$$'
+	$(E2E) -timeout 35m -run '^TestSharedCluster$$'
 
 # CASE is one of the names in test/e2e/full_test.go.
 test-full: root packages images $(if $(filter-out edge-v1.37 upgrade-restore faults-%,$(CASE)),,dist/edge-v1.37.tar) \

@@ -72,7 +72,7 @@ func (d *decision) holdForRemainingWorkloads(candidates []candidate) {
 		if isPodDependency(c) {
 			dependencies.Insert(c.ID)
 		}
-		if !isEssential(c.ID) && !configuresCNI(c.live) && d.held[c.ID] == "" && (reasonToKeep(c.live) == "" || slices.Contains(d.Named, c.ID.name())) {
+		if !isEssential(c.ID) && !configuresCNI(c.live) && d.held[c.ID] == "" && (reasonToKeep(c.live) == "" || slices.Contains(d.Named, c.name())) {
 			removed.Insert(c.live.GetUID())
 		}
 	}
