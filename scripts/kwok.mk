@@ -2,7 +2,7 @@
 
 test-kwok:
 	go test -count=1 -tags e2e -timeout 60m ./test/kwok
-	go test -count=1 -tags e2e -timeout 60m ./pkg/cmd/yurtadm ./pkg/internal/cluster/managementserver ./pkg/internal/cluster/pools ./pkg/internal/cluster/steps/objects
+	go test -count=1 -tags e2e -timeout 60m ./pkg/cmd/yurtadm ./pkg/internal/cluster ./pkg/internal/cluster/managementserver ./pkg/internal/cluster/pools ./pkg/internal/cluster/steps/objects
 
 SEED ?= 1
 

@@ -199,7 +199,7 @@ func TestAnApplicationFollowsThePoolsAndKeepsTheirVolumes(t *testing.T) {
 
 	t.Log("apply names an uninstall as destructive. A claim survives the object that owns it.")
 	relabelled := s.plan(s.changed(func(d *state.Desired) { d.Record.Spec.Pools[1].Labels = map[string]string{"kind": "office"} })).Summary.Changes
-	require.Equal(t, []plan.Change{{ID: stepid.UninstallPoolApplication, Action: "uninstall application till from pool two, and keep its volumes", Destructive: true}}, relabelled)
+	require.Equal(t, []plan.Change{{Pool: "two", ID: stepid.UninstallPoolApplication, Action: "uninstall application till from pool two, and keep its volumes", Destructive: true}}, relabelled)
 	var owner appsv1.Deployment
 	var owned corev1.PersistentVolumeClaim
 	require.NoError(t, s.cluster.Get(ctx, client.ObjectKey{Namespace: "till-two", Name: "deployment"}, &owner))
