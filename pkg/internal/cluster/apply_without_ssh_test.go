@@ -48,6 +48,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/management"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/relay"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
@@ -198,9 +200,19 @@ func (p *pipeline) serveManagement(installed *source.ClusterImage) {
 	require.NoError(p, err)
 	pair, err := tls.X509KeyPair(certificate, key)
 	require.NoError(p, err)
+	// The management API's port follows from the API server's. On another loopback address, it is certain to be free.
 	apiServer, err := nodeconfig.ParseEndpoint(strings.TrimPrefix(p.cluster.Config.Host, "https://"))
 	require.NoError(p, err)
-	listener, err := net.Listen("tcp", apiServer.ImageStoreEndpoint().String())
+	front := nodeconfig.Endpoint{Host: "127.0.1.17", Port: apiServer.Port}
+	forwarded, err := net.Listen("tcp", front.String())
+	require.NoError(p, err)
+	p.Cleanup(func() { forwarded.Close() })
+	go relay.Accept(p.Context(), forwarded, nodetest.Log(), func(from net.Conn) {
+		if to, err := net.Dial("tcp", apiServer.String()); err == nil {
+			relay.CopyBothWays(p.Context(), from, to)
+		}
+	})
+	listener, err := net.Listen("tcp", front.ImageStoreEndpoint().String())
 	require.NoError(p, err)
 	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: p.management}, TLS: &tls.Config{Certificates: []tls.Certificate{pair}}}
 	server.StartTLS()
@@ -209,6 +221,7 @@ func (p *pipeline) serveManagement(installed *source.ClusterImage) {
 	kubeconfig, err := clientcmd.LoadFromFile(p.cluster.Kubeconfig)
 	require.NoError(p, err)
 	for _, cluster := range kubeconfig.Clusters {
+		cluster.Server, cluster.TLSServerName = "https://"+front.String(), apiServer.Host
 		cluster.CertificateAuthorityData = append(cluster.CertificateAuthorityData, certificate...)
 	}
 	p.kubeconfig = filepath.Join(p.TempDir(), "kubeconfig")
@@ -280,9 +293,14 @@ func (p *pipeline) upgradeAll(name string, o ApplyOptions) (*plan.Summary, strin
 // apply requires that a file is applied, and that nothing is left to do.
 func (p *pipeline) apply(text string, o ApplyOptions) {
 	p.Helper()
-	_, out, err := p.try(text, o)
+	shown, out, err := p.try(text, o)
 	require.NoError(p, err)
-	require.Contains(p, out, "The API objects of cluster shops are up to date. The hosts were not checked.")
+	want := `The API objects of cluster shops are up to date%s\. The hosts were not checked\.`
+	if strings.Contains(shown.String(), "create missing UnitedDaemonSet") { // Their first pods may still be starting.
+		require.Regexp(p, fmt.Sprintf(want, `(, except for \d unfinished rollouts? \(.*\))?`), out)
+	} else {
+		require.Regexp(p, fmt.Sprintf(want, ""), out)
+	}
 	summary, _, err := p.try(text, ApplyOptions{DryRun: true, Prune: o.Prune})
 	require.NoError(p, err)
 	require.False(p, summary.HasDifferences())
