@@ -10,6 +10,7 @@ import (
 	tokenutil "k8s.io/cluster-bootstrap/token/util"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
 )
 
 // maxWordLength keeps a long list of pools or hosts from pushing the other flags out of a recorded command.
@@ -85,5 +86,5 @@ func quoteWord(word string) string {
 	if word = history.Shorten(history.HideCredentials(word), maxWordLength); plainWord.MatchString(word) {
 		return word
 	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+	return launch.ShellQuote(word)
 }

@@ -100,6 +100,11 @@ func IsNotFoundOrNoMatch(err error) bool {
 	return apierrors.IsNotFound(err) || meta.IsNoMatchError(err)
 }
 
+// IsConflictOrAlreadyExists reports whether a create or an update has failed because another client wrote first.
+func IsConflictOrAlreadyExists(err error) bool {
+	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)
+}
+
 // ApplyAll applies objects in order, with server-side apply. Consecutive RBAC objects and ServiceAccounts are
 // applied in parallel, because they do not affect each other. It waits for a kind whose CRD is new.
 func (c *Client) ApplyAll(ctx context.Context, objects Objects) error {

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -124,7 +123,7 @@ func (a *Application) Edit(ctx context.Context, api client.Client, edit func(App
 			err = api.Update(ctx, latest.PoolApplication)
 		}
 		// The CRD may have been created a moment ago.
-		if err != nil && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) && !kube.IsNotFoundOrNoMatch(err) {
+		if err != nil && !kube.IsConflictOrAlreadyExists(err) && !kube.IsNotFoundOrNoMatch(err) {
 			return await.Permanent(fmt.Errorf("application %s: %w", a.Name, err))
 		}
 		*a = latest

@@ -7,7 +7,6 @@ import (
 	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/access"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
@@ -82,10 +81,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts pools.UpgradeOptions)
 		command := newCommand(opts.Selection, opts.Scope, opts.NoWait)
 		command.Upgrade = &management.Upgrade{
 			ImageName: opts.Image, ContainerImages: opts.ContainerImages, Unpin: opts.Unpin, AllowDowngrade: opts.AllowDowngrade, DryRun: opts.DryRun,
-			Waves: opts.Pace.Waves, MaxUnavailable: opts.Pace.Budget, PoolWaves: opts.PoolWaves,
-		}
-		if soak := opts.Pace.Soak; soak != nil {
-			command.Upgrade.Soak = &metav1.Duration{Duration: *soak}
+			Waves: opts.Pace.Waves, Soak: opts.Pace.AsPolicy().Soak, MaxUnavailable: opts.Pace.Budget, PoolWaves: opts.PoolWaves,
 		}
 		if opts.Image == "" {
 			return run(ctx, s, api, command)

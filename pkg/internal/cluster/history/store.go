@@ -16,6 +16,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 )
 
 // The ConfigMap that holds the history. It has its own namespace, because nodes may list the ConfigMaps of kube-system.
@@ -112,7 +114,7 @@ func encode(entries Entries) ([]byte, error) {
 func save(ctx context.Context, api client.Client, entry Entry) error {
 	for {
 		err := trySave(ctx, api, entry)
-		if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
+		if !kube.IsConflictOrAlreadyExists(err) {
 			return err
 		}
 		select {

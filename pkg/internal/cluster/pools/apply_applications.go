@@ -220,14 +220,9 @@ func addUninstall(summary *plan.Summary, application, pool string) {
 	})
 }
 
-// forgetOverrides removes the version overrides of a deleted application from a record, and returns their pools. They
-// would keep apply from managing those pools' releases again.
-func forgetOverrides(record *state.Record, application string) (pools []string) {
-	return forgetOverridesOf(record, poolapps.New(application).Key())
-}
-
-// forgetOverridesOf is forgetOverrides for the key of an application or a daemon.
-func forgetOverridesOf(record *state.Record, key string) (pools []string) {
+// forgetOverrides removes the version overrides of the deleted application or daemon with that key from a record, and
+// returns their pools. They would keep apply from managing it in those pools again.
+func forgetOverrides(record *state.Record, key string) (pools []string) {
 	for _, pins := range lists.Filter(record.PinnedPools, func(pins state.PinnedVersions) bool { return slices.Contains(pins.Daemons, key) }) {
 		pins.Daemons, pools = lists.Filter(pins.Daemons, func(other string) bool { return other != key }), append(pools, pins.Name)
 		record.SetPinnedVersions(pins)
@@ -284,10 +279,11 @@ func (a *Applier) planRecreation(p *steps.Plan, application string) {
 	if a.Desired.Record.Image.HasSameDigest(&a.Current.Record.Image) && slices.Contains(render.PoolApplicationNames(a.Current.Record, a.Current.Image), application) {
 		a.applications.recreated = append(a.applications.recreated, application)
 	}
-	if pools := forgetOverrides(a.Desired.Record, application); len(pools) > 0 {
+	key := poolapps.New(application).Key()
+	if pools := forgetOverrides(a.Desired.Record, key); len(pools) > 0 {
 		p.Summary.Notes = append(p.Summary.Notes, fmt.Sprintf("the PoolApplication %s was deleted, so its version overrides are lost in: %s", application, ui.JoinTruncated(pools)))
 		p.AddStage(stepid.UpdatePoolApplication.Named("remove lost version overrides"), func(ctx context.Context) error {
-			return a.Session.EditRecord(ctx, func(stored *state.Record) { forgetOverrides(stored, application) })
+			return a.Session.EditRecord(ctx, func(stored *state.Record) { forgetOverrides(stored, key) })
 		})
 	}
 }

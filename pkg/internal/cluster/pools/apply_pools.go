@@ -169,7 +169,7 @@ func (a *Applier) summarizeUpdates(summary *plan.Summary, updates []*poolUpdate,
 		case u.replacesPods && frozen && u.unpins: // The plan already has one line for all pools that get the new base template.
 		case u.replacesPods:
 			summary.AddInPool(pool, stepid.UpdateDaemonInPool.Named(fmt.Sprintf("update %s from %s to %s in pool %s%s", u.name(), u.fromVersion, u.toVersion, pool, formatChanges(u.settingsChanges))))
-		case a.Current.Record.ApplyStartTime != nil && u.isSubsetIncomplete() && (u.isApplication() || u.daemon.HasPoolSubset(u.pool)):
+		case a.Current.Record.ApplyStartTime != nil && u.isOwnSubsetIncomplete():
 			summary.AddInPool(pool, stepid.FinishRolloutInPool.Named(fmt.Sprintf("finish rollout of %s %s in pool %s", u.name(), u.toVersion, pool)))
 		default:
 			continue

@@ -16,7 +16,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/objects"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
-	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
@@ -68,7 +67,7 @@ func (r *Pruner) changesImages() bool {
 
 func (r *Pruner) find(ctx context.Context, options retired.Options) (*retired.Result, error) {
 	pools, err := r.Session.ListPools(ctx)
-	if err != nil && !kube.IsNotFoundOrNoMatch(err) { // Drift repair installs the CRD again.
+	if err != nil {
 		return nil, err
 	}
 	options.Named = r.Named

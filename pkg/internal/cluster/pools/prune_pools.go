@@ -47,7 +47,7 @@ func (r *Pruner) planStops(ctx context.Context, snapshot poolsAndDaemons, found 
 	for _, d := range lists.Filter(snapshot.clusterDaemons, func(d daemons.Daemon) bool { return found.Has(d.Key()) && d.Spec.Template != nil }) {
 		for _, class := range lists.Partition(pools, d.ClassOf) {
 			c := &change{edit: func(d daemons.Daemon, pool daemons.Pool) ([]string, error) {
-				if current, err := d.Template(pool); err == nil && retired.RunsNowhere(current) {
+				if current, err := d.Template(pool); err == nil && render.RunsNowhere(current) {
 					return nil, nil
 				}
 				return UpgradeOptions{Pace: r.Pace}.editSubset(d, pool, withoutNodes(d.BaseTemplate), nil)
@@ -63,9 +63,7 @@ func (r *Pruner) planStops(ctx context.Context, snapshot poolsAndDaemons, found 
 			updates = append(updates, newReleaseUpdate(application, pool, &releaseChange{edit: uninstall}))
 		}
 	}
-	updates = lists.Filter(updates, func(u *poolUpdate) bool {
-		return u.replacesPods || u.isSubsetIncomplete() && (u.isApplication() || u.daemon.HasPoolSubset(u.pool))
-	})
+	updates = lists.Filter(updates, func(u *poolUpdate) bool { return u.replacesPods || u.isOwnSubsetIncomplete() })
 	if err := keepRunningPoolRollouts(ctx, snapshot, updates); err != nil {
 		return nil, err
 	}
@@ -152,7 +150,7 @@ func (r *Pruner) deleteDaemon(ctx context.Context, d daemons.Daemon) error {
 			*d.BaseTemplate = *withoutNodes(d.BaseTemplate) // It is spec.template.
 			for i := range d.Spec.Subsets {
 				subset := &d.Spec.Subsets[i]
-				if template, invalid := d.TemplateOf(*subset); invalid != nil || !retired.RunsNowhere(template) {
+				if template, invalid := d.TemplateOf(*subset); invalid != nil || !render.RunsNowhere(template) {
 					subset.Patch = nil
 				} else if len(subset.NamedPools()) > 0 {
 					continue
@@ -195,7 +193,7 @@ func (r *Pruner) deleteDaemon(ctx context.Context, d daemons.Daemon) error {
 		return err
 	}
 	r.Session.Out.Print(line)
-	return r.Session.EditRecord(ctx, func(stored *state.Record) { forgetOverridesOf(stored, d.Key()) })
+	return r.Session.EditRecord(ctx, func(stored *state.Record) { forgetOverrides(stored, d.Key()) })
 }
 
 // deleteApplication first uninstalls it from the pools that a PoolRollout has skipped as offline, and from those created
@@ -240,5 +238,5 @@ func (r *Pruner) deleteApplication(ctx context.Context, application poolapps.App
 		return err
 	}
 	r.Session.Out.Print("Removed the per-pool application " + application.Name + ".")
-	return r.Session.EditRecord(ctx, func(stored *state.Record) { forgetOverridesOf(stored, application.Key()) })
+	return r.Session.EditRecord(ctx, func(stored *state.Record) { forgetOverrides(stored, application.Key()) })
 }

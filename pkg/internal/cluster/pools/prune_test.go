@@ -42,7 +42,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
-	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/test/kwok"
 )
 
@@ -52,7 +51,6 @@ type pruneCluster struct {
 	// store has the blobs of every image that was built.
 	store  image.UnionBlobs
 	stored []v1.Descriptor
-	noWait bool
 }
 
 func newPruneCluster(t *testing.T) *pruneCluster {
@@ -87,20 +85,13 @@ func (s *pruneCluster) planFor(img *source.ClusterImage, prune bool, named ...st
 	desired := s.changed(func(d *state.Desired) { d.Image, d.Record.Image = img.Image, state.NewImageRef(img.Image) })
 	names, err := retired.ParseNames(named)
 	require.NoError(s, err)
-	a := &Applier{Session: s.session, Current: s.current, Desired: desired, PoolWaves: s.poolWaves, Pace: s.pace, NoWait: s.noWait}
+	a := s.newApplier(desired)
 	pruner, builder := &Pruner{Applier: a, Prune: prune, Named: names, Stored: s.stored}, objects.Builder{Session: s.session, Desired: desired}
 	require.NoError(s, pruner.PlanInventory(ctx, p))
 	applications, _, err := builder.LoadApplications(ctx, &session.Host{Host: state.Host{Observed: state.ObservedHost{IP: netip.MustParseAddr("10.0.0.11"), Facts: &host.Facts{Arch: "amd64"}}}}, true)
 	require.NoError(s, err)
 	require.NoError(s, builder.PlanAddons(ctx, p, applications, objects.ApplyOptions{Current: s.current}))
-	_, err = a.PlanValues(ctx, p)
-	require.NoError(s, err)
-	require.NoError(s, a.PlanTemplates(ctx, p))
-	p.AddStage(stepid.StoreSettings.Named("store the image"), func(context.Context) error {
-		s.current = desired
-		return nil
-	})
-	require.NoError(s, a.PlanPools(ctx, p))
+	s.planPools(a, p)
 	require.NoError(s, applications.Plan(ctx, p, objects.ApplyOptions{}))
 	require.NoError(s, pruner.PlanRemovals(ctx, p))
 	return p

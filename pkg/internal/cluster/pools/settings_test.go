@@ -156,16 +156,26 @@ func (s *testCluster) plan(desired *state.Desired) *steps.Plan {
 	applications, _, err := builder.LoadApplications(ctx, &session.Host{Host: state.Host{Observed: state.ObservedHost{Facts: &host.Facts{Arch: "amd64"}}}}, true)
 	require.NoError(s, err)
 	require.NoError(s, builder.PlanAddons(ctx, p, applications, objects.ApplyOptions{Current: s.current}))
-	a := &Applier{Session: s.session, Current: s.current, Desired: desired, PoolWaves: s.poolWaves, Pace: s.pace, NoWait: s.noWait, ForceConflicts: s.forceConflicts}
-	_, err = a.PlanValues(ctx, p)
+	s.planPools(s.newApplier(desired), p)
+	return p
+}
+
+func (s *testCluster) newApplier(desired *state.Desired) *Applier {
+	return &Applier{Session: s.session, Current: s.current, Desired: desired, PoolWaves: s.poolWaves, Pace: s.pace, NoWait: s.noWait, ForceConflicts: s.forceConflicts}
+}
+
+// planPools adds the stages of an Applier.
+func (s *testCluster) planPools(a *Applier, p *steps.Plan) {
+	s.Helper()
+	ctx := s.Context()
+	_, err := a.PlanValues(ctx, p)
 	require.NoError(s, err)
 	require.NoError(s, a.PlanTemplates(ctx, p))
 	p.AddStage(stepid.StoreSettings.Named("store the image"), func(context.Context) error {
-		s.current = desired
+		s.current = a.Desired
 		return nil
 	})
 	require.NoError(s, a.PlanPools(ctx, p))
-	return p
 }
 
 func (s *testCluster) changed(edit func(*state.Desired)) *state.Desired {

@@ -331,11 +331,11 @@ func (c *change) simulate(ctx context.Context, snapshot poolsAndDaemons, d daemo
 	c.unpins = d.IsPinned(pool) && !edited.IsPinned(pool)
 	// An error is ignored: the upgrade may be meant to repair an invalid patch. A template that selects NoNodeLabel
 	// runs on no node, so its version is "none".
-	if from, err := d.Template(pool); err == nil && from.Spec.NodeSelector[render.NoNodeLabel] == "" {
+	if from, err := d.Template(pool); err == nil && !render.RunsNowhere(from) {
 		c.fromVersion, c.replacesPods = apps.Version(from), !daemons.SameTemplate(from, to)
 		c.settingsChanges = snapshot.describeSettingsChanges(ctx, d.Namespace, from, to, slices.Concat(c.imageSettings, snapshot.knownSettings))
 	}
-	if to.Spec.NodeSelector[render.NoNodeLabel] != "" {
+	if render.RunsNowhere(to) {
 		c.toVersion, c.replacesPods = "none", c.fromVersion != "none"
 	}
 	return nil
@@ -369,6 +369,11 @@ func poolsOf(updates []*poolUpdate) []daemons.Pool {
 func (u *poolUpdate) isSubsetIncomplete() bool {
 	status := u.status()
 	return status != nil && !status.Phase.Complete()
+}
+
+// isOwnSubsetIncomplete is isSubsetIncomplete for a subset that the pool does not share with other nodes.
+func (u *poolUpdate) isOwnSubsetIncomplete() bool {
+	return u.isSubsetIncomplete() && (u.isApplication() || u.daemon.HasPoolSubset(u.pool))
 }
 
 // isPending reports whether apply has anything to change or to wait for.

@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/retired"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
@@ -29,7 +30,7 @@ func (snapshot poolsAndDaemons) describeNotInImage(pools []daemons.Pool, img *im
 		}
 		if lists.Find(lists.Partition(pools, d.ClassOf), func(class *[]daemons.Pool) bool {
 			template, err := d.Template((*class)[0])
-			return err == nil && !retired.RunsNowhere(template)
+			return err == nil && !render.RunsNowhere(template)
 		}) != nil {
 			names = append(names, "the daemon "+d.Name)
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -31,6 +32,11 @@ const ProgramsDaemonKey = metav1.NamespaceSystem + "/" + nodeconfig.ProgramsDaem
 // NoNodeLabel is a node label that no node has. A daemon that exists only in a pool's image selects this label, so it
 // runs only where that pool's subset replaces the template.
 const NoNodeLabel = "apps.yurtadm.io/nowhere"
+
+// RunsNowhere reports whether a daemon's template selects no node.
+func RunsNowhere(template *corev1.PodTemplateSpec) bool {
+	return template.Spec.NodeSelector[NoNodeLabel] != ""
+}
 
 // ImageDaemons is DecodeDaemonResources without the ConfigMaps and Secrets.
 func ImageDaemons(img *image.Image, spec *clusterfile.Cluster) ([]daemons.Daemon, error) {

@@ -93,7 +93,7 @@ func (d *decision) pinnedVersion(key string, pool *daemons.Pool) (version string
 	if err != nil {
 		return "", true
 	}
-	return apps.Version(template), !RunsNowhere(template)
+	return apps.Version(template), !render.RunsNowhere(template)
 }
 
 func (d *decision) holdImagesOf(override component) {
@@ -342,9 +342,4 @@ func (d *decision) decideApplications(networks sets.Set[string]) {
 func IsCustomResource(object *unstructured.Unstructured) bool {
 	group := object.GroupVersionKind().Group
 	return !scheme.Scheme.IsGroupRegistered(group) && group != crdKind.Group && group != "apiregistration.k8s.io"
-}
-
-// RunsNowhere reports whether a daemon's template selects no node.
-func RunsNowhere(template *corev1.PodTemplateSpec) bool {
-	return template.Spec.NodeSelector[render.NoNodeLabel] != ""
 }

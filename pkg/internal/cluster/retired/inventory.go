@@ -12,12 +12,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
@@ -137,8 +137,7 @@ func readInventory(ctx context.Context, api client.Reader) (inventory, *corev1.C
 }
 
 func editInventory(ctx context.Context, api client.Client, edit func(*inventory)) error {
-	isRace := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
-	return retry.OnError(retry.DefaultBackoff, isRace, func() error {
+	return retry.OnError(retry.DefaultBackoff, kube.IsConflictOrAlreadyExists, func() error {
 		stored, configMap, err := readInventory(ctx, api)
 		if err != nil {
 			return err

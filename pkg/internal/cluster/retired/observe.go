@@ -166,12 +166,7 @@ func (c *Catalog) readPoolNamespaces(ctx context.Context, api *kube.Client, o *o
 	if err != nil {
 		return err
 	}
-	list := &unstructured.UnstructuredList{}
-	list.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("NamespaceList"))
-	err = api.List(ctx, list, client.MatchingLabelsSelector{Selector: parsed})
-	for i := range list.Items {
-		o.poolNamespaces = append(o.poolNamespaces, &list.Items[i])
-	}
+	o.poolNamespaces, err = listObjects(ctx, api, corev1.SchemeGroupVersion.WithKind(namespaceKind.Kind), client.MatchingLabelsSelector{Selector: parsed})
 	return err
 }
 

@@ -37,7 +37,7 @@ func (options Options) readWorkloads(ctx context.Context, api *kube.Client, o *o
 	namespaces := sets.New(lists.Map(lists.Filter(o.candidates, isPodDependency), func(c candidate) string { return c.live.GetNamespace() })...)
 	for _, namespace := range sets.List(namespaces) {
 		for _, kind := range kinds {
-			found, err := listObjects(ctx, api, kind, namespace)
+			found, err := listObjects(ctx, api, kind, client.InNamespace(namespace))
 			if err != nil {
 				return err
 			}
@@ -49,15 +49,15 @@ func (options Options) readWorkloads(ctx context.Context, api *kube.Client, o *o
 
 func readDaemonSets(ctx context.Context, api *kube.Client, o *observed) (err error) {
 	if slices.ContainsFunc(o.candidates, func(c candidate) bool { return c.live != nil && IsCustomResource(c.live) }) {
-		o.daemonSets, err = listObjects(ctx, api, appsv1.SchemeGroupVersion.WithKind("DaemonSet"), metav1.NamespaceAll)
+		o.daemonSets, err = listObjects(ctx, api, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))
 	}
 	return err
 }
 
-func listObjects(ctx context.Context, api *kube.Client, kind schema.GroupVersionKind, namespace string) (objects kube.Objects, err error) {
+func listObjects(ctx context.Context, api *kube.Client, kind schema.GroupVersionKind, options ...client.ListOption) (objects kube.Objects, err error) {
 	list := &unstructured.UnstructuredList{}
 	list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
-	err = api.List(ctx, list, client.InNamespace(namespace))
+	err = api.List(ctx, list, options...)
 	for i := range list.Items {
 		list.Items[i].SetGroupVersionKind(kind)
 		objects = append(objects, &list.Items[i])

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -149,7 +148,7 @@ func (l *lease) acquire(ctx context.Context, out *ui.Progress) error {
 		if held, isHeld := errors.AsType[*leaseHeldError](err); isHeld && !held.isRenewed {
 			startWaiting()
 			hasWaited = true
-		} else if err != nil && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
+		} else if err != nil && !kube.IsConflictOrAlreadyExists(err) {
 			return await.Permanent(err)
 		}
 		return err

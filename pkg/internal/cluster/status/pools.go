@@ -94,7 +94,7 @@ func isDisabledInPool(d daemons.Daemon, pool daemons.Pool, known map[daemons.Poo
 	class := d.ClassOf(pool)
 	if _, cached := known[class]; !cached {
 		template, err := d.Template(pool)
-		known[class] = err == nil && template.Spec.NodeSelector[render.NoNodeLabel] != ""
+		known[class] = err == nil && render.RunsNowhere(template)
 	}
 	return known[class]
 }

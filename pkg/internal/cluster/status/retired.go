@@ -7,7 +7,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/retired"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
-	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 )
 
 func (o *observed) findRetired(ctx context.Context, s *session.Session, desired *state.Desired) error {
@@ -16,7 +15,7 @@ func (o *observed) findRetired(ctx context.Context, s *session.Session, desired 
 		return err
 	}
 	pools, err := s.ListPools(ctx)
-	if err != nil && !kube.IsNotFoundOrNoMatch(err) {
+	if err != nil {
 		return err
 	}
 	o.retired, err = catalog.Find(ctx, s.API, pools, retired.Options{SkipNamespaces: true, SkipPods: true})

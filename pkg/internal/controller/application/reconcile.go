@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
@@ -47,7 +48,7 @@ func (r *reconciler) Reconcile(ctx context.Context, k key) (reconcile.Result, er
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	if err := r.store(ctx, o, &plan.Status); apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) {
+	if err := r.store(ctx, o, &plan.Status); kube.IsConflictOrAlreadyExists(err) || apierrors.IsNotFound(err) {
 		return reconcile.Result{RequeueAfter: staleCacheDelay}, nil
 	} else if err != nil {
 		return reconcile.Result{}, err

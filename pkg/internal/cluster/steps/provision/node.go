@@ -48,8 +48,7 @@ func (b Builder) RegisterNodes(hosts []*session.Host) *steps.Step {
 			return metav1.HasLabel(node.ObjectMeta, openyurt.EdgeWorkerLabel), client.IgnoreNotFound(err)
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
-			isConflict := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
-			return retry.OnError(retry.DefaultBackoff, isConflict, func() error {
+			return retry.OnError(retry.DefaultBackoff, kube.IsConflictOrAlreadyExists, func() error {
 				node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: h.Name()}}
 				err := b.Session.API.Get(ctx, client.ObjectKeyFromObject(node), node)
 				if client.IgnoreNotFound(err) != nil {
