@@ -77,6 +77,7 @@ func TestSharedCluster(t *testing.T) {
 		chapter{"the history and the audit log show who changed what", s.changesAreRecorded},
 		chapter{"a second init, join and apply change nothing", s.rerunChangesNothing},
 		chapter{"bad input changes no cluster", s.badInputChangesNoCluster},
+		chapter{"a control plane runs workloads in a pool, and stops again", s.controlPlaneRunsWorkloads},
 		chapter{"an upgrade changes only one pool", s.upgradeChangesOnePool},
 		chapter{"a node joins through NAT, boots offline and is removed", s.joinsThroughNAT},
 		chapter{"the cluster survives the loss of the first control plane", s.firstControlPlaneFails},

@@ -60,8 +60,9 @@ spec:
 
 func testShippedImage(t *testing.T, image, kubernetesVersion string) {
 	s := newTestSetup(t, "cp1", "edge1", "edge3")
-	s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", image), "one edge1 edge3"))
+	s.yurtadm(t, "init", "--schedulable", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", image), "one edge1 edge3"))
 	s.connect(t)
+	s.requireSchedulable(t, "cp1", true)
 	versions := strings.Fields(s.kubectl(t, "get", "nodes", "-o", "jsonpath={..kubeletVersion}"))
 	require.Equal(t, slices.Repeat([]string{kubernetesVersion}, 3), versions)
 	require.Contains(t, s.kubectl(t, "get", "--raw", "/version"), kubernetesVersion)

@@ -17,6 +17,7 @@ import (
 type initOptions struct {
 	file          string
 	ha            bool
+	schedulable   bool
 	controlPlanes []string
 	advertised    []string
 	ignore        []string
@@ -33,6 +34,7 @@ func newInitCommand() *cobra.Command {
 Hosts need systemd and sshd, and download nothing. Preflight checks run on every host before
 any host is changed. Run it again to resume an interrupted run; on a finished cluster it changes nothing.`,
 		Example: `  yurtadm init --ha --image edge-v1.36.tar --control-plane 10.0.0.11,10.0.0.12,10.0.0.13
+  yurtadm init --schedulable --image edge-v1.36.tar --control-plane 10.0.0.11
   yurtadm init -f Clusterfile`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -53,6 +55,7 @@ func (o *initOptions) bind(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.VarP(pathOrStdinFlag{&o.file}, "file", "f", "read the cluster's configuration from this `Clusterfile`, or - for standard input; flags override it")
 	flags.BoolVar(&o.ha, "ha", false, "create a highly available cluster, which requires at least three control planes")
+	flags.BoolVar(&o.schedulable, "schedulable", false, "run workloads on the control planes too, as roles: [master, node] does in a Clusterfile")
 	flags.StringArrayVar(&o.controlPlanes, "control-plane", nil, "the control planes' `addresses`")
 	flags.Var(imageFlag{nonEmptyFlag{&o.flags.Image}}, "image", "the cluster `image`")
 	flags.Var(pathFlag{&o.flags.ImageKey}, "image-key", "require image signatures that match the public key in this `file`, now and in upgrades")
@@ -101,10 +104,17 @@ func (o *initOptions) spec(cmd *cobra.Command, out *ui.Progress) (spec *clusterf
 	overrideSSH(spec, o.flags.SSH)
 
 	controlPlaneCount := 0
-	for _, h := range spec.Hosts {
+	var overridden []string
+	for i, h := range spec.Hosts {
 		if h.ControlPlane {
 			controlPlaneCount++
 		}
+		if h.ControlPlane && o.schedulable && !h.Schedulable {
+			spec.Hosts[i].Schedulable, overridden = true, append(overridden, h.Address)
+		}
+	}
+	if o.file != "" && len(overridden) > 0 {
+		out.Warn("give " + ui.JoinTruncated(overridden) + " roles: [master, node] in the Clusterfile too, or applying it will undo --schedulable")
 	}
 	switch {
 	case spec.Image == "":

@@ -8,6 +8,7 @@ import (
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -18,6 +19,16 @@ type PoolLimit struct {
 	selectors []labels.Selector
 	// invalid are the selectors that cannot be parsed. They match no pool.
 	invalid []string
+	// withControlPlanes are outside the limit, whatever the rules say.
+	withControlPlanes sets.Set[string]
+}
+
+// ExcludeControlPlanes puts these pools outside the limit. A daemon on a control plane can read the cluster's CA keys,
+// and an administrator may move one into a pool long after granting that pool.
+func (l *PoolLimit) ExcludeControlPlanes(pools sets.Set[string]) {
+	if l != nil {
+		l.withControlPlanes = pools
+	}
 }
 
 // ParsePoolSelector rejects an empty selector, which would match every pool.
@@ -61,6 +72,9 @@ func (l *PoolLimit) IsEmpty() bool {
 func (l *PoolLimit) CheckPool(name string, poolLabels labels.Set) error {
 	if name == "" { // A selector such as !retired matches any pool without labels.
 		return l.CheckAllPools("release to a node that is in no pool")
+	}
+	if l != nil && l.withControlPlanes.Has(name) {
+		return l.CheckAllPools("release to pool " + name + ", which has a control plane, unless you may release to all pools")
 	}
 	if l == nil || slices.Contains(l.names, name) || slices.ContainsFunc(l.selectors, func(s labels.Selector) bool { return s.Matches(poolLabels) }) {
 		return nil

@@ -7,6 +7,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
@@ -38,4 +39,13 @@ func TestUnusableRulesAllowNoPool(t *testing.T) {
 func TestNegativeSelectorDoesNotCoverNodesOutsideThePools(t *testing.T) {
 	require.ErrorContains(t, limitOf(ReleaseSelectedPools.Rule("!retired")).CheckPool("", nil), "in no pool")
 	require.NoError(t, (*PoolLimit)(nil).CheckPool("", nil))
+}
+
+func TestOnlyAReleaserForAllPoolsReachesAControlPlane(t *testing.T) {
+	limit, unlimited := limitOf(ReleasePools.Rule("office", "lab"), ReleaseSelectedPools.Rule("region=north")), (*PoolLimit)(nil)
+	limit.ExcludeControlPlanes(sets.New("office"))
+	unlimited.ExcludeControlPlanes(sets.New("office"))
+	require.ErrorContains(t, limit.CheckPool("office", labels.Set{"region": "north"}), "which has a control plane")
+	require.NoError(t, limit.CheckPool("lab", nil))
+	require.NoError(t, unlimited.CheckPool("office", nil))
 }

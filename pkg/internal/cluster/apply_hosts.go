@@ -41,6 +41,10 @@ func (u *updater) storeHosts(ctx context.Context, hosts ...*session.Host) error 
 			if storedHost, before := state.FindHost(stored.Spec, h.Address), state.FindHost(u.current.Record.Spec, h.Address); storedHost != nil && before != nil && before.Pool == specHost.Pool {
 				specHost.Pool = storedHost.Pool
 			}
+			// A control plane is stored before its new pool, which would get the default type. That cannot be changed later.
+			if pool := u.desired.Record.Pool(specHost.Pool); specHost.ControlPlane && pool != nil && stored.Pool(pool.Name) == nil {
+				stored.EnsurePool(pool.Name).Cloud = pool.Cloud
+			}
 			stored.PutHost(specHost, entry)
 		}
 	})
@@ -169,7 +173,7 @@ func (u *updater) planNodes(ctx context.Context) error {
 	drift := steps.FindPending(ctx, provisioner.SSHNodeSteps(u.hostsAt(u.hostChanges.Nodes)))
 	changes := steps.FindPending(ctx, []*steps.Step{provisioner.LabelNodes(existing, current)})
 	for _, h := range existing {
-		if old := state.FindHost(current.Spec, h.Address).Pool; old != h.Pool {
+		if old := state.FindHost(current.Spec, h.Address).Pool; old != h.Pool && !h.ControlPlane { // planScheduling lists those.
 			changes[h] = []stepid.Name{stepid.ChangePool.Named("move node from " + describePool(old) + " to " + describePool(h.Pool))}
 		}
 		u.plan.Summary.Add(h.Address, slices.Concat(changes[h], drift[h])...)

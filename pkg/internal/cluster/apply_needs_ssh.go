@@ -31,7 +31,7 @@ func reviewedSpecFields() reviewedFields {
 			"PodSubnet", "ServiceSubnet", "DNSDomain", "MTU", "Registries", "Kubeadm", "Kubelet", "KubeProxy", "Env", "HostAliases", "Configs",
 			"Application", "Rollout", "PoolWaves", "DefinedAt",
 		},
-		host: []string{"Address", "ControlPlane", "Pool", "Labels", "Taints", "SSH", "Env", "DefinedAt"},
+		host: []string{"Address", "ControlPlane", "Schedulable", "Pool", "Labels", "Taints", "SSH", "Env", "DefinedAt"},
 		pool: []string{"Name", "Image", "Labels", "Site", "Cloud", "MTU", "Values", "Rollout", "DefinedAt"},
 	}
 }

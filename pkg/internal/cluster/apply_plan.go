@@ -75,6 +75,7 @@ func planUpdate(ctx context.Context, s *session.Session, requested *clusterfile.
 		u.planObjects,
 		func(ctx context.Context) error { return u.planPools(ctx, daemons) },
 		u.planNodes,
+		u.planScheduling,
 		func(ctx context.Context) error { return daemons.PlanTemplates(ctx, u.plan) },
 		u.planSettings,
 		func(ctx context.Context) error { return daemons.PlanPools(ctx, u.plan) },

@@ -92,6 +92,9 @@ func planInstall(ctx context.Context, s *session.Session, images *clusterfileIma
 	if err != nil {
 		return nil, err
 	}
+	for _, h := range controlPlanes { // init has no flag for a control plane's pool.
+		h.Pool = cmp.Or(h.Pool, state.FindHost(record.Spec, h.Address).Pool)
+	}
 	history.NoteWholeCluster(ctx, record.Image)
 	desired := &state.Desired{Record: record, Image: images.clusterImage.Image, Blobs: images.clusterImage.Blobs, PinnedImages: addPools(s, record, images)}
 	used := append([]*source.ClusterImage{images.clusterImage}, lists.Filter(desired.DistinctPinnedImages(), func(img *source.ClusterImage) bool { return img != images.clusterImage })...)

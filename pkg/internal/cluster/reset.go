@@ -82,9 +82,12 @@ func hostsToReset(ctx context.Context, s *session.Session, o ResetOptions) ([]cl
 	if _, err := s.FindPool(ctx, o.Pool); err != nil {
 		return nil, err
 	}
-	hosts := lists.Filter(s.StoredRecord.Spec.Hosts, func(h clusterfile.Host) bool { return h.Pool == o.Pool })
+	hosts := lists.Filter(s.StoredRecord.Spec.Hosts, func(h clusterfile.Host) bool { return h.Pool == o.Pool && !h.ControlPlane })
+	if kept := addresses(state.ControlPlanesIn(s.StoredRecord.Spec, o.Pool)); len(kept) > 0 {
+		s.Out.Warn(fmt.Sprintf("--pool does not reset control planes (%s); name them with --hosts, or delete the cluster with --all", ui.JoinTruncated(kept)))
+	}
 	if len(hosts) == 0 {
-		return nil, fmt.Errorf("pool %s has no host that joined over SSH\nfor a node that joined by token, run yurtadm node remove, and yurtadm reset on the node", o.Pool)
+		return nil, fmt.Errorf("pool %s has no node that joined over SSH\nfor a node that joined by token, run yurtadm node remove, and yurtadm reset on the node", o.Pool)
 	}
 	return hosts, nil
 }

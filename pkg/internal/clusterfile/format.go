@@ -116,7 +116,7 @@ type hostAliasSpec struct {
 
 type hostSpec struct {
 	IPs    []string          `json:"ips" doc:"IP addresses, names, or ranges such as 10.0.0.1-10.0.0.9."`
-	Roles  []string          `json:"roles" doc:"master (or control-plane), or node (or worker)."`
+	Roles  []string          `json:"roles" doc:"master (or control-plane), or node (or worker). With both, a control plane also runs workloads."`
 	Pool   string            `json:"pool" doc:"The pool that these nodes join."`
 	Labels map[string]string `json:"labels"`
 	Taints []string          `json:"taints" doc:"Each is key=value:Effect or key:Effect."`

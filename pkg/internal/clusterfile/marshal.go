@@ -84,7 +84,9 @@ func (c *Cluster) toSpec(filter func(Secret) Secret) clusterSpec {
 	var previous hostSpec
 	for _, h := range c.Hosts {
 		entry := hostSpec{Roles: []string{roleNode}, Pool: h.Pool, Labels: nilIfEmpty(h.Labels), Env: nilIfEmpty(h.Env), SSH: h.SSH.toSpec(filter)}
-		if h.ControlPlane {
+		if h.Schedulable {
+			entry.Roles = []string{roleMaster, roleNode}
+		} else if h.ControlPlane {
 			entry.Roles = []string{roleMaster}
 		}
 		for _, taint := range h.Taints {

@@ -37,8 +37,9 @@ func (r *reader) readHosts(spec *clusterSpec) {
 		if decoded && len(entry.Roles) == 0 && entry.Pool == "" {
 			r.failf(r.valueLines[entry], "this entry has no role: add roles: [master] or roles: [node]")
 		}
+		master, node := r.readRoles(entry.Roles)
 		template := Host{
-			ControlPlane: r.isControlPlane(entry.Roles), Pool: entry.Pool, Labels: nilIfEmpty(entry.Labels),
+			ControlPlane: master, Schedulable: master && node, Pool: entry.Pool, Labels: nilIfEmpty(entry.Labels),
 			Taints: r.readTaints(entry.Taints), SSH: r.readSSH(&entry.SSH, spec.SSH.Encrypted), Env: nilIfEmpty(entry.Env),
 		}
 		if !r.addHosts(entry.IPs, template) {
@@ -73,10 +74,9 @@ func (r *reader) addHosts(items []string, template Host) bool {
 	return true
 }
 
-func (r *reader) isControlPlane(items []string) bool {
+func (r *reader) readRoles(items []string) (master, node bool) {
 	masters, nodes := []string{roleMaster, "control-plane", "controlplane"}, []string{roleNode, "worker"}
 	choices := slices.Concat(masters[:2], nodes)
-	var master, node bool
 	var others []string
 	line := 0
 	for i, item := range items {
@@ -101,13 +101,10 @@ func (r *reader) isControlPlane(items []string) bool {
 			r.failf(line, "the role %q is unknown: %s", role, suggestChoice(role, choices))
 		}
 	}
-	if master && node {
-		r.warnf(line, "the role node has no effect together with master: the host becomes a control plane")
-	}
 	if line > 0 && !master && !node && len(others) == 0 {
 		r.failf(line, "the role is empty: write master or node")
 	}
-	return master
+	return master, node
 }
 
 func (r *reader) readTaints(items []string) (taints []corev1.Taint) {

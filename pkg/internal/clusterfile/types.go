@@ -96,10 +96,12 @@ type Host struct {
 	// Address is where SSH reaches the host: an IP address or a name.
 	Address      string
 	ControlPlane bool
-	Pool         string
-	Labels       map[string]string
-	Taints       []corev1.Taint
-	SSH          SSH
+	// Schedulable is set for a control plane that also runs workloads. Only such a control plane may have a Pool.
+	Schedulable bool
+	Pool        string
+	Labels      map[string]string
+	Taints      []corev1.Taint
+	SSH         SSH
 	// Env holds only this host's own variables, which override the cluster's.
 	Env map[string]string
 	// DefinedAt is where the host was defined, for errors: "Clusterfile:14" or "--hosts".

@@ -121,8 +121,8 @@ func (c *Cluster) validateHosts(p *problems) {
 			continue
 		}
 		seen[key] = h.DefinedAt
-		if h.ControlPlane && h.Pool != "" {
-			p.addf(h.DefinedAt, "host %s is a control plane, which cannot be in a pool: remove it from %q", h.Address, h.Pool)
+		if h.ControlPlane {
+			p.add(h.DefinedAt, c.validateControlPlane(h))
 		}
 		if h.SSH.User != c.SSH.User || h.SSH.Port != c.SSH.Port {
 			p.add(h.DefinedAt, h.SSH.validate())

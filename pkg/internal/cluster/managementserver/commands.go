@@ -58,6 +58,11 @@ func (s *server) readCommand(w http.ResponseWriter, r *http.Request, c *caller) 
 	if err != nil {
 		return a, err
 	}
+	withControlPlanes, err := pools.WithControlPlanes(ctx, cluster)
+	if err != nil {
+		return a, err
+	}
+	a.limit.ExcludeControlPlanes(withControlPlanes)
 	selected, err := affectedPools(ctx, cluster, a.Command)
 	if err != nil {
 		return a, err

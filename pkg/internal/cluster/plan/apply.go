@@ -41,6 +41,8 @@ type HostChanges struct {
 	RemovedNodes    []Removal
 	// Uncordon are the nodes that were cordoned by an unfinished removal, and that the Clusterfile lists again.
 	Uncordon []state.HostEntry
+	// Scheduling are the control planes whose workloads or pool change.
+	Scheduling []SchedulingChange
 
 	// Skipped are the recorded hosts that are unreachable or were replaced by another machine.
 	Skipped []failure.Problem
@@ -58,7 +60,7 @@ type HostChanges struct {
 // host for each address in the Clusterfile and in the record.
 func Apply(request Request, observed *state.Observed) (*HostChanges, error) {
 	p := &planner{Observed: observed, clusterfileHosts: hostsOf(request.Clusterfile.Spec, observed), result: &HostChanges{}}
-	for _, phase := range []func(Request) error{p.updateAddresses, p.mergeClusterfile, p.classifyHosts, p.planRemovals, p.planControlPlanes} {
+	for _, phase := range []func(Request) error{p.updateAddresses, p.mergeClusterfile, p.classifyHosts, p.planRemovals, p.planControlPlanes, p.planScheduling} {
 		if err := phase(request); err != nil {
 			return nil, err
 		}
@@ -166,7 +168,7 @@ func (p *planner) mergeClusterfile(request Request) error {
 	p.resolvePoolConflicts(request)
 	desired.CopyRollout(file.Spec) // No command sets it, so a pool that is not listed has none to keep.
 	spec.Default()
-	return nil
+	return checkControlPlanePools(current, desired)
 }
 
 // keepUnlistedPools keeps each pool that is missing from the file, unless Prune is set and the pool will be empty.

@@ -25,7 +25,8 @@ func ApplyWithoutSSH(request Request, observed *state.Observed) (*HostChanges, e
 			"use the kubeconfig of this file's cluster; if the addresses have changed, apply the file over SSH, without --kubeconfig")
 	}
 	result := &HostChanges{Current: stored.Clone()}
-	if err := (&planner{Observed: observed, result: result}).mergeClusterfile(request); err != nil {
+	p := &planner{Observed: observed, result: result}
+	if err := p.mergeClusterfile(request); err != nil {
 		return nil, err
 	}
 	needSSH := func(address string, name stepid.Name, destructive bool) {
@@ -55,7 +56,7 @@ func ApplyWithoutSSH(request Request, observed *state.Observed) (*HostChanges, e
 		}
 		needSSH(h.Address, name, true)
 	}
-	return result, nil
+	return result, p.planScheduling(request)
 }
 
 func joinName(h clusterfile.Host, which string) stepid.Name {

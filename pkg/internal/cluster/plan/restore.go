@@ -17,7 +17,7 @@ func Restore(saved *state.Record, controlPlanes []clusterfile.Host) (*state.Reco
 	// An upgrade or apply that was unfinished when the backup was taken is not resumed.
 	desired.UpgradeTarget, desired.ApplyStartTime = nil, nil
 	desired.RemoveHosts(func(h clusterfile.Host) bool { return h.ControlPlane })
-	desired.Spec.Hosts = slices.Concat(controlPlanes, desired.Spec.Hosts)
+	desired.Spec.Hosts = slices.Concat(withSavedScheduling(saved, controlPlanes), desired.Spec.Hosts)
 	return desired, desired.Spec.Validate()
 }
 

@@ -56,7 +56,7 @@ func CheckInitMatches(r *state.Record, requested, spec *clusterfile.Cluster, img
 	compare("image", r.Image.Root.Digest != img.Root.Digest, r.Image.String(), state.NewImageRef(img).String())
 	compare("control planes", true, addressList(state.ControlPlanes(r.Spec)), addressList(state.ControlPlanes(spec)))
 	compare("control-plane endpoint", requested.ControlPlaneEndpoint != "", r.Spec.ControlPlaneEndpoint, requested.ControlPlaneEndpoint)
-	problems = append(problems, compareNetworking(r, requested)...)
+	problems = slices.Concat(problems, compareNetworking(r, requested), compareRoles(r, requested))
 	if !bootstrapping {
 		problems = slices.Concat(problems,
 			compareDocument("ClusterConfiguration", r.Spec.Kubeadm, requested.Kubeadm),

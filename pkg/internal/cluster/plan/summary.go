@@ -42,7 +42,7 @@ type Change struct {
 	// Needs is the flag or command that the user must use to get this change. This run skips the change.
 	// It may also be NeedsSSH.
 	Needs string `json:"needs,omitempty"`
-	// Destructive is true if the change removes, wipes or restores something.
+	// Destructive is true if the change removes, wipes or restores something, or changes what may run on a control plane.
 	Destructive bool `json:"destructive,omitempty"`
 }
 
@@ -76,7 +76,7 @@ func (s *Summary) AddDestructive(address string, actions ...stepid.Name) {
 	}
 }
 
-// IsDestructive reports whether the plan removes, wipes or restores anything.
+// IsDestructive reports whether any change of the plan is destructive.
 func (s *Summary) IsDestructive() bool {
 	return slices.ContainsFunc(s.Changes, func(c Change) bool { return c.Destructive })
 }

@@ -13,7 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
@@ -26,6 +25,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -45,6 +45,9 @@ func Ensure(ctx context.Context, s *session.Session, pool clusterfile.Pool) (out
 		return "", err
 	}
 	if err := clusterfile.ValidateName("site", cmp.Or(pool.Site, pool.Name)); err != nil {
+		return "", err
+	}
+	if err := checkSiteChange(s.StoredRecord, pool); err != nil {
 		return "", err
 	}
 	history.NotePools(ctx, pool.Name)
@@ -78,6 +81,9 @@ func Delete(ctx context.Context, s *session.Session, name string) error {
 		return s.RequireRecord()
 	}
 	if _, err := s.FindPool(ctx, name); err != nil && (s.StoredRecord == nil || s.StoredRecord.Pool(name) == nil) {
+		return err
+	}
+	if err := checkHasNoControlPlane(s.StoredRecord, name); err != nil {
 		return err
 	}
 	nodes, err := s.PoolNodes(ctx, name)
@@ -140,8 +146,8 @@ func MoveNodes(ctx context.Context, s *session.Session, pool string, names []str
 		if err != nil {
 			return err
 		}
-		if s.StoredRecord != nil && metav1.HasLabel(node.ObjectMeta, constants.LabelNodeRoleControlPlane) {
-			return fmt.Errorf("%s is a control plane node, and cannot be in a pool. Nothing was changed", name)
+		if err := checkControlPlaneMove(s.StoredRecord, node, pool); err != nil {
+			return err
 		}
 		history.NotePools(ctx, pool, node.Labels[openyurt.NodePoolLabel])
 		nodes = append(nodes, node)
@@ -164,6 +170,9 @@ func MoveNodes(ctx context.Context, s *session.Session, pool string, names []str
 			return err
 		}
 		s.Out.Print(fmt.Sprintf("Node %s is in pool %s.", node.Name, pool))
+		if s.StoredRecord != nil && state.NewNode(node).ControlPlane {
+			s.Out.Warn(fmt.Sprintf("the daemons of pool %s can now run as root on control plane %s, so releasers who are limited to some pools cannot release to it", pool, node.Name))
+		}
 	}
 	return nil
 }
@@ -179,7 +188,8 @@ func CheckImage(pool string, nodes []corev1.Node, img *image.Image, allowDowngra
 	if allowDowngrade || img.Kubernetes == "" {
 		return nil
 	}
-	return plan.CheckNoDowngrade(nodes, img)
+	// A control plane keeps the programs of the cluster's image.
+	return plan.CheckNoDowngrade(lists.Filter(nodes, func(node corev1.Node) bool { return !state.NewNode(&node).ControlPlane }), img)
 }
 
 // NewWrongSiteError returns the error for a pool that is not in the site given to a command.

@@ -8,8 +8,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
 
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
@@ -62,6 +64,13 @@ type Node struct {
 	CordonedForRemoval bool
 	// IPIfReady is the InternalIP of a node that is Ready.
 	IPIfReady netip.Addr
+	// ControlPlane is true once the Node is labeled as one. Schedulable is true if it then lacks the control planes' taint.
+	ControlPlane, Schedulable bool
+}
+
+// HasTaintDrift reports whether a control plane's taint contradicts its roles in the spec.
+func (n Node) HasTaintDrift(specHost clusterfile.Host) bool {
+	return n.ControlPlane && specHost.ControlPlane && n.Schedulable != specHost.Schedulable
 }
 
 // CordonedForRemovalAnnotation marks a Node that yurtadm has cordoned, so that yurtadm uncordons only those Nodes.
@@ -69,10 +78,11 @@ const CordonedForRemovalAnnotation = "yurtadm.io/cordoned-for-removal"
 
 // NewNode converts a Node object to a Node.
 func NewNode(node *corev1.Node) Node {
+	controlPlane := metav1.HasLabel(node.ObjectMeta, constants.LabelNodeRoleControlPlane)
 	return Node{
 		Pool: node.Labels[openyurt.NodePoolLabel], MachineID: node.Status.NodeInfo.MachineID, Arch: node.Status.NodeInfo.Architecture,
 		Joined: node.Status.NodeInfo.KubeletVersion != "", CordonedForRemoval: metav1.HasAnnotation(node.ObjectMeta, CordonedForRemovalAnnotation),
-		IPIfReady: internalIPIfReady(node),
+		IPIfReady: internalIPIfReady(node), ControlPlane: controlPlane, Schedulable: controlPlane && !slices.ContainsFunc(node.Spec.Taints, clusterfile.IsControlPlaneTaint),
 	}
 }
 

@@ -95,6 +95,8 @@ func (h *Host) IsUnreachable() bool {
 // JoinStepName returns the line that a plan shows for a new host.
 func (h *Host) JoinStepName() stepid.Name {
 	switch {
+	case h.Schedulable:
+		return stepid.JoinControlPlane.Named("join control plane " + h.Name() + ", which also runs workloads")
 	case h.ControlPlane:
 		return stepid.JoinControlPlane.Named("join control plane " + h.Name())
 	case h.Pool == "":

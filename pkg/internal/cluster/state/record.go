@@ -181,9 +181,13 @@ func (r *Record) dropPool(name string) {
 	r.Spec.Pools = lists.Filter(r.Spec.Pools, func(pool clusterfile.Pool) bool { return pool.Name != name })
 }
 
-// RemovePool removes a pool and its hosts from the record. Their nodes must already be deleted.
+// RemovePool removes a pool and its hosts from the record. Their nodes must already be deleted. A control plane only
+// leaves the pool, because it still has its etcd member.
 func (r *Record) RemovePool(name string) {
 	r.dropPool(name)
+	for _, h := range ControlPlanesIn(r.Spec, name) {
+		FindHost(r.Spec, h.Address).Pool = ""
+	}
 	r.RemoveHosts(func(h clusterfile.Host) bool { return h.Pool == name })
 }
 

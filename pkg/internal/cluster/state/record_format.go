@@ -44,6 +44,8 @@ const (
 	recordVersionWithValues = "yurtadm.io/v1alpha5"
 	// recordVersionWithRollout is recordVersionWithValues with the rollout policy. It is used only if the spec has one.
 	recordVersionWithRollout = "yurtadm.io/v1alpha6"
+	// recordVersionWithSchedulable is recordVersionWithRollout with schedulable control planes. It is used only if the spec has one.
+	recordVersionWithSchedulable = "yurtadm.io/v1alpha7"
 
 	// v1alpha2 identifies the image's shell commands by their position in the list, and has no backup settings or deletion protection.
 	recordVersionV1alpha2 = "yurtadm.io/v1alpha2"
@@ -78,6 +80,8 @@ func (r *Record) Encode() (RecordData, error) {
 		return nil, err
 	}
 	switch {
+	case slices.ContainsFunc(r.Spec.Hosts, func(h clusterfile.Host) bool { return h.Schedulable }):
+		return compressRecord(recordVersionWithSchedulable, whole)
 	case hasRollout(r.Spec):
 		return compressRecord(recordVersionWithRollout, whole)
 	case slices.ContainsFunc(r.Spec.Pools, func(pool clusterfile.Pool) bool { return len(pool.Values) > 0 }):
@@ -124,12 +128,12 @@ func DecodeRecord(data RecordData) (record *Record, err error) {
 		return nil, corruptError(errors.New("it has no " + recordKind))
 	}
 	switch format.APIVersion {
-	case recordVersionWithRollout, recordVersionWithValues, recordVersionCompressed:
+	case recordVersionWithSchedulable, recordVersionWithRollout, recordVersionWithValues, recordVersionCompressed:
 		record, err = decodeCompressed(data[compressedKey])
 	case recordVersion, recordVersionV1alpha2, recordVersionV1alpha1:
 		record, err = decodePlain(format.APIVersion, data)
 	default:
-		return nil, fmt.Errorf("the cluster record has format %q, but this yurtadm supports %q\nuse a newer yurtadm", format.APIVersion, recordVersionWithRollout)
+		return nil, fmt.Errorf("the cluster record has format %q, but this yurtadm supports %q\nuse a newer yurtadm", format.APIVersion, recordVersionWithSchedulable)
 	}
 	if err == nil {
 		record.Spec.Default()
@@ -227,6 +231,7 @@ type storedLogin struct {
 type storedHost struct {
 	Address      string            `json:"address"`
 	ControlPlane bool              `json:"controlPlane,omitempty"`
+	Schedulable  bool              `json:"schedulable,omitempty"`
 	Pool         string            `json:"pool,omitempty"`
 	Labels       map[string]string `json:"labels,omitempty"`
 	Taints       []corev1.Taint    `json:"taints,omitempty"`
@@ -269,7 +274,7 @@ func storeSpec(c *clusterfile.Cluster) storedSpec {
 		Name: c.Name, Image: c.Image, SSH: storedLogin{c.SSH.User, c.SSH.Port}, ControlPlaneEndpoint: c.ControlPlaneEndpoint,
 		Hosts: lists.Map(c.Hosts, func(h clusterfile.Host) storedHost {
 			login := h.SSH.WithDefaults(c.SSH)
-			return storedHost{h.Address, h.ControlPlane, h.Pool, h.Labels, h.Taints, storedLogin{login.User, login.Port}, h.Env}
+			return storedHost{h.Address, h.ControlPlane, h.Schedulable, h.Pool, h.Labels, h.Taints, storedLogin{login.User, login.Port}, h.Env}
 		}),
 		Pools:              lists.Map(c.Pools, func(p clusterfile.Pool) storedPool { return storedPool(p) }),
 		DeletionProtection: c.HasDeletionProtection(), Backup: c.Backup, Rollout: c.Rollout, PoolWaves: c.PoolWaves,
@@ -293,7 +298,7 @@ func (s storedSpec) load() *clusterfile.Cluster {
 	return &clusterfile.Cluster{
 		Name: s.Name, Image: s.Image, SSH: s.SSH.load(), ControlPlaneEndpoint: s.ControlPlaneEndpoint,
 		Hosts: lists.Map(s.Hosts, func(h storedHost) clusterfile.Host {
-			return clusterfile.Host{Address: h.Address, ControlPlane: h.ControlPlane, Pool: h.Pool, Labels: h.Labels, Taints: h.Taints, SSH: h.SSH.load(), Env: h.Env}
+			return clusterfile.Host{Address: h.Address, ControlPlane: h.ControlPlane, Schedulable: h.Schedulable, Pool: h.Pool, Labels: h.Labels, Taints: h.Taints, SSH: h.SSH.load(), Env: h.Env}
 		}),
 		Pools:              lists.Map(s.Pools, func(p storedPool) clusterfile.Pool { return clusterfile.Pool(p) }),
 		DeletionProtection: protection, Backup: s.Backup, Rollout: s.Rollout, PoolWaves: s.PoolWaves,

@@ -69,6 +69,9 @@ func (r *Record) settings() settings {
 	for _, h := range spec.Hosts {
 		item := HostItem(h.Address)
 		s.put(string(item), setting{value: HostOrPoolPresent, owner: item})
+		if h.Schedulable {
+			s.put("the additional role of "+string(item), setting{value: "node", owner: item})
+		}
 		s.put(string(PoolOfHost(h.Address)), setting{value: h.Pool, owner: item})
 		s.put("the labels of "+string(item), setting{value: labels.Set(h.Labels).String(), owner: item})
 		s.put("the taints of "+string(item), setting{value: strings.Join(lists.Map(h.Taints, func(t corev1.Taint) string { return t.ToString() }), ","), owner: item})

@@ -22,6 +22,11 @@ func ControlPlanes(spec *clusterfile.Cluster) []clusterfile.Host {
 	return lists.Filter(spec.Hosts, func(h clusterfile.Host) bool { return h.ControlPlane })
 }
 
+// ControlPlanesIn returns a spec's control planes that are in a pool.
+func ControlPlanesIn(spec *clusterfile.Cluster, pool string) []clusterfile.Host {
+	return lists.Filter(spec.Hosts, func(h clusterfile.Host) bool { return h.ControlPlane && h.Pool == pool })
+}
+
 // EtcdDataDir returns etcd's data directory on each control plane.
 func EtcdDataDir(spec *clusterfile.Cluster) string {
 	if config := spec.Kubeadm; config != nil && config.Etcd.Local != nil {

@@ -26,6 +26,7 @@ const (
 	ClaimPending           Code = "ClaimPending"
 	ClockSkew              Code = "ClockSkew"
 	ContainerCreateFailing Code = "ContainerCreateFailing"
+	ControlPlaneTaintDrift Code = "ControlPlaneTaintDrift"
 	EtcdMemberUnhealthy    Code = "EtcdMemberUnhealthy"
 	EtcdNearQuota          Code = "EtcdNearQuota"
 	EtcdNoSpace            Code = "EtcdNoSpace"

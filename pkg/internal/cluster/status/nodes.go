@@ -23,8 +23,8 @@ func nodeStatus(nodes []corev1.Node) []NodeStatus {
 		ready := kube.NodeReadyCondition(&node).Status
 		all = append(all, NodeStatus{
 			Name: node.Name, Address: internalIP(&node), Pool: poolOf(&node), Kubelet: node.Status.NodeInfo.KubeletVersion,
-			ControlPlane: isControlPlane(&node),
-			Ready:        ready == corev1.ConditionTrue, Offline: ready == corev1.ConditionUnknown,
+			ControlPlane: isControlPlane(&node), Schedulable: state.NewNode(&node).Schedulable,
+			Ready: ready == corev1.ConditionTrue, Offline: ready == corev1.ConditionUnknown,
 		})
 	}
 	return all

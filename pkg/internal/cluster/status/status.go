@@ -104,8 +104,10 @@ type NodeStatus struct {
 	Name         string `json:"name"`
 	Address      string `json:"address"`
 	ControlPlane bool   `json:"controlPlane"`
-	Pool         string `json:"pool,omitempty"`
-	Ready        bool   `json:"ready"`
-	Offline      bool   `json:"offline"`
-	Kubelet      string `json:"kubelet"`
+	// Schedulable is true for a control plane that has no taint against workloads.
+	Schedulable bool   `json:"schedulable,omitempty"`
+	Pool        string `json:"pool,omitempty"`
+	Ready       bool   `json:"ready"`
+	Offline     bool   `json:"offline"`
+	Kubelet     string `json:"kubelet"`
 }

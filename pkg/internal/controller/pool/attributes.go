@@ -7,10 +7,14 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
+
+const controlPlaneLabel = "node-role.kubernetes.io/control-plane"
 
 // appliedAnnotation records on a node which attributes its pool applied. The key and format are
 // OpenYurt's, so that either controller can replace the other.
@@ -62,6 +66,13 @@ func appliedAttributes(node *corev1.Node) (previous attributes) {
 // apply replaces a node's previously applied attributes with these. A value that someone else has
 // changed since is not removed.
 func (a attributes) apply(node *corev1.Node) error {
+	if metav1.HasLabel(node.ObjectMeta, controlPlaneLabel) {
+		// These would separate a control plane from the others, keep its pods on it when it fails, or replace its programs.
+		a.Labels = maps.Clone(a.Labels)
+		for _, key := range []string{nodeconfig.SiteLabel, openyurt.EdgeWorkerLabel, nodeconfig.ProgramsLabel} {
+			delete(a.Labels, key)
+		}
+	}
 	previous := appliedAttributes(node)
 	node.Labels = replaceEntries(node.Labels, previous.Labels, a.Labels)
 	node.Annotations = replaceEntries(node.Annotations, previous.Annotations, a.Annotations)

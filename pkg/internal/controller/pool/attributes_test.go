@@ -9,6 +9,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 func taint(key, value string) corev1.Taint {
@@ -69,4 +70,12 @@ func TestPoolCannotSetReservedKeys(t *testing.T) {
 	require.Equal(t, map[string]string{"site": "a"}, wanted.Labels)
 	require.Empty(t, wanted.Annotations)
 	require.Equal(t, []string{openyurt.NodePoolLabel, v1alpha1.NodeLabelPrefix + "agent", appliedAnnotation}, reserved)
+}
+
+func TestAPoolCannotChangeTheSiteTypeOrProgramsOfAControlPlane(t *testing.T) {
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{controlPlaneLabel: "", openyurt.EdgeWorkerLabel: "false"}}}
+	wanted := attributes{Labels: map[string]string{"camera": "1", nodeconfig.SiteLabel: "east", openyurt.EdgeWorkerLabel: "true", nodeconfig.ProgramsLabel: "managed"}}
+	require.NoError(t, wanted.apply(node))
+	require.Equal(t, map[string]string{controlPlaneLabel: "", openyurt.EdgeWorkerLabel: "false", "camera": "1"}, node.Labels)
+	require.Len(t, wanted.Labels, 4, "the pool's other nodes get all of them")
 }

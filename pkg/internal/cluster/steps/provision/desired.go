@@ -37,7 +37,7 @@ func ApplyNodeOptions(ctx context.Context, o state.NodeOptions, h *session.Host,
 		return failure.Refuse("pool "+h.Pool+" is for cloud nodes", "omit --node-type, or choose another pool")
 	}
 	h.Desired.Name = cmp.Or(o.Name, h.Desired.Name)
-	h.Desired.Edge = h.Pool != "" && !cloudPool && o.Type != state.Cloud
+	h.Desired.Edge = !h.ControlPlane && h.Pool != "" && !cloudPool && o.Type != state.Cloud
 	if o.CRISocket == "" {
 		return nil
 	}

@@ -117,12 +117,13 @@ func (b Builder) setLabelsAndTaints(h *session.Host, node *corev1.Node) {
 		openyurt.EdgeWorkerLabel: strconv.FormatBool(h.Desired.Edge),
 	})
 	if h.ControlPlane {
-		set[constants.LabelNodeRoleControlPlane], set[corev1.LabelNodeExcludeBalancers] = "", ""
-		addTaints(node, []corev1.Taint{constants.ControlPlaneTaint})
+		set[constants.LabelNodeRoleControlPlane] = ""
 	} else {
 		set[nodeconfig.ProgramsLabel] = "managed" // The daemon "programs" selects this label.
 	}
-	node.Labels = set
+	if node.Labels = set; h.ControlPlane {
+		setSchedulable(node, listed)
+	}
 	addTaints(node, listed.Taints)
 }
 
@@ -138,6 +139,9 @@ func (b Builder) LabelNodes(hosts []*session.Host, previousRecord *state.Record)
 		previous, listed := cmp.Or(state.FindHost(previousRecord.Spec, h.Address), &clusterfile.Host{}), state.FindHost(b.Desired.Record.Spec, h.Address)
 		desired.Labels = render.MergeLabels(desired.Labels, render.NodeLabels(previousRecord, previous), render.NodeLabels(b.Desired.Record, listed))
 		desired.Spec.Taints = lists.Filter(desired.Spec.Taints, func(taint corev1.Taint) bool {
+			if listed.ControlPlane && clusterfile.IsControlPlaneTaint(taint) {
+				return true // SetControlPlaneTaint decides.
+			}
 			matches := func(other corev1.Taint) bool { return other.MatchTaint(&taint) }
 			i := slices.IndexFunc(listed.Taints, matches)
 			return i >= 0 && listed.Taints[i].Value == taint.Value || i < 0 && !slices.ContainsFunc(previous.Taints, matches)
