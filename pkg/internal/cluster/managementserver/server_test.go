@@ -82,6 +82,7 @@ func TestTeam(t *testing.T) {
 		{"a releaser ships a signed image to one pool and undoes it", (*testCluster).testReleaser},
 		{"direct requests get no further", (*testCluster).testDirectRequests},
 		{"a releaser does not decide for other pools", (*testCluster).testSharedRollouts},
+		{"a releaser for some pools does not reach a control plane", (*testCluster).testControlPlaneInPool},
 		{"a viewer sees what an administrator sees", (*testCluster).testViewer},
 		{"roles bind to other users", (*testCluster).testOtherUsers},
 		{"a removed user is refused", (*testCluster).testRemoval},
@@ -126,6 +127,20 @@ func (c *testCluster) testReleaser() {
 	own := lists.Filter(entries, func(e history.Entry) bool { return e.User == "alice" })
 	require.Equal(c, []string{"yurtadm upgrade --image " + signed + " --pool north", "yurtadm rollout undo --pool north"}, lists.Map(own, func(e history.Entry) string { return e.Command }))
 	require.Equal(c, history.Succeeded, own[0].Result)
+}
+
+func (c *testCluster) testControlPlaneInPool() {
+	limited, unlimited := c.addUser("limited", "--role", "releaser", "--pool-selector", "region=north"), c.addUser("unlimited", "--role", "releaser")
+	setRole := func(value string) {
+		patch := client.RawPatch("application/merge-patch+json", []byte(`{"metadata": {"labels": {"node-role.kubernetes.io/control-plane": `+value+`}}}`))
+		require.NoError(c, c.Patch(c.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "north-1"}}, patch))
+	}
+	setRole(`""`)
+	c.refuse(limited, "which has a control plane", "upgrade", "--pool-selector", "region=north", "--unpin", "--dry-run")
+	c.refuse(limited, "which has a control plane", "rollout", "request", "--node", "north-1")
+	c.succeed(unlimited, "upgrade", "--pool", "north", "--unpin", "--dry-run")
+	setRole("null")
+	c.succeed(limited, "upgrade", "--pool", "north", "--unpin", "--dry-run")
 }
 
 func (c *testCluster) testDirectRequests() {
