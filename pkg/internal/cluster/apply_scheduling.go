@@ -4,50 +4,50 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	scheduling "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/klog/v2"
-	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// planScheduling sets the control planes' taint. It comes after planNodes, so that a host has its own new taints before
-// it accepts workloads.
-func (u *updater) planScheduling(ctx context.Context) (err error) {
+// planDedicatedControlPlanes adds the control planes' taint. It comes before a control plane leaves its pool, which
+// starts updates of its daemons. One that the taint interrupts would never finish.
+func (u *updater) planDedicatedControlPlanes(ctx context.Context) error {
+	return u.planScheduling(ctx, lists.Filter(u.hostChanges.Scheduling, func(c plan.SchedulingChange) bool { return !c.To.Schedulable }))
+}
+
+// planSchedulableControlPlanes removes that taint. It comes after planNodes, so that a host has its pool and its own
+// taints before it accepts workloads.
+func (u *updater) planSchedulableControlPlanes(ctx context.Context) error {
+	return u.planScheduling(ctx, lists.Filter(u.hostChanges.Scheduling, func(c plan.SchedulingChange) bool { return c.To.Schedulable }))
+}
+
+func (u *updater) planScheduling(ctx context.Context, changes []plan.SchedulingChange) (err error) {
 	if u.options.keepAddresses { // There is no file, and an upgrade must not change where workloads run.
 		return nil
 	}
-	var targets []*session.Host
-	for _, change := range u.hostChanges.Scheduling {
-		node := u.desired.Record.HostEntry(change.To.Address).Node
-		var workloads []string
+	provisioner := u.provisionBuilder()
+	var targets, tainted []*session.Host
+	for _, change := range changes {
+		h := u.hosts[change.To.Address]
+		var workloads []corev1.Pod
 		if change.SetsTaint() {
-			targets = append(targets, u.hosts[change.To.Address])
-			if workloads, err = listWorkloads(ctx, u.session, node); err != nil {
+			targets = append(targets, h)
+		}
+		if change.SetsTaint() && !change.To.Schedulable {
+			tainted = append(tainted, h)
+			if workloads, err = provisioner.ListWorkloads(ctx, h); err != nil {
 				return err
 			}
 		}
-		u.plan.Summary.AddScheduling(change, node, workloads)
+		names := lists.Map(workloads, func(pod corev1.Pod) string { return pod.Namespace + "/" + pod.Name })
+		u.plan.Summary.AddScheduling(change, u.desired.Record.HostEntry(h.Address).Node, names)
 	}
-	if step := u.provisionBuilder().SetControlPlaneTaint(targets); len(targets) > 0 {
-		u.plan.AddStage(step.Name, func(ctx context.Context) error { return steps.Do(ctx, u.session, step) })
+	if setTaint := provisioner.SetControlPlaneTaint(targets); len(targets) > 0 {
+		u.plan.AddStage(setTaint.Name, func(ctx context.Context) error {
+			return steps.Do(ctx, u.session, setTaint, provisioner.DeleteExcludedDaemonPods(tainted))
+		})
 	}
 	return nil
-}
-
-// listWorkloads returns the names of a node's pods that do not tolerate the control planes' taint.
-func listWorkloads(ctx context.Context, s *session.Session, node string) (names []string, err error) {
-	var pods corev1.PodList
-	err = s.API.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node})
-	for _, pod := range pods.Items {
-		ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed || pod.DeletionTimestamp != nil
-		static := metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey)
-		if !ended && !static && !scheduling.TolerationsTolerateTaint(klog.Logger{}, pod.Spec.Tolerations, &constants.ControlPlaneTaint, true) {
-			names = append(names, pod.Namespace+"/"+pod.Name)
-		}
-	}
-	return names, err
 }

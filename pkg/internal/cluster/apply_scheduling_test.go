@@ -9,7 +9,9 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 )
 
@@ -47,5 +49,10 @@ func TestAControlPlaneRunsWorkloadsInAPoolWithoutSSH(t *testing.T) {
 	require.False(t, plane().Schedulable)
 	require.Empty(t, plane().Pool)
 	require.Contains(t, p.node("plane").Labels, corev1.LabelNodeExcludeBalancers)
+	t.Log("The daemon no longer runs there, and so does not block its next rollout.")
+	p.apply(strings.Replace(pipelineFile, "v1.tar", "v2.tar", 1), ApplyOptions{})
+	var pods corev1.PodList
+	require.NoError(t, p.cluster.List(t.Context(), &pods, client.MatchingFields{"spec.nodeName": "plane"}, client.HasLabels{apps.DaemonLabel}))
+	require.Empty(t, pods.Items)
 	require.Zero(t, p.logins.Load())
 }

@@ -157,6 +157,7 @@ const (
 	UntaintControlPlane       ID = "untaint-control-plane"
 	TaintControlPlane         ID = "taint-control-plane"
 	SetControlPlaneTaint      ID = "set-control-plane-taint"
+	DeleteExcludedDaemonPods  ID = "delete-excluded-daemon-pods"
 	ChangePool                ID = "change-pool"
 	LabelNodes                ID = "label-nodes"
 	RepairNodes               ID = "repair-nodes"

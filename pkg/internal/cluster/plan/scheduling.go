@@ -56,7 +56,7 @@ func (s *Summary) AddScheduling(c SchedulingChange, node string, workloads []str
 		s.Add(address, stepid.TaintControlPlane.Named("add the NoSchedule taint to "+host+", because it does not have the role node"))
 	default:
 		s.AddDestructive(address, stepid.TaintControlPlane.Named(fmt.Sprintf("add the NoSchedule taint to %s, because it does not have the role node; "+
-			"this evicts none of its %s (%s), but their replacements need another node", host, ui.Count(len(workloads), "workload pod"), ui.JoinTruncated(workloads))))
+			"it has %s (%s): those of daemons are deleted, and the others keep running, but their replacements need another node", host, ui.Count(len(workloads), "workload pod"), ui.JoinTruncated(workloads))))
 	}
 	switch {
 	case c.From.Pool == c.To.Pool:

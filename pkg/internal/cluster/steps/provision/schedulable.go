@@ -2,19 +2,28 @@ package provision
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
+	scheduling "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/await"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
@@ -46,6 +55,52 @@ func (b Builder) SetControlPlaneTaint(controlPlanes []*session.Host) *steps.Step
 					return err
 				}
 				return b.Session.API.Update(ctx, changed)
+			})
+		},
+	}
+}
+
+// ListWorkloads returns the pods on a control plane that do not tolerate its taint, and have not terminated.
+func (b Builder) ListWorkloads(ctx context.Context, h *session.Host) ([]corev1.Pod, error) {
+	var pods corev1.PodList
+	err := b.Session.API.List(ctx, &pods, client.MatchingFields{"spec.nodeName": b.Desired.Record.HostEntry(h.Address).Node})
+	return lists.Filter(pods.Items, func(pod corev1.Pod) bool {
+		terminated := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+		static := metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey)
+		return !terminated && !static && !scheduling.TolerationsTolerateTaint(klog.Logger{}, pod.Spec.Tolerations, &constants.ControlPlaneTaint, true)
+	}), err
+}
+
+// DeleteExcludedDaemonPods stops the daemons that do not tolerate the taint of these control planes. Their pods could
+// not be replaced, and so would block every later rollout.
+func (b Builder) DeleteExcludedDaemonPods(controlPlanes []*session.Host) *steps.Step {
+	remaining := func(ctx context.Context, h *session.Host) ([]corev1.Pod, error) {
+		var node corev1.Node
+		if err := b.Session.API.Get(ctx, client.ObjectKey{Name: b.Desired.Record.HostEntry(h.Address).Node}, &node); err != nil {
+			return nil, client.IgnoreNotFound(err)
+		}
+		confirmsDeletion := kube.NodeReadyCondition(&node).Status == corev1.ConditionTrue
+		pods, err := b.ListWorkloads(ctx, h)
+		return lists.Filter(pods, func(pod corev1.Pod) bool {
+			return metav1.HasLabel(pod.ObjectMeta, apps.DaemonLabel) && (pod.DeletionTimestamp == nil || confirmsDeletion)
+		}), err
+	}
+	return &steps.Step{
+		Name: stepid.DeleteExcludedDaemonPods.Named("delete daemon pods that do not tolerate the taint"), Targets: controlPlanes,
+		Done: func(ctx context.Context, h *session.Host) (bool, error) {
+			pods, err := remaining(ctx, h)
+			return len(pods) == 0 && err == nil, err
+		},
+		Do: func(ctx context.Context, h *session.Host) error {
+			return await.Until(ctx, "daemon pods to stop on "+h.Address, 5*time.Minute, func(ctx context.Context) error {
+				pods, err := remaining(ctx, h)
+				for _, pod := range pods {
+					if pod.DeletionTimestamp == nil {
+						err = errors.Join(err, client.IgnoreNotFound(b.Session.API.Delete(ctx, &pod)))
+					}
+					err = errors.Join(err, fmt.Errorf("pod %s/%s still exists", pod.Namespace, pod.Name))
+				}
+				return err
 			})
 		},
 	}
