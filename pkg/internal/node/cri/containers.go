@@ -3,6 +3,8 @@ package cri
 import (
 	"context"
 	"time"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/grpcwire"
 )
 
 // Field numbers and values of Container, from k8s.io/cri-api.
@@ -37,15 +39,15 @@ func (r Runtime) ListContainers(ctx context.Context) ([]Container, error) {
 		return nil, err
 	}
 	var found []Container
-	for _, container := range decodeFields(list, itemsField) {
-		metadata := []byte(decodeString(container, containerMetadataField))
+	for _, container := range grpcwire.Fields(list, itemsField) {
+		metadata := []byte(grpcwire.String(container, containerMetadataField))
 		if pod := decodeMap(container, containerLabelsField)[podUIDLabel]; pod != "" {
 			found = append(found, Container{
-				ID: decodeString(container, idField), SandboxID: decodeString(container, containerSandboxField), PodUID: pod,
-				Name: decodeString(metadata, nameField), Attempt: decodeVarint(metadata, attemptField),
-				ImageName: decodeString([]byte(decodeString(container, containerSpecField)), specifiedImageField), ImageID: decodeString(container, containerImageField),
-				Created: time.Unix(0, int64(decodeVarint(container, containerCreatedAtField))),
-				Running: decodeVarint(container, containerStateField) == containerRunning,
+				ID: grpcwire.String(container, idField), SandboxID: grpcwire.String(container, containerSandboxField), PodUID: pod,
+				Name: grpcwire.String(metadata, nameField), Attempt: grpcwire.Varint(metadata, attemptField),
+				ImageName: grpcwire.String([]byte(grpcwire.String(container, containerSpecField)), specifiedImageField), ImageID: grpcwire.String(container, containerImageField),
+				Created: time.Unix(0, int64(grpcwire.Varint(container, containerCreatedAtField))),
+				Running: grpcwire.Varint(container, containerStateField) == containerRunning,
 			})
 		}
 	}
@@ -54,6 +56,6 @@ func (r Runtime) ListContainers(ctx context.Context) ([]Container, error) {
 
 // RemoveContainer removes a container, and kills it if it is running.
 func (r Runtime) RemoveContainer(ctx context.Context, id string) error {
-	_, err := r.call(ctx, "RemoveContainer", encodeField(idField, []byte(id)))
+	_, err := r.call(ctx, "RemoveContainer", grpcwire.EncodeField(idField, []byte(id)))
 	return err
 }

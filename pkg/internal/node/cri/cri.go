@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/grpcwire"
 )
 
 // Field numbers, from k8s.io/cri-api.
@@ -70,9 +72,9 @@ func (r Runtime) ListSandboxes(ctx context.Context) ([]Sandbox, error) {
 		return nil, err
 	}
 	var found []Sandbox
-	for _, sandbox := range decodeFields(list, itemsField) {
+	for _, sandbox := range grpcwire.Fields(list, itemsField) {
 		if labels := decodeMap(sandbox, labelsField); labels[podUIDLabel] != "" {
-			found = append(found, Sandbox{ID: decodeString(sandbox, idField), Pod: labels["io.kubernetes.pod.namespace"] + "/" + labels["io.kubernetes.pod.name"]})
+			found = append(found, Sandbox{ID: grpcwire.String(sandbox, idField), Pod: labels["io.kubernetes.pod.namespace"] + "/" + labels["io.kubernetes.pod.name"]})
 			if labels["io.kubernetes.pod.namespace"] == "kube-system" {
 				found[len(found)-1].SystemApp = labels["k8s-app"]
 			}
@@ -83,15 +85,15 @@ func (r Runtime) ListSandboxes(ctx context.Context) ([]Sandbox, error) {
 
 // StopContainers stops a sandbox's containers, and kills those that still run after the grace period.
 func (r Runtime) StopContainers(ctx context.Context, sandbox string, grace time.Duration) error {
-	list, err := r.call(ctx, "ListContainers", encodeField(filterField, encodeField(sandboxField, []byte(sandbox))))
+	list, err := r.call(ctx, "ListContainers", grpcwire.EncodeField(filterField, grpcwire.EncodeField(sandboxField, []byte(sandbox))))
 	if err != nil {
 		return err
 	}
-	containers := decodeFields(list, itemsField)
+	containers := grpcwire.Fields(list, itemsField)
 	errs := make([]error, len(containers))
 	var wg sync.WaitGroup
 	for i, container := range containers {
-		request := protowire.AppendTag(encodeField(idField, []byte(decodeString(container, idField))), timeoutField, protowire.VarintType)
+		request := protowire.AppendTag(grpcwire.EncodeField(idField, []byte(grpcwire.String(container, idField))), timeoutField, protowire.VarintType)
 		wg.Go(func() {
 			_, errs[i] = r.call(ctx, "StopContainer", protowire.AppendVarint(request, uint64(grace.Seconds())))
 		})
@@ -102,13 +104,13 @@ func (r Runtime) StopContainers(ctx context.Context, sandbox string, grace time.
 
 // StopSandbox kills a sandbox's containers and tears down its network.
 func (r Runtime) StopSandbox(ctx context.Context, id string) error {
-	_, err := r.call(ctx, "StopPodSandbox", encodeField(idField, []byte(id)))
+	_, err := r.call(ctx, "StopPodSandbox", grpcwire.EncodeField(idField, []byte(id)))
 	return err
 }
 
 // RemoveSandbox removes a sandbox that has been stopped.
 func (r Runtime) RemoveSandbox(ctx context.Context, id string) error {
-	_, err := r.call(ctx, "RemovePodSandbox", encodeField(idField, []byte(id)))
+	_, err := r.call(ctx, "RemovePodSandbox", grpcwire.EncodeField(idField, []byte(id)))
 	return err
 }
 
@@ -136,34 +138,10 @@ func (r Runtime) call(ctx context.Context, method string, message []byte) ([]byt
 	return body[len(prefix):], nil
 }
 
-// decodeFields returns all values of a protobuf field of type string or message.
-func decodeFields(message []byte, wanted protowire.Number) (values [][]byte) {
-	for {
-		number, kind, size := protowire.ConsumeField(message)
-		if size < 0 {
-			return values
-		}
-		if number == wanted && kind == protowire.BytesType {
-			value, _ := protowire.ConsumeBytes(message[protowire.SizeTag(number):])
-			values = append(values, value)
-		}
-		message = message[size:]
-	}
-}
-
-func decodeString(message []byte, number protowire.Number) string {
-	return string(slices.Concat(decodeFields(message, number)...))
-}
-
 func decodeMap(message []byte, number protowire.Number) map[string]string {
 	values := map[string]string{}
-	for _, entry := range decodeFields(message, number) {
-		values[decodeString(entry, keyField)] = decodeString(entry, valueField)
+	for _, entry := range grpcwire.Fields(message, number) {
+		values[grpcwire.String(entry, keyField)] = grpcwire.String(entry, valueField)
 	}
 	return values
-}
-
-// encodeField encodes a protobuf field of type string or message.
-func encodeField(number protowire.Number, value []byte) []byte {
-	return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), value)
 }

@@ -4,14 +4,13 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"io"
 	"net/http"
 	"net/url"
 	"slices"
 
-	"google.golang.org/protobuf/encoding/protowire"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/grpcwire"
 )
 
 // ImageServicePath starts the URL path of each method of the image service.
@@ -27,9 +26,6 @@ const (
 	repoDigestsField    = 3  // of Image
 	specifiedImageField = 18 // of ImageSpec
 )
-
-// framePrefixSize is the size of the "not compressed" flag and the length, which precede a gRPC message.
-const framePrefixSize = 5
 
 // PodImage is an image as one pod names it.
 type PodImage struct{ PodUID, Name string }
@@ -52,14 +48,14 @@ func (r Runtime) ListContainerImages(ctx context.Context) (map[PodImage]string, 
 
 // RepoDigest returns a name of the form REPOSITORY@DIGEST for an image ID, or "" if the runtime has none.
 func (r Runtime) RepoDigest(ctx context.Context, id string) (string, error) {
-	result, err := r.CallImageService(ctx, "ImageStatus", frame(encodeField(imageField, encodeField(imageField, []byte(id)))))
+	result, err := r.CallImageService(ctx, "ImageStatus", grpcwire.Frame(grpcwire.EncodeField(imageField, grpcwire.EncodeField(imageField, []byte(id)))))
 	if err != nil {
 		return "", err
 	}
 	if result.Code != "0" {
 		return "", errors.New("ImageStatus: " + result.ErrorText())
 	}
-	digests := decodeFields([]byte(decodeString(unframe(result.Body), imageField)), repoDigestsField)
+	digests := grpcwire.Fields([]byte(grpcwire.String(grpcwire.Unframe(result.Body), imageField)), repoDigestsField)
 	if len(digests) == 0 {
 		return "", nil
 	}
@@ -117,14 +113,14 @@ func Unavailable(err error) Result { return Result{Code: "14", Message: url.Path
 
 // ParsePullRequest decodes the request body of PullImage.
 func ParsePullRequest(body []byte) PodImage {
-	request := unframe(body)
-	metadata := decodeString([]byte(decodeString(request, sandboxConfigField)), metadataField)
-	return PodImage{PodUID: decodeString([]byte(metadata), uidField), Name: decodeString([]byte(decodeString(request, imageField)), imageField)}
+	request := grpcwire.Unframe(body)
+	metadata := grpcwire.String([]byte(grpcwire.String(request, sandboxConfigField)), metadataField)
+	return PodImage{PodUID: grpcwire.String([]byte(metadata), uidField), Name: grpcwire.String([]byte(grpcwire.String(request, imageField)), imageField)}
 }
 
 // PullResult returns the result of a successful PullImage.
 func PullResult(imageRef string) Result {
-	return Result{Body: frame(encodeField(pulledField, []byte(imageRef))), Code: "0"}
+	return Result{Body: grpcwire.Frame(grpcwire.EncodeField(pulledField, []byte(imageRef))), Code: "0"}
 }
 
 // PulledImage returns the image ID in the result of PullImage, or "" if the pull failed.
@@ -132,25 +128,5 @@ func (r Result) PulledImage() string {
 	if r.Code != "0" {
 		return ""
 	}
-	return decodeString(unframe(r.Body), pulledField)
+	return grpcwire.String(grpcwire.Unframe(r.Body), pulledField)
 }
-
-func decodeVarint(message []byte, wanted protowire.Number) uint64 {
-	for {
-		number, kind, size := protowire.ConsumeField(message)
-		if size < 0 {
-			return 0
-		}
-		if number == wanted && kind == protowire.VarintType {
-			value, _ := protowire.ConsumeVarint(message[protowire.SizeTag(number):])
-			return value
-		}
-		message = message[size:]
-	}
-}
-
-func frame(message []byte) []byte {
-	return slices.Concat(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message)
-}
-
-func unframe(body []byte) []byte { return body[min(framePrefixSize, len(body)):] }
