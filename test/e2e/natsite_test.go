@@ -150,6 +150,7 @@ func (s *testSetup) joinsThroughNAT(t *testing.T) {
 	t.Log(s.runOn(t, "market1", nat.joinCommand(token, "--pool markets")))
 	pod := s.runPod(t, "market", "market1")
 	s.requireTunnel(t, "market")
+	s.requireWebhookInSite(t, "market1", "market")
 
 	market1 := s.lab.Host("market1")
 	require.NoError(t, nat.Disconnect())

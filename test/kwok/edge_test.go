@@ -154,6 +154,13 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 		require.ErrorContains(t, kubelet.Status().Patch(ctx, node, patch), "a node may not set", change)
 	}
 
+	// The pod CIDR decides which of the API server's connections a node receives.
+	podCIDR := client.RawPatch(types.MergePatchType, []byte(`{"spec":{"podCIDR":"10.244.7.0/24","podCIDRs":["10.244.7.0/24"]}}`))
+	require.ErrorContains(t, kubelet.Patch(ctx, node, podCIDR), "its own podCIDR")
+	claim := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{PodCIDRs: []string{"10.244.0.0/16"}, PodCIDR: "10.244.0.0/16"}}
+	require.ErrorContains(t, kubelet.Create(ctx, claim), "its own podCIDR")
+	s.must(s.as("admin", "system:masters").Patch(ctx, node, podCIDR))
+
 	// This request is made before the node reports the address, so it is approved only later.
 	early := s.requestCertificate(kubelet, name, key, net.ParseIP("192.0.2.7"))
 	require.Contains(t, s.awaitDecision(s.requestCertificate(kubelet, name, key, net.ParseIP("10.96.0.10"))), "may not have a serving certificate for 10.96.0.10: loopback")

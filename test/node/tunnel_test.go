@@ -94,6 +94,12 @@ func testTunnel(t *testing.T, cluster *api) {
 		await(ns, "127.0.0.1", fmt.Sprint("cp", i+1))
 	}
 
+	testPodsThroughTunnel(t, cluster, controlPlanes[0], func(n int, name string) (namespace, *os.Process) {
+		ns := newNode(n, fmt.Sprint("host", n))
+		cluster.startYurtNode(ns, name, controlPlanesSetting)
+		return ns, agent(ns)
+	})
+
 	t.Log("A new agent replaces one that stopped responding.")
 	require.NoError(t, first.Signal(syscall.SIGSTOP))
 	replacement := newNode(10, "edge2")

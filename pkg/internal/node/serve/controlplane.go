@@ -35,14 +35,13 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 	}
 	auth := &registry.Authenticator{API: s.api.URL, Transport: s.transport, CheckRevoked: s.revokedNodes.Check, Log: s.log}
 	scrubber := &scrub.Scrubber{Dir: s.host.StoreDir, Log: s.log}
-	admin := watch.Client{URL: s.api.URL, Transport: &trust.Transport{CAFile: s.host.CACert, Identity: s.host.AdminKubeconfig}, Log: s.log}
 	mux := http.NewServeMux()
-	mux.Handle("POST "+renewal.Path, renewal.Server{Admin: admin, CAFile: s.host.CACert, CheckRevoked: s.revokedNodes.Check, Log: s.log})
+	mux.Handle("POST "+renewal.Path, renewal.Server{Admin: s.admin, CAFile: s.host.CACert, CheckRevoked: s.revokedNodes.Check, Log: s.log})
 	mux.Handle("/", registry.StoreHandler(registry.OCILayout(s.host.StoreDir), auth, scrubber.MarkServed))
 	mux.Handle(nodeconfig.ManagementPath, managementproxy.New(nodeconfig.ManagementSocket, s.log))
 	mux.Handle("POST "+tunnel.ConnectPath, s.serverProxy)
 	mux.HandleFunc("POST "+nodeconfig.AuthorizePath, s.revokedNodes.Authorize)
-	mux.Handle("GET "+site.CredentialsPath, site.Issuer{SecretFile: s.host.SiteSecret, API: admin, CheckRevoked: s.revokedNodes.Check})
+	mux.Handle("GET "+site.CredentialsPath, site.Issuer{SecretFile: s.host.SiteSecret, API: s.admin, CheckRevoked: s.revokedNodes.Check})
 	server := s.httpServer(mux)
 	tunnel.ConfigureServer(server)
 	stopServing := s.serveHTTP(tls.NewListener(listener, trust.ServerConfig(s.host.CACert, s.host.ServingCert, s.host.ServingKey)), server)
@@ -52,7 +51,7 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 		defer s.serverProxy.CloseRevokedTunnels()
 		return s.revokedNodes.Apply(source)
 	})
-	go admin.WatchSecret(ctx, nodeconfig.RecordSecret, s.saveClusterRecord)
+	go s.admin.WatchSecret(ctx, nodeconfig.RecordSecret, s.saveClusterRecord)
 	s.ownImageStore.Store(&self)
 	peers := func() []nodeconfig.Endpoint {
 		others, _ := s.otherImageStores()

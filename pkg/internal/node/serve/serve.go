@@ -19,6 +19,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hostnet"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hostsmount"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/podroute"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/portguard"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/revocation"
@@ -38,6 +39,7 @@ type services struct {
 	balancer     *balancer.Balancer
 	transport    *trust.Transport // as the kubelet
 	api          watch.Client
+	admin        watch.Client        // works only on a control plane
 	agentProxy   *tunnel.AgentProxy  // forwards this host's tunnels to the control planes
 	serverProxy  *tunnel.ServerProxy // accepts tunnels on a control plane
 	revokedNodes *revocation.List
@@ -78,6 +80,8 @@ func newServices(host Host, log *slog.Logger) *services {
 		CloseOlderAfter: 3 * time.Second,
 		Log:             log,
 	}
+	s.admin = watch.Client{URL: s.api.URL, Transport: &trust.Transport{CAFile: host.CACert, Identity: host.AdminKubeconfig}, Log: log}
+	s.serverProxy.Pods = &podroute.Router{API: s.admin, Site: network.NodesFile{Dir: host.PodNetworkStateDir}, HasTunnel: s.serverProxy.HasTunnel}
 	s.controlPlane.start, s.podBalancer.start = s.startControlPlane, s.startPodBalancer
 	return s
 }

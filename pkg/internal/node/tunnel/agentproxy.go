@@ -1,6 +1,7 @@
 // Package tunnel proxies konnectivity's streams from a host's agent to the server on each control
 // plane. The agent proxy spreads them over the control planes. The server proxy takes the node's name
-// from its certificate, because konnectivity itself would trust any name that the agent sends.
+// from its certificate, because konnectivity itself would trust any name that the agent sends. It also
+// sends the API server's connections to a pod in another site through the tunnel of that pod's node.
 package tunnel
 
 import (

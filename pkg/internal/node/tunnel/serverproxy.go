@@ -39,7 +39,11 @@ type ServerProxy struct {
 	// CloseOlderAfter is how long a tunnel must last before its node's older tunnels are closed. An agent that
 	// already has a tunnel to this server closes the new one well within that time.
 	CloseOlderAfter time.Duration
-	Log             *slog.Logger
+	// Pods finds the pods in other sites, which the API server reaches through their nodes' tunnels.
+	Pods PodRouter
+	Log  *slog.Logger
+
+	splicer splicer
 
 	mu          sync.Mutex
 	self        string
@@ -51,6 +55,7 @@ type stream struct {
 	certificate *x509.Certificate
 	// conn is closed to stop the stream, since that also works when the agent no longer reads.
 	conn net.Conn
+	link *link
 }
 
 type connKey struct{}
@@ -106,6 +111,14 @@ func (p *ServerProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "a tunnel requires HTTP/2", http.StatusHTTPVersionNotSupported)
 		return
 	}
+	if err := p.Pods.CheckNodeName(r.Context(), node); err != nil {
+		http.Error(w, err.Error(), http.StatusForbidden)
+		return
+	}
+	l, forAgent, forServer := newLink()
+	s.link = l
+	defer forAgent.Close()
+	defer forServer.Close()
 	self, servers, err := p.addStream(node, s)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusForbidden)
@@ -113,13 +126,16 @@ func (p *ServerProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	defer p.removeStream(node, s)
 
-	resp, err := p.connect(r, node, node == self)
+	defer r.Body.Close()
+	go p.copyFromAgent(l, r.Body)
+	resp, err := p.connect(r.Context(), forServer, node, node == self)
 	if err != nil {
 		p.Log.Warn("cannot forward a tunnel to konnectivity-server", "node", node, "cause", err)
 		http.Error(w, "this control plane's konnectivity-server is unreachable", http.StatusServiceUnavailable)
 		return
 	}
 	defer resp.Body.Close()
+	go p.copyFromServer(r.Context(), l, resp.Body, node == self)
 	defer time.AfterFunc(p.CloseOlderAfter, func() { p.closeOlderStreams(node, s) }).Stop()
 
 	maps.Copy(w.Header(), resp.Header)
@@ -127,8 +143,11 @@ func (p *ServerProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(resp.StatusCode)
 	// The agent sends nothing until it has the headers.
 	out := flushWriter{w}
-	if _, err := out.Write(nil); err == nil {
-		_, _ = io.CopyBuffer(out, resp.Body, make([]byte, 16<<10))
+	if _, err := out.Write(nil); err != nil {
+		return
+	}
+	if _, err := io.CopyBuffer(out, forAgent, make([]byte, 16<<10)); err != nil {
+		return
 	}
 	for name, values := range resp.Trailer {
 		w.Header()[http.TrailerPrefix+name] = values
@@ -137,8 +156,8 @@ func (p *ServerProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // connect forwards the agent's stream, but none of its headers. With defaultRoute, that agent also gets the traffic
 // that is not addressed to a node's name. That is set only for this control plane's own agent.
-func (p *ServerProxy) connect(r *http.Request, node string, defaultRoute bool) (*http.Response, error) {
-	req, err := http.NewRequestWithContext(r.Context(), http.MethodPost, p.Server+ConnectPath, r.Body)
+func (p *ServerProxy) connect(ctx context.Context, packets io.Reader, node string, defaultRoute bool) (*http.Response, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, p.Server+ConnectPath, packets)
 	if err != nil {
 		return nil, err
 	}

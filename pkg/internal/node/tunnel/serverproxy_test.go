@@ -18,6 +18,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/podroute"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 )
 
@@ -58,7 +59,7 @@ func startServerProxy(t *testing.T, grace time.Duration) *serverProxyFixture {
 
 	transport := f.ca.KubeletTransport()
 	transport.HTTP2 = true
-	f.ServerProxy = &ServerProxy{Server: "https://" + inner.Addr().String(), Transport: transport, CloseOlderAfter: grace, Log: nodetest.Log(), CheckRevoked: func(*x509.Certificate) error {
+	f.ServerProxy = &ServerProxy{Server: "https://" + inner.Addr().String(), Transport: transport, Pods: &podroute.Router{}, CloseOlderAfter: grace, Log: nodetest.Log(), CheckRevoked: func(*x509.Certificate) error {
 		if f.revoked.Load() {
 			return errors.New("removed")
 		}

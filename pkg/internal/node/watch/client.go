@@ -33,6 +33,7 @@ type Client struct {
 type Meta struct {
 	Metadata struct {
 		Name            string            `json:"name"`
+		Namespace       string            `json:"namespace"`
 		UID             string            `json:"uid"`
 		ResourceVersion string            `json:"resourceVersion"`
 		Labels          map[string]string `json:"labels"`
