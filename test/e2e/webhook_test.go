@@ -21,7 +21,7 @@ import (
 )
 
 // siteWebhook takes the node, the pod that runPod started there, the certificate with its key, and the CA bundle.
-const siteWebhook = `
+const siteWebhook = `---
 {apiVersion: v1, kind: Pod, metadata: {name: webhook, labels: {app.kubernetes.io/name: webhook}}, spec: {
   nodeName: %[1]s, terminationGracePeriodSeconds: 1, volumes: [{name: program, hostPath: {path: /root/webhook, type: File}}],
   containers: [{name: webhook, image: "example.com/web:7", command: [/webhook], env: [{name: PEM, value: %[3]q}],
