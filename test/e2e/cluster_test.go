@@ -71,6 +71,7 @@ func TestSharedCluster(t *testing.T) {
 		chapter{"bad input changes no host", s.badInputChangesNoHost},
 		chapter{"init and two joins create a cluster", s.initAndJoin},
 		chapter{"pods reach each other across nodes", s.podsReachEachOther},
+		chapter{"a NetworkPolicy isolates a pod", s.networkPolicyIsolatesAPod},
 		chapter{"kubeadm works on a control plane", s.kubeadmWorks},
 		chapter{"keys are private, and only the expected ports are open", s.secureByDefault},
 		chapter{"a support bundle contains no secret", s.bundleContainsNoSecret},

@@ -57,7 +57,7 @@ func newHost(t *testing.T, cluster *api, router namespace, n int) *host {
 }
 
 func (h *host) startPodNetwork() (stop func()) {
-	return h.startDaemon("+net_admin", "network", "--node-name", h.node.Name, "--pod-subnet=10.244.0.0/16", "--service-subnet=10.96.0.0/16", "--resync=200ms")
+	return h.startDaemon("+net_admin", "network", "--node-name", h.node.Name, "--pod-subnet=10.244.0.0/16", "--service-subnet=10.96.0.0/16", "--resync=200ms", "--network-policy")
 }
 
 // startDaemon starts a yurt-node subcommand, and returns once its probe passes.
@@ -73,13 +73,20 @@ func (h *host) startDaemon(capabilities string, args ...string) (stop func()) {
 // have no iptables in their PATH, and have nft only for a pod with port mappings.
 func (h *host) newPod(portMappings ...string) namespace {
 	h.t.Helper()
+	pod := newNamespace(h.t)
+	h.attach(pod, metav1.NamespaceDefault, types.UID(pod.pid), portMappings...)
+	return pod
+}
+
+// attach is newPod for a pod with that identity. It returns the last plugin's result.
+func (h *host) attach(pod namespace, podNamespace string, uid types.UID, portMappings ...string) []byte {
+	h.t.Helper()
 	tools := h.t.TempDir()
 	if len(portMappings) > 0 {
 		nft, err := exec.LookPath("nft")
 		require.NoError(h.t, err)
 		require.NoError(h.t, os.Symlink(nft, tools+"/nft"))
 	}
-	pod := newNamespace(h.t)
 	data, err := os.ReadFile(filepath.Join(h.dir, "10-yurtadm.conflist"))
 	require.NoError(h.t, err)
 	var list struct {
@@ -94,13 +101,13 @@ func (h *host) newPod(portMappings ...string) namespace {
 		config, err := json.Marshal(plugin)
 		require.NoError(h.t, err)
 		cmd := h.command("env", "-i", "PATH="+tools, "CNI_COMMAND=ADD", "CNI_IFNAME=eth0", "CNI_CONTAINERID="+pod.pid, "CNI_NETNS="+pod.netPath(), "CNI_PATH="+h.dir,
-			"CNI_ARGS=IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME=pod"+pod.pid+";K8S_POD_UID="+pod.pid,
+			"CNI_ARGS=IgnoreUnknown=1;K8S_POD_NAMESPACE="+podNamespace+";K8S_POD_NAME=pod"+pod.pid+";K8S_POD_UID="+string(uid),
 			filepath.Join(h.dir, strings.Trim(string(plugin["type"]), `"`)))
 		cmd.Stdin = bytes.NewReader(config)
 		result, err = cmd.Output()
 		require.NoError(h.t, err, "%s", result)
 	}
-	return pod
+	return result
 }
 
 // echo sends a client the client's own address, and then echoes what it receives.

@@ -1,4 +1,4 @@
-# Connects the pod CIDRs of a site's nodes by VXLAN.
+# Connects the pod CIDRs of a site's nodes by VXLAN, and enforces NetworkPolicies.
 apiVersion: apps.yurtadm.io/v1alpha1
 kind: UnitedDaemonSet
 metadata:
@@ -33,6 +33,7 @@ spec:
         - --node-name=$(NODE_NAME)
         - --pod-subnet=$(POD_SUBNET)
         - --service-subnet=$(SERVICE_SUBNET)
+        - --network-policy
         env:
         - name: NODE_NAME
           valueFrom:
@@ -62,9 +63,12 @@ spec:
           seLinuxOptions: {type: spc_t}
         volumeMounts:
         - {name: network, mountPath: /var/lib/yurtadm/network}
+        - {name: addresses, mountPath: /run/yurtadm/ipam, readOnly: true}
         - {name: pod, mountPath: /run/pod}
       volumes:
       - name: network
         hostPath: {path: /var/lib/yurtadm/network, type: DirectoryOrCreate}
+      - name: addresses
+        hostPath: {path: /run/yurtadm/ipam, type: DirectoryOrCreate}
       - name: pod
         emptyDir: {}

@@ -2,8 +2,11 @@ package yurtnode
 
 import (
 	"path/filepath"
+	"time"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/ipam"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/policy"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/version"
 )
 
@@ -11,4 +14,6 @@ import (
 func IsPlugin(program string) bool { return filepath.Base(program) == ipam.Name }
 
 // RunPlugin acts as the CNI plugin, and exits if that fails.
-func RunPlugin() { ipam.Main("CNI plugin " + ipam.Name + " " + version.String()) }
+func RunPlugin() {
+	ipam.Main("CNI plugin "+ipam.Name+" "+version.String(), func() error { return policy.AwaitRules(nodeconfig.PodNetworkStateDir, time.Minute) })
+}

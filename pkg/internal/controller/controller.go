@@ -32,6 +32,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/application"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/daemon"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/edge"
+	"github.com/yurtadm/yurtadm/pkg/internal/controller/networkpolicy"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pace"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pool"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/poolrollout"
@@ -57,7 +58,8 @@ type Options struct {
 	PauseImage string
 	// NodePools enables the NodePool reconciler, which conflicts with OpenYurt's yurt-manager.
 	NodePools bool
-	// Edge enables the approvers of node certificates, and prevents pod eviction from unreachable edge nodes.
+	// Edge enables the approvers of node certificates, prevents pod eviction from unreachable edge nodes, and compiles
+	// NetworkPolicies for the pod network.
 	Edge bool
 	// Applications enables the reconciler of per-pool applications, which needs NodePools.
 	Applications bool
@@ -92,6 +94,9 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if options.Edge {
 		if err := edge.Setup(mgr); err != nil {
 			return fmt.Errorf("set up the edge node controllers: %w", err)
+		}
+		if err := networkpolicy.Setup(ctx, mgr); err != nil {
+			return fmt.Errorf("set up the NetworkPolicy controller: %w", err)
 		}
 	}
 	if options.Applications {

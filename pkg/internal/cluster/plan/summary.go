@@ -42,7 +42,8 @@ type Change struct {
 	// Needs is the flag or command that the user must use to get this change. This run skips the change.
 	// It may also be NeedsSSH.
 	Needs string `json:"needs,omitempty"`
-	// Destructive is true if the change removes, wipes or restores something, or changes what may run on a control plane.
+	// Destructive is true if the change must be confirmed: it removes, wipes or restores something, or it changes which
+	// traffic is allowed or what may run on a control plane.
 	Destructive bool `json:"destructive,omitempty"`
 }
 

@@ -70,6 +70,9 @@ func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 	}
 	a.summarizeUpdates(p.Summary, all, before)
 	a.summarizeLeftOut(p.Summary)
+	if err := a.summarizeNetworkPolicies(ctx, p.Summary, before, snapshot, all); err != nil {
+		return err
+	}
 	if err := a.summarizeWaves(ctx, p.Summary, all); err != nil {
 		return err
 	}

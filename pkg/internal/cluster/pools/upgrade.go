@@ -219,6 +219,7 @@ func (snapshot poolsAndDaemons) planUpgrade(ctx context.Context, pools []daemons
 	for _, line := range slices.Concat(describeSkippedNodes(all, nodesIn), describeOverwrittenEdits(all)) {
 		s.Out.Warn(line)
 	}
+	warnOfNetworkPolicies(ctx, s, all)
 	return newPoolPlans(pools, all, selectRolling(ctx, s, all), nodesIn), nil
 }
 

@@ -29,6 +29,9 @@ import (
 // ProgramsDaemonKey is the namespace and name of the daemon that upgrades the programs on nodes.
 const ProgramsDaemonKey = metav1.NamespaceSystem + "/" + nodeconfig.ProgramsDaemon
 
+// PodNetworkKey is the namespace and name of the pod network's daemon.
+const PodNetworkKey = metav1.NamespaceSystem + "/pod-network"
+
 // NoNodeLabel is a node label that no node has. A daemon that exists only in a pool's image selects this label, so it
 // runs only where that pool's subset replaces the template.
 const NoNodeLabel = "apps.yurtadm.io/nowhere"
@@ -113,6 +116,11 @@ func HasControllerWithoutPoolLists(img *image.Image) bool {
 
 // SupportsPoolApplications reports whether an image installs a daemon controller that has per-pool applications.
 func SupportsPoolApplications(img *image.Image) bool { return hasCRD(img, "poolapplications") }
+
+// SupportsNetworkPolicy reports whether an image installs a daemon controller that compiles NetworkPolicies.
+func SupportsNetworkPolicy(img *image.Image) bool {
+	return slices.ContainsFunc(img.Manifests, func(m image.Manifest) bool { return strings.Contains(m.YAML, nodeconfig.PolicyNamespace) })
+}
 
 func hasCRD(img *image.Image, plural string) bool {
 	return slices.ContainsFunc(img.Manifests, func(m image.Manifest) bool { return strings.Contains(m.YAML, plural+"."+apps.GroupVersion.Group) })

@@ -43,6 +43,8 @@ const (
 	HostNetworkConflict    Code = "HostNetworkConflict"
 	MaintenanceFailing     Code = "MaintenanceFailing"
 	MaintenanceNotRunning  Code = "MaintenanceNotRunning"
+	NetworkPolicyFailing   Code = "NetworkPolicyFailing"
+	NetworkPolicyIgnored   Code = "NetworkPolicyIgnored"
 	NodeAddressConflict    Code = "NodeAddressConflict"
 	NodeAddressLost        Code = "NodeAddressLost"
 	NodeAddressStale       Code = "NodeAddressStale"

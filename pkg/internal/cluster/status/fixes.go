@@ -9,11 +9,9 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
-	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/netpol"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
-
-const podNetworkKey = "kube-system/pod-network"
 
 // checkSafetyFixes returns one finding for each node whose programs or pod network are missing a safety fix: a
 // correction in a later yurtadm that a node gets only when its programs or pod network are upgraded.
@@ -24,7 +22,7 @@ func (o *observed) checkSafetyFixes() (findings []Finding) {
 		switch d.Key() {
 		case render.ProgramsDaemonKey:
 			missing = fixesMissingFromPrograms
-		case podNetworkKey:
+		case render.PodNetworkKey:
 			missing = fixesMissingFromPodNetwork
 		default:
 			continue
@@ -67,10 +65,7 @@ func fixesMissingFromPrograms(pod *corev1.Pod) []release.Fix {
 
 // fixesMissingFromPodNetwork reports nothing if the daemon pod-network runs a third-party program instead of yurt-node.
 func fixesMissingFromPodNetwork(pod *corev1.Pod) []release.Fix {
-	isYurtNode := slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
-		return slices.Equal(c.Command, []string{nodeconfig.YurtNodePath, "network"})
-	})
-	if !isYurtNode || slices.Contains(strings.Split(pod.Annotations[release.FixesAnnotation], ","), string(release.FixVXLANPeers)) {
+	if !netpol.IsPodNetwork(&pod.Spec) || slices.Contains(strings.Split(pod.Annotations[release.FixesAnnotation], ","), string(release.FixVXLANPeers)) {
 		return nil
 	}
 	return []release.Fix{release.FixVXLANPeers}

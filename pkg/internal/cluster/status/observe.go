@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -44,6 +45,8 @@ type observed struct {
 	pods           []corev1.Pod
 	pendingPVCs    []corev1.PersistentVolumeClaim
 	storageClasses []storagev1.StorageClass
+	// networkPolicies is empty if the user has turned enforcement off.
+	networkPolicies []networkingv1.NetworkPolicy
 	// poolRollouts are those that a subset names. poolRolloutsRead distinguishes a missing one from a failed request.
 	poolRollouts     []apps.PoolRollout
 	poolRolloutsRead bool
@@ -146,6 +149,7 @@ func (o *observed) observePods(ctx context.Context, s *session.Session) {
 	err := s.API.List(ctx, &list)
 	wg.Wait()
 	o.pods = list.Items
+	o.addCheckFailure("the NetworkPolicies", o.listNetworkPolicies(ctx, s))
 	if o.addCheckFailure("the pods", err); apierrors.IsForbidden(err) {
 		_ = o.listDaemonPods(ctx, s) // The user may be allowed to list pods in the daemons' namespaces. The failure is already reported above.
 	}

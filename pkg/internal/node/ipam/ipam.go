@@ -17,6 +17,8 @@ type owner struct {
 	Interface string `json:"interface"`
 	// Pod is the pod's UID, or "" for a container that is not a pod.
 	Pod string `json:"pod,omitempty"`
+	// Namespace is the pod's. Only an allocation has it, and only if this version made it.
+	Namespace string `json:"namespace,omitempty"`
 }
 
 // withoutSandbox returns the owner to record in a lease: the fields that stay the same when the pod gets a new sandbox.

@@ -32,10 +32,14 @@ type netConf struct {
 	IPAM       Config `json:"ipam"`
 }
 
-// Main handles the one CNI request that this process was started for, and exits if that fails.
-func Main(about string) {
+// Main handles the one CNI request that this process was started for, and exits if that fails. A pod gets its
+// address only after awaitNetwork has succeeded.
+func Main(about string, awaitNetwork func() error) {
 	d := dirs{leases: nodeconfig.StateDir + "/ipam", allocations: AllocationsDir, pods: "/var/lib/kubelet/pods"}
 	add := func(args *skel.CmdArgs) error {
+		if err := awaitNetwork(); err != nil {
+			return err
+		}
 		result, err := d.add(args)
 		if err != nil {
 			return err
@@ -88,6 +92,9 @@ func parseOwner(args *skel.CmdArgs) owner {
 		// The UID is used as a directory name. A value that could be a path is treated as "not a pod".
 		if uid, ok := strings.CutPrefix(pair, "K8S_POD_UID="); ok && !strings.ContainsAny(uid, "./") {
 			o.Pod = uid
+		}
+		if namespace, ok := strings.CutPrefix(pair, "K8S_POD_NAMESPACE="); ok {
+			o.Namespace = namespace
 		}
 	}
 	return o

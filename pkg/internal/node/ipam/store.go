@@ -109,6 +109,22 @@ func ListAllocatedOutside(dir string, subnet netip.Prefix) (map[string]netip.Add
 	return addrs, nil
 }
 
+// VisitAllocations calls visit with each allocated address in dir, and its pod's UID and namespace. Either may be
+// empty. It changes nothing in dir, so it needs no lock.
+func VisitAllocations(dir string, visit func(addr netip.Addr, uid, namespace string)) error {
+	files, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, file := range files {
+		if addr, err := netip.ParseAddr(file.Name()); err == nil && addr.Is4() {
+			allocatedTo := readOwner(filepath.Join(dir, file.Name()))
+			visit(addr, allocatedTo.Pod, allocatedTo.Namespace)
+		}
+	}
+	return nil
+}
+
 func (t addressTable) has(addr netip.Addr) bool {
 	_, ok := t[addr]
 	return ok

@@ -25,6 +25,8 @@ type Daemon struct {
 	StateDir string
 	// Resync is how often changes that other programs made are repaired.
 	Resync time.Duration
+	// Policy is nil if NetworkPolicies are not enforced.
+	Policy PolicyEnforcer
 	Log    *slog.Logger
 }
 
@@ -55,6 +57,10 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 	if local, err = readLocalAddresses(d.StateDir); err != nil {
 		d.Log.Warn("cannot read the addresses that yurt-node has learned", "cause", err)
 	}
+	var policyChanged <-chan struct{}
+	if d.Policy != nil {
+		policyChanged = d.Policy.Changed()
+	}
 	flushCheck := time.Tick(FlushCheckInterval)
 	for resync, poll := time.Tick(d.Resync), time.Tick(time.Second); ; {
 		select {
@@ -63,8 +69,9 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 		case nodes = <-updates:
 			fromAPI = true
 		case <-retry:
+		case <-policyChanged:
 		case <-flushCheck:
-			if rulesNodes == nil || !IsFlushed(NftablesTable, string(knftables.OutputHook)) {
+			if rulesNodes == nil || HasRules() {
 				continue
 			}
 			rulesNodes = nil
@@ -85,7 +92,12 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 		}
 		peers := d.selectPeers(self, current)
 		err := d.withLock(func() error {
-			if site := append([]Node{self}, peers...); !slices.Equal(site, rulesNodes) {
+			site := append([]Node{self}, peers...)
+			rewrite := !slices.Equal(site, rulesNodes)
+			if d.Policy != nil {
+				d.Policy.Sync(ctx, nft, self, rewrite)
+			}
+			if rewrite {
 				if err := d.ensureRules(ctx, nft, self, peers); err != nil {
 					return fmt.Errorf("write the nftables table %s: %w", NftablesTable, err)
 				}

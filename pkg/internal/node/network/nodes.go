@@ -19,6 +19,8 @@ type Node struct {
 	// Pool selects the configured MTU. MTU is the one in the Node's annotation, or 0.
 	Pool string `json:"pool,omitempty"`
 	MTU  int    `json:"mtu,omitempty"`
+	// PolicyRules names the ConfigMap with the NetworkPolicy rules of its site, if there are any.
+	PolicyRules string `json:"policyRules,omitempty"`
 }
 
 func (n Node) isComplete() bool { return n.Address.IsValid() && n.PodCIDR.IsValid() }
@@ -41,6 +43,7 @@ type nodeObject struct {
 
 func (o nodeObject) node() Node {
 	node := Node{Pool: o.Metadata.Labels[poolLabel], MTU: parseMTU(o.Metadata.Annotations[nodeconfig.PodMTUAnnotation])}
+	node.PolicyRules = o.Metadata.Annotations[nodeconfig.PolicyAnnotation]
 	for _, text := range o.Spec.PodCIDRs {
 		if prefix, err := netip.ParsePrefix(text); err == nil && prefix.Addr().Is4() {
 			node.PodCIDR = prefix.Masked()

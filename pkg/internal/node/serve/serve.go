@@ -20,6 +20,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hostsmount"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/podroute"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/policy"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/portguard"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/revocation"
@@ -143,6 +144,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem fun
 	sandboxes := &sandbox.Reconciler{CNIConfig: host.CNIConfig, IPAMDir: host.IPAMDir, Socket: func() string { return *s.criSocket.Load() }, Log: log}
 	go sandboxes.Run(ctx)
 	s.startSite(ctx)
+	go policy.ReportProblems(ctx, s.api, s.name, host.PodNetworkStateDir)
 
 	if portFilterProblem != nil {
 		go condition.Report(ctx, s.api, s.name, nodeconfig.PortFilterCondition, func() condition.Problem { return condition.Problem(portFilterProblem()) })

@@ -10,6 +10,8 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"regexp"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 const (
@@ -22,6 +24,7 @@ const (
 		`|/api/v1` + namespaced + `/services` + optionalName +
 		`|/apis/discovery\.k8s\.io/v1(/endpointslices|` + namespaced + `/endpointslices` + optionalName + `)` +
 		`|/apis/networking\.k8s\.io/v1/servicecidrs` + optionalName +
+		`|/api/v1/namespaces/` + nodeconfig.PolicyNamespace + `/configmaps` +
 		`)$`
 
 	// yurthub keeps a cache for each user agent, and a client must not get access to the kubelet's.
@@ -44,7 +47,7 @@ func Handler(current func() Upstream) http.Handler {
 		query, err := url.ParseQuery(r.URL.RawQuery)
 		switch {
 		case r.Method != http.MethodGet || !pathRegexp.MatchString(r.URL.EscapedPath()):
-			writeStatus(w, http.StatusForbidden, "Forbidden", "this yurt-node endpoint only allows reading services, endpointslices, namespaces, nodes and servicecidrs")
+			writeStatus(w, http.StatusForbidden, "Forbidden", "this yurt-node endpoint only allows reading services, endpointslices, namespaces, nodes, servicecidrs and the sites' NetworkPolicy rules")
 			return
 		case err != nil || r.ContentLength != 0:
 			writeStatus(w, http.StatusBadRequest, "BadRequest", "the request must have a valid query and no body")

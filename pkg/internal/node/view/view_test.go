@@ -41,6 +41,8 @@ func TestOnlyReadsOfListedResourcesAreAllowed(t *testing.T) {
 		"GET /api/v1/namespaces/shop/services/till":                     200,
 		"GET /api/v1/nodes/a.example":                                   200,
 		"GET /apis/discovery.k8s.io/v1/endpointslices":                  200,
+		"GET /api/v1/namespaces/yurtadm-network-policy/configmaps":      200,
+		"GET /api/v1/namespaces/yurtadm-network-policy/secrets":         403,
 		"GET /apis/networking.k8s.io/v1/servicecidrs":                   200,
 		"GET /api/v1/services?watch=true&sendInitialEvents=true":        400,
 		"GET /api/v1/services?a=1;sendInitialEvents=true":               400,

@@ -1,0 +1,36 @@
+package network
+
+import (
+	"context"
+	"time"
+
+	"sigs.k8s.io/knftables"
+)
+
+// PolicyEnforcer keeps the NetworkPolicy chains of NftablesTable up to date.
+type PolicyEnforcer interface {
+	// Sync is called with the host's lock held, and before the daemon writes its own rules. rewrite is true if the
+	// table may have been changed by others. A failure must not stop the pod network, so Sync reports it by itself.
+	Sync(ctx context.Context, nft knftables.Interface, self Node, rewrite bool)
+	// Changed receives a value when Sync has something to do.
+	Changed() <-chan struct{}
+}
+
+// PolicySwitch returns the set that must have a packet's protocol for the NetworkPolicy chains to apply to it. The
+// first packet of each connection adds its own, in the prerouting chain. An earlier version of this daemon rewrites that
+// chain, but does not know the others. Without this set, they would deny every new pod after a rollback.
+func PolicySwitch() *knftables.Set {
+	return &knftables.Set{
+		Name: "policy-switch", Type: "inet_proto", Flags: []knftables.SetFlag{knftables.DynamicFlag, knftables.TimeoutFlag}, Timeout: new(5 * time.Second),
+	}
+}
+
+// addPolicySwitch returns the rules that must come first in the prerouting chain.
+func (d Daemon) addPolicySwitch(tx *knftables.Transaction) []string {
+	if d.Policy == nil {
+		return nil
+	}
+	set := PolicySwitch()
+	tx.Add(set)
+	return []string{"update @" + set.Name + " { ip protocol }"}
+}
