@@ -17,6 +17,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -105,6 +106,17 @@ func startPolicyCluster(t *testing.T) *api {
 	for _, object := range readObjects(t, imageDir+"/manifests/yurt-node.yaml") {
 		require.NoError(t, cluster.Create(t.Context(), object))
 	}
+	// This API server has no Node authorizer, which lets a kubelet patch its own Node.
+	role := &rbacv1.ClusterRole{
+		ObjectMeta: metav1.ObjectMeta{Name: "node-status"},
+		Rules:      []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"nodes/status"}, Verbs: []string{"patch"}}},
+	}
+	require.NoError(t, cluster.Create(t.Context(), role))
+	require.NoError(t, cluster.Create(t.Context(), &rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: role.Name},
+		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: role.Name},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.GroupKind, Name: "system:nodes"}},
+	}))
 	var daemon v1alpha1.UnitedDaemonSet
 	require.NoError(t, runtime.DefaultUnstructuredConverter.FromUnstructured(readObjects(t, imageDir+"/daemons/pod-network.yaml")[0].Object, &daemon))
 	daemon.Spec.Template.Spec.NodeSelector = labels.Set{"example.com/none": "true"}
