@@ -109,7 +109,7 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 			if err := d.apply(self, peers); err != nil || !fromAPI {
 				return err
 			}
-			return saveNodes(d.StateDir, nodes)
+			return d.save(nodes)
 		})
 		switch {
 		case ctx.Err() != nil:
@@ -132,6 +132,24 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 			isReady = true
 		}
 	}
+}
+
+// save ignores a failure if only the names of the NetworkPolicy rules have changed. Otherwise the cluster's first
+// policy, or the deletion of its last, would stop the daemon on a full disk before it has updated the rules.
+func (d Daemon) save(nodes Nodes) error {
+	err := saveNodes(d.StateDir, nodes)
+	if err == nil {
+		return nil
+	}
+	isSameExceptRules := func(a, b Node) bool {
+		a.PolicyRules = b.PolicyRules
+		return a == b
+	}
+	if saved, loadErr := loadNodes(d.StateDir); loadErr != nil || !maps.EqualFunc(saved, nodes, isSameExceptRules) {
+		return err
+	}
+	d.Log.Warn("cannot save the node list", "cause", err)
+	return nil
 }
 
 func (d Daemon) apply(self Node, peers []Node) error {
