@@ -24,7 +24,7 @@ func (u *updater) planSchedulableControlPlanes(ctx context.Context) error {
 }
 
 func (u *updater) planScheduling(ctx context.Context, changes []plan.SchedulingChange) (err error) {
-	if u.options.keepAddresses { // There is no file, and an upgrade must not change where workloads run.
+	if u.options.isSpecFromRecord { // There is no file, and an upgrade must not change where workloads run.
 		return nil
 	}
 	provisioner := u.provisionBuilder()
