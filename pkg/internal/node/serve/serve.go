@@ -26,6 +26,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/revocation"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/ruleset"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/sandbox"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/site"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/systemd"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/tunnel"
@@ -47,6 +48,8 @@ type services struct {
 
 	edge      atomic.Bool
 	criSocket atomic.Pointer[string]
+	// membership is nil until startSite has run, and on a control plane.
+	membership atomic.Pointer[site.Membership]
 	// ownImageStore is the address of this host's image store, or nil.
 	ownImageStore atomic.Pointer[netip.AddrPort]
 	// pendingControlPlanes is the cluster's list of control planes, until it is saved in the settings file.

@@ -49,6 +49,7 @@ func (s *services) startSite(ctx context.Context) {
 			return site.FetchCredentials(ctx, s.transport, s.imageStoreEndpoints())
 		},
 	}
+	s.membership.Store(membership)
 	go membership.Run(ctx)
 	go condition.Report(ctx, s.api, s.name, nodeconfig.GossipCondition, membership.Problem)
 	go func() {
@@ -60,4 +61,13 @@ func (s *services) startSite(ctx context.Context) {
 			s.log.Error("cannot open the gossip port in the host's firewall", "port", nodeconfig.GossipPort, "cause", err)
 		}
 	}()
+}
+
+// lostPeers returns the sorted names of the site's nodes that have stopped answering on the LAN. It is empty on a
+// control plane, and before startSite.
+func (s *services) lostPeers() []string {
+	if membership := s.membership.Load(); membership != nil {
+		return membership.Lost()
+	}
+	return nil
 }

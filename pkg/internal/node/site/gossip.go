@@ -35,6 +35,9 @@ type gossip struct {
 	broadcast   net.PacketConn
 	inbox       chan message
 	stop        func()
+	started     time.Time
+	// changed has a value after a peer has joined or was lost.
+	changed chan struct{}
 	// sawUnknownNode is set by a message with the site's key from a node whose public key is not in the credentials.
 	// The credentials may be outdated.
 	sawUnknownNode atomic.Bool
@@ -54,7 +57,7 @@ func startGossip(ctx context.Context, name string, lan netip.Prefix, port uint16
 	g := &gossip{
 		name: name, lan: lan, port: port, credentials: credentials, signingKey: ed25519.NewKeyFromSeed(credentials.Seed),
 		inbox: make(chan message, 64), confirmed: map[string]netip.Addr{name: lan.Addr()}, alive: map[string]netip.Addr{}, joining: map[string]bool{},
-		claimed: map[string]netip.Addr{},
+		claimed: map[string]netip.Addr{}, started: time.Now(), changed: make(chan struct{}, 1),
 	}
 	if g.codec, err = newCodec(credentials.SiteKey); err != nil {
 		return nil, err
@@ -64,6 +67,10 @@ func startGossip(ctx context.Context, name string, lan netip.Prefix, port uint16
 	config.BindAddr, config.BindPort = lan.Addr().String(), int(port)
 	config.AdvertiseAddr, config.AdvertisePort = config.BindAddr, config.BindPort
 	config.ProbeInterval, config.ProbeTimeout, config.GossipInterval = period, period/2, period/2
+	// A peer is lost two periods after a failed probe. The default suits large clusters, and waits 4 to 24 periods.
+	config.SuspicionMult = 2
+	// A failed probe makes memberlist doubt its own health and probe more slowly, which would delay the next loss.
+	config.AwarenessMaxMultiplier = 1
 	// memberlist accepts a new address for a known name only after that node has been dead for this long. Zero is never.
 	config.DeadNodeReclaimTime = time.Nanosecond
 	config.EnableCompression = false // The messages are too small to gain from it.
@@ -192,6 +199,13 @@ func (g *gossip) confirm(peer string, address netip.Addr) {
 	}()
 }
 
+func (g *gossip) signalChange() {
+	select {
+	case g.changed <- struct{}{}:
+	default:
+	}
+}
+
 func (g *gossip) setHints(addresses []netip.Addr) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -232,12 +246,14 @@ func (d delegate) NotifyJoin(node *memberlist.Node) {
 	d.g.mu.Lock()
 	defer d.g.mu.Unlock()
 	d.g.alive[node.Name] = addressOf(node)
+	d.g.signalChange()
 }
 
 func (d delegate) NotifyLeave(node *memberlist.Node) {
 	d.g.mu.Lock()
 	defer d.g.mu.Unlock()
 	delete(d.g.alive, node.Name)
+	d.g.signalChange()
 }
 
 func (d delegate) NotifyMsg(packet []byte)       { d.g.receive(packet) }

@@ -43,12 +43,13 @@ type Membership struct {
 	// LAN returns the node's address and subnet, or the zero value while it is not connected.
 	LAN   func() netip.Prefix
 	Fetch func(context.Context) (Credentials, error)
-	// Period is how often a peer is probed. A lost peer is detected after about six periods.
+	// Period is how often a peer is probed. A lost peer is detected after about four periods.
 	Period time.Duration
 	Log    *slog.Logger
 
 	credentials atomic.Pointer[Credentials]
 	peers       atomic.Pointer[[]Peer]
+	lost        atomic.Pointer[[]string]
 	problem     atomic.Pointer[condition.Problem]
 	// Each of these makes refreshCredentials fetch new credentials. sawUnknownNode is set by a message with the site's
 	// key from a node whose public key is not in the credentials.
@@ -98,9 +99,14 @@ func (m *Membership) Run(ctx context.Context) {
 		default: // Only a repeated error is reported, because the address may just have changed.
 			m.problem.Store(&condition.Problem{Reason: nodeconfig.GossipFailed, Cause: last})
 		}
+		var changed <-chan struct{}
+		if m.gossip != nil {
+			changed = m.gossip.changed
+		}
 		select {
 		case <-ctx.Done():
 			return
+		case <-changed:
 		case <-ticks:
 		}
 	}
@@ -144,7 +150,7 @@ func needsCredentials(self string, hasSite bool, before, after network.Nodes) bo
 	return !sameNames && (hasSite || kept == 0)
 }
 
-// publish passes what gossip has learned to Peers and to the pod network.
+// publish passes what gossip has learned to Peers, to Lost and to the pod network.
 func (m *Membership) publish(credentials Credentials) error {
 	var confirmed, alive map[string]netip.Addr
 	if m.gossip != nil {
@@ -178,6 +184,7 @@ func (m *Membership) publish(credentials Credentials) error {
 		}
 	}
 	defer m.peers.Store(&peers)
+	m.lost.Store(new(m.findLost(peers)))
 	if maps.Equal(addresses, m.addresses) {
 		return nil
 	}
