@@ -32,6 +32,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/application"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/daemon"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/edge"
+	"github.com/yurtadm/yurtadm/pkg/internal/controller/failover"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/networkpolicy"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pace"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pool"
@@ -94,6 +95,9 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if options.Edge {
 		if err := edge.Setup(mgr); err != nil {
 			return fmt.Errorf("set up the edge node controllers: %w", err)
+		}
+		if err := failover.Setup(ctx, mgr); err != nil {
+			return fmt.Errorf("set up the failover controller: %w", err)
 		}
 		if err := networkpolicy.Setup(ctx, mgr); err != nil {
 			return fmt.Errorf("set up the NetworkPolicy controller: %w", err)

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
@@ -19,6 +20,12 @@ func StripNode(node *corev1.Node) *corev1.Node {
 	for _, c := range node.Status.Conditions {
 		if c.Type == corev1.NodeReady {
 			stripped.Status.Conditions = []corev1.NodeCondition{{Type: c.Type, Status: c.Status, LastTransitionTime: c.LastTransitionTime}}
+		}
+	}
+	for _, c := range node.Status.Conditions {
+		// The first condition must be Ready.
+		if len(stripped.Status.Conditions) > 0 && (c.Type == nodeconfig.PeersLostCondition || c.Type == nodeconfig.DeadCondition) {
+			stripped.Status.Conditions = append(stripped.Status.Conditions, c)
 		}
 	}
 	return stripped
@@ -48,7 +55,7 @@ func newCachedNode(node *corev1.Node, old *cachedNode) *cachedNode {
 	ready, now := node.Status.Conditions[0], time.Now()
 	cached.offline, cached.readyChangedAt = ready.Status == corev1.ConditionUnknown, ready.LastTransitionTime.Time
 	switch {
-	case old != nil && equality.Semantic.DeepEqual(old.Status.Conditions, node.Status.Conditions):
+	case old != nil && len(old.Status.Conditions) > 0 && equality.Semantic.DeepEqual(old.Status.Conditions[0], ready):
 		cached.readyChangedAt = old.readyChangedAt
 	case cached.readyChangedAt.After(now) || (old != nil && old.offline):
 		cached.readyChangedAt = now

@@ -21,6 +21,9 @@ const (
 	// tolerationUnsetAtAnnotation on a pod records when its tolerationSeconds were removed. That distinguishes the pod
 	// from one that never had any. "kept-since" means: kept on its node since this time.
 	tolerationUnsetAtAnnotation = "yurtadm.io/kept-since"
+	// ownTolerationAnnotation on a pod records that it tolerated an unreachable node without a time limit even before
+	// the tolerationSeconds of its other tolerations were removed.
+	ownTolerationAnnotation = "yurtadm.io/tolerates-unreachable"
 
 	// Kubernetes cancels a running eviction timer when tolerationSeconds is removed, but does not update the timer
 	// when the value changes. So the field stays unset for this long, to let Kubernetes observe that.
@@ -76,9 +79,20 @@ func autonomySeconds(node *corev1.Node) (int64, error) {
 	return int64(math.Ceil(max(0, duration).Seconds())), err
 }
 
+// ToleratesUnreachable reports whether the pod's author, and not this controller, lets it stay on an unreachable node
+// without a time limit, or be scheduled to one.
+func ToleratesUnreachable(pod *corev1.Pod) bool {
+	wasEdited := metav1.HasAnnotation(pod.ObjectMeta, tolerationUnsetAtAnnotation)
+	return metav1.HasAnnotation(pod.ObjectMeta, ownTolerationAnnotation) || slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
+		matches := (t.Key == "" || t.Key == corev1.TaintNodeUnreachable) && t.Effect != corev1.TaintEffectPreferNoSchedule
+		return matches && t.TolerationSeconds == nil && (!wasEdited || !isNotReadyTaint(t.Key, t.Effect))
+	})
+}
+
 // updateTolerations moves a pod's not-ready and unreachable tolerations one step towards a limit in seconds,
 // or towards no limit if that is 0. settled is false if another step must follow.
 func updateTolerations(pod *corev1.Pod, limit int64, now time.Time) (changed, settled bool) {
+	isOwnChoice := ToleratesUnreachable(pod)
 	var unlimited []*corev1.Toleration
 	for i := range pod.Spec.Tolerations {
 		switch t := &pod.Spec.Tolerations[i]; {
@@ -90,6 +104,9 @@ func updateTolerations(pod *corev1.Pod, limit int64, now time.Time) (changed, se
 		}
 	}
 	if changed {
+		if isOwnChoice {
+			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, ownTolerationAnnotation, "true")
+		}
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, tolerationUnsetAtAnnotation, now.UTC().Format(time.RFC3339Nano))
 		return true, limit == 0
 	}

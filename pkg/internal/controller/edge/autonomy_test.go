@@ -53,3 +53,15 @@ func TestOnlyAPositiveAutonomyDurationIsALimit(t *testing.T) {
 		require.Equal(t, text == "soon", err != nil, text)
 	}
 }
+
+func TestAPodsOwnTolerationIsToldFromARemovedTimeLimit(t *testing.T) {
+	for _, seconds := range []*int64{nil, new(int64(300))} {
+		pod := &corev1.Pod{Spec: corev1.PodSpec{Tolerations: []corev1.Toleration{
+			{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(300))},
+			{Key: corev1.TaintNodeUnreachable, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: seconds},
+		}}}
+		changed, _ := updateTolerations(pod, 0, time.Now())
+		require.True(t, changed)
+		require.Equal(t, seconds == nil, ToleratesUnreachable(pod))
+	}
+}

@@ -22,6 +22,7 @@ type nodeCondition struct {
 	Status             string    `json:"status,omitempty"`
 	Reason             string    `json:"reason,omitempty"`
 	Message            string    `json:"message,omitempty"`
+	LastHeartbeatTime  time.Time `json:"lastHeartbeatTime,omitzero"`
 	LastTransitionTime time.Time `json:"lastTransitionTime,omitzero"`
 	Directive          string    `json:"$patch,omitempty"`
 }
@@ -64,9 +65,22 @@ func Report(ctx context.Context, api watch.Client, node, conditionType string, p
 	})
 }
 
+// Renew writes a condition with a new lastHeartbeatTime, which shows that the problem still exists. For the zero
+// Problem it removes the condition.
+func Renew(ctx context.Context, api watch.Client, node, conditionType string, problem Problem, since time.Time) error {
+	if problem.Reason == "" {
+		return set(ctx, api, node, conditionType, problem)
+	}
+	return patch(ctx, api, node, nodeCondition{
+		Type: conditionType, Status: "True", Reason: problem.Reason, Message: problem.Cause,
+		LastHeartbeatTime: time.Now().UTC().Truncate(time.Second), LastTransitionTime: since.UTC().Truncate(time.Second),
+	})
+}
+
+func pathOf(node string) string { return "/api/v1/nodes/" + url.PathEscape(node) }
+
 func set(ctx context.Context, api watch.Client, name, conditionType string, problem Problem) error {
-	path := "/api/v1/nodes/" + url.PathEscape(name)
-	node, err := watch.Get[nodeObject](ctx, api, path)
+	node, err := watch.Get[nodeObject](ctx, api, pathOf(name))
 	if err != nil && (problem.Reason != "" || !errors.Is(err, watch.ErrNotFound)) {
 		return err
 	}
@@ -85,5 +99,9 @@ func set(ctx context.Context, api watch.Client, name, conditionType string, prob
 			Type: condition.Type, Status: "True", Reason: problem.Reason, Message: problem.Cause, LastTransitionTime: time.Now().UTC().Truncate(time.Second),
 		}
 	}
-	return api.Patch(ctx, path+"/status", map[string]nodeStatus{"status": {[]nodeCondition{condition}}})
+	return patch(ctx, api, name, condition)
+}
+
+func patch(ctx context.Context, api watch.Client, node string, condition nodeCondition) error {
+	return api.Patch(ctx, pathOf(node)+"/status", map[string]nodeStatus{"status": {[]nodeCondition{condition}}})
 }
