@@ -95,7 +95,8 @@ func TestNoRoleHasWildcardReadsOthersSecretsOrCreatesPods(t *testing.T) {
 				require.True(t, resource != "secrets" || role.Namespace == "yurtadm-applications", role.Name)
 				if resource == "pods" {
 					require.Subset(t, []string{"get", "list", "watch", "patch", "update", "delete"}, rule.Verbs)
-					require.Equal(t, role.Name == addon.Name+":edge", slices.Contains(rule.Verbs, "delete"), "only replacing a node deletes pods")
+					mayDelete := role.Name == addon.Name+":edge" || role.Name == addon.Name+":failover"
+					require.Equal(t, mayDelete, slices.Contains(rule.Verbs, "delete"), "only replacing a node and failover delete pods")
 				}
 			}
 		}
