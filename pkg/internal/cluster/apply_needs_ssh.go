@@ -29,7 +29,7 @@ func reviewedSpecFields() reviewedFields {
 		cluster: []string{
 			"Name", "Generation", "CACertHash", "Image", "ImageKey", "DeletionProtection", "Backup", "SSH", "Hosts", "Pools", "ControlPlaneEndpoint",
 			"PodSubnet", "ServiceSubnet", "DNSDomain", "MTU", "Registries", "Kubeadm", "Kubelet", "KubeProxy", "Env", "HostAliases", "Configs",
-			"Application", "Rollout", "PoolWaves", "DefinedAt",
+			"Application", "Rollout", "PoolWaves", "Disable", "LocalStoragePath", "DefinedAt",
 		},
 		host: []string{"Address", "ControlPlane", "Schedulable", "Pool", "Labels", "Taints", "SSH", "Env", "DefinedAt"},
 		pool: []string{"Name", "Image", "Labels", "Site", "Cloud", "MTU", "Values", "Rollout", "DefinedAt"},

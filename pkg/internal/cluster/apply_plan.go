@@ -286,6 +286,9 @@ func (u *updater) planObjects(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := api.PlanFeatureLabels(ctx, u.plan, u.current.Record.Spec); err != nil {
+		return err
+	}
 	return api.PlanAddons(ctx, u.plan, applications, u.objectOptions())
 }
 
@@ -317,6 +320,7 @@ func (u *updater) planSettings(context.Context) error {
 		spec.Kubeadm, spec.Kubelet, spec.KubeProxy = to.Kubeadm, to.Kubelet, to.KubeProxy
 		spec.HostAliases, spec.ControlPlaneEndpoint = to.HostAliases, to.ControlPlaneEndpoint
 		spec.Registries, spec.MTU = to.Registries, to.MTU
+		spec.Disable, spec.LocalStoragePath = to.Disable, to.LocalStoragePath
 		for _, pool := range to.Pools {
 			if listed := stored.Pool(pool.Name); listed != nil {
 				listed.MTU = pool.MTU

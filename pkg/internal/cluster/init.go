@@ -233,6 +233,7 @@ func (i *installer) steps() []*steps.Step {
 		steps.After(apiServerReady, cpBuilder.StoreKubeadmConfig(controlPlanes)),
 		storeRecord,
 		api.PublishNodeConfig(),
+		api.SetFeatureLabels(),
 		api.InstallAddons(),
 		i.poolApplications.Create(s),
 		api.CreatePools(),

@@ -231,6 +231,7 @@ func (r *restorer) steps() []*steps.Step {
 		cpBuilder.RestoreSteps(controlPlanes, r.backup),
 		[]*steps.Step{
 			provisioner.SwitchPrograms(controlPlanes), apiServerReady, steps.After(apiServerReady, reconcile), objects.Builder(provisioner).PublishNodeConfig(),
+			objects.Builder(provisioner).SetFeatureLabels(),
 			steps.After(reconcile, objects.RemovePreRestoreFile(r.session, controlPlanes)), provisioner.RegisterNodes(controlPlanes), provisioner.AwaitNodes(controlPlanes),
 			cpBuilder.StartMaintenance(controlPlanes), finalWait, steps.After(finalWait, resumeRotation),
 		})

@@ -59,6 +59,9 @@ type clusterSpec struct {
 	MTU        int            `json:"mtu" doc:"The MTU of pods. The default, and the upper limit, is 50 less than the MTU of each node's interface."`
 	Registries []registrySpec `json:"registries" doc:"How hosts pull the images that are not in the cluster's image store."`
 
+	Disable      []string         `json:"disable" doc:"The bundled features to turn off: local-storage, load-balancer, site-services, network-policy or failover."`
+	LocalStorage localStorageSpec `json:"localStorage" doc:"The volumes of the StorageClass local."`
+
 	DeletionProtection *bool      `json:"deletionProtection" doc:"Refuse yurtadm reset --all. If unset, the cluster keeps its current setting."`
 	Backup             backupSpec `json:"backup" doc:"The backups that control planes store on their local disks."`
 
@@ -84,6 +87,10 @@ type registrySpec struct {
 	CA        string   `json:"ca" doc:"The CA certificates of the registry and its mirrors: a file's path, or PEM text."`
 	Mirrors   []string `json:"mirrors" doc:"URLs to try in order, after the image store and before the registry."`
 	PlainHTTP bool     `json:"plainHTTP" doc:"Connect to the registry without TLS."`
+}
+
+type localStorageSpec struct {
+	Path string `json:"path" doc:"The directory for new volumes on every host. The default is /var/lib/yurtadm-volumes."`
 }
 
 type backupSpec struct {

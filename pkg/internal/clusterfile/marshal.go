@@ -71,6 +71,9 @@ func (c *Cluster) toSpec(filter func(Secret) Secret) clusterSpec {
 		DeletionProtection: c.DeletionProtection, Backup: backupSpec{Schedule: c.Backup.Schedule, Recipients: c.Backup.Recipients},
 	}
 	spec.MTU, spec.Rollout = c.MTU, toClusterRolloutSpec(c.Rollout, c.PoolWaves)
+	if spec.LocalStorage.Path = c.LocalStoragePath; len(c.Disable) > 0 {
+		spec.Disable = featureNames(c.Disable)
+	}
 	for _, registry := range c.Registries {
 		spec.Registries = append(spec.Registries, registrySpec(registry))
 	}

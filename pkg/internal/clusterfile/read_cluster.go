@@ -41,6 +41,7 @@ func (r *reader) readCluster(root *yaml.Node) {
 	r.readNetwork(spec)
 	c.MTU, c.Registries = r.readMTU(&spec.MTU), r.readRegistries(spec)
 	c.Rollout, c.PoolWaves = r.readRollout(&spec.Rollout.rolloutSpec), r.readPoolWaves(&spec.Rollout)
+	c.Disable, c.LocalStoragePath = r.readDisable(spec), r.readLocalStoragePath(&spec.LocalStorage)
 	r.readEndpoint(spec)
 	r.readHosts(spec)
 	for i := range spec.Pools {

@@ -11,6 +11,7 @@ import (
 	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/backup"
+	"github.com/yurtadm/yurtadm/pkg/internal/feature"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
 )
@@ -48,6 +49,10 @@ type Cluster struct {
 	MTU int
 	// Registries are sorted by name. Their CAs are PEM text.
 	Registries []release.Registry
+	// Disable lists the bundled features that are turned off, sorted.
+	Disable []feature.Name
+	// LocalStoragePath is the directory for new local volumes on every host, or empty for the default.
+	LocalStoragePath string
 
 	// The other documents of the file, as the user wrote them, except that kubeadm's networking
 	// section and controlPlaneEndpoint have moved to the fields above. Each may be nil.

@@ -8,16 +8,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// SwitchLabel on the namespace kube-system turns enforcement off, with the value Disabled. That namespace exists in
-// every cluster, so the label can be set before the upgrade that brings enforcement.
-const (
-	SwitchLabel = "yurtadm.io/network-policy"
-	Disabled    = "disabled"
-)
-
-// IsDisabled reports whether the user has turned enforcement off.
-func IsDisabled(kubeSystem *corev1.Namespace) bool { return kubeSystem.Labels[SwitchLabel] == Disabled }
-
 // IsPodNetwork reports whether a pod runs yurtadm's pod network.
 func IsPodNetwork(pod *corev1.PodSpec) bool {
 	return slices.ContainsFunc(pod.Containers, runsPodNetwork)

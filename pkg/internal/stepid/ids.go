@@ -102,6 +102,7 @@ const (
 	StorePoolValues          ID = "store-pool-values"
 	UpdateDaemonInPool       ID = "update-daemon-in-pool"
 	UpdateDaemonTemplates    ID = "update-daemon-templates"
+	SetFeatureLabels         ID = "set-feature-labels"
 	EnforceNetworkPolicy     ID = "enforce-network-policy"
 	FinishRollout            ID = "finish-rollout"
 	FinishRolloutInPool      ID = "finish-rollout-in-pool"

@@ -64,6 +64,8 @@ func CheckInitMatches(r *state.Record, requested, spec *clusterfile.Cluster, img
 			compareDocument("KubeProxyConfiguration", r.Spec.KubeProxy, requested.KubeProxy),
 			compareDocument("hostAliases", r.Spec.HostAliases, requested.HostAliases),
 			compareDocument("registries", r.Spec.Registries, requested.Registries),
+			compareDocument("disable", r.Spec.Disable, requested.Disable),
+			compareDocument("localStorage", r.Spec.LocalStoragePath, requested.LocalStoragePath),
 			compareDocument("mtu", r.Spec.MTU, requested.MTU),
 			compareDocument("rollout", r.Spec.Rollout, requested.Rollout),
 			compareDocument("rollout.poolWaves", r.Spec.PoolWaves, requested.PoolWaves),
@@ -104,6 +106,7 @@ func CopySettingsForRetry(r *state.Record, requested *clusterfile.Cluster, boots
 	if bootstrapping {
 		r.Spec.Kubeadm, r.Spec.Kubelet, r.Spec.KubeProxy, r.Spec.HostAliases = requested.Kubeadm, requested.Kubelet, requested.KubeProxy, requested.HostAliases
 		r.Spec.Registries, r.Spec.MTU = requested.Registries, requested.MTU
+		r.Spec.Disable, r.Spec.LocalStoragePath = requested.Disable, requested.LocalStoragePath
 		r.CopyRollout(requested)
 		r.Spec.Backup, r.Spec.DeletionProtection = requested.Backup, requested.DeletionProtection
 	}

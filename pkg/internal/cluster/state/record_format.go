@@ -21,6 +21,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/backup"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/feature"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
@@ -44,7 +45,8 @@ const (
 	recordVersionWithValues = "yurtadm.io/v1alpha5"
 	// recordVersionWithRollout is recordVersionWithValues with the rollout policy. It is used only if the spec has one.
 	recordVersionWithRollout = "yurtadm.io/v1alpha6"
-	// recordVersionWithSchedulable is recordVersionWithRollout with schedulable control planes. It is used only if the spec has one.
+	// recordVersionWithSchedulable is recordVersionWithRollout with schedulable control planes, disabled features and the path of
+	// local volumes. It is used only if the spec has one of these.
 	recordVersionWithSchedulable = "yurtadm.io/v1alpha7"
 
 	// v1alpha2 identifies the image's shell commands by their position in the list, and has no backup settings or deletion protection.
@@ -80,7 +82,7 @@ func (r *Record) Encode() (RecordData, error) {
 		return nil, err
 	}
 	switch {
-	case slices.ContainsFunc(r.Spec.Hosts, func(h clusterfile.Host) bool { return h.Schedulable }):
+	case slices.ContainsFunc(r.Spec.Hosts, func(h clusterfile.Host) bool { return h.Schedulable }), len(r.Spec.Disable) > 0, r.Spec.LocalStoragePath != "":
 		return compressRecord(recordVersionWithSchedulable, whole)
 	case hasRollout(r.Spec):
 		return compressRecord(recordVersionWithRollout, whole)
@@ -211,6 +213,8 @@ type storedSpec struct {
 	DNSDomain            string                            `json:"dnsDomain"`
 	MTU                  int                               `json:"mtu,omitempty"`
 	Registries           []release.Registry                `json:"registries,omitempty"`
+	Disable              []feature.Name                    `json:"disable,omitempty"`
+	LocalStoragePath     string                            `json:"localStoragePath,omitempty"`
 	Kubeadm              *kubeadm.ClusterConfiguration     `json:"kubeadm,omitempty"`
 	Kubelet              *kubelet.KubeletConfiguration     `json:"kubelet,omitempty"`
 	KubeProxy            *kubeproxy.KubeProxyConfiguration `json:"kubeProxy,omitempty"`
@@ -279,7 +283,7 @@ func storeSpec(c *clusterfile.Cluster) storedSpec {
 		Pools:              lists.Map(c.Pools, func(p clusterfile.Pool) storedPool { return storedPool(p) }),
 		DeletionProtection: c.HasDeletionProtection(), Backup: c.Backup, Rollout: c.Rollout, PoolWaves: c.PoolWaves,
 		PodSubnet: c.PodSubnet, ServiceSubnet: c.ServiceSubnet, DNSDomain: c.DNSDomain, MTU: c.MTU, Registries: c.Registries,
-		Kubeadm: c.Kubeadm, Kubelet: c.Kubelet, KubeProxy: c.KubeProxy,
+		Kubeadm: c.Kubeadm, Kubelet: c.Kubelet, KubeProxy: c.KubeProxy, Disable: c.Disable, LocalStoragePath: c.LocalStoragePath,
 		Env: c.Env, HostAliases: c.HostAliases, Configs: lists.Map(c.Configs, edit),
 		Commands: c.Application.Commands, Launch: c.Application.Launch,
 		Apps: lists.Map(c.Application.Apps, func(a clusterfile.App) storedApp {
@@ -303,7 +307,7 @@ func (s storedSpec) load() *clusterfile.Cluster {
 		Pools:              lists.Map(s.Pools, func(p storedPool) clusterfile.Pool { return clusterfile.Pool(p) }),
 		DeletionProtection: protection, Backup: s.Backup, Rollout: s.Rollout, PoolWaves: s.PoolWaves,
 		PodSubnet: s.PodSubnet, ServiceSubnet: s.ServiceSubnet, DNSDomain: s.DNSDomain, MTU: s.MTU, Registries: s.Registries,
-		Kubeadm: s.Kubeadm, Kubelet: s.Kubelet, KubeProxy: s.KubeProxy,
+		Kubeadm: s.Kubeadm, Kubelet: s.Kubelet, KubeProxy: s.KubeProxy, Disable: s.Disable, LocalStoragePath: s.LocalStoragePath,
 		Env: s.Env, HostAliases: s.HostAliases, Configs: lists.Map(s.Configs, edit),
 		Application: clusterfile.Application{Commands: s.Commands, Launch: s.Launch, Apps: lists.Map(s.Apps, func(a storedApp) clusterfile.App {
 			return clusterfile.App{Name: a.Name, Env: a.Env, Files: lists.Map(a.Files, edit), Commands: a.Commands}

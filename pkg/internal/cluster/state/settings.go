@@ -101,6 +101,7 @@ func (r *Record) settings() settings {
 	s.put("spec.deletionProtection", setting{value: strconv.FormatBool(spec.HasDeletionProtection())})
 	s.put("spec.controlPlaneEndpoint", setting{value: spec.ControlPlaneEndpoint})
 	s.putMTU("spec.mtu", spec.MTU, "")
+	s.put("spec.localStorage.path", setting{value: spec.LocalStoragePath})
 	for _, registry := range spec.Registries {
 		s.put("registry "+registry.Name, setting{value: describeRegistry(registry)})
 	}
@@ -108,6 +109,7 @@ func (r *Record) settings() settings {
 		s.put("spec.env."+name, setting{value: strconv.Quote(value), secret: true})
 	}
 	stored := storeSpec(spec)
+	putFields(s, "spec.disable", stored.Disable, publicField)
 	putFields(s, "spec.hostAliases", stored.HostAliases, publicField)
 	putFields(s, "ClusterConfiguration", stored.Kubeadm, kubernetesField)
 	putFields(s, "KubeletConfiguration", stored.Kubelet, kubernetesField)

@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/feature"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/netpol"
 	"github.com/yurtadm/yurtadm/pkg/internal/netpol/siterules"
@@ -116,7 +117,7 @@ func (r *reconciler) isActive(ctx context.Context) (bool, error) {
 		return false, err
 	}
 	var kubeSystem corev1.Namespace
-	if err := r.cache.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &kubeSystem); err != nil || netpol.IsDisabled(&kubeSystem) {
+	if err := r.cache.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &kubeSystem); err != nil || feature.NetworkPolicy.IsDisabled(kubeSystem.Labels) {
 		return false, err
 	}
 	var daemonSets appsv1.DaemonSetList
