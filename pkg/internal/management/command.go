@@ -40,6 +40,8 @@ type Upgrade struct {
 	Unpin           bool              `json:"unpin,omitempty"`
 	AllowDowngrade  bool              `json:"allowDowngrade,omitempty"`
 	DryRun          bool              `json:"dryRun,omitempty"`
+	// ConfirmedPolicies repeats Result.UnconfirmedPolicies. So it is never sent to an earlier server, which does not know it.
+	ConfirmedPolicies []string `json:"confirmedPolicies,omitempty"`
 
 	Waves          []intstr.IntOrString    `json:"waves,omitempty"`
 	Soak           *metav1.Duration        `json:"soak,omitempty"`
@@ -91,6 +93,8 @@ type Event struct {
 // Result is how a command has ended.
 type Result struct {
 	Error string `json:"error,omitempty"`
+	// UnconfirmedPolicies is set if the error is an UnconfirmedError.
+	UnconfirmedPolicies []string `json:"unconfirmedPolicies,omitempty"`
 }
 
 // Authorize returns the error with which the control plane would refuse a command, so that no upload is wasted.
@@ -114,6 +118,8 @@ func (c *Client) Run(ctx context.Context, command Command, printLine func(string
 				"a rollout that has started continues in the cluster; see yurtadm history and yurtadm rollout status", err)
 		case event.Output != "":
 			printLine(event.Output)
+		case event.Result != nil && len(event.Result.UnconfirmedPolicies) > 0:
+			return &UnconfirmedError{event.Result.UnconfirmedPolicies}
 		case event.Result != nil && event.Result.Error != "":
 			return errors.New(event.Result.Error)
 		case event.Result != nil:

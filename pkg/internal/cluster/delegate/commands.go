@@ -55,17 +55,14 @@ func run(ctx context.Context, s *session.Session, api *management.Client, comman
 	return api.Run(ctx, command, func(line string) { s.Out.Print(line) })
 }
 
-// uploadAndRun uploads nothing for a command that the user may not run.
-func uploadAndRun(ctx context.Context, s *session.Session, api *management.Client, command management.Command, upload management.Upload, from image.Blobs) error {
+// uploadFor uploads nothing for a command that the user may not run.
+func uploadFor(ctx context.Context, s *session.Session, api *management.Client, command management.Command, upload management.Upload, from image.Blobs) error {
 	if err := cmp.Or(upload.ReadManifests(ctx, from), api.Authorize(ctx, command)); err != nil {
 		return err
 	}
 	task := s.Out.StartTask(ui.ClusterTarget, stepid.UploadImages.Named("upload images to control plane"))
-	err := api.Upload(task.AddToContext(ctx), upload, from)
-	if task.End(); err != nil {
-		return err
-	}
-	return run(ctx, s, api, command)
+	defer task.End()
+	return api.Upload(task.AddToContext(ctx), upload, from)
 }
 
 func newCommand(selection pools.Selection, scope pools.Scope, noWait bool) management.Command {
@@ -84,7 +81,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts pools.UpgradeOptions)
 			Waves: opts.Pace.Waves, Soak: opts.Pace.AsPolicy().Soak, MaxUnavailable: opts.Pace.Budget, PoolWaves: opts.PoolWaves,
 		}
 		if opts.Image == "" {
-			return run(ctx, s, api, command)
+			return runConfirmed(ctx, s, api, command, opts.ConfirmPolicies)
 		}
 		// The control plane verifies the blobs. It also has those that an archive saved with --since omits.
 		img, err := session.OpenImageMetadata(ctx, opts.Image, source.Options{})
@@ -93,7 +90,10 @@ func Upgrade(ctx context.Context, s *session.Session, opts pools.UpgradeOptions)
 		}
 		defer img.Close()
 		command.Upgrade.Image = &management.SignedImage{Root: image.WithName(img.Image.Root, img.Image.Name), Signatures: img.Signatures}
-		return uploadAndRun(ctx, s, api, command, management.Upload{ClusterImages: []management.SignedImage{*command.Upgrade.Image}}, img.Blobs)
+		if err := uploadFor(ctx, s, api, command, management.Upload{ClusterImages: []management.SignedImage{*command.Upgrade.Image}}, img.Blobs); err != nil {
+			return err
+		}
+		return runConfirmed(ctx, s, api, command, opts.ConfirmPolicies)
 	})
 }
 
@@ -152,6 +152,9 @@ func AddImages(ctx context.Context, s *session.Session, ref string, options sour
 		}
 		defer found.Close()
 		command.AddImages.Containers = found.Containers
-		return uploadAndRun(ctx, s, api, command, management.Upload{Containers: found.Containers}, found.Blobs)
+		if err := uploadFor(ctx, s, api, command, management.Upload{Containers: found.Containers}, found.Blobs); err != nil {
+			return err
+		}
+		return run(ctx, s, api, command)
 	})
 }

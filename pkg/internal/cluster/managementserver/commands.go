@@ -168,6 +168,9 @@ func (s *server) runCommand(w http.ResponseWriter, r *http.Request, c *caller) e
 	if err != nil {
 		result.Error = cmp.Or(context.Cause(ctx), err).Error()
 	}
+	if unconfirmed, ok := errors.AsType[*management.UnconfirmedError](err); ok {
+		result.UnconfirmedPolicies = unconfirmed.Policies
+	}
 	events.close(result)
 	return nil
 }
@@ -205,7 +208,7 @@ func (s *server) execute(ctx context.Context, cluster *session.Session, a author
 func (s *server) upgradeOptions(ctx context.Context, upgrade management.Upgrade) (pools.UpgradeOptions, error) {
 	opts := pools.UpgradeOptions{
 		Image: upgrade.ImageName, ContainerImages: upgrade.ContainerImages, Unpin: upgrade.Unpin, AllowDowngrade: upgrade.AllowDowngrade, DryRun: upgrade.DryRun,
-		Pace: daemons.Pace{Waves: upgrade.Waves, Budget: upgrade.MaxUnavailable}, PoolWaves: upgrade.PoolWaves,
+		Pace: daemons.Pace{Waves: upgrade.Waves, Budget: upgrade.MaxUnavailable}, PoolWaves: upgrade.PoolWaves, ConfirmPolicies: upgrade.CheckConfirmed,
 	}
 	if upgrade.Soak != nil {
 		opts.Pace.Soak = &upgrade.Soak.Duration

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
@@ -13,6 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/feature"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/netpol"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
@@ -60,47 +62,78 @@ func replacesPodNetwork(u *poolUpdate) bool {
 // summarizeNetworkPolicies adds the policies that this apply begins to enforce. They may cut off a running workload, so
 // they need confirmation. before has the unchanged daemons, and after those with their new base templates.
 func (a *Applier) summarizeNetworkPolicies(ctx context.Context, summary *plan.Summary, before []daemons.Daemon, after poolsAndDaemons, updates []*poolUpdate) error {
-	if !render.SupportsNetworkPolicy(a.Desired.Image) {
+	if !render.SupportsNetworkPolicy(a.Desired.Image) || a.Desired.Record.Spec.Disables(feature.NetworkPolicy) {
 		return nil
 	}
+	var policies networkingv1.NetworkPolicyList
+	if err := a.Session.API.List(ctx, &policies); err != nil || len(policies.Items) == 0 {
+		return err
+	}
+	kubeSystem, err := a.Session.ReadKubeSystem(ctx)
+	if err != nil {
+		return err
+	}
 	starting := enforcingPools(after.clusterDaemons, after.pools, updates)
-	if render.SupportsNetworkPolicy(a.Current.Image) {
+	if render.SupportsNetworkPolicy(a.Current.Image) && !feature.NetworkPolicy.IsDisabled(kubeSystem.Labels) {
 		starting = starting.Difference(enforcingPools(before, after.pools, nil))
 	}
-	lines, err := describePoliciesIn(ctx, a.Session, starting)
+	lines, err := describePoliciesIn(ctx, a.Session, policies.Items, starting)
 	if err != nil {
 		return fmt.Errorf("find the NetworkPolicies that would begin to be enforced: %w", err)
 	}
-	for _, line := range lines {
-		summary.AddDestructive("", stepid.EnforceNetworkPolicy.Named("begin to enforce "+line))
-	}
+	addEnforcement(summary, lines)
 	return nil
 }
 
-// warnOfNetworkPolicies names the policies that an upgrade of pools begins to enforce.
-func warnOfNetworkPolicies(ctx context.Context, s *session.Session, updates []*poolUpdate) {
+func addEnforcement(summary *plan.Summary, policies []string) {
+	for _, policy := range policies {
+		summary.AddDestructive("", stepid.EnforceNetworkPolicy.Named("begin to enforce "+policy))
+	}
+}
+
+// ConfirmPoliciesFunc is called with the NetworkPolicies that an upgrade begins to enforce. An error cancels the upgrade.
+type ConfirmPoliciesFunc func(policies []string) error
+
+// ConfirmAsPlan asks about policies in the same way as apply does.
+func ConfirmAsPlan(cluster string, confirm plan.ConfirmFunc) ConfirmPoliciesFunc {
+	return func(policies []string) error {
+		summary := plan.NewSummary(cluster)
+		addEnforcement(summary, policies)
+		return confirm(summary)
+	}
+}
+
+// confirmNetworkPolicies asks about the policies that an upgrade of pools begins to enforce. A dry run only names them.
+func (opts UpgradeOptions) confirmNetworkPolicies(ctx context.Context, s *session.Session, updates []*poolUpdate) error {
 	starting := sets.New[string]()
 	for _, same := range lists.Partition(lists.Filter(updates, replacesPodNetwork), func(u *poolUpdate) *change { return u.change }) {
 		if current, _ := same[0].daemon.Template(same[0].pool); enforcesPolicies(same[0].newTemplate) && !enforcesPolicies(current) {
 			starting.Insert(poolNames(poolsOf(same))...)
 		}
 	}
-	lines, err := describePoliciesIn(ctx, s, starting)
+	if len(starting) == 0 {
+		return nil
+	}
+	var lines []string
+	policies, err := s.PoliciesToEnforce(ctx)
+	if err == nil {
+		lines, err = describePoliciesIn(ctx, s, policies, starting)
+	}
 	if err != nil {
-		s.Out.Warn("the new pod network enforces NetworkPolicies, and they cannot be listed: " + err.Error())
+		lines = []string{"all NetworkPolicies, which cannot be listed: " + err.Error()}
+	}
+	if len(lines) > 0 && !opts.DryRun {
+		return opts.ConfirmPolicies(lines)
 	}
 	for _, line := range lines {
 		s.Out.Warn("the new pod network begins to enforce " + line)
 	}
+	return nil
 }
 
-func describePoliciesIn(ctx context.Context, s *session.Session, pools sets.Set[string]) ([]string, error) {
-	if len(pools) == 0 {
+func describePoliciesIn(ctx context.Context, s *session.Session, policies []networkingv1.NetworkPolicy, pools sets.Set[string]) ([]string, error) {
+	if len(pools) == 0 || len(policies) == 0 {
 		return nil, nil
-	}
-	policies, err := s.PoliciesToEnforce(ctx)
-	if err != nil || len(policies) == 0 {
-		return nil, err
 	}
 	var nodes corev1.NodeList
 	if err := s.API.List(ctx, &nodes); err != nil {

@@ -56,6 +56,8 @@ type UpgradeOptions struct {
 
 	Pace           daemons.Pace
 	DryRun, NoWait bool
+	// ConfirmPolicies is called only if the upgrade begins to enforce NetworkPolicies.
+	ConfirmPolicies ConfirmPoliciesFunc
 }
 
 // Upgrade updates the daemons and applications of the selected pools.
@@ -112,6 +114,9 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 		s.Out.Print("The pools are updated in waves: " + opts.PoolWaves.String() + ".")
 	}
 	warnIfRecordForbidden(s)
+	if err := opts.confirmNetworkPolicies(ctx, s, updatesOf(plans)); err != nil {
+		return err
+	}
 	if opts.DryRun {
 		s.Out.Print("Dry run: nothing was changed.")
 		return nil
@@ -219,7 +224,6 @@ func (snapshot poolsAndDaemons) planUpgrade(ctx context.Context, pools []daemons
 	for _, line := range slices.Concat(describeSkippedNodes(all, nodesIn), describeOverwrittenEdits(all)) {
 		s.Out.Warn(line)
 	}
-	warnOfNetworkPolicies(ctx, s, all)
 	return newPoolPlans(pools, all, selectRolling(ctx, s, all), nodesIn), nil
 }
 
