@@ -14,7 +14,7 @@ dist/parts/base.tar: packages build
 	@$(BUILD_IMAGE) --locked cluster-images/base $(if $(VERSION),--build-arg VERSION=$(VERSION))
 
 dist/edge-v1.36.tar: dist/parts/base.tar
-	@$(STAGE) kubernetes-1.36 etcd-3.6 coredns
+	@$(STAGE) kubernetes-1.36 etcd-3.6 coredns local-path-provisioner
 	@$(BUILD_IMAGE) --locked cluster-images/edge-v1.36
 
 # Not part of `images`, because it takes ten more minutes of compiling.
@@ -25,7 +25,7 @@ dist/edge-v1.37.tar: dist/edge-v1.36.tar
 # Downloads Kubernetes, etcd and CoreDNS instead of compiling them.
 OFFICIAL = cluster-images/edge-v1.36 --file cluster-images/edge-v1.36/Kubefile.official
 dist/official-v1.36.tar: dist/parts/base.tar
-	@$(STAGE) etcd-3.6
+	@$(STAGE) etcd-3.6 local-path-provisioner
 	@bin/yurtadm image lock $(addprefix --arch=,$(ARCHES)) --build-context parts=dist/parts $(OFFICIAL)
 	@$(BUILD_IMAGE) --locked $(OFFICIAL)
 

@@ -38,7 +38,7 @@ for arch in ${ARCHES:-amd64}; do
     case $part in
       yurtadm)
         compile "$to" "${VERSION:+$(go list -m)/pkg/internal/version.release=$VERSION}" \
-          ./cmd/yurt-node ./cmd/yurt-maintenance ./cmd/yurt-daemon-controller ./cluster-images/programs/pause
+          ./cmd/yurt-node ./cmd/yurt-maintenance ./cmd/yurt-daemon-controller ./cluster-images/programs/pause ./cluster-images/programs/volume-helper
         ;;
       hello-*) compile "$to" "main.version=${part#hello-}" ./cluster-images/programs/hello ;;
       nft) scripts/pack-nft.sh "$arch" "$to" ;;

@@ -53,3 +53,15 @@ type ProgramsDaemon struct {
 
 // Render returns one YAML document.
 func (d ProgramsDaemon) Render() ([]byte, error) { return render("manifests/programs.yaml", d) }
+
+// LocalStorage is the provisioner of the StorageClass local.
+type LocalStorage struct {
+	// Image is the provisioner's image, and HelperImage that of the pods which create and delete volumes.
+	Image, HelperImage string
+	Provisioner        string
+	// Dir gets the new volumes. DefaultDir has an entry for each of a host's volumes.
+	Dir, DefaultDir string
+}
+
+// Render returns YAML documents in creation order.
+func (s LocalStorage) Render() ([]byte, error) { return render("manifests/local-storage.yaml", s) }

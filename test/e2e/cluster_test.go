@@ -72,6 +72,7 @@ func TestSharedCluster(t *testing.T) {
 		chapter{"init and two joins create a cluster", s.initAndJoin},
 		chapter{"pods reach each other across nodes", s.podsReachEachOther},
 		chapter{"a NetworkPolicy isolates a pod", s.networkPolicyIsolatesAPod},
+		chapter{"a claim that names no class gets a local volume", s.claimsGetLocalVolumes},
 		chapter{"kubeadm works on a control plane", s.kubeadmWorks},
 		chapter{"keys are private, and only the expected ports are open", s.secureByDefault},
 		chapter{"a support bundle contains no secret", s.bundleContainsNoSecret},
@@ -403,7 +404,7 @@ func (s *testSetup) pruneRemovesANode(t *testing.T) {
 	file := s.saveClusterfile(t, without)
 	require.Equal(t, "--prune", s.dryRun(t, "apply", "-f", file).find(t, "remove-node", "edge4").Needs)
 	s.requireFailure(t, []string{"apply", "-f", file, "--prune"}, "add --yes")
-	s.yurtadm(t, "apply", "-f", file, "--prune", "--yes")
+	s.requireVolumeKept(t, s.yurtadm(t, "apply", "-f", file, "--prune", "--yes"))
 	require.Equal(t, "cp1 cp2 cp3 edge1 edge2 edge3", s.nodeNames(t))
 	require.NotContains(t, s.export(t).addresses(), s.addresses("edge4"))
 	s.requireClean(t, "edge4")
@@ -412,7 +413,8 @@ func (s *testSetup) pruneRemovesANode(t *testing.T) {
 
 func (s *testSetup) resetRemovesANode(t *testing.T) {
 	before := s.workloads(t)
-	s.yurtadm(t, "reset", "--yes", "--hosts", s.addresses("edge2"))
+	require.Contains(t, s.yurtadm(t, "reset", "--yes", "--delete-volumes", "--hosts", s.addresses("edge2")), "delete the local volume of claim default/deleted")
+	s.kubectl(t, "delete", "pvc", "deleted")
 	require.Equal(t, "cp1 cp2 cp3 edge1 edge3", s.nodeNames(t))
 	require.NotContains(t, s.export(t).addresses(), s.addresses("edge2"))
 	s.requireClean(t, "edge2")

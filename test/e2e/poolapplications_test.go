@@ -30,7 +30,7 @@ func (s shopSuite) buildImage(t *testing.T, demo, version string) string {
 {apiVersion: v1, kind: PersistentVolume, metadata: {name: "{{ .Release.Namespace }}"}, spec: {capacity: {storage: 1Mi}, accessModes: [ReadWriteOnce],
  hostPath: {path: /var/lib/till, type: DirectoryOrCreate}}}
 ---
-{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {volumeName: "{{ .Release.Namespace }}", accessModes: [ReadWriteOnce],
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {storageClassName: "", volumeName: "{{ .Release.Namespace }}", accessModes: [ReadWriteOnce],
  resources: {requests: {storage: 1Mi}}}}
 ---
 {apiVersion: apps/v1, kind: Deployment, metadata: {name: till}, spec: {strategy: {type: Recreate}, selector: {matchLabels: {app.kubernetes.io/name: till}}, template: {

@@ -35,11 +35,12 @@ func requireVersionsMatchGoMod(t *testing.T, image, kubernetes, etcd, cni string
 	inv := newUser(t).inspect(repositoryPath(t, image))
 	// Each component's directory in cluster-images/upstream, and its Go module.
 	sources := map[string][2]string{
-		"registry.k8s.io/kube-apiserver":  {kubernetes, "k8s.io/kubernetes"},
-		"/usr/local/bin/kubelet":          {kubernetes, "k8s.io/kubernetes"},
-		"registry.k8s.io/etcd":            {etcd, "go.etcd.io/etcd/server/v3"},
-		"registry.k8s.io/coredns/coredns": {"coredns", "github.com/coredns/coredns"},
-		"yurtadm.local/cni-plugins":       {cni, "github.com/containernetworking/plugins"},
+		"registry.k8s.io/kube-apiserver":       {kubernetes, "k8s.io/kubernetes"},
+		"/usr/local/bin/kubelet":               {kubernetes, "k8s.io/kubernetes"},
+		"registry.k8s.io/etcd":                 {etcd, "go.etcd.io/etcd/server/v3"},
+		"registry.k8s.io/coredns/coredns":      {"coredns", "github.com/coredns/coredns"},
+		"yurtadm.local/local-path-provisioner": {"local-path-provisioner", "github.com/rancher/local-path-provisioner"},
+		"yurtadm.local/cni-plugins":            {cni, "github.com/containernetworking/plugins"},
 	}
 	for name, source := range sources {
 		at := slices.IndexFunc(inv.Components, func(c component) bool { return c.Name == name })
@@ -67,7 +68,7 @@ func TestAnEdgeNodeNeedsAtMost35PercentOfTheUnpackedBytes(t *testing.T) {
 			blobs[file.Blob.Digest] = file.Blob
 		}
 	}
-	controlPlane := []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "yurt-daemon-controller"}
+	controlPlane := []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "yurt-daemon-controller", "local-path-provisioner"}
 	for name, container := range a.containers() {
 		if !slices.ContainsFunc(controlPlane, func(program string) bool { return strings.Contains(name, "/"+program+":") }) {
 			for _, layer := range a.layers(container, "amd64") {

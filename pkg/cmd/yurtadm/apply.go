@@ -49,6 +49,9 @@ SSH, it names that change and changes nothing.`,
 			if o.PruneObjects, err = retired.ParseNames(pruneObjects); err != nil {
 				return fmt.Errorf("--prune-object: %w", err)
 			}
+			if o.DeleteVolumes && !o.Prune {
+				return errors.New("--delete-volumes requires --prune\nadd --prune")
+			}
 			if len(o.PruneObjects) > 0 && !o.Prune {
 				return errors.New("--prune-object requires --prune\nadd --prune")
 			}
@@ -81,6 +84,7 @@ SSH, it names that change and changes nothing.`,
 	flags := cmd.Flags()
 	flags.VarP(pathOrStdinFlag{&file}, "file", "f", "the `Clusterfile`, or - for standard input")
 	flags.BoolVar(&o.Prune, "prune", false, "remove the hosts and the empty pools that are not in the file, and the daemons, applications and objects that no image in use has")
+	flags.BoolVar(&o.DeleteVolumes, "delete-volumes", false, "with --prune, also delete the data of the removed hosts' local volumes")
 	flags.StringSliceVar(&pruneObjects, "prune-object", nil, "with --prune, also delete this `KIND/[NAMESPACE/]NAME` that the plan keeps, such as a PersistentVolumeClaim or a CRD")
 	flags.Var(pathFlag{&o.Kubeconfig}, "kubeconfig", "use only this kubeconfig `file`, and no SSH")
 	flags.BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "allow a pool's nodes to downgrade to an older kubelet")

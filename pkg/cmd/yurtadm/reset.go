@@ -24,8 +24,8 @@ func newResetCommand() *cobra.Command {
 		Short: "Remove hosts from the cluster, and revert the changes that yurtadm made to them",
 		Long: `Remove hosts from the cluster, and revert the changes that yurtadm made to them.
 
-It removes only what yurtadm installed. Without a flag that selects hosts or a
-cluster, it resets the local machine.`,
+It removes only what yurtadm installed, and keeps the data of local volumes.
+Without a flag that selects hosts or a cluster, it resets the local machine.`,
 		Example: `  yurtadm reset --hosts 10.1.0.5
   yurtadm reset --all -f Clusterfile
   sudo yurtadm reset`,
@@ -45,7 +45,7 @@ cluster, it resets the local machine.`,
 				return errors.New("no hosts were selected, and there is no default\nselect them with --hosts, --pool or --all")
 			default:
 				// --yes also allows resetting the local machine if it is a control plane.
-				return runWithProgress(cmd, "", func(out *ui.Progress) error { return cluster.ResetSelf(cmd.Context(), o.Confirm, bool(y), out) })
+				return runWithProgress(cmd, "", func(out *ui.Progress) error { return cluster.ResetSelf(cmd.Context(), o, bool(y), out) })
 			}
 			return conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 				return cluster.Reset(cmd.Context(), c, o)
@@ -56,6 +56,7 @@ cluster, it resets the local machine.`,
 	flags.StringArrayVar(&hosts, "hosts", nil, "reset the hosts at these `addresses`")
 	flags.Var(nonEmptyFlag{&o.Pool}, "pool", "reset this `pool`'s hosts")
 	flags.BoolVar(&o.All, "all", false, "destroy the cluster, and reset every host")
+	flags.BoolVar(&o.DeleteVolumes, "delete-volumes", false, "also delete the data of the hosts' local volumes")
 	bindDrainTimeout(cmd, &o.DrainTimeout)
 	bindSSH(flags, &conn.SSH)
 	conn.bind(cmd)

@@ -29,7 +29,9 @@ type ApplyOptions struct {
 	// Prune removes the hosts and the empty pools that are missing from the spec, and what no image in use has.
 	Prune bool
 	// PruneObjects are those that Prune removes although it would keep them.
-	PruneObjects   []retired.Name
+	PruneObjects []retired.Name
+	// DeleteVolumes deletes the local volumes of the hosts that Prune resets.
+	DeleteVolumes  bool
 	AllowDowngrade bool
 	// ForceConflicts reverts what other commands have changed, and manual edits of the image's objects.
 	ForceConflicts bool

@@ -51,7 +51,7 @@ func (u *updater) storeHosts(ctx context.Context, hosts ...*session.Host) error 
 }
 
 func (u *updater) planRemovals(ctx context.Context, removals []plan.Removal) error {
-	return remove.PlanHostRemovals(ctx, u.session, u.plan, removals, remove.Options{Hosts: u.hosts, Spec: u.desired.Record.Spec, RemainingControlPlanes: u.keptControlPlanes, DrainTimeout: u.options.DrainTimeout})
+	return remove.PlanHostRemovals(ctx, u.session, u.plan, removals, remove.Options{Hosts: u.hosts, Spec: u.desired.Record.Spec, RemainingControlPlanes: u.keptControlPlanes, DrainTimeout: u.options.DrainTimeout, DeleteVolumes: u.options.DeleteVolumes})
 }
 
 // planAddresses removes dead control planes and the nodes whose address another node has taken. It then stores the

@@ -289,7 +289,10 @@ func (u *updater) planObjects(ctx context.Context) error {
 	if err := api.PlanFeatureLabels(ctx, u.plan, u.current.Record.Spec); err != nil {
 		return err
 	}
-	return api.PlanAddons(ctx, u.plan, applications, u.objectOptions())
+	if err := api.PlanAddons(ctx, u.plan, applications, u.objectOptions()); err != nil {
+		return err
+	}
+	return api.PlanLocalStorage(ctx, u.plan, u.objectOptions())
 }
 
 // planPools stores the values of new pools, and then updates the NodePools.
@@ -346,6 +349,8 @@ func (u *updater) planApplicationsAndFinish(ctx context.Context, file *state.Rec
 	if err := u.pruner.PlanRemovals(ctx, u.plan); err != nil {
 		return err
 	}
+	// An application may have brought a default class.
+	u.plan.AddStage(stepid.CheckDefaultStorageClass.Named("check default StorageClass"), objects.Builder{Session: s, Desired: u.desired}.ReconcileLocalClass)
 	u.addRecordStage(stepid.MarkApplyFinished.Named("mark apply as finished"), func(stored *state.Record) {
 		// The record protects edits by other commands, such as join, from older Clusterfiles. A file without a
 		// generation is always treated as older, so the protection ends for each value that the file has too.

@@ -219,6 +219,7 @@ func (i *installer) steps() []*steps.Step {
 	// the image store before their step starts: waiting inside it would use up the workers that the control planes
 	// need to start the store.
 	nodeSteps := provisioner.NodeSteps(nodes, steps.After(shareKeys, provisioner.IssueKubeletCertificate(nodes)), steps.After(pinPools, provisioner.RegisterNodes(nodes)), prepareSteps[len(prepareSteps)-1])
+	installApplications := steps.After(controlPlanesReady, steps.After(nodesReady, i.applications.InstallExceptPodNetwork()))
 	return slices.Concat([]*steps.Step{
 		// The control planes, in parallel.
 		provision.SaveHostState(controlPlanes),
@@ -241,13 +242,16 @@ func (i *installer) steps() []*steps.Step {
 		pools.SetPolicy(s, i.desired),
 		// The nodes join meanwhile, because the hooks of a chart may need one.
 		i.applications.InstallPodNetwork(),
+		api.InstallLocalProvisioner(),
+		api.SetLocalClass(stepid.SetLocalStorageClass.Named("create StorageClass local")),
 		steps.After(storeRecord, provisioner.RegisterNodes(controlPlanes)),
 		steps.RemoveFile(stepid.RemoveBootstrapRecord.Named("remove bootstrap record"), controlPlanes, state.BootstrapRecordFile),
 		cpBuilder.StartMaintenance(controlPlanes), // the service for backups, certificate renewal and etcd defragmentation
 	}, nodeSteps, []*steps.Step{
 		steps.After(pinPools, controlPlanesReady),
 		nodesReady,
-		steps.After(controlPlanesReady, steps.After(nodesReady, i.applications.InstallExceptPodNetwork())),
+		installApplications,
+		steps.After(installApplications, api.SetLocalClass(stepid.CheckDefaultStorageClass.Named("check default StorageClass"))),
 	})
 }
 

@@ -35,7 +35,9 @@ type ResetOptions struct {
 	Pool         string
 	All          bool
 	DrainTimeout time.Duration
-	Confirm      plan.ConfirmFunc
+	// DeleteVolumes deletes the data of the hosts' local volumes.
+	DeleteVolumes bool
+	Confirm       plan.ConfirmFunc
 }
 
 const resetAction = "reset host, and delete all cluster data on it"
@@ -43,7 +45,7 @@ const resetAction = "reset host, and delete all cluster data on it"
 // Reset removes hosts from the cluster, or with All deletes the cluster, and cleans up the hosts.
 func Reset(ctx context.Context, s *session.Session, o ResetOptions) error {
 	if o.All {
-		return resetAll(ctx, s, o.Confirm)
+		return resetAll(ctx, s, o)
 	}
 	ctx, controlPlanes, err := s.LockCluster(ctx)
 	if err != nil {
@@ -63,7 +65,7 @@ func Reset(ctx context.Context, s *session.Session, o ResetOptions) error {
 	if err != nil {
 		return err
 	}
-	p, err := resetStages(ctx, s, reset, byAddress(hosts), controlPlanes, o.DrainTimeout)
+	p, err := resetStages(ctx, s, reset, byAddress(hosts), controlPlanes, o)
 	if err != nil {
 		return err
 	}
@@ -93,7 +95,7 @@ func hostsToReset(ctx context.Context, s *session.Session, o ResetOptions) ([]cl
 }
 
 // resetStages removes hosts in the same way as apply --prune, but makes no other changes.
-func resetStages(ctx context.Context, s *session.Session, reset *plan.HostReset, hosts map[string]*session.Host, controlPlanes []*session.Host, drainTimeout time.Duration) (*steps.Plan, error) {
+func resetStages(ctx context.Context, s *session.Session, reset *plan.HostReset, hosts map[string]*session.Host, controlPlanes []*session.Host, o ResetOptions) (*steps.Plan, error) {
 	p, record := steps.NewPlan(s.StoredRecord.Spec.Name), reset.Desired
 	kept := lists.Filter(controlPlanes, func(h *session.Host) bool {
 		return record.HostEntry(h.Address) != nil && record.HostEntry(h.Address).Node == h.Observed.Node()
@@ -113,7 +115,7 @@ func resetStages(ctx context.Context, s *session.Session, reset *plan.HostReset,
 			return steps.Do(ctx, s, objects.Builder{Session: s, Desired: desired}.PublishNodeConfig())
 		})
 	}
-	if err := remove.PlanHostRemovals(ctx, s, p, reset.Removals, remove.Options{Hosts: hosts, Spec: record.Spec, RemainingControlPlanes: kept, DrainTimeout: drainTimeout}); err != nil {
+	if err := remove.PlanHostRemovals(ctx, s, p, reset.Removals, remove.Options{Hosts: hosts, Spec: record.Spec, RemainingControlPlanes: kept, DrainTimeout: o.DrainTimeout, DeleteVolumes: o.DeleteVolumes}); err != nil {
 		return nil, err
 	}
 	if removesControlPlanes {
@@ -124,12 +126,16 @@ func resetStages(ctx context.Context, s *session.Session, reset *plan.HostReset,
 	for _, leftover := range reset.Leftovers {
 		p.Summary.AddDestructive(leftover.Address, stepid.ResetHost.Named("reset host, which is no longer a node"))
 	}
-	p.AddStage(stepid.ResetHosts.Named("reset hosts that are no longer nodes"), func(ctx context.Context) error { return remove.Wipe(ctx, s, hosts, reset.Leftovers...) })
+	volumes, err := remove.PlanVolumes(ctx, p.Summary, hosts, reset.Leftovers, o.DeleteVolumes)
+	if err != nil {
+		return nil, err
+	}
+	p.AddStage(stepid.ResetHosts.Named("reset hosts that are no longer nodes"), func(ctx context.Context) error { return remove.Wipe(ctx, s, hosts, volumes, reset.Leftovers...) })
 	return p, nil
 }
 
 // resetAll does not need the API server, because it is usually run on a broken cluster.
-func resetAll(ctx context.Context, s *session.Session, confirm plan.ConfirmFunc) error {
+func resetAll(ctx context.Context, s *session.Session, o ResetOptions) error {
 	spec, err := s.Spec()
 	if err != nil {
 		return err
@@ -153,11 +159,16 @@ func resetAll(ctx context.Context, s *session.Session, confirm plan.ConfirmFunc)
 	if err := checkDeletable(ctx, s, controlPlanes); err != nil {
 		return err
 	}
-	if err := confirm(describeResetAll(ctx, s, reset)); err != nil {
+	summary := describeResetAll(ctx, s, reset)
+	volumes, err := remove.PlanVolumes(ctx, summary, byAddress(hosts), slices.Concat(reset.ControlPlanes, reset.Nodes), o.DeleteVolumes)
+	if err != nil {
+		return err
+	}
+	if err := o.Confirm(summary); err != nil {
 		return err
 	}
 	for _, wipes := range [][]plan.Wipe{reset.Nodes, reset.ControlPlanes} {
-		if err := remove.Wipe(ctx, s, byAddress(hosts), wipes...); err != nil {
+		if err := remove.Wipe(ctx, s, byAddress(hosts), volumes, wipes...); err != nil {
 			return err
 		}
 	}
@@ -202,8 +213,8 @@ func describeResetAll(ctx context.Context, s *session.Session, reset *plan.Clust
 	return summary
 }
 
-// ResetSelf resets the local machine without contacting the cluster.
-func ResetSelf(ctx context.Context, confirm plan.ConfirmFunc, allowControlPlane bool, out *ui.Progress) error {
+// ResetSelf resets the local machine without contacting the cluster. The options select no hosts.
+func ResetSelf(ctx context.Context, o ResetOptions, allowControlPlane bool, out *ui.Progress) error {
 	const otherHostsHint = "to reset other hosts, name them with --hosts, --pool or --all"
 	notInstalled := errors.New("this machine was not set up by yurtadm\n" + otherHostsHint)
 	if _, err := os.Stat(state.ConfigDir); runtime.GOOS != "linux" || err != nil {
@@ -231,10 +242,15 @@ func ResetSelf(ctx context.Context, confirm plan.ConfirmFunc, allowControlPlane 
 	}
 	summary := plan.NewSummary(h.Observed.Cluster().Name)
 	summary.AddDestructive(h.Address, stepid.ResetHost.Named(resetAction))
-	if err := confirm(summary); err != nil {
+	hosts, wipes := byAddress([]*session.Host{h}), []plan.Wipe{{Address: h.Address, Machine: h.Observed.Fingerprint()}}
+	volumes, err := remove.PlanVolumes(ctx, summary, hosts, wipes, o.DeleteVolumes)
+	if err != nil {
 		return err
 	}
-	if err := remove.Wipe(ctx, s, byAddress([]*session.Host{h}), plan.Wipe{Address: h.Address, Machine: h.Observed.Fingerprint()}); err != nil {
+	if err := o.Confirm(summary); err != nil {
+		return err
+	}
+	if err := remove.Wipe(ctx, s, hosts, volumes, wipes...); err != nil {
 		return err
 	}
 	out.Print("This host is reset. If the cluster still lists it, remove it with: yurtadm node remove " + h.Name())

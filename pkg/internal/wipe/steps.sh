@@ -318,6 +318,8 @@ remove_host_state() {
 		# The kubelet creates /etc/ssl/certs for the static pods, if it is missing.
 		for file in $(managed_files) $(managed_dirs) /etc/containerd/conf.d/- /etc/connman/- /etc/ssl/certs/- $unit_dir/multi-user.target.wants/-; do remove_empty_parents "$file"; done
 		for directory in /run/netns /var/lib/cni/results /var/lib/cni; do existed_before path "$(resolve_path "$directory")" || rmdir "$directory" 2>/dev/null || true; done
+		# It stays as long as it has a local volume.
+		rmdir /var/lib/yurtadm-volumes 2>/dev/null || true
 		systemctl daemon-reload
 		for unit in $units; do exists "$unit_dir/$unit" || systemctl reset-failed "$unit" 2>/dev/null || true; done
 		# Once the saved state is gone, a power failure must not bring back removed files.

@@ -61,6 +61,8 @@ const (
 	SiteGossipFailing      Code = "SiteGossipFailing"
 	SiteSplit              Code = "SiteSplit"
 	SystemPodNotRunning    Code = "SystemPodNotRunning"
+	VolumeNodeMissing      Code = "VolumeNodeMissing"
+	VolumeNotDeleted       Code = "VolumeNotDeleted"
 	WorkloadCrashing       Code = "WorkloadCrashing"
 	WorkloadUnschedulable  Code = "WorkloadUnschedulable"
 )

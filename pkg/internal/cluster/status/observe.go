@@ -45,6 +45,7 @@ type observed struct {
 	pods           []corev1.Pod
 	pendingPVCs    []corev1.PersistentVolumeClaim
 	storageClasses []storagev1.StorageClass
+	localVolumes   []session.LocalVolume
 	// networkPolicies is empty if the user has turned enforcement off.
 	networkPolicies []networkingv1.NetworkPolicy
 	// poolRollouts are those that a subset names. poolRolloutsRead distinguishes a missing one from a failed request.
@@ -88,7 +89,7 @@ func observe(ctx context.Context, s *session.Session) (*observed, error) {
 	if apiReachable {
 		wg.Go(func() { o.addCheckFailure("the pools", o.listPools(ctx, s)) })
 		wg.Go(func() { o.observePods(ctx, s) })
-		wg.Go(func() { o.addCheckFailure("the PersistentVolumeClaims", o.listPendingClaims(ctx, s)) })
+		wg.Go(func() { o.addCheckFailure("the PersistentVolumeClaims", o.listStorage(ctx, s)) })
 		wg.Go(func() { o.addCheckFailure("the kubelets' events", o.listKubeletStarts(ctx, s)) })
 		wg.Go(func() { o.observeClusterRecord(ctx, s) })
 		wg.Go(func() { o.observeHistory(ctx, s) })

@@ -24,6 +24,8 @@ type Options struct {
 	RemainingControlPlanes []*session.Host
 	// DrainTimeout is how long the eviction of a node's pods may take.
 	DrainTimeout time.Duration
+	// DeleteVolumes deletes the data of the local volumes on the hosts that are reset.
+	DeleteVolumes bool
 }
 
 // PlanHostRemovals adds a stage for each removal to a plan. Both reset and apply use it.
@@ -31,6 +33,7 @@ type Options struct {
 // A Reinstalled host has already lost its data. It stays in the spec and joins again, so it is neither drained nor
 // reset. A removal's Wipe holds the IDs that the host must have to be reset, or nil if it is not to be reset.
 func PlanHostRemovals(ctx context.Context, s *session.Session, p *steps.Plan, removals []plan.Removal, o Options) error {
+	var volumes VolumesToDelete // They are planned last, so that the summary has them after their host's removal.
 	for _, removal := range removals {
 		p.Summary.AddDestructive(removal.HostEntry.Address, removal.Name())
 		if !removal.Reinstalled {
@@ -40,13 +43,14 @@ func PlanHostRemovals(ctx context.Context, s *session.Session, p *steps.Plan, re
 			}
 			p.Summary.AddDestructive(removal.HostEntry.Address, losses...)
 		}
-		p.AddStage(removal.Name(), func(ctx context.Context) error { return removeHost(ctx, s, removal, o) })
+		p.AddStage(removal.Name(), func(ctx context.Context) error { return removeHost(ctx, s, removal, o, volumes) })
 	}
-	return nil
+	volumes, err := planRemovedVolumes(ctx, s, p.Summary, removals, o)
+	return err
 }
 
 // removeHost removes the host from the cluster record last, so that an interrupted run finds it again.
-func removeHost(ctx context.Context, s *session.Session, r plan.Removal, o Options) error {
+func removeHost(ctx context.Context, s *session.Session, r plan.Removal, o Options, volumes VolumesToDelete) error {
 	node, h := r.HostEntry.Node, o.Hosts[r.HostEntry.Address]
 	if err := checkLockAndHostIdentity(ctx, s, r, h); err != nil {
 		return err
@@ -69,7 +73,7 @@ func removeHost(ctx context.Context, s *session.Session, r plan.Removal, o Optio
 	}
 	s.Out.Step(stepid.DeleteNode.Named("revoke and delete node " + node))
 	if r.Wipe != nil {
-		if err := Wipe(ctx, s, o.Hosts, plan.Wipe{Address: h.Address, Machine: *r.Wipe}); err != nil {
+		if err := Wipe(ctx, s, o.Hosts, volumes, plan.Wipe{Address: h.Address, Machine: *r.Wipe}); err != nil {
 			return err
 		}
 	} else if h.Observed.Err != nil {
@@ -107,7 +111,7 @@ func removeFromEtcd(ctx context.Context, s *session.Session, r plan.Removal, h *
 
 // Wipe resets hosts in parallel: it removes what yurtadm installed. Before each step it
 // checks that the host is the planned machine.
-func Wipe(ctx context.Context, s *session.Session, hosts map[string]*session.Host, wipes ...plan.Wipe) error {
+func Wipe(ctx context.Context, s *session.Session, hosts map[string]*session.Host, volumes VolumesToDelete, wipes ...plan.Wipe) error {
 	if err := s.CheckLock(ctx); err != nil {
 		return err
 	}
@@ -116,18 +120,20 @@ func Wipe(ctx context.Context, s *session.Session, hosts map[string]*session.Hos
 		expected[hosts[w.Address]] = w.Machine
 		return hosts[w.Address]
 	})
-	err := steps.Do(ctx, s, lists.Map(wipe.Steps(), func(part wipe.Step) *steps.Step {
+	checkIdentity := func(ctx context.Context, h *session.Host) error { return h.CheckIdentity(ctx, expected[h]) }
+	all := lists.Map(wipe.Steps(), func(part wipe.Step) *steps.Step {
 		return &steps.Step{
 			Name: part.Name, Targets: targets,
 			Done: func(ctx context.Context, h *session.Host) (bool, error) { return part.Done(ctx, h.Conn) },
 			Do: func(ctx context.Context, h *session.Host) error {
-				if err := h.CheckIdentity(ctx, expected[h]); err != nil {
+				if err := checkIdentity(ctx, h); err != nil {
 					return err
 				}
 				return part.Do(ctx, h.Conn)
 			},
 		}
-	})...)
+	})
+	err := steps.Do(ctx, s, volumes.insertStep(all, targets, checkIdentity)...)
 	for _, h := range targets {
 		s.UnlockHost(h) // The reset has removed its lock file.
 	}
