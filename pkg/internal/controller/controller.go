@@ -37,6 +37,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pace"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pool"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/poolrollout"
+	"github.com/yurtadm/yurtadm/pkg/internal/controller/service"
 )
 
 // Disabled is the address that disables a listener.
@@ -101,6 +102,9 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		}
 		if err := networkpolicy.Setup(ctx, mgr); err != nil {
 			return fmt.Errorf("set up the NetworkPolicy controller: %w", err)
+		}
+		if err := service.Setup(mgr); err != nil {
+			return fmt.Errorf("set up the Service controllers: %w", err)
 		}
 	}
 	if options.Applications {

@@ -91,6 +91,8 @@ const (
 	// SiteLabel groups the nodes that reach one another directly. Nodes in the control planes' site do not have this
 	// label.
 	SiteLabel = "yurtadm.io/site"
+	// PoolLabel is OpenYurt's. The package that defines it would add Kubernetes' API types to yurt-node.
+	PoolLabel = "apps.openyurt.io/nodepool"
 	// ProgramsLabel is "managed" on nodes whose programs ProgramsDaemon upgrades.
 	ProgramsLabel = "yurtadm.io/programs"
 	// JoinKeyAnnotation is the SHA-256 digest, in hex, of the public key with which a node joined by token.

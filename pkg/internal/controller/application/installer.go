@@ -223,5 +223,5 @@ func (i *installer) render(ctx context.Context, o *observed, revision string) (l
 	if err != nil {
 		return step, fmt.Errorf("%w: %s", errNotRendered, poolapps.HideValues(err.Error(), o.values))
 	}
-	return step, i.ensureNamespace(ctx, o.key)
+	return step, i.ensureNamespace(ctx, o.key, o.pool.Site)
 }

@@ -1,6 +1,7 @@
 package application
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // newNamespace returns a release's namespace. An admission policy reads its labels, and keeps its pods in the pool.
@@ -22,8 +24,10 @@ func newNamespace(k key) *corev1.Namespace {
 
 // ensureNamespace fails if the namespace exists for another purpose, which may be another application and pool whose
 // names give the same result.
-func (i *installer) ensureNamespace(ctx context.Context, k key) error {
+func (i *installer) ensureNamespace(ctx context.Context, k key, site string) error {
 	wanted, live := newNamespace(k), &corev1.Namespace{}
+	// Its Services get this label when they are created. The Service controller follows later changes.
+	wanted.Labels[nodeconfig.SiteLabel] = cmp.Or(site, nodeconfig.AllSites)
 	if err := i.api.Get(ctx, client.ObjectKeyFromObject(wanted), live); client.IgnoreNotFound(err) != nil {
 		return err
 	} else if err != nil {

@@ -29,7 +29,7 @@ func newInstaller(t *testing.T) Installer {
 
 func writeNetworkState(t *testing.T, in Installer, podCIDR string) {
 	t.Helper()
-	require.NoError(t, network.WriteState(in.StateDir, netip.MustParsePrefix(podCIDR), 1450))
+	require.NoError(t, network.WriteState(in.StateDir, network.State{PodCIDR: netip.MustParsePrefix(podCIDR), MTU: 1450}))
 }
 
 func waitForContent(t *testing.T, path, want string) {

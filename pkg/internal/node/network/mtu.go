@@ -22,8 +22,6 @@ import (
 
 const (
 	mtuVersion = 1
-	// poolLabel is OpenYurt's. The package that defines it would add Kubernetes' API machinery to yurt-node.
-	poolLabel = "apps.openyurt.io/nodepool"
 )
 
 // mtuSettings passes the release's MTUs to the pod network's daemon, which can read only its own directory.

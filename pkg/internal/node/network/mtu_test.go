@@ -57,7 +57,7 @@ func TestMTUIsPublishedOnlyWhenTheNodeHasAnother(t *testing.T) {
 		{"the interface changed", 1250, 1450, "1250"},
 		{"it changed back before the daemon saw it", 1450, 1450, "1450"},
 	} {
-		require.NoError(t, WriteState(p.dir, netip.MustParsePrefix("10.244.1.0/24"), step.actual))
+		require.NoError(t, WriteState(p.dir, State{PodCIDR: netip.MustParsePrefix("10.244.1.0/24"), MTU: step.actual}))
 		require.NoError(t, saveNodes(p.dir, Nodes{"n1": {MTU: step.saved}}))
 		require.NoError(t, p.sync(t.Context()))
 		if step.want != "" {

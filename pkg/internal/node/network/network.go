@@ -163,7 +163,7 @@ func (d Daemon) apply(self Node, peers []Node) error {
 	if err := d.ensurePeers(link, self, peers); err != nil {
 		return fmt.Errorf("link %s: %w", VXLANDevice, err)
 	}
-	return WriteState(d.StateDir, self.PodCIDR, link.Attrs().MTU)
+	return WriteState(d.StateDir, State{PodCIDR: self.PodCIDR, MTU: link.Attrs().MTU, PodSubnet: d.PodSubnet})
 }
 
 // selectPeers returns the nodes that self exchanges pod traffic with, in a fixed order.

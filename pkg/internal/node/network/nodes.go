@@ -19,6 +19,8 @@ type Node struct {
 	// Pool selects the configured MTU. MTU is the one in the Node's annotation, or 0.
 	Pool string `json:"pool,omitempty"`
 	MTU  int    `json:"mtu,omitempty"`
+	// Site changes with the Node's label, which tells yurt-node to watch another site's Services.
+	Site string `json:"site,omitempty"`
 	// PolicyRules names the ConfigMap with the NetworkPolicy rules of its site, if there are any.
 	PolicyRules string `json:"policyRules,omitempty"`
 }
@@ -42,8 +44,8 @@ type nodeObject struct {
 }
 
 func (o nodeObject) node() Node {
-	node := Node{Pool: o.Metadata.Labels[poolLabel], MTU: parseMTU(o.Metadata.Annotations[nodeconfig.PodMTUAnnotation])}
-	node.PolicyRules = o.Metadata.Annotations[nodeconfig.PolicyAnnotation]
+	node := Node{Pool: o.Metadata.Labels[nodeconfig.PoolLabel], MTU: parseMTU(o.Metadata.Annotations[nodeconfig.PodMTUAnnotation])}
+	node.Site, node.PolicyRules = o.Metadata.Labels[nodeconfig.SiteLabel], o.Metadata.Annotations[nodeconfig.PolicyAnnotation]
 	for _, text := range o.Spec.PodCIDRs {
 		if prefix, err := netip.ParsePrefix(text); err == nil && prefix.Addr().Is4() {
 			node.PodCIDR = prefix.Masked()

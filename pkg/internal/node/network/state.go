@@ -20,6 +20,8 @@ type State struct {
 	PodCIDR netip.Prefix `json:"podCIDR"`
 	// MTU is the size of the largest packet that a pod may send.
 	MTU int `json:"mtu"`
+	// PodSubnet is the cluster's. An earlier daemon does not write it.
+	PodSubnet netip.Prefix `json:"podSubnet,omitzero"`
 }
 
 func statePath(dir string) string { return filepath.Join(dir, "state.json") }
@@ -40,7 +42,8 @@ func ReadState(dir string) (State, error) {
 	return state, nil
 }
 
-// WriteState records a node's pod CIDR and MTU in dir.
-func WriteState(dir string, podCIDR netip.Prefix, mtu int) error {
-	return durable.WriteJSON(statePath(dir), State{Version: stateVersion, PodCIDR: podCIDR, MTU: mtu})
+// WriteState records the state in dir, in the current version.
+func WriteState(dir string, state State) error {
+	state.Version = stateVersion
+	return durable.WriteJSON(statePath(dir), state)
 }

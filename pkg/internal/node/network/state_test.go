@@ -13,7 +13,7 @@ import (
 func TestYurtadmReadsPodCIDRFromStateFile(t *testing.T) {
 	require.Equal(t, nodeconfig.NetworkStateFile, statePath(nodeconfig.PodNetworkStateDir))
 	dir, want := t.TempDir(), netip.MustParsePrefix("10.208.3.0/24")
-	require.NoError(t, WriteState(dir, want, 1450))
+	require.NoError(t, WriteState(dir, State{PodCIDR: want, MTU: 1450}))
 	data, err := os.ReadFile(statePath(dir))
 	require.NoError(t, err)
 	got, err := nodeconfig.ParsePodCIDR(data)

@@ -41,7 +41,7 @@ type Watcher struct {
 func New(socket func() string, log *slog.Logger) *Watcher {
 	ports := &hostPorts{cacheDir: "/var/lib/cni/results", binDir: "/opt/cni/bin"}
 	return &Watcher{seenDir: "/run/yurtadm/nftables", isFlushed: network.IsFlushed, hostPorts: ports, log: log, chains: []chain{
-		{kubeproxy.Table, "nat-prerouting", func(ctx context.Context) error { return kubeproxy.Restart(ctx, cri.New(socket())) }},
+		{kubeproxy.Table, kubeproxy.Chain, func(ctx context.Context) error { return kubeproxy.Restart(ctx, cri.New(socket())) }},
 		{"cni_hostport", "prerouting", ports.restore},
 		{"nat", "CNI-HOSTPORT-DNAT", ports.restore}, // portmap's chain on a host with iptables-nft
 	}}

@@ -131,7 +131,7 @@ func TestDaemonsAndPodsReachTheAPI(t *testing.T) {
 	await(t, ca, view, "yurthub")
 
 	for _, first := range []string{"127.0.1.0", "127.0.2.0"} {
-		require.NoError(t, network.WriteState(host.PodNetworkStateDir, netip.MustParsePrefix(first+"/24"), 1450))
+		require.NoError(t, network.WriteState(host.PodNetworkStateDir, network.State{PodCIDR: netip.MustParsePrefix(first + "/24"), MTU: 1450}))
 		await(t, ca, fmt.Sprintf("https://%s:%d", first, host.BalancerPort), "API for a")
 	}
 	await(t, ca, fmt.Sprintf("https://127.0.1.0:%d", host.BalancerPort), "connection refused")

@@ -23,6 +23,8 @@ type Host struct {
 	KubeletIdentity trust.KubeletIdentity
 	// AdminKubeconfig is a credential that only control planes have. It can read the cluster record, which a kubelet may not.
 	AdminKubeconfig trust.KubeconfigIdentity
+	// ServicesDir keeps the site's Services for an offline boot.
+	ServicesDir string
 	// RecordFile is a control plane's copy of the cluster record.
 	RecordFile string
 	// CNIConfig is the pod network's configuration, and IPAMDir has the addresses that pod sandboxes use.
@@ -53,6 +55,7 @@ func DefaultHost() Host {
 		StoreDir:           nodeconfig.StoreDir,
 		PodNetworkStateDir: nodeconfig.PodNetworkStateDir,
 		RevokedNodesFile:   revocation.SavedFile,
+		ServicesDir:        nodeconfig.StateDir + "/services",
 		RecordFile:         nodeconfig.RecordCopyFile,
 		CNIConfig:          "/etc/cni/net.d/" + nodeconfig.CNIConfigName,
 		IPAMDir:            ipam.AllocationsDir,

@@ -57,7 +57,7 @@ type services struct {
 
 	// settingsLock is held while the settings file is edited.
 	settingsLock sync.Mutex
-	address      netip.Addr // the node's
+	address      atomic.Pointer[netip.Addr] // the node's
 
 	name             string // the node's
 	appliedSettings  []byte // the current settings
@@ -163,28 +163,6 @@ func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem fun
 	listening()
 	s.reloadLoop(ctx)
 	return nil
-}
-
-func (s *services) startView(ctx context.Context) (stop func(), err error) {
-	hub := view.Upstream{Scheme: "http", Host: loopback(s.host.YurthubPort).String(), Transport: &http.Transport{IdleConnTimeout: time.Minute}}
-	direct := view.Upstream{Scheme: "https", Host: loopback(s.host.BalancerPort).String(), Transport: s.transport}
-	handler := view.Handler(func() view.Upstream {
-		if s.edge.Load() {
-			return hub
-		}
-		return direct
-	})
-	port, err := listen(ctx, loopback(s.host.ViewPort))
-	if err != nil {
-		return nil, err
-	}
-	socket, err := view.Listen(s.host.ViewSocket)
-	if err != nil {
-		_ = port.Close()
-		return nil, err
-	}
-	stopPort, stopSocket := s.serveHTTP(port, s.httpServer(handler)), s.serveHTTP(socket, s.httpServer(handler))
-	return func() { stopPort(); stopSocket() }, nil
 }
 
 // syncPodBalancer serves the balancer on the address to which the pod network routes the Service "kubernetes".

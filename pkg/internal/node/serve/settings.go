@@ -52,11 +52,10 @@ func (s *services) reload(ctx context.Context) error {
 		return fmt.Errorf("%s: %w", s.host.ConfigFile, err)
 	}
 	s.balancer.SetBackends(ctx, config.ControlPlanes, config.Address)
-	if s.address.IsValid() && s.address != config.Address {
+	if before := s.address.Swap(&config.Address); before != nil && *before != config.Address {
 		s.balancer.CloseConnections()
 		s.transport.CloseIdleConnections()
 	}
-	s.address = config.Address
 	s.agentProxy.SetControlPlanes(config.ControlPlanes)
 	s.serverProxy.SetCluster(config.Name, len(config.ControlPlanes))
 	s.name = config.Name

@@ -26,6 +26,8 @@ type Transport struct {
 	Identity Identity
 	// HTTP2 is needed for gRPC. Without it, cancelling a stalled request also closes its connection.
 	HTTP2 bool
+	// PingAfter is the silence after which an HTTP/2 connection is checked, or 0 for never.
+	PingAfter time.Duration
 
 	mu   sync.Mutex
 	pem  []byte // the certificates that base was created with
@@ -88,7 +90,7 @@ func (t *Transport) transport(roots *x509.CertPool, pem []byte, certificate *tls
 		MaxIdleConnsPerHost:   4,
 		ForceAttemptHTTP2:     t.HTTP2,
 		// Limits the memory that is buffered for a slow node.
-		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 256 << 10},
+		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 256 << 10, SendPingTimeout: t.PingAfter},
 	}
 	return t.base
 }

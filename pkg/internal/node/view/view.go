@@ -47,13 +47,13 @@ func Handler(current func() Upstream) http.Handler {
 		query, err := url.ParseQuery(r.URL.RawQuery)
 		switch {
 		case r.Method != http.MethodGet || !pathRegexp.MatchString(r.URL.EscapedPath()):
-			writeStatus(w, http.StatusForbidden, "Forbidden", "this yurt-node endpoint only allows reading services, endpointslices, namespaces, nodes, servicecidrs and the sites' NetworkPolicy rules")
+			WriteStatus(w, http.StatusForbidden, "Forbidden", "this yurt-node endpoint only allows reading services, endpointslices, namespaces, nodes, servicecidrs and the sites' NetworkPolicy rules")
 			return
 		case err != nil || r.ContentLength != 0:
-			writeStatus(w, http.StatusBadRequest, "BadRequest", "the request must have a valid query and no body")
+			WriteStatus(w, http.StatusBadRequest, "BadRequest", "the request must have a valid query and no body")
 			return
 		case query.Has("sendInitialEvents"):
-			writeStatus(w, http.StatusBadRequest, "BadRequest", "sendInitialEvents is not supported, because a streamed list is not cached for offline use: list and then watch")
+			WriteStatus(w, http.StatusBadRequest, "BadRequest", "sendInitialEvents is not supported, because a streamed list is not cached for offline use: list and then watch")
 			return
 		}
 		upstream := current()
@@ -71,13 +71,14 @@ func Handler(current func() Upstream) http.Handler {
 				}
 			},
 			ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-				writeStatus(w, http.StatusServiceUnavailable, "ServiceUnavailable", "yurt-node cannot reach the Kubernetes API: "+err.Error())
+				WriteStatus(w, http.StatusServiceUnavailable, "ServiceUnavailable", "yurt-node cannot reach the Kubernetes API: "+err.Error())
 			},
 		}).ServeHTTP(w, r)
 	})
 }
 
-func writeStatus(w http.ResponseWriter, code int, reason, message string) {
+// WriteStatus responds with an error, as the API server would.
+func WriteStatus(w http.ResponseWriter, code int, reason, message string) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(code)
 	_ = json.NewEncoder(w).Encode(struct {

@@ -41,12 +41,10 @@ type Meta struct {
 	} `json:"metadata"`
 }
 
-func (m Meta) nameAndVersion() (name, version string) {
-	return m.Metadata.Name, m.Metadata.ResourceVersion
-}
+func (m Meta) meta() Meta { return m }
 
 // Object is a type that embeds Meta.
-type Object interface{ nameAndVersion() (name, version string) }
+type Object interface{ meta() Meta }
 
 // Get reads one object.
 func Get[T Object](ctx context.Context, c Client, path string) (object T, err error) {

@@ -19,6 +19,8 @@ type Collection[T Object, V comparable] struct {
 	Path      string
 	Selector  url.Values
 	Transform func(T) V
+	// InAllNamespaces makes the cache's keys NAMESPACE/NAME instead of NAME.
+	InAllNamespaces bool
 	// OnChange is called with the cached values by name, after each list and each change. It must not keep the map.
 	OnChange func(map[string]V)
 }
@@ -66,8 +68,7 @@ func (c Collection[T, V]) list(ctx context.Context) (map[string]V, string, error
 		}
 		version = cmp.Or(version, page.Metadata.ResourceVersion)
 		for _, object := range page.Items {
-			name, _ := object.nameAndVersion()
-			cache[name] = c.Transform(object)
+			cache[c.keyOf(object)] = c.Transform(object)
 		}
 		if page.Metadata.Continue == "" {
 			return cache, version, nil
@@ -104,7 +105,7 @@ func (c Collection[T, V]) watch(ctx context.Context, cache map[string]V, version
 			if err := json.Unmarshal(event.Object, &object); err != nil {
 				return err
 			}
-			_, version = object.nameAndVersion()
+			version = object.meta().Metadata.ResourceVersion
 			c.applyEvent(cache, event.Type, object)
 		}
 		return ctx.Err()
@@ -113,7 +114,7 @@ func (c Collection[T, V]) watch(ctx context.Context, cache map[string]V, version
 }
 
 func (c Collection[T, V]) applyEvent(cache map[string]V, event string, object T) {
-	name, _ := object.nameAndVersion()
+	name := c.keyOf(object)
 	before, known := cache[name]
 	switch event {
 	case "ADDED", "MODIFIED":
@@ -124,4 +125,12 @@ func (c Collection[T, V]) applyEvent(cache map[string]V, event string, object T)
 		delete(cache, name)
 		c.OnChange(cache)
 	}
+}
+
+func (c Collection[T, V]) keyOf(object T) string {
+	metadata := object.meta().Metadata
+	if c.InAllNamespaces {
+		return metadata.Namespace + "/" + metadata.Name
+	}
+	return metadata.Name
 }

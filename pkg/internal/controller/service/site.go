@@ -1,0 +1,85 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/feature"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// siteLabeler labels the Services and EndpointSlices that the admission policy has not: those from before it, and those
+// of a per-pool application whose pool has moved to another site.
+type siteLabeler struct{ clients }
+
+// Reconcile implements reconcile.Reconciler.
+func (l siteLabeler) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+	var (
+		services corev1.ServiceList
+		slices   discoveryv1.EndpointSliceList
+	)
+	isDisabled, err := l.isDisabled(ctx, feature.SiteServices)
+	if err := errors.Join(err, l.cache.List(ctx, &services, client.UnsafeDisableDeepCopy), l.cache.List(ctx, &slices, client.UnsafeDisableDeepCopy)); err != nil {
+		return reconcile.Result{}, err
+	}
+	siteOf, err := l.labelApplicationNamespaces(ctx)
+	var api *corev1.Service
+	for i := range services.Items {
+		if service := &services.Items[i]; client.ObjectKeyFromObject(service).String() == nodeconfig.APIService {
+			api = service
+		} else {
+			err = errors.Join(err, l.setSite(ctx, service, cmp.Or(siteOf[service.Namespace], service.Labels[nodeconfig.SiteLabel], nodeconfig.AllSites)))
+		}
+	}
+	// Kubernetes gives the slices that it manages the labels of their Service.
+	for i := range slices.Items {
+		err = errors.Join(err, l.setSite(ctx, &slices.Items[i], nodeconfig.AllSites))
+	}
+	switch {
+	case api != nil && isDisabled:
+		err = errors.Join(err, l.setSite(ctx, api, ""))
+	case api != nil && err == nil:
+		err = l.setSite(ctx, api, nodeconfig.AllSites)
+	}
+	return reconcile.Result{}, err
+}
+
+// labelApplicationNamespaces gives each namespace of a per-pool application the site of its pool, and returns those
+// sites by namespace.
+func (l siteLabeler) labelApplicationNamespaces(ctx context.Context) (map[string]string, error) {
+	var namespaces corev1.NamespaceList
+	err := l.cache.List(ctx, &namespaces, client.HasLabels{v1alpha1.ApplicationLabel, v1alpha1.PoolLabel}, client.UnsafeDisableDeepCopy)
+	siteOf := map[string]string{}
+	for i := range namespaces.Items {
+		namespace, pool := &namespaces.Items[i], &openyurt.NodePool{}
+		if getErr := l.Get(ctx, client.ObjectKey{Name: namespace.Labels[v1alpha1.PoolLabel]}, pool, client.UnsafeDisableDeepCopy); getErr != nil {
+			err = errors.Join(err, client.IgnoreNotFound(getErr))
+			continue
+		}
+		siteOf[namespace.Name] = cmp.Or(pool.Spec.Labels[nodeconfig.SiteLabel], nodeconfig.AllSites)
+		err = errors.Join(err, l.setSite(ctx, namespace, siteOf[namespace.Name]))
+	}
+	return siteOf, err
+}
+
+// setSite removes the label if site is empty.
+func (l siteLabeler) setSite(ctx context.Context, object client.Object, site string) error {
+	if object.GetLabels()[nodeconfig.SiteLabel] == site {
+		return nil
+	}
+	edited, edits := object.DeepCopyObject().(client.Object), labels.Merge(object.GetLabels(), labels.Set{nodeconfig.SiteLabel: site})
+	if site == "" {
+		delete(edits, nodeconfig.SiteLabel)
+	}
+	edited.SetLabels(edits)
+	return client.IgnoreNotFound(l.Patch(ctx, edited, client.MergeFromWithOptions(object, client.MergeFromWithOptimisticLock{})))
+}

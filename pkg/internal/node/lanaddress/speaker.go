@@ -1,0 +1,179 @@
+package lanaddress
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/mdlayher/arp"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/condition"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/services"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+const (
+	// spread is the number of different delays among equally preferred nodes, so that they seldom claim together.
+	spread = 4
+	// maxReported limits the size of the Node's condition.
+	maxReported = 5
+)
+
+// Speaker takes part in the election for each LAN address of its site, and answers for those that it holds.
+type Speaker struct {
+	Node     string
+	Services func() []services.LANService
+	LANs     func() LANs
+	// CanForward reports whether kube-proxy has written its rules.
+	CanForward func() bool
+	Log        *slog.Logger
+
+	problem atomic.Pointer[condition.Problem]
+	// Only Run uses these.
+	inbox     chan received
+	links     map[string]*link
+	elections map[netip.Addr]*candidacy
+}
+
+// candidacy is an election on one interface.
+type candidacy struct {
+	election
+	link *link
+	// tag is the same on all nodes that serve the same Service.
+	tag net.HardwareAddr
+	// foreignTicks is for how long another device has had the address.
+	foreignTicks int
+}
+
+// Problem names the addresses at which this node cannot answer.
+func (s *Speaker) Problem() condition.Problem { return *cmp.Or(s.problem.Load(), &condition.Problem{}) }
+
+// Run speaks until ctx ends. It opens no socket while the site has no LAN address.
+func (s *Speaker) Run(ctx context.Context) {
+	s.inbox, s.links, s.elections = make(chan received, 64), map[string]*link{}, map[netip.Addr]*candidacy{}
+	defer s.closeLinks(func(*link) bool { return true })
+	for ticks := time.Tick(tick); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case packet := <-s.inbox:
+			s.receive(packet)
+		case <-ticks:
+			s.step(ctx)
+		}
+	}
+}
+
+func (s *Speaker) receive(packet received) {
+	if c := s.elections[packet.SenderIP]; c != nil && c.link == packet.link {
+		wasHolding := c.holding
+		c.hear(hardwareAddress(packet.SenderHardwareAddr.String()), bytes.Equal(packet.TargetHardwareAddr, c.tag))
+		if wasHolding && !c.holding {
+			s.Log.Info("leaving a LAN address to another host", "address", packet.SenderIP, "host", packet.SenderHardwareAddr.String())
+		}
+	} else if c := s.elections[packet.TargetIP]; c != nil && c.link == packet.link && c.holding && packet.Operation == arp.OperationRequest {
+		_ = c.link.client.Reply(packet.Packet, c.link.client.HardwareAddr(), packet.TargetIP) // The client asks again.
+	}
+}
+
+func (s *Speaker) step(ctx context.Context) {
+	s.closeLinks(func(l *link) bool { return l.failed.Load() })
+	servicesAt := map[netip.Addr][]services.LANService{}
+	for _, service := range s.Services() {
+		servicesAt[service.Address] = append(servicesAt[service.Address], service)
+	}
+	canForward := len(servicesAt) > 0 && s.CanForward()
+	current, inUse := map[netip.Addr]*candidacy{}, map[*link]bool{}
+	var problems []string
+	for address, sharing := range servicesAt {
+		c, err := s.candidacyFor(ctx, address, sharing[0].Name)
+		if c != nil {
+			current[address], inUse[c.link] = c, true
+			err = s.stand(c, address, sharing, canForward)
+		}
+		if err != nil {
+			problems = append(problems, fmt.Sprintf("%s of Service %s: %v", address, sharing[0].Name, err))
+		}
+	}
+	s.elections = current
+	s.closeLinks(func(l *link) bool { return !inUse[l] })
+	s.report(problems)
+}
+
+// candidacyFor returns nil without an error while the interface has no carrier.
+func (s *Speaker) candidacyFor(ctx context.Context, address netip.Addr, service string) (*candidacy, error) {
+	own, err := s.LANs().Find(address)
+	if err != nil || !own.Up {
+		return nil, err
+	}
+	l := s.links[own.Interface]
+	if l == nil {
+		if l, err = openLink(ctx, own.Interface, s.inbox); err != nil {
+			return nil, fmt.Errorf("listen for ARP on %s: %w", own.Interface, err)
+		}
+		s.links[own.Interface] = l
+	}
+	c := s.elections[address]
+	if c == nil || c.link != l {
+		c = &candidacy{election: election{self: hardwareAddress(l.client.HardwareAddr().String())}, link: l}
+	}
+	hash := sha256.Sum256([]byte(service))
+	c.tag = append(net.HardwareAddr{0x02}, hash[:5]...) // 0x02 marks a locally administered address.
+	return c, nil
+}
+
+// stand runs one tick of an election. Nodes that have an endpoint go first, since their traffic needs no second hop.
+func (s *Speaker) stand(c *candidacy, address netip.Addr, sharing []services.LANService, canForward bool) (err error) {
+	delay := int(sha256.Sum256([]byte(s.Node + " " + address.String()))[0] % spread)
+	if !slices.ContainsFunc(sharing, func(service services.LANService) bool { return service.HasLocalEndpoint }) {
+		delay += spread
+	}
+	isEligible := canForward && slices.ContainsFunc(sharing, func(service services.LANService) bool { return !service.NeedsOtherNode })
+	wasHolding := c.holding
+	switch c.step(isEligible, delay) {
+	case announce:
+		err = c.link.announce(address, c.tag)
+	case probe:
+		err = c.link.probe(address)
+	case wait:
+	}
+	if c.holding != wasHolding {
+		s.Log.Info("a LAN address has changed its holder", "address", address, "heldHere", c.holding)
+	}
+	// A peer's reply can arrive before its first announcement, which follows within a second.
+	if c.foreignTicks++; c.foreign == "" {
+		c.foreignTicks = 0
+	} else if c.foreignTicks > 2*announcePeriod {
+		return fmt.Errorf("the device %s uses it", c.foreign)
+	}
+	return err
+}
+
+func (s *Speaker) closeLinks(shouldClose func(*link) bool) {
+	for name, l := range s.links {
+		if shouldClose(l) {
+			_ = l.client.Close()
+			delete(s.links, name)
+		}
+	}
+}
+
+func (s *Speaker) report(problems []string) {
+	var problem condition.Problem
+	if slices.Sort(problems); len(problems) > 0 {
+		problem = condition.Problem{Reason: nodeconfig.LANAddressUnusable, Cause: strings.Join(problems[:min(len(problems), maxReported)], "; ")}
+	}
+	if problem != s.Problem() && problem.Cause != "" {
+		s.Log.Warn("cannot answer at a LAN address", "cause", problem.Cause)
+	}
+	s.problem.Store(&problem)
+}

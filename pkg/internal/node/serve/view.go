@@ -1,0 +1,123 @@
+package serve
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/condition"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/kubeproxy"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/lanaddress"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
+	siteservices "github.com/yurtadm/yurtadm/pkg/internal/node/services"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/view"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// startView serves the API view on its port and on its socket. Pods mount the socket, so only the port serves the kubelet.
+func (s *services) startView(ctx context.Context) (stop func(), err error) {
+	hub := view.Upstream{
+		Scheme: "http", Host: loopback(s.host.YurthubPort).String(),
+		Transport: &http.Transport{IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 8, DisableCompression: true},
+	}
+	direct := view.Upstream{Scheme: "https", Host: loopback(s.host.BalancerPort).String(), Transport: s.transport}
+	port, err := listen(ctx, loopback(s.host.ViewPort))
+	if err != nil {
+		return nil, err
+	}
+	socket, err := view.Listen(s.host.ViewSocket)
+	if err != nil {
+		_ = port.Close()
+		return nil, err
+	}
+	cache, stopCache := s.startSiteServices(ctx)
+	readOnly := cache.Handler(view.Handler(func() view.Upstream {
+		if s.edge.Load() {
+			return hub
+		}
+		return direct
+	}))
+	kubelet := http.StripPrefix(view.KubeletPath, cache.Handler(view.KubeletProxy(hub)))
+	stopSocket := s.serveHTTP(socket, s.httpServer(readOnly))
+	stopPort := s.serveHTTP(port, s.httpServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if s.edge.Load() && strings.HasPrefix(r.URL.Path, view.KubeletPath+"/") {
+			kubelet.ServeHTTP(w, r)
+		} else {
+			readOnly.ServeHTTP(w, r)
+		}
+	})))
+	return func() { stopPort(); stopSocket(); stopCache() }, nil
+}
+
+// startSiteServices keeps the Services of the node's site, and answers at their LAN addresses.
+func (s *services) startSiteServices(ctx context.Context) (cache *siteservices.Cache, stop func()) {
+	// Both watches share a connection. Without pings, one that an outage has broken would keep old endpoints for minutes.
+	transport := &trust.Transport{CAFile: s.host.CACert, Identity: s.host.KubeletIdentity, HTTP2: true, PingAfter: 30 * time.Second}
+	host := &hostNetwork{nodes: network.NodesFile{Dir: s.host.PodNetworkStateDir}}
+	cache = siteservices.New(siteservices.Options{
+		API: watch.Client{URL: s.api.URL, Transport: transport, Log: s.log}, Node: s.name, Dir: s.host.ServicesDir, IsOnline: s.balancer.HasReady,
+		Topology: func() siteservices.Topology {
+			topology := host.topology(len(cache.LANServices()) > 0)
+			topology.Address, topology.Edge, topology.LostPeers = *s.address.Load(), s.edge.Load(), s.lostPeers()
+			return topology
+		},
+	})
+	speaker := &lanaddress.Speaker{
+		Node: s.name, Services: cache.LANServices, LANs: host.currentLANs, Log: s.log,
+		CanForward: func() bool { return !network.IsFlushed(kubeproxy.Table, kubeproxy.Chain) },
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { cache.Run(ctx) })
+	if s.host.Root != "" { // Tests leave it empty, so that this machine sends no ARP.
+		running.Go(func() { speaker.Run(ctx) })
+		go condition.Report(ctx, s.api, s.name, nodeconfig.LANAddressCondition, speaker.Problem)
+	}
+	return cache, func() { cancel(); running.Wait() }
+}
+
+// hostNetwork reads what the pod network and the kernel know of the host's surroundings.
+type hostNetwork struct {
+	mu                  sync.Mutex
+	nodes               network.NodesFile
+	state               network.State
+	lans                lanaddress.LANs
+	stateRead, lansRead time.Time
+}
+
+// maxNetworkAge is how long a hostNetwork reuses what is costly to read.
+const maxNetworkAge = 2 * time.Second
+
+func (h *hostNetwork) topology(needsLANs bool) siteservices.Topology {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.nodes.Reload() || time.Since(h.stateRead) > maxNetworkAge {
+		h.state, _ = network.ReadState(h.nodes.Dir) // reloadLoop reports a failure.
+		h.stateRead = time.Now()
+	}
+	if needsLANs || h.lansRead.IsZero() {
+		h.refreshLANs()
+	}
+	return siteservices.Topology{Nodes: h.nodes.Nodes, PodSubnet: h.state.PodSubnet, LANs: h.lans}
+}
+
+func (h *hostNetwork) currentLANs() lanaddress.LANs {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.refreshLANs()
+	return h.lans
+}
+
+// refreshLANs keeps the last result after a failure, such as an interface that disappears while it is read.
+func (h *hostNetwork) refreshLANs() {
+	if time.Since(h.lansRead) <= maxNetworkAge {
+		return
+	}
+	if lans, err := lanaddress.ReadLANs(h.nodes.Nodes); err == nil {
+		h.lans, h.lansRead = lans, time.Now()
+	}
+}

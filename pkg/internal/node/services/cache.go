@@ -1,0 +1,258 @@
+package services
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net/http"
+	"net/netip"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
+)
+
+const (
+	// topologyPeriod adds to the time for which a dead peer's endpoints are still used.
+	topologyPeriod = 250 * time.Millisecond
+	// placementPeriod is how soon a node learns its new site or pool if the pod network does not tell it.
+	placementPeriod = time.Hour
+	// firstSyncTimeout is how long a client waits for the first snapshot while the node is online.
+	firstSyncTimeout = time.Minute
+)
+
+// Options are what a Cache needs from its host.
+type Options struct {
+	API  watch.Client
+	Node string
+	// Dir keeps the objects across reboots.
+	Dir string
+	// Topology is called several times a second, from one goroutine.
+	Topology func() Topology
+	// IsOnline reports whether a control plane is ready.
+	IsOnline func() bool
+}
+
+// Cache is a node's copy of its site's Services and EndpointSlices.
+type Cache struct {
+	options           Options
+	services, slices  *feed
+	returning         returningPeers
+	lanServices       atomic.Pointer[[]LANService]
+	requested, synced chan struct{}
+	markRequested     func()
+	markSynced        func()
+
+	// Only Run uses these.
+	groups    map[string]group
+	projected map[string]projected
+}
+
+// New returns an empty Cache.
+func New(options Options) *Cache {
+	first := uint64(max(1, time.Now().UnixNano()))
+	c := &Cache{
+		options: options, services: newFeed("v1", "Service", first), slices: newFeed("discovery.k8s.io/v1", "EndpointSlice", first),
+		returning: returningPeers{answers: acceptsConnection}, requested: make(chan struct{}), synced: make(chan struct{}), projected: map[string]projected{},
+	}
+	c.markRequested, c.markSynced = sync.OnceFunc(func() { close(c.requested) }), sync.OnceFunc(func() { close(c.synced) })
+	return c
+}
+
+// LANServices returns the Services that have a LAN address in this site, sorted by name.
+func (c *Cache) LANServices() []LANService { return *cmp.Or(c.lanServices.Load(), new([]LANService)) }
+
+// Handler serves the lists and watches of Services and EndpointSlices in all namespaces. It passes other requests to
+// next. So it does with those, on a node that is offline and has saved none yet: yurthub may still have them.
+func (c *Cache) Handler(next http.Handler) http.Handler {
+	feeds := map[string]*feed{ServicesPath: c.services, EndpointSlicesPath: c.slices}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if f := feeds[r.URL.Path]; f != nil && r.Method == http.MethodGet && c.awaitSync(r.Context()) {
+			f.ServeHTTP(w, r)
+		} else {
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+func (c *Cache) awaitSync(ctx context.Context) bool {
+	c.markRequested()
+	ctx, cancel := context.WithTimeout(ctx, firstSyncTimeout)
+	defer cancel()
+	for checks := time.Tick(5 * time.Second); ; {
+		select {
+		case <-c.synced:
+			return true
+		case <-ctx.Done():
+			return false
+		case <-checks:
+			if !c.options.IsOnline() {
+				return false
+			}
+		}
+	}
+}
+
+// Run keeps the cache up to date until ctx ends.
+func (c *Cache) Run(ctx context.Context) {
+	log, saved := c.options.API.Log, &disk{dir: c.options.Dir}
+	current, err := saved.load()
+	if err != nil {
+		log.Warn("cannot read all saved Services", "cause", err)
+	}
+	if current == nil {
+		// A new host may have no API yet, and the first client should not wait for a back-off.
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.requested:
+		}
+	}
+	var running sync.WaitGroup
+	defer running.Wait()
+	updates, unsaved, moved, recovered := make(chan snapshot, 1), make(chan snapshot, 1), make(chan struct{}, 1), make(chan struct{}, 1)
+	upstream := &source{api: c.options.API, node: c.options.Node, onChange: func(s snapshot) { offer(updates, s); offer(unsaved, s) }}
+	var lost atomic.Pointer[[]string]
+	lost.Store(new([]string))
+	running.Go(func() { upstream.run(ctx) })
+	running.Go(func() { c.saveEach(ctx, saved, unsaved) })
+	running.Go(func() { c.followPlacement(ctx, upstream, moved) })
+	running.Go(func() { c.probeReturningPeers(ctx, &lost, recovered) })
+
+	topology, isOutdated := c.options.Topology(), true
+	for ticks := time.Tick(topologyPeriod); ; {
+		if current != nil && isOutdated {
+			c.publish(*current, topology, true)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case latest := <-updates:
+			isOutdated = current == nil || current.placement != latest.placement || isLabeledBySite(current.services) != isLabeledBySite(latest.services)
+			if current = &latest; !isOutdated {
+				c.publish(latest, topology, false)
+			}
+		case <-recovered:
+			isOutdated = true
+		case <-ticks:
+			latest := c.options.Topology()
+			if latest.Nodes[c.options.Node] != topology.Nodes[c.options.Node] {
+				offer(moved, struct{}{})
+			}
+			isOutdated, topology = !reflect.DeepEqual(latest, topology), latest
+			lost.Store(&latest.LostPeers)
+		}
+	}
+}
+
+// offer replaces a value that was not received yet. The channel has a buffer of one, and one sender.
+func offer[T any](latest chan T, value T) {
+	select {
+	case <-latest:
+	default:
+	}
+	latest <- value
+}
+
+// publish projects the groups that have changed, or all of them.
+func (c *Cache) publish(s snapshot, topology Topology, all bool) {
+	c.returning.markLost(topology.LostPeers, s.slices, time.Now())
+	p := projection{Topology: topology, placement: s.placement, node: c.options.Node, bySite: isLabeledBySite(s.services), isStarting: c.returning.isStarting}
+	groups := groupByService(s)
+	var before, after projected
+	replace := func(key string, latest projected) {
+		before.services, before.slices = append(before.services, c.projected[key].services...), append(before.slices, c.projected[key].slices...)
+		after.services, after.slices = append(after.services, latest.services...), append(after.slices, latest.slices...)
+		c.projected[key] = latest
+	}
+	for key, g := range groups {
+		if old := c.groups[key]; all || old.service != g.service || !slices.Equal(old.slices, g.slices) {
+			replace(key, p.project(g))
+		}
+	}
+	for key := range c.groups {
+		if _, exists := groups[key]; !exists {
+			replace(key, projected{})
+			delete(c.projected, key)
+		}
+	}
+	c.groups = groups
+	c.slices.replace(before.slices, after.slices)
+	c.services.replace(before.services, after.services)
+	var onLAN []LANService
+	for result := range maps.Values(c.projected) {
+		if result.lanService != nil {
+			onLAN = append(onLAN, *result.lanService)
+		}
+	}
+	slices.SortFunc(onLAN, func(a, b LANService) int { return cmp.Compare(a.Name, b.Name) })
+	c.lanServices.Store(&onLAN)
+	c.markSynced()
+}
+
+func groupByService(s snapshot) map[string]group {
+	groups := make(map[string]group, len(s.services))
+	for key, service := range s.services {
+		groups[key] = group{service: service}
+	}
+	for _, key := range slices.Sorted(maps.Keys(s.slices)) {
+		slice := s.slices[key]
+		g := groups[slice.serviceKey()]
+		g.slices = append(g.slices, slice)
+		groups[slice.serviceKey()] = g
+	}
+	return groups
+}
+
+// saveEach saves in the background, so that a slow or full disk does not delay the clients.
+func (c *Cache) saveEach(ctx context.Context, saved *disk, unsaved <-chan snapshot) {
+	var (
+		latest snapshot
+		retry  <-chan time.Time
+	)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case latest = <-unsaved:
+		case <-retry:
+		}
+		err := saved.save(latest)
+		if err != nil && retry == nil {
+			c.options.API.Log.Error("cannot save the Services, so an offline reboot would start with earlier ones", "cause", err)
+		}
+		if retry = nil; err != nil {
+			retry = time.After(time.Minute)
+		}
+	}
+}
+
+func (c *Cache) followPlacement(ctx context.Context, upstream *source, moved <-chan struct{}) {
+	for delay := placementPeriod; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-moved:
+		case <-time.After(delay):
+		}
+		if delay = placementPeriod; upstream.recheckPlacement(ctx) != nil {
+			delay = time.Minute
+		}
+	}
+}
+
+func (c *Cache) probeReturningPeers(ctx context.Context, lost *atomic.Pointer[[]string], recovered chan struct{}) {
+	for ticks := time.Tick(probePeriod); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+			if c.returning.probe(ctx, *lost.Load(), time.Now()) {
+				offer(recovered, struct{}{})
+			}
+		}
+	}
+}

@@ -1,0 +1,126 @@
+package services
+
+import (
+	"context"
+	"maps"
+	"net/url"
+	"sync"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// The API paths of the Services and EndpointSlices of all namespaces.
+const (
+	ServicesPath       = "/api/v1/services"
+	EndpointSlicesPath = "/apis/discovery.k8s.io/v1/endpointslices"
+)
+
+// placement has the labels of this node's Node.
+type placement struct {
+	Site string `json:"site,omitempty"`
+	Pool string `json:"pool,omitempty"`
+}
+
+// snapshot is the node's copy of the API objects, by namespace and name. Nothing in it is ever changed.
+type snapshot struct {
+	placement
+	services map[string]*service
+	slices   map[string]*endpointSlice
+}
+
+// isLabeledBySite reports whether the daemon controller has declared that every Service has a site label.
+func isLabeledBySite(services map[string]*service) bool {
+	api := services[nodeconfig.APIService]
+	return api != nil && api.Metadata.Labels[nodeconfig.SiteLabel] == nodeconfig.AllSites
+}
+
+// source watches the API for the objects of a node's site.
+type source struct {
+	api      watch.Client
+	node     string
+	onChange func(snapshot)
+
+	mu sync.Mutex
+	// restart ends the current watches.
+	restart func()
+	current placement
+}
+
+// run calls onChange with each complete snapshot, until ctx ends.
+func (s *source) run(ctx context.Context) {
+	s.api.RunWithBackoff(ctx, "the Services", func() error {
+		where, err := s.readPlacement(ctx)
+		if err != nil {
+			return err
+		}
+		api, err := watch.Search[*service](ctx, s.api, ServicesPath, url.Values{"fieldSelector": {"metadata.namespace=default,metadata.name=kubernetes"}})
+		if err == nil {
+			s.watch(ctx, where, len(api) == 1 && isLabeledBySite(map[string]*service{api[0].key(): api[0]}))
+		}
+		return err
+	})
+}
+
+func (s *source) readPlacement(ctx context.Context) (placement, error) {
+	node, err := watch.Get[watch.Meta](ctx, s.api, "/api/v1/nodes/"+url.PathEscape(s.node))
+	return placement{Site: node.Metadata.Labels[nodeconfig.SiteLabel], Pool: node.Metadata.Labels[nodeconfig.PoolLabel]}, err
+}
+
+// recheckPlacement restarts the watches if the node has moved to another site or pool. That needs less traffic than a
+// watch of the Node.
+func (s *source) recheckPlacement(ctx context.Context) error {
+	where, err := s.readPlacement(ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil && s.restart != nil && where != s.current {
+		s.restart()
+	}
+	return err
+}
+
+// watch returns when its selector is no longer the right one.
+func (s *source) watch(ctx context.Context, where placement, bySite bool) {
+	ctx, restart := context.WithCancel(ctx)
+	defer restart()
+	s.mu.Lock()
+	s.restart, s.current = restart, where
+	s.mu.Unlock()
+
+	var selector url.Values
+	if sites := nodeconfig.AllSites; bySite {
+		if where.Site != "" {
+			sites += "," + where.Site
+		}
+		selector = url.Values{"labelSelector": {nodeconfig.SiteLabel + " in (" + sites + ")"}}
+	}
+	latest := snapshot{placement: where}
+	update := func(edit func()) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		switch edit(); {
+		case latest.services != nil && isLabeledBySite(latest.services) != bySite:
+			// After a restore of an earlier backup the selector matches nothing, and that must not remove any Service.
+			restart()
+		case latest.services != nil && latest.slices != nil && ctx.Err() == nil:
+			s.onChange(latest)
+		}
+	}
+	var watches sync.WaitGroup
+	defer watches.Wait()
+	watches.Go(func() {
+		watchAll(ctx, s.api, ServicesPath, selector, func(all map[string]*service) { update(func() { latest.services = all }) })
+	})
+	watchAll(ctx, s.api, EndpointSlicesPath, selector, func(all map[string]*endpointSlice) { update(func() { latest.slices = all }) })
+}
+
+func watchAll[T interface {
+	watch.Object
+	comparable
+}](ctx context.Context, api watch.Client, path string, selector url.Values, onChange func(map[string]T)) {
+	watch.Collection[T, T]{
+		Client: api, Path: path, Selector: selector, InAllNamespaces: true,
+		Transform: func(object T) T { return object },
+		OnChange:  func(all map[string]T) { onChange(maps.Clone(all)) },
+	}.Run(ctx)
+}

@@ -1,0 +1,31 @@
+package nodeconfig
+
+const (
+	// AllSites is the SiteLabel of the Services and EndpointSlices that exist in every site. A label selector cannot
+	// match "this value or no label", so they all have the label. It is not a valid site name.
+	AllSites = "ALL"
+	// APIService is the namespace and name of Kubernetes' own Service. The daemon controller gives it the SiteLabel
+	// once all other Services have it, which tells the nodes that they can select by it.
+	APIService = "default/kubernetes"
+
+	// LANAddressAnnotation of a Service of type LoadBalancer is the address at which it answers on its site's LAN.
+	LANAddressAnnotation = "yurtadm.io/lan-address"
+	// LoadBalancerClass selects yurtadm's load balancer in a cluster that also has another.
+	LoadBalancerClass = "yurtadm.io/lan"
+	// LoadBalancerCondition is on the Services that yurtadm's load balancer is responsible for. If it is True, its reason
+	// is one of the next two.
+	LoadBalancerCondition = "yurtadm.io/LoadBalancerReady"
+	// ServedAtLANAddress means that one node of a site answers at the address in the Service's status.
+	ServedAtLANAddress = "LANAddress"
+	// ServedAtNodeAddresses means that each node of a site answers at its own address.
+	ServedAtNodeAddresses = "NodeAddresses"
+
+	// LANAddressCondition is set on a Node only while it cannot answer at a Service's LAN address.
+	LANAddressCondition = "LANAddressProblem"
+	// LANAddressUnusable is that condition's reason.
+	LANAddressUnusable = "AddressUnusable"
+
+	// APIViewEnvironment is a file of the releases whose API view serves the kubelet. It has more flags for the kubelet
+	// and for yurthub. Being part of the release, it is gone after a rollback.
+	APIViewEnvironment = KubeletDropIns + "/api-view.env"
+)
