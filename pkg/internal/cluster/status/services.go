@@ -1,0 +1,57 @@
+package status
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/loadbalancer"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+)
+
+func (o *observed) listServices(ctx context.Context, s *session.Session) error {
+	var list corev1.ServiceList
+	err := s.API.List(ctx, &list)
+	o.services = list.Items
+	return err
+}
+
+// checkServices reports the Services that get no address, and those whose site label matches no node.
+func (o *observed) checkServices() (findings []Finding) {
+	sites := sets.New(lists.Map(o.nodes, func(node corev1.Node) string { return node.Labels[nodeconfig.SiteLabel] })...).Insert("", nodeconfig.AllSites)
+	for i := range o.services {
+		service := &o.services[i]
+		add := func(code Code, severity Severity, since time.Time, cause, next string) {
+			name := service.Namespace + "/" + service.Name
+			findings = append(findings, Finding{
+				Code: code, Severity: severity, Object: "Service " + name, Since: timestamp(since), Cause: cause, NextStep: next, subjectKind: "Service", subjectName: name,
+			})
+		}
+		if condition := loadbalancer.Condition(service); condition != nil && !loadbalancer.IsServed(service) {
+			cause, next := loadbalancer.SplitMessage(condition)
+			add(LoadBalancerPending, Problem, condition.LastTransitionTime.Time, "it has no load balancer address, because "+cause, next)
+		}
+		// A per-pool application is installed before its pool has nodes.
+		if site := service.Labels[nodeconfig.SiteLabel]; o.nodesListed && !sites.Has(site) && !o.isApplicationNamespace(service.Namespace) {
+			add(ServiceSiteUnknown, Warning, time.Time{}, "no node is in its site "+site, "correct its label "+nodeconfig.SiteLabel+", or join a node to that site")
+		}
+	}
+	return findings
+}
+
+// checkLANAddresses reports the nodes that cannot answer at a Service's LAN address.
+func (o *observed) checkLANAddresses() (findings []Finding) {
+	for i := range o.nodes {
+		if c := lists.Find(o.nodes[i].Status.Conditions, func(c *corev1.NodeCondition) bool { return c.Type == nodeconfig.LANAddressCondition }); c != nil {
+			findings = append(findings, newNodeFinding(LANAddressUnusable, &o.nodes[i], c.LastTransitionTime.Time, withDetail("it cannot answer at a LAN address", c.Message),
+				"set the Service's annotation "+nodeconfig.LANAddressAnnotation+" to an address of the site's LAN that no device uses, and that DHCP does not assign"))
+		}
+	}
+	return findings
+}
