@@ -19,6 +19,7 @@ func TestFull(t *testing.T) {
 	t.Run("pool-applications", testPoolApplications)
 	t.Run("team", testTeam)
 	t.Run("edge", testEdge)
+	t.Run("site", testSite)
 	t.Run("lifecycle", testLifecycle)
 	t.Run("reset", testReset)
 	t.Run("upgrade-restore", testUpgradeAndRestore)

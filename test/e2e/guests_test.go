@@ -118,8 +118,10 @@ func (s *testSetup) runSamplePod(t *testing.T, guest string) {
 		nodeName: %[2]s, terminationGracePeriodSeconds: 1, containers: [{name: web, image: "example.com/web:7", imagePullPolicy: Always,
 		command: [sh, -c, %[3]q, %[1]s], ports: [{containerPort: 8080, hostPort: 8080}]}]}}`, name, guest, serveVersion))
 	s.kubectl(t, "expose", "pod", name, "--port=80", "--target-port=8080")
-	s.awaitPods(t, 1, withAppName(name))
+	pod := s.awaitPods(t, 1, withAppName(name))[0]
 	s.awaitSamplePod(t, guest)
+	// The node saves an endpoint a moment after it begins to use it, and a test may cut the power next.
+	s.awaitOnGuest(t, guest, fmt.Sprintf(`grep -rh '"%s"' /var/lib/yurtadm/services/endpointslices | grep -q '"ready":true'`, pod.Status.PodIP), time.Second)
 }
 
 // awaitSamplePod waits until the pod of runSamplePod responds at its hostPort, and reaches itself by its Service's name.

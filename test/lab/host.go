@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/vishvananda/netlink"
 )
 
 // bootTimeout is long enough for an emulated guest on a busy machine.
@@ -101,6 +103,18 @@ func (h *Host) Disconnect() error {
 
 // Reconnect undoes Disconnect.
 func (h *Host) Reconnect() error { return h.setLink("reconnect", os.RemoveAll) }
+
+// Isolate cuts the host off from the other isolated hosts of its LAN, or undoes that. It still reaches the router and all
+// other hosts. A reboot also ends the isolation.
+func (h *Host) Isolate(isolated bool) error {
+	return h.wrapError("isolate", h.lan.router.do(func() error {
+		port, err := netlink.LinkByName(h.bridgePort())
+		if err != nil {
+			return err
+		}
+		return netlink.LinkSetIsolated(port, isolated)
+	}))
+}
 
 func (h *Host) setLink(verb string, updateMarker func(marker string) error) error {
 	return h.wrapError(verb, h.lab.withLock(func() error {

@@ -72,6 +72,14 @@ func IsServed(s *corev1.Service) bool {
 	return meta.IsStatusConditionTrue(s.Status.Conditions, nodeconfig.LoadBalancerCondition)
 }
 
+// SplitMessage returns the two parts of a false condition's message.
+func SplitMessage(condition *metav1.Condition) (cause, nextStep string) {
+	if i := strings.LastIndex(condition.Message, "; "); i >= 0 {
+		return condition.Message[:i], condition.Message[i+2:]
+	}
+	return condition.Message, ""
+}
+
 // rank is lowest for a Service that is served with its current spec.
 func rank(s *corev1.Service) int {
 	if IsServed(s) && Condition(s).Message == describe(s) {
@@ -135,14 +143,14 @@ func (p *planner) serve(s *corev1.Service) {
 
 func (p *planner) assign(s *corev1.Service) (addresses []string, reason string, err error) {
 	if isServedByOther(s) {
-		return nil, OtherLoadBalancer, fmt.Errorf("another load balancer serves it: create it again with loadBalancerClass: %s, or remove the annotation %s",
+		return nil, OtherLoadBalancer, fmt.Errorf("another load balancer serves it; create it again with loadBalancerClass: %s, or remove the annotation %s",
 			nodeconfig.LoadBalancerClass, nodeconfig.LANAddressAnnotation)
 	}
 	var address netip.Addr
 	addresses, reason = p.nodeAddresses[siteOf(s)], nodeconfig.ServedAtNodeAddresses
 	if text, hasAddress := s.Annotations[nodeconfig.LANAddressAnnotation]; hasAddress {
 		if address, _ = netip.ParseAddr(strings.TrimSpace(text)); !address.Is4() || !address.IsGlobalUnicast() {
-			return nil, InvalidAddress, fmt.Errorf("the annotation %s is %.60q: set it to one free IPv4 address of the site's LAN, such as 192.168.7.99", nodeconfig.LANAddressAnnotation, text)
+			return nil, InvalidAddress, fmt.Errorf("the annotation %s is %.60q; set it to one free IPv4 address of the site's LAN, such as 192.168.7.99", nodeconfig.LANAddressAnnotation, text)
 		}
 		addresses, reason = []string{address.String()}, nodeconfig.ServedAtLANAddress
 	}
@@ -157,7 +165,7 @@ func (p *planner) reservePorts(s *corev1.Service, address netip.Addr) error {
 	site := siteOf(s)
 	for _, port := range s.Spec.Ports {
 		if !address.IsValid() && isHostPort(port) {
-			return fmt.Errorf("the nodes need %s port %d themselves: %s", port.Protocol, port.Port, advice)
+			return fmt.Errorf("the nodes need %s port %d themselves; %s", port.Protocol, port.Port, advice)
 		}
 		owners := p.owners[listener{address, port.Protocol, port.Port}]
 		owner := cmp.Or(owners[site], owners[nodeconfig.AllSites])
@@ -165,7 +173,7 @@ func (p *planner) reservePorts(s *corev1.Service, address netip.Addr) error {
 			owner = slices.Min(slices.Collect(maps.Values(owners)))
 		}
 		if owner != "" {
-			return fmt.Errorf("the Service %s has %s port %d at the same address: %s", owner, port.Protocol, port.Port, advice)
+			return fmt.Errorf("the Service %s has %s port %d at the same address; %s", owner, port.Protocol, port.Port, advice)
 		}
 	}
 	for _, port := range s.Spec.Ports {

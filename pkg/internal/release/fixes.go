@@ -17,7 +17,10 @@ const FixesAnnotation = "apps.yurtadm.io/fixes"
 
 // Fixes returns the fixes in this build. A name is never changed or reused; docs/security.md explains them.
 func Fixes() []Fix {
-	return []Fix{"root-only-ports", "yurthub-certificate", FixVXLANPeers, "trial-checks-api", "store-checks-blobs", "keeps-time", "renews-expired-certificate", "network-policy"}
+	return []Fix{
+		"root-only-ports", "yurthub-certificate", FixVXLANPeers, "trial-checks-api", "store-checks-blobs", "keeps-time", "renews-expired-certificate",
+		"network-policy", "site-services",
+	}
 }
 
 // FixReport lists the fixes in a release's yurt-node. It is the termination message of the pod that downloaded the

@@ -111,6 +111,7 @@ const (
 	KeepVolume               ID = "keep-volume"
 	DeleteVolumes            ID = "delete-volumes"
 	EnforceNetworkPolicy     ID = "enforce-network-policy"
+	ServeLoadBalancer        ID = "serve-load-balancer"
 	FinishRollout            ID = "finish-rollout"
 	FinishRolloutInPool      ID = "finish-rollout-in-pool"
 	RollOutDefaultSubset     ID = "roll-out-default-subset"

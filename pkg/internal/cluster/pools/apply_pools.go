@@ -73,6 +73,9 @@ func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 	if err := a.summarizeNetworkPolicies(ctx, p.Summary, before, snapshot, all); err != nil {
 		return err
 	}
+	if err := a.summarizeLoadBalancers(ctx, p.Summary); err != nil {
+		return err
+	}
 	if err := a.summarizeWaves(ctx, p.Summary, all); err != nil {
 		return err
 	}

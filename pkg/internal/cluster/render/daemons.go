@@ -122,6 +122,11 @@ func SupportsNetworkPolicy(img *image.Image) bool {
 	return slices.ContainsFunc(img.Manifests, func(m image.Manifest) bool { return strings.Contains(m.YAML, nodeconfig.PolicyNamespace) })
 }
 
+// SupportsLoadBalancer reports whether an image installs a daemon controller that serves Services of type LoadBalancer.
+func SupportsLoadBalancer(img *image.Image) bool {
+	return slices.ContainsFunc(img.Manifests, func(m image.Manifest) bool { return strings.Contains(m.YAML, "yurt-daemon-controller:service") })
+}
+
 func hasCRD(img *image.Image, plural string) bool {
 	return slices.ContainsFunc(img.Manifests, func(m image.Manifest) bool { return strings.Contains(m.YAML, plural+"."+apps.GroupVersion.Group) })
 }

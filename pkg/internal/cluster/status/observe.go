@@ -43,6 +43,7 @@ type observed struct {
 	daemons        []daemons.Daemon
 	applications   []poolapps.Application
 	pods           []corev1.Pod
+	services       []corev1.Service
 	pendingPVCs    []corev1.PersistentVolumeClaim
 	storageClasses []storagev1.StorageClass
 	localVolumes   []session.LocalVolume
@@ -90,6 +91,7 @@ func observe(ctx context.Context, s *session.Session) (*observed, error) {
 		wg.Go(func() { o.addCheckFailure("the pools", o.listPools(ctx, s)) })
 		wg.Go(func() { o.observePods(ctx, s) })
 		wg.Go(func() { o.addCheckFailure("the PersistentVolumeClaims", o.listStorage(ctx, s)) })
+		wg.Go(func() { o.addCheckFailure("the Services", o.listServices(ctx, s)) })
 		wg.Go(func() { o.addCheckFailure("the kubelets' events", o.listKubeletStarts(ctx, s)) })
 		wg.Go(func() { o.observeClusterRecord(ctx, s) })
 		wg.Go(func() { o.observeHistory(ctx, s) })

@@ -2,17 +2,17 @@ package status
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/loadbalancer"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
-
-	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
 func (o *observed) listServices(ctx context.Context, s *session.Session) error {
@@ -25,6 +25,13 @@ func (o *observed) listServices(ctx context.Context, s *session.Session) error {
 // checkServices reports the Services that get no address, and those whose site label matches no node.
 func (o *observed) checkServices() (findings []Finding) {
 	sites := sets.New(lists.Map(o.nodes, func(node corev1.Node) string { return node.Labels[nodeconfig.SiteLabel] })...).Insert("", nodeconfig.AllSites)
+	// A per-pool application is installed before its pool has nodes.
+	poolNamespaces := sets.New[string]()
+	for _, application := range o.applications {
+		for pool := range application.Releases {
+			poolNamespaces.Insert(launch.PoolNamespace(application.Name, pool))
+		}
+	}
 	for i := range o.services {
 		service := &o.services[i]
 		add := func(code Code, severity Severity, since time.Time, cause, next string) {
@@ -37,8 +44,7 @@ func (o *observed) checkServices() (findings []Finding) {
 			cause, next := loadbalancer.SplitMessage(condition)
 			add(LoadBalancerPending, Problem, condition.LastTransitionTime.Time, "it has no load balancer address, because "+cause, next)
 		}
-		// A per-pool application is installed before its pool has nodes.
-		if site := service.Labels[nodeconfig.SiteLabel]; o.nodesListed && !sites.Has(site) && !o.isApplicationNamespace(service.Namespace) {
+		if site := service.Labels[nodeconfig.SiteLabel]; o.nodesListed && !sites.Has(site) && !poolNamespaces.Has(service.Namespace) {
 			add(ServiceSiteUnknown, Warning, time.Time{}, "no node is in its site "+site, "correct its label "+nodeconfig.SiteLabel+", or join a node to that site")
 		}
 	}
@@ -47,6 +53,10 @@ func (o *observed) checkServices() (findings []Finding) {
 
 // checkLANAddresses reports the nodes that cannot answer at a Service's LAN address.
 func (o *observed) checkLANAddresses() (findings []Finding) {
+	// After a rollback, nothing removes a node's condition.
+	if !slices.ContainsFunc(o.services, func(s corev1.Service) bool { return s.Annotations[nodeconfig.LANAddressAnnotation] != "" }) {
+		return nil
+	}
 	for i := range o.nodes {
 		if c := lists.Find(o.nodes[i].Status.Conditions, func(c *corev1.NodeCondition) bool { return c.Type == nodeconfig.LANAddressCondition }); c != nil {
 			findings = append(findings, newNodeFinding(LANAddressUnusable, &o.nodes[i], c.LastTransitionTime.Time, withDetail("it cannot answer at a LAN address", c.Message),

@@ -26,6 +26,8 @@ const (
 	spread = 4
 	// maxReported limits the size of the Node's condition.
 	maxReported = 5
+
+	holderChanged = "a LAN address has changed its holder"
 )
 
 // Speaker takes part in the election for each LAN address of its site, and answers for those that it holds.
@@ -78,7 +80,7 @@ func (s *Speaker) receive(packet received) {
 		wasHolding := c.holding
 		c.hear(hardwareAddress(packet.SenderHardwareAddr.String()), bytes.Equal(packet.TargetHardwareAddr, c.tag))
 		if wasHolding && !c.holding {
-			s.Log.Info("leaving a LAN address to another host", "address", packet.SenderIP, "host", packet.SenderHardwareAddr.String())
+			s.Log.Info(holderChanged, "address", packet.SenderIP, "holder", packet.SenderHardwareAddr.String(), "heldHere", false)
 		}
 	} else if c := s.elections[packet.TargetIP]; c != nil && c.link == packet.link && c.holding && packet.Operation == arp.OperationRequest {
 		_ = c.link.client.Reply(packet.Packet, c.link.client.HardwareAddr(), packet.TargetIP) // The client asks again.
@@ -147,7 +149,7 @@ func (s *Speaker) stand(c *candidacy, address netip.Addr, sharing []services.LAN
 	case wait:
 	}
 	if c.holding != wasHolding {
-		s.Log.Info("a LAN address has changed its holder", "address", address, "heldHere", c.holding)
+		s.Log.Info(holderChanged, "address", address, "heldHere", c.holding)
 	}
 	// A peer's reply can arrive before its first announcement, which follows within a second.
 	if c.foreignTicks++; c.foreign == "" {
