@@ -16,6 +16,7 @@ if [[ ! -d $out ]]; then
   go test -c -vet=off -ldflags '-s -w' -o "$tmp/e2e.test" k8s.io/kubernetes/test/e2e
   cp -a "$tools" "$tmp/root"
   go build -ldflags '-s -w' -o "$tmp/root/" tool
+  mv "$tmp/root/ginkgo" "$tmp/"
   ln -s nc.openbsd "$tmp/root/bin/nc"
   tar -C "$tmp/root" --exclude ./usr/share --exclude ./var/cache --exclude ./dev -cf "$tmp/agnhost.tar" .
   rm -r "$tmp/root"

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -14,12 +15,22 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const conformanceFocus = `(Daemon set|\] DNS should|Networking Granular Checks: Pods).*\[Conformance\]`
-
 func testConformance(t *testing.T) {
 	built := runRepoScript(t, "pack-conformance.sh")
 	suite := filepath.Join(built, "e2e.test")
 	s := newTestSetup(t, "cp1", "edge1", "edge2")
+	passes := func(name, focus string, tests int) chapter {
+		return chapter{name + " pass Kubernetes' own tests", func(t *testing.T) {
+			var out strings.Builder
+			// The lab's kernel may have no SCTP.
+			cmd := s.command(t.Context(), filepath.Join(built, "ginkgo"), "--procs=4", "--focus", focus, "--skip", "SCTPConnectivity", "--timeout=1h",
+				"--no-color", "--fail-on-empty", "--silence-skips", suite, "--", "--kubeconfig", s.kubeconfig, "--kubectl-path", kubectlProgram(t))
+			cmd.Stdout = io.MultiWriter(&out, t.Output())
+			cmd.Stderr = cmd.Stdout
+			require.NoError(t, cmd.Run())
+			require.Contains(t, out.String(), fmt.Sprintf("SUCCESS! -- %d Passed", tests))
+		}}
+	}
 	runChapters(t,
 		chapter{"a cluster gets the test images", func(t *testing.T) {
 			s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", "edge-v1.36.tar"), "one edge1 edge2"))
@@ -32,14 +43,10 @@ func testConformance(t *testing.T) {
 				s.yurtadm(t, "image", "add", writeImage(t, filepath.Join(t.TempDir(), "image.tar"), ref, layer, config))
 			}
 		}},
-		chapter{"Kubernetes' own tests pass", func(t *testing.T) {
-			var out strings.Builder
-			cmd := s.command(t.Context(), suite, "--kubeconfig", s.kubeconfig, "--kubectl-path", kubectlProgram(t),
-				"--ginkgo.focus", conformanceFocus, "--ginkgo.no-color", "--ginkgo.fail-on-empty", "--ginkgo.silence-skips")
-			cmd.Stdout = io.MultiWriter(&out, t.Output())
-			cmd.Stderr = cmd.Stdout
-			require.NoError(t, cmd.Run())
-			require.Regexp(t, `SUCCESS! -- 19 Passed`, out.String())
-		}},
+		passes("Services", `\[sig-network\] Services .*\[Conformance\]`, 15),
+		passes("Endpoints and EndpointSlices", `\[sig-network\] Endpoint.*\[Conformance\]`, 9),
+		passes("DNS and pod networking", `(\] DNS should|Networking Granular Checks: Pods).*\[Conformance\]`, 12),
+		passes("NetworkPolicy", `\[sig-network\] Netpol `, 47),
+		passes("DaemonSets", `Daemon set.*\[Conformance\]`, 7),
 	)
 }
