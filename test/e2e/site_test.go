@@ -134,7 +134,7 @@ func (s *siteSuite) servicesBySite(t *testing.T) {
 	}
 	till := s.podOn(t, "till", "bergen1").Name
 	fromBergen := func(name string) string {
-		return s.runOn(t, "bergen1", "("+podExecScript(till, "timeout 5 wget -qO- http://"+name)+") 2>&1; true")
+		return s.runOn(t, "bergen1", "("+podExecScript(till, "timeout 5 wget -qO- http://"+name)+") 2>&1 || true")
 	}
 	require.Contains(t, fromBergen("everywhere.oslo"), "Connection refused")
 	require.Contains(t, fromBergen("till.oslo"), "bad address")
