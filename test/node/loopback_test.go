@@ -47,7 +47,7 @@ func (ns namespace) canConnect(user int, address string) bool {
 func startYurthub(ns namespace, name string) {
 	unit, err := templates.Unit{File: templates.YurthubService, Name: name, Pool: "shop"}.Render()
 	require.NoError(ns.t, err)
-	flags := regexp.MustCompile(`(?m)^  --\S*`).FindAllString(strings.ReplaceAll(string(unit), ` \`, ""), -1)
+	flags := regexp.MustCompile(`(?m)^  --.*`).FindAllString(strings.ReplaceAll(string(unit), ` \`, ""), -1)
 	ns.write("/etc/hosts", "127.0.0.1 control-plane.yurtadm.internal\n")
 	ns.spawn(append([]string{runInRepository(ns.t, "scripts/build-upstream.sh", "yurthub") + "/yurthub"}, strings.Fields(strings.Join(flags, " "))...)...)
 }

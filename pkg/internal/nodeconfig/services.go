@@ -24,8 +24,4 @@ const (
 	LANAddressCondition = "LANAddressProblem"
 	// LANAddressUnusable is that condition's reason.
 	LANAddressUnusable = "AddressUnusable"
-
-	// APIViewEnvironment is a file of the releases whose API view serves the kubelet. It has more flags for the kubelet
-	// and for yurthub. Being part of the release, it is gone after a rollback.
-	APIViewEnvironment = KubeletDropIns + "/api-view.env"
 )

@@ -13,34 +13,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 )
 
-// EnsureMirrorCert writes a key and a self-signed certificate for 127.0.0.1 to one file, unless it has them. The
-// certificate cannot sign others, and is valid whatever the clock says.
+// EnsureMirrorCert writes the image mirror's key and certificate to one file, unless it has them.
 func EnsureMirrorCert(path string) error {
-	if _, err := tls.LoadX509KeyPair(path, path); err == nil {
-		return nil
-	}
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return err
-	}
-	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "yurt-node image mirror"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		NotBefore: time.Unix(0, 0), NotAfter: time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC), BasicConstraintsValid: true,
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-	}
-	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	if err != nil {
-		return err
-	}
-	private, err := x509.MarshalPKCS8PrivateKey(key)
-	if err != nil {
-		return err
-	}
-	_, err = durable.Write(path, 0o600, append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})...))
-	return err
+	return trust.EnsureSelfSigned(path, "yurt-node image mirror", "127.0.0.1")
 }
 
 // WithOptionalTLS returns a listener that also accepts TLS, with the certificate from EnsureMirrorCert.

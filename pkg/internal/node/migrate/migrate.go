@@ -41,7 +41,7 @@ func (h Host) Run(ctx context.Context) error {
 	if err := os.MkdirAll(h.path(runDir), 0o700); err != nil {
 		return err
 	}
-	err := errors.Join(h.restrictDirs(), h.updateUnits(), h.addAPIViewFlags(), h.updateKubeletKubeconfig(), h.replaceYurthubCertificate())
+	err := errors.Join(h.restrictDirs(), h.updateUnits(), h.updateKubeletKubeconfig(), h.replaceYurthubCertificate())
 	return errors.Join(err, h.restartPending(ctx))
 }
 
@@ -78,28 +78,6 @@ func (h Host) updateUnits() error {
 					agentLine, agentLine+"  --v=2 \\\n")
 				err = h.write(file, 0o644, edits.Replace(text), unit.name)
 			}
-		}
-		failures = append(failures, err)
-	}
-	return errors.Join(failures...)
-}
-
-// addAPIViewFlags makes the kubelet and yurthub of an edge node take more flags from the release, if it has any.
-func (h Host) addAPIViewFlags() error {
-	const environment = "EnvironmentFile=-" + nodeconfig.APIViewEnvironment + "\n"
-	var failures []error
-	for _, unit := range []struct {
-		name, onlyWith string
-		edits          *strings.Replacer
-	}{
-		{systemd.Yurthub, "--profiling=false\n", strings.NewReplacer("--profiling=false\n", "--profiling=false $YURTHUB_API_VIEW_ARGS\n"+environment)},
-		{systemd.Kubelet, "kubelet-hub.conf", strings.NewReplacer(
-			"kubeadm-flags.env\n", "kubeadm-flags.env\n"+environment, "$KUBELET_KUBEADM_ARGS\n", "$KUBELET_KUBEADM_ARGS $KUBELET_API_VIEW_ARGS\n")},
-	} {
-		file := "/etc/systemd/system/" + unit.name
-		text, err := h.read(file)
-		if err == nil && strings.Contains(text, unit.onlyWith) && !strings.Contains(text, environment) {
-			err = h.write(file, 0o644, unit.edits.Replace(text), unit.name)
 		}
 		failures = append(failures, err)
 	}

@@ -32,7 +32,7 @@ func units() []unit {
 	return []unit{
 		{name: "yurt-node", healthURL: local(nodeconfig.MirrorPort, "/v2/")},
 		{name: containerd, configPaths: []string{"/etc/containerd"}},
-		{name: "yurthub", configPaths: []string{nodeconfig.APIViewEnvironment}, healthURL: local(nodeconfig.YurthubHealthPort, "/v1/healthz")},
+		{name: "yurthub", healthURL: local(nodeconfig.YurthubHealthPort, "/v1/healthz")},
 		{name: kubelet, configPaths: []string{nodeconfig.KubeletConfigFile, nodeconfig.KubeletDropIns}, healthURL: local(10248, "/healthz")},
 		{name: "konnectivity-agent"},
 		{name: "konnectivity-server"},

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"net/http"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -35,15 +36,17 @@ import (
 )
 
 type services struct {
-	host         Host
-	log          *slog.Logger
-	balancer     *balancer.Balancer
-	transport    *trust.Transport // as the kubelet
-	api          watch.Client
-	admin        watch.Client        // works only on a control plane
-	agentProxy   *tunnel.AgentProxy  // forwards this host's tunnels to the control planes
-	serverProxy  *tunnel.ServerProxy // accepts tunnels on a control plane
-	revokedNodes *revocation.List
+	host      Host
+	log       *slog.Logger
+	balancer  *balancer.Balancer
+	transport *trust.Transport // as the kubelet
+	// sharedTransport also acts as the kubelet. It carries yurthub's requests and the watches of Services on one connection.
+	sharedTransport *trust.Transport
+	api             watch.Client
+	admin           watch.Client        // works only on a control plane
+	agentProxy      *tunnel.AgentProxy  // forwards this host's tunnels to the control planes
+	serverProxy     *tunnel.ServerProxy // accepts tunnels on a control plane
+	revokedNodes    *revocation.List
 
 	edge      atomic.Bool
 	criSocket atomic.Pointer[string]
@@ -74,6 +77,8 @@ func newServices(host Host, log *slog.Logger) *services {
 		transport:    &trust.Transport{CAFile: host.CACert, Identity: host.KubeletIdentity},
 		revokedNodes: &revocation.List{File: host.RevokedNodesFile},
 	}
+	// An edge node's Lease keeps this connection busy, so it sends a ping only in an outage.
+	s.sharedTransport = &trust.Transport{CAFile: host.CACert, Identity: host.KubeletIdentity, HTTP2: true, PingAfter: 15 * time.Second}
 	s.api = watch.Client{URL: "https://" + loopback(host.BalancerPort).String(), Transport: s.transport, Log: log}
 	s.agentProxy = &tunnel.AgentProxy{IsUnreachable: s.balancer.IsUnreachable, Log: log}
 	s.serverProxy = &tunnel.ServerProxy{
@@ -99,6 +104,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem fun
 	defer s.controlPlane.close()
 	defer s.podBalancer.close()
 
+	hub := s.listenForYurthub(ctx)
 	api, err := listen(ctx, loopback(host.BalancerPort))
 	if err != nil {
 		return fmt.Errorf("start the API balancer: %w", err)
@@ -131,7 +137,10 @@ func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem fun
 	}
 	go s.agentProxy.Serve(ctx, agents)
 
-	stopView, err := s.startView(ctx)
+	cache, stopCache := s.startSiteServices(ctx)
+	defer stopCache()
+	defer s.startHubProxy(ctx, hub, cache)()
+	stopView, err := s.startView(ctx, cache)
 	if err != nil {
 		return fmt.Errorf("start the API view: %w", err)
 	}

@@ -18,13 +18,15 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// startView serves the API view on its port and on its socket. Pods mount the socket, so only the port serves the kubelet.
-func (s *services) startView(ctx context.Context) (stop func(), err error) {
-	hub := view.Upstream{
-		Scheme: "http", Host: loopback(s.host.YurthubPort).String(),
-		Transport: &http.Transport{IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 8, DisableCompression: true},
-	}
+func (s *services) startView(ctx context.Context, cache *siteservices.Cache) (stop func(), err error) {
+	hub := view.Upstream{Scheme: "http", Host: loopback(s.host.YurthubPort).String(), Transport: &http.Transport{IdleConnTimeout: time.Minute}}
 	direct := view.Upstream{Scheme: "https", Host: loopback(s.host.BalancerPort).String(), Transport: s.transport}
+	handler := cache.Handler(view.Handler(func() view.Upstream {
+		if s.edge.Load() {
+			return hub
+		}
+		return direct
+	}))
 	port, err := listen(ctx, loopback(s.host.ViewPort))
 	if err != nil {
 		return nil, err
@@ -34,32 +36,15 @@ func (s *services) startView(ctx context.Context) (stop func(), err error) {
 		_ = port.Close()
 		return nil, err
 	}
-	cache, stopCache := s.startSiteServices(ctx)
-	readOnly := cache.Handler(view.Handler(func() view.Upstream {
-		if s.edge.Load() {
-			return hub
-		}
-		return direct
-	}))
-	kubelet := http.StripPrefix(view.KubeletPath, cache.Handler(view.KubeletProxy(hub)))
-	stopSocket := s.serveHTTP(socket, s.httpServer(readOnly))
-	stopPort := s.serveHTTP(port, s.httpServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if s.edge.Load() && strings.HasPrefix(r.URL.Path, view.KubeletPath+"/") {
-			kubelet.ServeHTTP(w, r)
-		} else {
-			readOnly.ServeHTTP(w, r)
-		}
-	})))
-	return func() { stopPort(); stopSocket(); stopCache() }, nil
+	stopPort, stopSocket := s.serveHTTP(port, s.httpServer(handler)), s.serveHTTP(socket, s.httpServer(handler))
+	return func() { stopPort(); stopSocket() }, nil
 }
 
 // startSiteServices keeps the Services of the node's site, and answers at their LAN addresses.
 func (s *services) startSiteServices(ctx context.Context) (cache *siteservices.Cache, stop func()) {
-	// Both watches share a connection. Without pings, one that an outage has broken would keep old endpoints for minutes.
-	transport := &trust.Transport{CAFile: s.host.CACert, Identity: s.host.KubeletIdentity, HTTP2: true, PingAfter: 30 * time.Second}
 	host := &hostNetwork{nodes: network.NodesFile{Dir: s.host.PodNetworkStateDir}}
 	cache = siteservices.New(siteservices.Options{
-		API: watch.Client{URL: s.api.URL, Transport: transport, Log: s.log}, Node: s.name, Dir: s.host.ServicesDir, IsOnline: s.balancer.HasReady,
+		API: watch.Client{URL: s.api.URL, Transport: s.sharedTransport, Log: s.log}, Node: s.name, Dir: s.host.ServicesDir, IsOnline: s.balancer.HasReady,
 		Topology: func() siteservices.Topology {
 			topology := host.topology(len(cache.LANServices()) > 0)
 			topology.Address, topology.Edge, topology.LostPeers = *s.address.Load(), s.edge.Load(), s.lostPeers()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"net/http"
+	"net/netip"
 	"reflect"
 	"slices"
 	"sync"
@@ -40,29 +41,59 @@ type Cache struct {
 	options           Options
 	services, slices  *feed
 	returning         returningPeers
+	scope             atomic.Pointer[Scope]
 	lanServices       atomic.Pointer[[]LANService]
 	requested, synced chan struct{}
 	markRequested     func()
 	markSynced        func()
 
 	// Only Run uses these.
-	groups    map[string]group
-	projected map[string]projected
+	scopeEnded chan struct{}
+	groups     map[string]group
+	projected  map[string]projected
+}
+
+// Scope selects the Services and EndpointSlices that a node needs.
+type Scope struct {
+	// Selector is a label selector, or "" for all.
+	Selector string
+	// Ended is closed when the node needs others.
+	Ended <-chan struct{}
 }
 
 // New returns an empty Cache.
 func New(options Options) *Cache {
-	first := uint64(max(1, time.Now().UnixNano()))
+	first := uint64(time.Now().UnixNano())
 	c := &Cache{
 		options: options, services: newFeed("v1", "Service", first), slices: newFeed("discovery.k8s.io/v1", "EndpointSlice", first),
 		returning: returningPeers{answers: acceptsConnection}, requested: make(chan struct{}), synced: make(chan struct{}), projected: map[string]projected{},
 	}
+	c.scopeEnded = make(chan struct{})
+	c.scope.Store(&Scope{Ended: c.scopeEnded})
 	c.markRequested, c.markSynced = sync.OnceFunc(func() { close(c.requested) }), sync.OnceFunc(func() { close(c.synced) })
 	return c
 }
 
 // LANServices returns the Services that have a LAN address in this site, sorted by name.
 func (c *Cache) LANServices() []LANService { return *cmp.Or(c.lanServices.Load(), new([]LANService)) }
+
+// Scope waits for the first snapshot while the node is online. Without one, it selects all objects.
+func (c *Cache) Scope(ctx context.Context) Scope {
+	c.awaitSync(ctx)
+	return *c.scope.Load()
+}
+
+func (c *Cache) updateScope(p projection) {
+	var selector string
+	if p.bySite {
+		selector = p.selector()
+	}
+	if ended := c.scopeEnded; selector != c.scope.Load().Selector {
+		c.scopeEnded = make(chan struct{})
+		c.scope.Store(&Scope{selector, c.scopeEnded})
+		close(ended)
+	}
+}
 
 // Handler serves the lists and watches of Services and EndpointSlices in all namespaces. It passes other requests to
 // next. So it does with those, on a node that is offline and has saved none yet: yurthub may still have them.
@@ -160,6 +191,7 @@ func offer[T any](latest chan T, value T) {
 func (c *Cache) publish(s snapshot, topology Topology, all bool) {
 	c.returning.markLost(topology.LostPeers, s.slices, time.Now())
 	p := projection{Topology: topology, placement: s.placement, node: c.options.Node, bySite: isLabeledBySite(s.services), isStarting: c.returning.isStarting}
+	c.updateScope(p)
 	groups := groupByService(s)
 	var before, after projected
 	replace := func(key string, latest projected) {

@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -41,7 +42,7 @@ type fixture struct {
 }
 
 func newFixture(t *testing.T) *fixture {
-	f := &fixture{t: t, services: newFeed("v1", "Service", 1), slices: newFeed("discovery.k8s.io/v1", "EndpointSlice", 1), dir: t.TempDir()}
+	f := &fixture{t: t, services: newFeed("v1", "Service", 100), slices: newFeed("discovery.k8s.io/v1", "EndpointSlice", 100), dir: t.TempDir()}
 	f.site.Store(new("oslo"))
 	f.lost.Store(new([]string))
 	mux := http.NewServeMux()
@@ -143,6 +144,8 @@ func TestANodeWatchesOnlyItsSiteOnceAllServicesAreLabeled(t *testing.T) {
 	f.put(newService("kubernetes", nodeconfig.AllSites))
 	f.await("kubernetes", "oslo", "10.208.1.5")
 	f.awaitSaved(2)
+	require.Eventually(t, func() bool { return f.informers.Core().V1().Services().Informer().LastSyncResourceVersion() == "1" },
+		20*time.Second, 10*time.Millisecond, "a client could not resume at the API server after a rollback")
 
 	f.site.Store(new("bergen"))
 	f.await("kubernetes", "bergen")

@@ -32,7 +32,7 @@ func (f *feed) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			ctx, cancel = context.WithTimeout(ctx, time.Duration(seconds)*time.Second)
 			defer cancel()
 		}
-		f.serveWatch(ctx, w, query.Get("resourceVersion"), matches)
+		f.serveWatch(ctx, w, query.Get("resourceVersion"), query.Get("allowWatchBookmarks") == "true", matches)
 	default:
 		f.serveList(w, matches)
 	}
@@ -78,7 +78,13 @@ type event struct {
 	Object document `json:"object"`
 }
 
-func (f *feed) serveWatch(ctx context.Context, w http.ResponseWriter, from string, matches func(*entry) bool) {
+// expiredVersion is older than any that an API server still has.
+//
+// After a rollback of yurt-node, a client resumes its watch at the API server, to which the feed's versions lie in the
+// future. That watch would stay silent for ever. So a bookmark leaves the client with this version, and it lists again.
+const expiredVersion = 1
+
+func (f *feed) serveWatch(ctx context.Context, w http.ResponseWriter, from string, allowsBookmarks bool, matches func(*entry) bool) {
 	var changes []change
 	version, _ := strconv.ParseUint(from, 10, 64)
 	if version == 0 {
@@ -92,22 +98,32 @@ func (f *feed) serveWatch(ctx context.Context, w http.ResponseWriter, from strin
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	for out := json.NewEncoder(w); ; changes = nil {
+	// Flush reports a failed write.
+	out := json.NewEncoder(w)
+	bookmark := func(version uint64) {
+		if allowsBookmarks {
+			_ = out.Encode(event{"BOOKMARK", f.render(versioned{&entry{}, version})})
+		}
+	}
+	for ; ; changes = nil {
 		more, next, ok := f.since(version)
 		if !ok {
 			return // The client's next watch is told that its version has expired.
 		}
 		version += uint64(len(more))
 		for _, c := range append(changes, more...) {
-			if e, isSent := f.eventFor(c, matches); isSent && out.Encode(e) != nil {
-				return
+			if e, isSent := f.eventFor(c, matches); isSent {
+				_ = out.Encode(e)
 			}
 		}
-		if http.NewResponseController(w).Flush() != nil {
+		if bookmark(expiredVersion); http.NewResponseController(w).Flush() != nil {
 			return
 		}
 		select {
 		case <-ctx.Done():
+			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+				bookmark(version) // The client resumes at once.
+			}
 			return
 		case <-next:
 		}

@@ -1,5 +1,5 @@
-// Package services keeps a node's copy of the Services and EndpointSlices of its site, and serves it to kube-proxy,
-// CoreDNS and the kubelet. They share one watch, see only the endpoints that the node can reach, and keep working
+// Package services keeps a node's copy of the Services and EndpointSlices of its site, and serves it to kube-proxy
+// and CoreDNS. They share one watch, see only the endpoints that the node can reach, and keep working
 // while the node is offline.
 package services
 

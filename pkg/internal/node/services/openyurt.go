@@ -2,8 +2,8 @@ package services
 
 import "strings"
 
-// The annotations of a Service that OpenYurt defines for edge nodes. yurthub does not see these Services, so its filters
-// cannot apply them.
+// The annotations of a Service that OpenYurt defines for edge nodes. kube-proxy and CoreDNS do not read through yurthub,
+// so its filters cannot apply them.
 const (
 	topologyAnnotation = "openyurt.io/topologyKeys"
 	listenAnnotation   = "nodeport.openyurt.io/listen"

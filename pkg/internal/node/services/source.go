@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"net/url"
+	"strings"
 	"sync"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
@@ -20,6 +21,11 @@ const (
 type placement struct {
 	Site string `json:"site,omitempty"`
 	Pool string `json:"pool,omitempty"`
+}
+
+// selector matches the Services and EndpointSlices that exist in the node's site.
+func (p placement) selector() string {
+	return nodeconfig.SiteLabel + " in (" + strings.TrimSuffix(nodeconfig.AllSites+","+p.Site, ",") + ")"
 }
 
 // snapshot is the node's copy of the API objects, by namespace and name. Nothing in it is ever changed.
@@ -88,11 +94,8 @@ func (s *source) watch(ctx context.Context, where placement, bySite bool) {
 	s.mu.Unlock()
 
 	var selector url.Values
-	if sites := nodeconfig.AllSites; bySite {
-		if where.Site != "" {
-			sites += "," + where.Site
-		}
-		selector = url.Values{"labelSelector": {nodeconfig.SiteLabel + " in (" + sites + ")"}}
+	if bySite {
+		selector = url.Values{"labelSelector": {where.selector()}}
 	}
 	latest := snapshot{placement: where}
 	update := func(edit func()) {

@@ -21,10 +21,10 @@ import (
 // yurtadm has no SSH access to a node that joined by token, so yurt-node itself updates the files that an earlier
 // yurtadm wrote there. testdata/released has those earlier units.
 func TestTokenNodeMigratesToSameFilesAsSSHInstall(t *testing.T) {
-	const hub, agent, kubelet, admin = "yurthub.service", "konnectivity-agent.service", "kubelet.service", "/etc/kubernetes/admin.conf"
+	const hub, agent, admin = "yurthub.service", "konnectivity-agent.service", "/etc/kubernetes/admin.conf"
 	for kind, c := range map[string]struct{ units, restarts []string }{
-		"edge":  {[]string{hub, agent, kubelet}, []string{hub, agent, kubelet}},
-		"cloud": {[]string{agent}, []string{agent, kubelet}},
+		"edge":  {[]string{hub, agent}, []string{hub, agent}},
+		"cloud": {[]string{agent}, []string{agent, "kubelet.service"}},
 	} {
 		t.Run(kind, func(t *testing.T) {
 			var restarted []string
@@ -61,11 +61,9 @@ func TestTokenNodeMigratesToSameFilesAsSSHInstall(t *testing.T) {
 
 			comments := regexp.MustCompile(`(?m)^#.*\n`)
 			for _, unit := range c.units {
-				want := must(templates.Unit{File: templates.UnitName(unit), Name: "{{.Name}}", Pool: "{{.Pool}}", Edge: true}.Render())
+				want := must(templates.Unit{File: templates.UnitName(unit), Name: "{{.Name}}", Pool: "{{.Pool}}"}.Render())
 				require.Equal(t, comments.ReplaceAllString(want, ""), comments.ReplaceAllString(read(steps.UnitDir+unit), ""))
-				if unit != kubelet {
-					require.Contains(t, read(regexp.MustCompile(`BindReadOnlyPaths=(.*):`).FindStringSubmatch(want)[1]), "127.0.0.1 "+nodeconfig.ControlPlaneServerName+"\n")
-				}
+				require.Contains(t, read(regexp.MustCompile(`BindReadOnlyPaths=(.*):`).FindStringSubmatch(want)[1]), "127.0.0.1 "+nodeconfig.ControlPlaneServerName+"\n")
 			}
 			want := must(render.NodeKubeconfig(nodeconfig.CACert, render.KubeletUser()))
 			require.Contains(t, want, "tls-server-name: "+nodeconfig.ControlPlaneServerName)

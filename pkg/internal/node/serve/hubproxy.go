@@ -1,0 +1,56 @@
+package serve
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/netip"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/hubproxy"
+	siteservices "github.com/yurtadm/yurtadm/pkg/internal/node/services"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/systemd"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/view"
+)
+
+// listenForYurthub must come before the load balancer listens, or yurthub could connect to that instead. It returns nil
+// after a failure, since the node also works without the proxy.
+func (s *services) listenForYurthub(ctx context.Context) net.Listener {
+	if s.host.Root == "" {
+		return nil
+	}
+	listener, err := listen(ctx, netip.AddrPortFrom(netip.MustParseAddr(hubproxy.Address), s.host.BalancerPort))
+	if err != nil {
+		s.log.Error("cannot start the proxy for yurthub", "cause", err)
+		return nil
+	}
+	return listener
+}
+
+// startHubProxy takes the listener of listenForYurthub.
+func (s *services) startHubProxy(ctx context.Context, listener net.Listener, cache *siteservices.Cache) (stop func()) {
+	if listener == nil {
+		return func() {}
+	}
+	var config *tls.Config
+	if s.edge.Load() {
+		config = s.configureYurthub(ctx)
+	}
+	if config == nil {
+		_ = listener.Close()
+		return func() {}
+	}
+	api := view.Upstream{Scheme: "https", Host: loopback(s.host.BalancerPort).String(), Transport: s.sharedTransport}
+	return s.serveHTTP(tls.NewListener(listener, config), s.httpServer(hubproxy.New(api, cache.Scope)))
+}
+
+// configureYurthub returns the proxy's TLS settings, or nil.
+func (s *services) configureYurthub(ctx context.Context) *tls.Config {
+	config, changed, err := hubproxy.Configure(s.host.Root, s.name)
+	if changed {
+		err = systemd.TryRestart(ctx, []string{systemd.Yurthub})
+	}
+	if err != nil {
+		s.log.Error("cannot make yurthub use its proxy, so it receives the Services of all sites", "cause", err)
+	}
+	return config
+}
