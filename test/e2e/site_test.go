@@ -141,6 +141,10 @@ func (s *siteSuite) servicesBySite(t *testing.T) {
 	saved := s.runOn(t, "bergen1", "cat /var/lib/yurtadm/services/*/*")
 	require.Contains(t, saved, `"yurtadm.io/site":"bergen"`)
 	require.NotContains(t, saved, `"yurtadm.io/site":"oslo"`)
+	require.NotContains(t, saved, s.podOn(t, "coredns", "oslo1").Name)
+	cached := s.runOn(t, "bergen1", "find /var/lib/yurthub/cache -path '*/services.*' -type f")
+	require.Contains(t, cached, "/bergen/till")
+	require.NotContains(t, cached, "/oslo/till")
 }
 
 func (s *siteSuite) awaitFindings(t *testing.T, code string, n int) (found []finding) {
@@ -163,6 +167,7 @@ func (s *siteSuite) badAddresses(t *testing.T) {
 	}
 	require.Contains(t, s.awaitFindings(t, "LoadBalancerPending", 1)[0].Cause, "bergen/till")
 	require.Contains(t, s.awaitFindings(t, "LANAddressUnusable", 1)[0].Cause, "the device")
+	s.awaitScript(t, "bergen1", "! nft list table ip kube-proxy | grep -q '"+s.lab.Host("bergen-register").Address+" '")
 	s.kubectl(t, "-n", "bergen", "delete", "service", "taken", "second")
 	s.awaitHealthy(t)
 }

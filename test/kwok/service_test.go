@@ -51,6 +51,15 @@ func TestEveryServiceGetsASite(t *testing.T) {
 	require.Equal(t, "oslo", service.Labels[siteLabel])
 	edit(s, pool, func() { pool.Spec.Labels[siteLabel] = "bergen" })
 	s.awaitSite(service, "bergen")
+
+	slice.Namespace, slice.ResourceVersion, slice.Labels = namespace.Name, "", map[string]string{discoveryv1.LabelServiceName: service.Name, siteLabel: "ALL"}
+	s.create(slice)
+	s.await("a slice to follow its Service", func() error {
+		if err := read(s, slice); err != nil || slice.Labels[siteLabel] != "bergen" {
+			return fmt.Errorf("it has the labels %v (%w)", slice.Labels, err)
+		}
+		return nil
+	})
 }
 
 func TestALoadBalancerGetsItsLANAddress(t *testing.T) {

@@ -17,12 +17,16 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// The reasons for which a Service's nodeconfig.LoadBalancerCondition is false.
+// The reasons for which a Service's nodeconfig.LoadBalancerCondition is not true.
 const (
 	InvalidAddress    = "InvalidAddress"
 	PortInUse         = "PortInUse"
 	OtherLoadBalancer = "OtherLoadBalancer"
+	NoNodes           = "NoNodes"
 )
+
+// FieldManager writes the status.
+const FieldManager = "yurtadm-load-balancer"
 
 // maxListedNodes limits the addresses in a Service's status. The other nodes answer too.
 const maxListedNodes = 16
@@ -53,7 +57,7 @@ func Plan(services []corev1.Service, nodes []corev1.Node, isDisabled bool) (chan
 		if isDisabled || !p.isResponsibleFor(before) {
 			meta.RemoveStatusCondition(&after.Status.Conditions, nodeconfig.LoadBalancerCondition)
 		} else {
-			p.serve(&after)
+			p.serve(before, &after.Status)
 		}
 		if !equality.Semantic.DeepEqual(before.Status, after.Status) {
 			changes = append(changes, Change{before, after.DeepCopy()})
@@ -94,11 +98,23 @@ func siteOf(s *corev1.Service) string {
 	return cmp.Or(s.Labels[nodeconfig.SiteLabel], nodeconfig.AllSites)
 }
 
-// isServedByOther reports whether another load balancer has written a Service's addresses. Ours have the mode Proxy.
+// isServedByOther reports whether another load balancer has written a Service's addresses.
 func isServedByOther(s *corev1.Service) bool {
-	return slices.ContainsFunc(s.Status.LoadBalancer.Ingress, func(ingress corev1.LoadBalancerIngress) bool {
-		return !IsServed(s) || ingress.IPMode == nil || *ingress.IPMode != corev1.LoadBalancerIPModeProxy
-	})
+	return len(s.Status.LoadBalancer.Ingress) > 0 && (!IsServed(s) || slices.ContainsFunc(s.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager != FieldManager && entry.Subresource == "status" && entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.String(), `"f:ingress"`)
+	}))
+}
+
+// wasClearedByOther reports whether another load balancer has removed our address, as one does that has none to give.
+// Writing it again would never end.
+func wasClearedByOther(s *corev1.Service) bool {
+	condition := Condition(s)
+	return s.Spec.LoadBalancerClass == nil && len(s.Status.LoadBalancer.Ingress) == 0 && condition != nil && (IsServed(s) || condition.Reason == OtherLoadBalancer)
+}
+
+// IsRefused reports whether yurtadm's load balancer is responsible for a Service, and cannot serve it.
+func IsRefused(s *corev1.Service) bool {
+	return meta.IsStatusConditionFalse(s.Status.Conditions, nodeconfig.LoadBalancerCondition)
 }
 
 type planner struct {
@@ -125,26 +141,27 @@ func (p *planner) isResponsibleFor(s *corev1.Service) bool {
 		return *s.Spec.LoadBalancerClass == nodeconfig.LoadBalancerClass
 	}
 	// A Service that is served already stays so when another load balancer is installed, until that one takes it.
-	return hasAddress || !isServedByOther(s) && (!p.hasOtherDefault || IsServed(s))
+	return hasAddress || !isServedByOther(s) && (!p.hasOtherDefault || Condition(s) != nil)
 }
 
-func (p *planner) serve(s *corev1.Service) {
+func (p *planner) serve(s *corev1.Service, status *corev1.ServiceStatus) {
 	addresses, reason, err := p.assign(s)
 	condition := metav1.Condition{Type: nodeconfig.LoadBalancerCondition, Status: metav1.ConditionTrue, Reason: reason, Message: describe(s)}
 	if err != nil {
 		condition.Status, condition.Message = metav1.ConditionFalse, err.Error()
+	} else if len(addresses) == 0 {
+		condition.Status, condition.Reason = metav1.ConditionUnknown, NoNodes
 	}
-	meta.SetStatusCondition(&s.Status.Conditions, condition)
+	meta.SetStatusCondition(&status.Conditions, condition)
 	for _, address := range addresses {
 		// kube-proxy ignores this mode. So a node never sends its own site's address to the Service of another site.
-		s.Status.LoadBalancer.Ingress = append(s.Status.LoadBalancer.Ingress, corev1.LoadBalancerIngress{IP: address, IPMode: new(corev1.LoadBalancerIPModeProxy)})
+		status.LoadBalancer.Ingress = append(status.LoadBalancer.Ingress, corev1.LoadBalancerIngress{IP: address, IPMode: new(corev1.LoadBalancerIPModeProxy)})
 	}
 }
 
 func (p *planner) assign(s *corev1.Service) (addresses []string, reason string, err error) {
-	if isServedByOther(s) {
-		return nil, OtherLoadBalancer, fmt.Errorf("another load balancer serves it; create it again with loadBalancerClass: %s, or remove the annotation %s",
-			nodeconfig.LoadBalancerClass, nodeconfig.LANAddressAnnotation)
+	if isServedByOther(s) || wasClearedByOther(s) {
+		return nil, OtherLoadBalancer, fmt.Errorf("another load balancer writes its status; create it again with a loadBalancerClass, which is %s for yurtadm's", nodeconfig.LoadBalancerClass)
 	}
 	var address netip.Addr
 	addresses, reason = p.nodeAddresses[siteOf(s)], nodeconfig.ServedAtNodeAddresses

@@ -60,7 +60,8 @@ func (c *cluster) require(want ...string) {
 }
 
 func serveByOther(s *corev1.Service) {
-	s.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "10.0.0.200", IPMode: new(corev1.LoadBalancerIPModeVIP)}}
+	s.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "10.0.0.200", IPMode: new(corev1.LoadBalancerIPModeProxy)}}
+	s.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "other", Subresource: "status", FieldsV1: metav1.NewFieldsV1(`{"f:status":{"f:loadBalancer":{"f:ingress":{}}}}`)}}
 }
 
 func TestEverySiteMayUseTheSameAddressAndPortOnce(t *testing.T) {
@@ -113,4 +114,13 @@ func TestServicesOfAnotherLoadBalancerAreLeftToIt(t *testing.T) {
 
 	c.isDisabled = true
 	c.require("- 10.0.0.200", "-", "-", "-", "-", "- 10.0.0.200")
+}
+
+func TestAnAddressThatAnotherLoadBalancerRemovesIsNotWrittenAgain(t *testing.T) {
+	c := &cluster{t: t}
+	c.add("till", "bergen", "", 80)
+	c.add("unopened", "bodo", "", 80)
+	c.require("NodeAddresses 192.168.7.11", NoNodes)
+	c.services[0].Status.LoadBalancer.Ingress, c.services[1].Labels[nodeconfig.SiteLabel] = nil, "bergen"
+	c.require(OtherLoadBalancer, "NodeAddresses 192.168.7.11")
 }

@@ -195,6 +195,7 @@ managed_files() {
 	lines "$plugins" /opt/cni/bin/yurt-portmap
 	for result in /var/lib/cni/results/yurtadm-*; do lines "$result"; done
 	for unit in $(managed_units); do lines "$unit_dir/$unit" "$unit_dir/multi-user.target.wants/$unit"; done
+	lines "$unit_dir/yurthub.service.d/50-api-proxy.conf"
 	for unit in $units; do drop_in_path "$unit"; done
 	lines /usr/local/bin/yurt-node
 }

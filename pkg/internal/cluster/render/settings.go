@@ -50,7 +50,7 @@ func dnsService(spec *clusterfile.Cluster) *corev1.Service {
 			{Name: "dns-tcp", Port: 53, Protocol: corev1.ProtocolTCP},
 		},
 	}}
-	service.Labels = service.Spec.Selector
+	service.Labels = labels.Merge(service.Spec.Selector, labels.Set{nodeconfig.LocalDNSLabel: "true"})
 	return service
 }
 

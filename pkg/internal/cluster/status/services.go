@@ -40,7 +40,7 @@ func (o *observed) checkServices() (findings []Finding) {
 				Code: code, Severity: severity, Object: "Service " + name, Since: timestamp(since), Cause: cause, NextStep: next, subjectKind: "Service", subjectName: name,
 			})
 		}
-		if condition := loadbalancer.Condition(service); condition != nil && !loadbalancer.IsServed(service) {
+		if condition := loadbalancer.Condition(service); loadbalancer.IsRefused(service) {
 			cause, next := loadbalancer.SplitMessage(condition)
 			add(LoadBalancerPending, Problem, condition.LastTransitionTime.Time, "it has no load balancer address, because "+cause, next)
 		}

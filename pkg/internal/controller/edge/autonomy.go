@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -82,11 +83,19 @@ func autonomySeconds(node *corev1.Node) (int64, error) {
 // ToleratesUnreachable reports whether the pod's author, and not this controller, lets it stay on an unreachable node
 // without a time limit, or be scheduled to one.
 func ToleratesUnreachable(pod *corev1.Pod) bool {
-	wasEdited := metav1.HasAnnotation(pod.ObjectMeta, tolerationUnsetAtAnnotation)
-	return metav1.HasAnnotation(pod.ObjectMeta, ownTolerationAnnotation) || slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
-		matches := (t.Key == "" || t.Key == corev1.TaintNodeUnreachable) && t.Effect != corev1.TaintEffectPreferNoSchedule
-		return matches && t.TolerationSeconds == nil && (!wasEdited || !isNotReadyTaint(t.Key, t.Effect))
-	})
+	if recorded, isRecorded := pod.Annotations[ownTolerationAnnotation]; isRecorded {
+		return recorded == "true"
+	}
+	// An earlier controller has edited a pod without recording that. Kubernetes adds its own toleration for an
+	// unreachable node after the one for a node that is not ready.
+	wasEdited, tolerations := metav1.HasAnnotation(pod.ObjectMeta, tolerationUnsetAtAnnotation), pod.Spec.Tolerations
+	for i, t := range tolerations {
+		isDefault := wasEdited && i > 0 && tolerations[i-1].Key == corev1.TaintNodeNotReady && isNotReadyTaint(t.Key, t.Effect)
+		if (t.Key == "" || t.Key == corev1.TaintNodeUnreachable) && t.Effect != corev1.TaintEffectPreferNoSchedule && t.TolerationSeconds == nil && !isDefault {
+			return true
+		}
+	}
+	return false
 }
 
 // updateTolerations moves a pod's not-ready and unreachable tolerations one step towards a limit in seconds,
@@ -104,9 +113,7 @@ func updateTolerations(pod *corev1.Pod, limit int64, now time.Time) (changed, se
 		}
 	}
 	if changed {
-		if isOwnChoice {
-			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, ownTolerationAnnotation, "true")
-		}
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, ownTolerationAnnotation, strconv.FormatBool(isOwnChoice))
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, tolerationUnsetAtAnnotation, now.UTC().Format(time.RFC3339Nano))
 		return true, limit == 0
 	}

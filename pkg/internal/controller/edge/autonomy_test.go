@@ -65,3 +65,11 @@ func TestAPodsOwnTolerationIsToldFromARemovedTimeLimit(t *testing.T) {
 		require.Equal(t, seconds == nil, ToleratesUnreachable(pod))
 	}
 }
+
+func TestAnAuthorsTolerationIsRecognizedAfterTheEditOfAnEarlierController(t *testing.T) {
+	pod := podTolerating(nil)
+	pod.Annotations = map[string]string{tolerationUnsetAtAnnotation: "2026-01-01T00:00:00Z"}
+	require.True(t, ToleratesUnreachable(pod))
+	pod.Spec.Tolerations[0], pod.Spec.Tolerations[1] = pod.Spec.Tolerations[1], pod.Spec.Tolerations[0]
+	require.False(t, ToleratesUnreachable(pod), "the order of Kubernetes' defaults")
+}

@@ -27,7 +27,7 @@ func (b loadBalancer) Reconcile(ctx context.Context, _ reconcile.Request) (recon
 	}
 	for _, change := range loadbalancer.Plan(services.Items, nodes.Items, isDisabled) {
 		patch := client.MergeFromWithOptions(change.Before, client.MergeFromWithOptimisticLock{})
-		err = errors.Join(err, client.IgnoreNotFound(b.Status().Patch(ctx, change.After, patch)))
+		err = errors.Join(err, client.IgnoreNotFound(b.Status().Patch(ctx, change.After, patch, client.FieldOwner(loadbalancer.FieldManager))))
 	}
 	return reconcile.Result{}, err
 }

@@ -43,13 +43,8 @@ type clients struct {
 
 // Setup adds the controllers to a manager. Each compares all Services in one pass, and writes only the differences.
 func Setup(mgr manager.Manager) error {
-	unlabeled, err := labels.Parse("!" + nodeconfig.SiteLabel)
-	if err != nil {
-		return err
-	}
 	own, err := cache.New(mgr.GetConfig(), cache.Options{
-		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), DefaultTransform: cache.TransformStripManagedFields(),
-		ByObject: map[client.Object]cache.ByObject{&discoveryv1.EndpointSlice{}: {Label: unlabeled}},
+		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), DefaultTransform: strip,
 	})
 	if err != nil {
 		return fmt.Errorf("create a cache: %w", err)
@@ -72,6 +67,19 @@ func Setup(mgr manager.Manager) error {
 			Watches(&corev1.Node{}, enqueueUnless(isSameNode)).
 			Complete(loadBalancer{c}),
 	)
+}
+
+// strip keeps the managedFields that tell which load balancer has written a Service's address.
+func strip(object any) (any, error) {
+	switch o := object.(type) {
+	case *corev1.Service:
+		if o.Spec.Type == corev1.ServiceTypeLoadBalancer {
+			return o, nil
+		}
+	case *discoveryv1.EndpointSlice:
+		o.Endpoints, o.Ports = nil, nil
+	}
+	return cache.TransformStripManagedFields()(object)
 }
 
 func isSameNode(a, b client.Object) bool {

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -17,8 +18,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// siteLabeler labels the Services and EndpointSlices that the admission policy has not: those from before it, and those
-// of a per-pool application whose pool has moved to another site.
+// siteLabeler labels the Services and EndpointSlices that the admission policy has not: those from before it, those
+// of a per-pool application whose pool has moved to another site, and the slices that a user has written.
 type siteLabeler struct{ clients }
 
 // Reconcile implements reconcile.Reconciler.
@@ -33,16 +34,23 @@ func (l siteLabeler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 	}
 	siteOf, err := l.labelApplicationNamespaces(ctx)
 	var api *corev1.Service
+	siteOfService := map[client.ObjectKey]string{}
 	for i := range services.Items {
 		if service := &services.Items[i]; client.ObjectKeyFromObject(service).String() == nodeconfig.APIService {
 			api = service
 		} else {
-			err = errors.Join(err, l.setSite(ctx, service, cmp.Or(siteOf[service.Namespace], service.Labels[nodeconfig.SiteLabel], nodeconfig.AllSites)))
+			site := cmp.Or(siteOf[service.Namespace], service.Labels[nodeconfig.SiteLabel], nodeconfig.AllSites)
+			siteOfService[client.ObjectKeyFromObject(service)], err = site, errors.Join(err, l.setSite(ctx, service, site))
 		}
 	}
-	// Kubernetes gives the slices that it manages the labels of their Service.
 	for i := range slices.Items {
-		err = errors.Join(err, l.setSite(ctx, &slices.Items[i], nodeconfig.AllSites))
+		slice := &slices.Items[i]
+		site := siteOfService[client.ObjectKey{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}]
+		// A slice's controller would undo a change. Kubernetes' own copies the labels of the Service.
+		if own := slice.Labels[nodeconfig.SiteLabel]; site == "" || own != "" && metav1.GetControllerOfNoCopy(slice) != nil {
+			site = cmp.Or(own, nodeconfig.AllSites)
+		}
+		err = errors.Join(err, l.setSite(ctx, slice, site))
 	}
 	switch {
 	case api != nil && isDisabled:

@@ -20,6 +20,8 @@ type LANs struct {
 	Assigned []address.Assigned
 	// Reserved are those of its gateways and of its site's nodes, which stay theirs while they are down.
 	Reserved []netip.Addr
+	// InUse are those for which another device answers at the moment.
+	InUse []netip.Addr
 }
 
 // ReadLANs returns the networks of this host.
@@ -64,5 +66,5 @@ func (l LANs) Find(wanted netip.Addr) (address.Assigned, error) {
 // Contain reports whether the host can answer at a Service's address.
 func (l LANs) Contain(wanted netip.Addr) bool {
 	_, err := l.Find(wanted)
-	return err == nil
+	return err == nil && !slices.Contains(l.InUse, wanted)
 }

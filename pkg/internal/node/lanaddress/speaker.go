@@ -40,6 +40,7 @@ type Speaker struct {
 	Log        *slog.Logger
 
 	problem atomic.Pointer[condition.Problem]
+	inUse   atomic.Pointer[[]netip.Addr]
 	// Only Run uses these.
 	inbox     chan received
 	links     map[string]*link
@@ -56,8 +57,14 @@ type candidacy struct {
 	foreignTicks int
 }
 
+// isForeign is false at first, because a peer's reply can arrive before its first announcement.
+func (c *candidacy) isForeign() bool { return c.foreignTicks > 2*announcePeriod }
+
 // Problem names the addresses at which this node cannot answer.
 func (s *Speaker) Problem() condition.Problem { return *cmp.Or(s.problem.Load(), &condition.Problem{}) }
+
+// InUse returns the Services' addresses for which another device answers, in order.
+func (s *Speaker) InUse() []netip.Addr { return *cmp.Or(s.inUse.Load(), new([]netip.Addr)) }
 
 // Run speaks until ctx ends. It opens no socket while the site has no LAN address.
 func (s *Speaker) Run(ctx context.Context) {
@@ -94,20 +101,27 @@ func (s *Speaker) step(ctx context.Context) {
 		servicesAt[service.Address] = append(servicesAt[service.Address], service)
 	}
 	canForward := len(servicesAt) > 0 && s.CanForward()
-	current, inUse := map[netip.Addr]*candidacy{}, map[*link]bool{}
-	var problems []string
+	current, isNeeded := map[netip.Addr]*candidacy{}, map[*link]bool{}
+	var (
+		problems []string
+		inUse    []netip.Addr
+	)
 	for address, sharing := range servicesAt {
 		c, err := s.candidacyFor(ctx, address, sharing[0].Name)
 		if c != nil {
-			current[address], inUse[c.link] = c, true
-			err = s.stand(c, address, sharing, canForward)
+			current[address], isNeeded[c.link] = c, true
+			if err = s.stand(c, address, sharing, canForward); c.isForeign() {
+				inUse, err = append(inUse, address), fmt.Errorf("the device %s uses it", c.foreign)
+			}
 		}
 		if err != nil {
 			problems = append(problems, fmt.Sprintf("%s of Service %s: %v", address, sharing[0].Name, err))
 		}
 	}
 	s.elections = current
-	s.closeLinks(func(l *link) bool { return !inUse[l] })
+	s.closeLinks(func(l *link) bool { return !isNeeded[l] })
+	slices.SortFunc(inUse, netip.Addr.Compare)
+	s.inUse.Store(&inUse)
 	s.report(problems)
 }
 
@@ -151,11 +165,8 @@ func (s *Speaker) stand(c *candidacy, address netip.Addr, sharing []services.LAN
 	if c.holding != wasHolding {
 		s.Log.Info(holderChanged, "address", address, "heldHere", c.holding)
 	}
-	// A peer's reply can arrive before its first announcement, which follows within a second.
 	if c.foreignTicks++; c.foreign == "" {
 		c.foreignTicks = 0
-	} else if c.foreignTicks > 2*announcePeriod {
-		return fmt.Errorf("the device %s uses it", c.foreign)
 	}
 	return err
 }

@@ -3,6 +3,7 @@ package serve
 import (
 	"context"
 	"net/http"
+	"net/netip"
 	"strings"
 	"sync"
 	"time"
@@ -43,18 +44,18 @@ func (s *services) startView(ctx context.Context, cache *siteservices.Cache) (st
 // startSiteServices keeps the Services of the node's site, and answers at their LAN addresses.
 func (s *services) startSiteServices(ctx context.Context) (cache *siteservices.Cache, stop func()) {
 	host := &hostNetwork{nodes: network.NodesFile{Dir: s.host.PodNetworkStateDir}}
+	speaker := &lanaddress.Speaker{
+		Node: s.name, Services: func() []siteservices.LANService { return cache.LANServices() }, LANs: host.currentLANs, Log: s.log,
+		CanForward: func() bool { return !network.IsFlushed(kubeproxy.Table, kubeproxy.Chain) },
+	}
 	cache = siteservices.New(siteservices.Options{
 		API: watch.Client{URL: s.api.URL, Transport: s.sharedTransport, Log: s.log}, Node: s.name, Dir: s.host.ServicesDir, IsOnline: s.balancer.HasReady,
 		Topology: func() siteservices.Topology {
-			topology := host.topology(len(cache.LANServices()) > 0)
+			topology := host.topology(len(cache.LANServices()) > 0, speaker.InUse())
 			topology.Address, topology.Edge, topology.LostPeers = *s.address.Load(), s.edge.Load(), s.lostPeers()
 			return topology
 		},
 	})
-	speaker := &lanaddress.Speaker{
-		Node: s.name, Services: cache.LANServices, LANs: host.currentLANs, Log: s.log,
-		CanForward: func() bool { return !network.IsFlushed(kubeproxy.Table, kubeproxy.Chain) },
-	}
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() { cache.Run(ctx) })
@@ -77,7 +78,7 @@ type hostNetwork struct {
 // maxNetworkAge is how long a hostNetwork reuses what is costly to read.
 const maxNetworkAge = 2 * time.Second
 
-func (h *hostNetwork) topology(needsLANs bool) siteservices.Topology {
+func (h *hostNetwork) topology(needsLANs bool, inUse []netip.Addr) siteservices.Topology {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.nodes.Reload() || time.Since(h.stateRead) > maxNetworkAge {
@@ -87,7 +88,9 @@ func (h *hostNetwork) topology(needsLANs bool) siteservices.Topology {
 	if needsLANs || h.lansRead.IsZero() {
 		h.refreshLANs()
 	}
-	return siteservices.Topology{Nodes: h.nodes.Nodes, PodSubnet: h.state.PodSubnet, LANs: h.lans}
+	lans := h.lans
+	lans.InUse = inUse
+	return siteservices.Topology{Nodes: h.nodes.Nodes, PodSubnet: h.state.PodSubnet, LANs: lans}
 }
 
 func (h *hostNetwork) currentLANs() lanaddress.LANs {

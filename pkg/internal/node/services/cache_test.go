@@ -48,6 +48,12 @@ func newFixture(t *testing.T) *fixture {
 	mux := http.NewServeMux()
 	mux.Handle(ServicesPath, f.services)
 	mux.Handle(EndpointSlicesPath, f.slices)
+	mux.HandleFunc(dnsPodsPath, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Query().Has("watch") {
+			<-r.Context().Done()
+		}
+		fmt.Fprint(w, `{"metadata": {"resourceVersion": "1"}, "items": [{"status": {"podIP": "10.208.1.2", "conditions": [{"type": "Ready", "status": "True"}]}}]}`)
+	})
 	mux.HandleFunc("/api/v1/nodes/a", func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprintf(w, `{"metadata": {"labels": {%q: %q}}}`, nodeconfig.SiteLabel, *f.site.Load())
 	})
@@ -152,6 +158,17 @@ func TestANodeWatchesOnlyItsSiteOnceAllServicesAreLabeled(t *testing.T) {
 
 	f.put(unlabeled) // As after a restore of an earlier backup.
 	f.await("kubernetes", "oslo", "bergen", "10.208.1.5", "10.208.9.5")
+}
+
+func TestANodeDerivesItsDNSEndpointFromItsOwnPod(t *testing.T) {
+	t.Parallel()
+	f, dns := newFixture(t), newService(dnsName, nodeconfig.AllSites)
+	dns.Namespace, dns.Labels[nodeconfig.LocalDNSLabel] = dnsNamespace, "true"
+	f.put(newService("kubernetes", nodeconfig.AllSites))
+	f.put(dns, "10.208.2.2 b")
+	f.start()
+	f.await("kubernetes", dnsName, "10.208.1.2")
+	f.awaitSaved(2)
 }
 
 func TestEndpointsFollowAPeerWhileTheSiteIsOffline(t *testing.T) {

@@ -12,6 +12,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
+const serviceNameLabel = "kubernetes.io/service-name"
+
 // document is a JSON object. Objects are edited in this form, so that they keep the fields that yurt-node does not know.
 type document map[string]json.RawMessage
 
@@ -76,12 +78,14 @@ type serviceFields struct {
 	} `json:"spec"`
 	Status struct {
 		LoadBalancer loadBalancerStatus `json:"loadBalancer"`
-		Conditions   []struct {
-			Type   string `json:"type"`
-			Status string `json:"status"`
-			Reason string `json:"reason"`
-		} `json:"conditions"`
+		Conditions   []condition        `json:"conditions"`
 	} `json:"status"`
+}
+
+type condition struct {
+	Type   string `json:"type"`
+	Status string `json:"status"`
+	Reason string `json:"reason"`
 }
 
 type loadBalancerStatus struct {
@@ -114,11 +118,14 @@ type endpointSlice struct {
 }
 
 type sliceFields struct {
-	Endpoints []endpoint `json:"endpoints"`
-	Ports     []struct {
-		Protocol string `json:"protocol"`
-		Port     uint16 `json:"port"`
-	} `json:"ports"`
+	Endpoints []endpoint     `json:"endpoints"`
+	Ports     []endpointPort `json:"ports"`
+}
+
+type endpointPort struct {
+	Name     string `json:"name"`
+	Protocol string `json:"protocol"`
+	Port     uint16 `json:"port"`
 }
 
 // UnmarshalJSON implements json.Unmarshaler.
@@ -127,7 +134,7 @@ func (s *endpointSlice) UnmarshalJSON(data []byte) error {
 }
 
 func (s *endpointSlice) serviceKey() string {
-	return s.Metadata.Namespace + "/" + s.Metadata.Labels["kubernetes.io/service-name"]
+	return s.Metadata.Namespace + "/" + s.Metadata.Labels[serviceNameLabel]
 }
 
 // tcpPort returns the slice's first TCP port, or 0.
@@ -141,11 +148,15 @@ func (s *endpointSlice) tcpPort() uint16 {
 }
 
 type endpoint struct {
-	Addresses  []string `json:"addresses"`
-	NodeName   string   `json:"nodeName"`
-	Conditions struct {
-		Ready *bool `json:"ready"`
-	} `json:"conditions"`
+	Addresses  []string           `json:"addresses"`
+	NodeName   string             `json:"nodeName"`
+	Conditions endpointConditions `json:"conditions"`
+}
+
+type endpointConditions struct {
+	Ready       *bool `json:"ready"`
+	Serving     *bool `json:"serving"`
+	Terminating *bool `json:"terminating"`
 }
 
 // address returns the zero value for an endpoint that has a DNS name.

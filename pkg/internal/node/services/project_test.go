@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
@@ -50,9 +51,9 @@ func newService(name, site string) *corev1.Service {
 // newSlice takes endpoints as "ADDRESS NODE [unready]", with "-" for no node.
 func newSlice(service *corev1.Service, endpoints ...string) *discoveryv1.EndpointSlice {
 	slice := &discoveryv1.EndpointSlice{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: service.Name + "-1", Labels: map[string]string{
-			discoveryv1.LabelServiceName: service.Name, nodeconfig.SiteLabel: service.Labels[nodeconfig.SiteLabel],
-		}},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: service.Namespace, Name: service.Name + "-1", Labels: labels.Merge(service.Labels, labels.Set{discoveryv1.LabelServiceName: service.Name}),
+		},
 		Ports: []discoveryv1.EndpointPort{{Protocol: new(corev1.ProtocolTCP), Port: new(int32(8080))}},
 	}
 	for _, text := range endpoints {

@@ -93,10 +93,12 @@ func (s *source) watch(ctx context.Context, where placement, bySite bool) {
 	s.restart, s.current = restart, where
 	s.mu.Unlock()
 
-	var selector url.Values
-	if bySite {
-		selector = url.Values{"labelSelector": {where.selector()}}
-	}
+	var (
+		serviceSelector, sliceSelector url.Values
+		watches                        sync.WaitGroup
+		localDNS                       *endpointSlice
+	)
+	defer watches.Wait()
 	latest := snapshot{placement: where}
 	update := func(edit func()) {
 		s.mu.Lock()
@@ -105,16 +107,27 @@ func (s *source) watch(ctx context.Context, where placement, bySite bool) {
 		case latest.services != nil && isLabeledBySite(latest.services) != bySite:
 			// After a restore of an earlier backup the selector matches nothing, and that must not remove any Service.
 			restart()
-		case latest.services != nil && latest.slices != nil && ctx.Err() == nil:
+		case latest.services == nil || latest.slices == nil || ctx.Err() != nil:
+		case !bySite:
 			s.onChange(latest)
+		case localDNS != nil:
+			s.onChange(latest.withLocalDNS(localDNS))
 		}
 	}
-	var watches sync.WaitGroup
-	defer watches.Wait()
+	if bySite {
+		serviceSelector = url.Values{"labelSelector": {where.selector()}}
+		sliceSelector = url.Values{"labelSelector": {where.selector() + ",!" + nodeconfig.LocalDNSLabel}}
+		watches.Go(func() {
+			watch.Collection[pod, dnsPod]{
+				Client: s.api, Path: dnsPodsPath, Selector: dnsPodsOn(s.node), Transform: pod.dnsPod,
+				OnChange: func(pods map[string]dnsPod) { update(func() { localDNS = newLocalDNSSlice(s.node, pods) }) },
+			}.Run(ctx)
+		})
+	}
 	watches.Go(func() {
-		watchAll(ctx, s.api, ServicesPath, selector, func(all map[string]*service) { update(func() { latest.services = all }) })
+		watchAll(ctx, s.api, ServicesPath, serviceSelector, func(all map[string]*service) { update(func() { latest.services = all }) })
 	})
-	watchAll(ctx, s.api, EndpointSlicesPath, selector, func(all map[string]*endpointSlice) { update(func() { latest.slices = all }) })
+	watchAll(ctx, s.api, EndpointSlicesPath, sliceSelector, func(all map[string]*endpointSlice) { update(func() { latest.slices = all }) })
 }
 
 func watchAll[T interface {
