@@ -101,7 +101,7 @@ func siteOf(s *corev1.Service) string {
 // isServedByOther reports whether another load balancer has written a Service's addresses.
 func isServedByOther(s *corev1.Service) bool {
 	return len(s.Status.LoadBalancer.Ingress) > 0 && (!IsServed(s) || slices.ContainsFunc(s.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.Manager != FieldManager && entry.Subresource == "status" && entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.String(), `"f:ingress"`)
+		return entry.Manager != FieldManager && entry.Subresource == "status" && entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.GetRawString(), `"f:ingress"`)
 	}))
 }
 

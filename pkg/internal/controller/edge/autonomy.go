@@ -22,7 +22,7 @@ const (
 	// tolerationUnsetAtAnnotation on a pod records when its tolerationSeconds were removed. That distinguishes the pod
 	// from one that never had any. "kept-since" means: kept on its node since this time.
 	tolerationUnsetAtAnnotation = "yurtadm.io/kept-since"
-	// ownTolerationAnnotation on a pod records that it tolerated an unreachable node without a time limit even before
+	// ownTolerationAnnotation on a pod records whether it tolerated an unreachable node without a time limit even before
 	// the tolerationSeconds of its other tolerations were removed.
 	ownTolerationAnnotation = "yurtadm.io/tolerates-unreachable"
 

@@ -2,16 +2,9 @@ package certsd
 
 import (
 	"bufio"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
 	"net"
 	"sync"
-	"time"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 )

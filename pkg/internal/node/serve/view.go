@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 	"net/netip"
-	"strings"
 	"sync"
 	"time"
 
@@ -13,7 +12,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/lanaddress"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
 	siteservices "github.com/yurtadm/yurtadm/pkg/internal/node/services"
-	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/view"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"

@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"net/http"
-	"net/netip"
 	"reflect"
 	"slices"
 	"sync"
