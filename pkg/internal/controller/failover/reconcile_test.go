@@ -33,7 +33,7 @@ func TestOnlyPodsThatCanRunElsewhereMove(t *testing.T) {
 	)
 	for _, test := range []struct{ metadata, spec, want string }{
 		{ofReplicaSet, unreachable + `, tolerationSeconds: 300}]`, ""},
-		{edited, unreachable + `}]`, ""},
+		{edited, `tolerations: [{key: node.kubernetes.io/not-ready}, {key: node.kubernetes.io/unreachable, effect: NoExecute}]`, ""},
 		{ofReplicaSet, hostPath + `containers: [{volumeMounts: [{name: v, readOnly: true}]}]`, ""},
 		{`ownerReferences: [{apiVersion: batch/v1, kind: Job, controller: true}]`, `volumes: [{name: v, emptyDir: {}}]`, ""},
 		{ofReplicaSet, hostPath + `initContainers: [{volumeMounts: [{name: v}]}]`, "local volume"},
