@@ -38,6 +38,7 @@ func (o *observed) status() *Status {
 		Findings: lists.Filter(append([]Finding{}, findings...), func(f Finding) bool { return f.Severity != transient }),
 		Problems: describe(findings, Problem), Warnings: describe(findings, Warning), Transient: describe(findings, transient),
 	}
+	result.TransientFindings = lists.Filter(findings, func(f Finding) bool { return f.Severity == transient })
 	if o.record != nil {
 		result.Name, result.Image = o.record.Spec.Name, imageStatus(&o.record.Image)
 	}

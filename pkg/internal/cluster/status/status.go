@@ -26,6 +26,10 @@ type Status struct {
 	Warnings []string `json:"warnings"`
 	// Transient lists nodes and daemons' pods that have been down for less than a minute.
 	Transient []string `json:"transient"`
+	// TransientFindings are the findings that Transient describes.
+	TransientFindings []Finding `json:"transientFindings,omitempty"`
+	// Omitted is absent unless the Status is filtered by pool.
+	Omitted *Omitted `json:"omitted,omitempty"`
 }
 
 // ImageStatus names a cluster image.
