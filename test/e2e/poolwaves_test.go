@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -41,6 +42,14 @@ func testPoolWaves(t *testing.T) {
 			var programs apps.UnitedDaemonSet
 			require.NoError(t, s.api.Get(t.Context(), client.ObjectKey{Namespace: "kube-system", Name: "programs"}, &programs))
 			require.Len(t, programs.Spec.Subsets, 1)
+		}},
+		chapter{"status summarizes the pools", func(t *testing.T) {
+			out := s.yurtadmOutput(t, "status")
+			require.Less(t, strings.Count(out, "\n"), 50, out)
+			require.Contains(t, out, fmt.Sprintf("\n%d pools: ", apps.MaxSubsets+20))
+			out = s.yurtadmOutput(t, "status", "--pool", "shop-1")
+			require.Contains(t, out, "edge2")
+			require.Contains(t, out, fmt.Sprintf("Not shown: %d other pools", apps.MaxSubsets+19))
 		}},
 		chapter{"a node that joins before its wave gets the old version", func(t *testing.T) {
 			require.NoError(t, s.lab.Host("edge2").Disconnect())

@@ -21,23 +21,24 @@ import (
 func newStatusCommand() *cobra.Command {
 	var (
 		conn            connectionFlags
-		f               outputFormat
+		view            statusView
 		watch, exitCode bool
 	)
 	cmd := &cobra.Command{
 		Use:     "status",
 		Short:   "Show the cluster's problems, control planes, etcd members, nodes and the versions in each pool",
-		Example: "  yurtadm status --watch\n  yurtadm status --cluster shops -o json",
+		Example: "  yurtadm status --watch\n  yurtadm status --pool hangzhou\n  yurtadm status --cluster shops -o json",
 		Args:    cobra.NoArgs,
+		PreRunE: func(*cobra.Command, []string) error { return view.validate() },
 		RunE: conn.withSession(func(cmd *cobra.Command, s *session.Session, _ []string) error {
 			if watch {
-				return watchStatus(cmd, f, s)
+				return watchStatus(cmd, &view, s)
 			}
 			found, err := delegate.CheckStatus(cmd.Context(), s)
 			if err != nil {
 				return err
 			}
-			if err := printResult(cmd, f, found, printStatus); err != nil {
+			if err := view.print(cmd.OutOrStdout(), found); err != nil {
 				return err
 			}
 			if exitCode && len(found.Problems) > 0 {
@@ -47,16 +48,16 @@ func newStatusCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "print the status again whenever it changes, until interrupted")
-	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit 2 if there is a problem")
+	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit 2 if the cluster has a problem, also in a pool that is not shown")
 	cmd.MarkFlagsMutuallyExclusive("watch", "exit-code")
 	bindSSH(cmd.Flags(), &conn.SSH)
 	conn.bind(cmd)
-	f.bind(cmd)
+	view.bind(cmd)
 	return cmd
 }
 
 // watchStatus keeps running while the API is unreachable, because users often watch the status during an outage.
-func watchStatus(cmd *cobra.Command, f outputFormat, s *session.Session) error {
+func watchStatus(cmd *cobra.Command, view *statusView, s *session.Session) error {
 	ctx := cmd.Context()
 	for shown, inspected := "", time.Now(); ; {
 		// The session caches what it read from each host at the SSH login.
@@ -65,11 +66,8 @@ func watchStatus(cmd *cobra.Command, f outputFormat, s *session.Session) error {
 			inspected = time.Now()
 		}
 		var page bytes.Buffer
-		var err error
-		if found := delegate.RecheckStatus(ctx, s); f == "json" {
-			err = ui.JSON(&page, found)
-		} else {
-			err = printStatus(&page, found)
+		err := view.print(&page, delegate.RecheckStatus(ctx, s))
+		if view.format != "json" {
 			page.WriteString("\n")
 		}
 		if err == nil && ctx.Err() == nil && page.String() != shown {
@@ -87,6 +85,10 @@ func watchStatus(cmd *cobra.Command, f outputFormat, s *session.Session) error {
 }
 
 func printStatus(out io.Writer, s *status.Status) error {
+	return printStatusWith(out, s, nodeRows(s), poolRows(s.Pools))
+}
+
+func printStatusWith(out io.Writer, s *status.Status, nodes, pools [][]string) error {
 	var summary bytes.Buffer
 	if s.Image != nil {
 		fmt.Fprintf(&summary, "Cluster %s, image %s (%.19s)\n", s.Name, s.Image.Name, s.Image.Digest)
@@ -100,11 +102,9 @@ func printStatus(out io.Writer, s *status.Status) error {
 	for _, state := range s.Transient {
 		fmt.Fprintln(&summary, "Waiting:", state)
 	}
-	if len(s.Problems)+len(s.Warnings)+len(s.Transient) == 0 {
-		fmt.Fprintln(&summary, "Nothing is wrong.")
-	}
+	summary.WriteString(verdict(s))
 	sections := [][]byte{summary.Bytes()}
-	for _, rows := range [][][]string{controlPlaneRows(s), etcdRows(s), nodeRows(s), poolRows(s.Pools), versionRows(s)} {
+	for _, rows := range [][][]string{controlPlaneRows(s), etcdRows(s), nodes, pools, versionRows(s)} {
 		if len(rows) == 1 {
 			continue
 		}
@@ -145,11 +145,15 @@ func etcdRows(s *status.Status) [][]string {
 
 // nodeRows lists no nodes for a large cluster, where the problems and the pools' counts summarize them.
 func nodeRows(s *status.Status) [][]string {
-	const maxNodes = 30
-	rows := [][]string{{"NODE", "ADDRESS", "POOL", "STATE", "KUBELET"}}
-	if len(s.Nodes) > maxNodes {
-		return rows
+	rows := allNodeRows(s)
+	if len(s.Nodes) > maxListedNodes {
+		return rows[:1]
 	}
+	return rows
+}
+
+func allNodeRows(s *status.Status) [][]string {
+	rows := [][]string{{"NODE", "ADDRESS", "POOL", "STATE", "KUBELET"}}
 	for _, node := range s.Nodes {
 		state := ifElse(node.Ready, "Ready", ifElse(node.Offline, "offline", "NotReady"))
 		rows = append(rows, []string{node.Name, node.Address, node.Pool, state, node.Kubelet})

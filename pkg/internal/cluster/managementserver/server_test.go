@@ -214,7 +214,8 @@ func (c *testCluster) testSharedRollouts() {
 func (c *testCluster) testViewer() {
 	dave := c.addUser("dave", "--role", "viewer")
 	for _, command := range []string{
-		"status", "status -o json", "pool list -o json", "rollout status --pool north", "rollout history --pool north", "history", "image list --store", "user list", "token list",
+		"status", "status -o json", "status --all", "status --pool north", "status --pool-selector region=north -o json",
+		"pool list -o json", "rollout status --pool north", "rollout history --pool north", "history", "image list --store", "user list", "token list",
 	} {
 		seen := c.succeed(dave, strings.Fields(command)...)
 		require.Equal(c, c.succeed(c.admin, strings.Fields(command)...), seen, command)

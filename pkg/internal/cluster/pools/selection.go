@@ -38,11 +38,11 @@ func (sel Selection) Find(ctx context.Context, s *session.Session) ([]daemons.Po
 	if err != nil {
 		return nil, err
 	}
-	return sel.findIn(all)
+	return sel.FindIn(all)
 }
 
-// findIn returns the selected pools. It fails if none matches, and an empty selector does not select all.
-func (sel Selection) findIn(all []daemons.Pool) (_ []daemons.Pool, err error) {
+// FindIn returns the selected pools. It fails if none matches, and an empty selector does not select all.
+func (sel Selection) FindIn(all []daemons.Pool) (_ []daemons.Pool, err error) {
 	if len(sel.Pools) == 0 {
 		return matchPools(all, sel.PoolSelector)
 	}

@@ -66,7 +66,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 	if err != nil {
 		return err
 	}
-	pools, err := opts.findIn(snapshot.pools)
+	pools, err := opts.FindIn(snapshot.pools)
 	if err != nil {
 		return err
 	}
