@@ -60,7 +60,8 @@ func overviewLines(s *status.Status, health map[string]status.Health) (lines []s
 		states = append(states, fmt.Sprintf("%d %s", poolsIn[h], ifElse(isFinding, "with "+string(h)+"s", string(h))))
 	}
 	if len(states) > 0 {
-		lines = append(lines, ui.Count(len(health), "pool")+": "+strings.Join(states, ", "))
+		incomplete := slices.ContainsFunc(s.Findings, func(f status.Finding) bool { return f.Code == status.CheckFailed && f.Pool == "" })
+		lines = append(lines, ui.Count(len(health), "pool")+": "+strings.Join(states, ", ")+ifElse(incomplete, " (some checks could not run)", ""))
 	}
 	counts := []string{
 		countOf(s.Nodes, "nodes Ready", func(n status.NodeStatus) bool { return n.Ready }),
@@ -113,8 +114,7 @@ func findingLines(s *status.Status, room int) []string {
 
 func causeLines(group status.CauseGroup) []string {
 	example := group.Findings[0]
-	severity := string(example.Severity.Health())
-	head := fmt.Sprintf("%s%s: %s", strings.ToUpper(severity[:1]), severity[1:], example.Code)
+	head := severityWords(example.Severity).line + ": " + string(example.Code)
 	if group.Causes > 1 {
 		head += " with " + ui.Count(group.Causes, "cause")
 	}
@@ -145,21 +145,33 @@ func causeLines(group status.CauseGroup) []string {
 		ui.Wrap("  Next step: "+example.NextStep, summaryColumns, 2, "    "))
 }
 
-// describeRest counts the groups that have no room. Each has one code.
+// wordsOfSeverity name a severity at the start of a line, before a list, and in a count.
+type wordsOfSeverity struct{ line, list, noun string }
+
+func severityWords(severity status.Severity) wordsOfSeverity {
+	switch severity {
+	case status.Problem:
+		return wordsOfSeverity{"Problem", "Problems", "problem"}
+	case status.Warning:
+		return wordsOfSeverity{"Warning", "Warnings", "warning"}
+	}
+	return wordsOfSeverity{"Waiting", "Waiting", "recent change"}
+}
+
+// describeRest counts the groups that have no room, each of which is one code. The totals are first, because the end of the
+// text may be cut.
 func describeRest(groups []status.CauseGroup) string {
-	var counts, codes []string
+	var totals, details []string
 	for _, same := range lists.Partition(groups, func(g status.CauseGroup) status.Severity { return g.Findings[0].Severity }) {
-		noun, findings := "more "+string(same[0].Findings[0].Severity), 0
-		if same[0].Findings[0].Severity.Health() == status.HealthWaiting {
-			noun += " state"
-		}
+		words, total := severityWords(same[0].Findings[0].Severity), 0
+		var codes []string
 		for _, group := range same {
-			findings += len(group.Findings)
+			total += len(group.Findings)
 			codes = append(codes, fmt.Sprintf("%s (%d)", group.Findings[0].Code, len(group.Findings)))
 		}
-		counts = append(counts, ui.Count(findings, noun))
+		totals, details = append(totals, ui.Count(total, "more "+words.noun)), append(details, words.list+": "+strings.Join(codes, ", ")+".")
 	}
-	return "Not shown: " + strings.Join(counts, ", ") + ": " + strings.Join(codes, ", ")
+	return "Not shown: " + strings.Join(totals, ", ") + ". " + strings.Join(details, " ")
 }
 
 // versionLines returns a table of the pools without findings, with a row for each state and version.

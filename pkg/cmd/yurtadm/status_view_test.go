@@ -54,7 +54,6 @@ This is a summary. For details, add --pool NAME, --pool-selector LABELS or --all
 func TestTheSummaryHasEachCauseOnceWithItsCount(t *testing.T) {
 	s := fleetWithAFewCauses()
 	out := requireOneScreen(t, s)
-	t.Log("\n" + out)
 	offline := strings.Count(viewOf(t, statusView{format: "json"}, s), `"offline": true`)
 	require.Contains(t, out, fmt.Sprintf("Problem: NodeNotReady on %d nodes in %[1]d pools since ", offline))
 	require.Equal(t, 3, strings.Count(out, "\nProblem: "))
@@ -66,7 +65,7 @@ func TestTheSummaryHasEachCauseOnceWithItsCount(t *testing.T) {
 func TestTheSummaryFitsOneScreenWhateverIsBroken(t *testing.T) {
 	out := requireOneScreen(t, statustest.Fleet(1, 2000, 1, statustest.Offline, statustest.CrashingTill, statustest.FailedRollout, statustest.Unique))
 	t.Log("\n" + out)
-	require.Regexp(t, `Not shown: \d+ more problems, \d+ more warnings: `, out)
+	require.Regexp(t, `Not shown: \d+ more problems, \d+ more warnings\. Problems: `, out)
 
 	for seed := range uint64(40) {
 		s := statustest.Fleet(seed, 100, float64(seed)/200, statustest.Unique, statustest.OwnVersion, statustest.AwaitingApproval)
@@ -87,6 +86,12 @@ func TestANodesMessageCannotMoveTheCursorOrWidenTheSummary(t *testing.T) {
 	out := requireOneScreen(t, s)
 	require.Contains(t, out, `\x1b[2J Nothing is wrong.`)
 	require.NotContains(t, out, "\x1b")
+}
+
+func TestTheSummarySaysThatAFailedCheckMayHideProblems(t *testing.T) {
+	s := statustest.Fleet(1, 30, 0)
+	s.Findings, s.Problems = []status.Finding{{Code: status.CheckFailed, Severity: status.Problem, Cause: "cannot check the pods: forbidden"}}, []string{"pods"}
+	require.Contains(t, requireOneScreen(t, s), "30 pools: 30 healthy (some checks could not run)\n")
 }
 
 func TestOnlyALargeClusterIsSummarized(t *testing.T) {
@@ -115,10 +120,9 @@ func TestAllAndJSONOmitNothing(t *testing.T) {
 
 func TestAFilterDoesNotSpeakForTheOtherPools(t *testing.T) {
 	s := fleetWithAFewCauses()
-	out := viewOf(t, statusView{selection: pools.Selection{Pools: []string{"shop-0001"}}}, s)
-	t.Log("\n" + out)
+	out := viewOf(t, statusView{selection: pools.Selection{Pools: []string{"shop-0004"}}}, s)
 	require.Regexp(t, `No problem was found in this pool.\nNot shown: 1999 other pools, \d+ with problems, \d+ with warnings`, out)
-	require.Contains(t, out, "shop-0001-b")
+	require.Contains(t, out, "shop-0004-b")
 	require.NotContains(t, out, "Nothing is wrong")
 	require.NotContains(t, out, "shop-0002")
 

@@ -222,6 +222,8 @@ func (c *testCluster) testViewer() {
 		require.NotContains(c, seen, plantedSecret)
 	}
 	require.Contains(c, c.succeed(dave, "status", "-o", "json"), string(status.HostsNotChecked))
+	require.Contains(c, c.succeed(dave, "status", "--pool", "north"), "Not shown: ")
+	c.refuse(dave, `pool "nort" not found`, "status", "--pool", "nort")
 	for _, command := range []string{"backup -o " + filepath.Join(c.TempDir(), "backup"), "kubeconfig", "config export", "user add eve --role admin"} {
 		c.refuse(dave, "requires the role yurtadm-admin", strings.Fields(command)...)
 	}

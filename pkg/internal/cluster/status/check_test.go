@@ -258,6 +258,7 @@ func TestNodesWithOneCauseShareALine(t *testing.T) {
 	require.Len(t, got.Findings, 2)
 	require.Equal(t, []string{"2 nodes, a, b (pool one; since 2029-12-31T22:00:00Z): offline; check the host's power and network, then run journalctl -u kubelet on it"}, got.Problems)
 	require.Len(t, got.Transient, 1)
+	require.Equal(t, []string{"c"}, lists.Map(got.TransientFindings, func(f Finding) string { return f.Node }))
 }
 
 func TestCertificateExpiryIsReportedOncePerHostThirtyDaysAhead(t *testing.T) {
