@@ -18,6 +18,7 @@ func TestFull(t *testing.T) {
 	t.Run("rollout-policy", testRolloutPolicy)
 	t.Run("pool-applications", testPoolApplications)
 	t.Run("team", testTeam)
+	t.Run("remote", testRemote)
 	t.Run("edge", testEdge)
 	t.Run("site", testSite)
 	t.Run("lifecycle", testLifecycle)

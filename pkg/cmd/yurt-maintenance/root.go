@@ -13,6 +13,8 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/managementserver"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/maintenance"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
@@ -47,7 +49,11 @@ func run(ctx context.Context, settings maintenance.Settings, log *slog.Logger) e
 			Node: settings.Node, Self: nodeconfig.Endpoint{Host: settings.Address.String(), Port: nodeconfig.StorePort},
 			AdminKubeconfig: state.AdminKubeconfig, StoreDir: nodeconfig.StoreDir, LockFile: nodeconfig.LockFile, Log: log,
 			PeerTransport: &trust.Transport{CAFile: nodeconfig.CACert, Identity: trust.KubeconfigIdentity(state.AdminKubeconfig)},
-			BackUp:        func(ctx context.Context) (string, error) { return maintenance.BackUpBeforeUpgrade(ctx, settings, log) },
+			CAFile:        nodeconfig.CACert, LinkIdentity: trust.KeyPairIdentity{CertFile: nodeconfig.KubeletClientCert, KeyFile: nodeconfig.KubeletClientKey},
+			ReserveReboot: func(ctx context.Context, node string, force bool) (func(), error) {
+				return etcd.ReserveReboot(ctx, host.Local(), node, force)
+			},
+			BackUp: func(ctx context.Context) (string, error) { return maintenance.BackUpBeforeUpgrade(ctx, settings, log) },
 		})
 	})
 	maintenance.Run(ctx, settings, log)

@@ -19,6 +19,9 @@ func improveArgumentErrors(parent *cobra.Command) {
 		improveArgumentErrors(child)
 		validate := child.Args
 		child.Args = func(cmd *cobra.Command, args []string) error {
+			if dash := cmd.ArgsLenAtDash(); dash >= 0 && strings.Contains(cmd.Use, "[-- ") {
+				args = args[:dash] // The rest belongs to another program.
+			}
 			for count := len(args); count >= 0; count-- {
 				switch {
 				case validate(cmd, args[:count]) != nil: // Try again without the last argument.

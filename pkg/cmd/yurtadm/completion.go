@@ -28,7 +28,7 @@ func addCompletions(cmd *cobra.Command) {
 		}
 	}
 	switch arguments := strings.Fields(cmd.Use)[1:]; {
-	case slices.Contains(arguments, "NODE..."):
+	case slices.Contains(arguments, "NODE..."), slices.Contains(arguments, "NODE"):
 		cmd.ValidArgsFunction = nodes
 	case cmd.Use == "delete POOL" || strings.HasPrefix(cmd.Use, "set POOL "):
 		cmd.ValidArgsFunction = pools

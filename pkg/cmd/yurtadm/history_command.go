@@ -29,6 +29,10 @@ func enableHistory(cmd *cobra.Command) {
 	if isSet("dry-run") || slices.Contains([]string{"backup", "preflight", "support-bundle"}, name) || (name == "reset" && isSet("all")) {
 		return
 	}
+	// The control plane records these.
+	if slices.Contains([]string{"node logs", "node shell", "node reboot"}, name) {
+		return
+	}
 	cmd.SetContext(history.WithCommand(cmd.Context(), history.Command{Text: CommandText(cmd), LocalUser: history.LocalUser()}))
 }
 

@@ -8,7 +8,7 @@ import (
 )
 
 func newNodeCommand() *cobra.Command {
-	return newGroupCommand("node", "Manage individual nodes", newNodeRemoveCommand())
+	return newGroupCommand("node", "Manage individual nodes", newNodeLogsCommand(), newNodeShellCommand(), newNodeRebootCommand(), newNodeRemoveCommand())
 }
 
 func newNodeRemoveCommand() *cobra.Command {

@@ -74,13 +74,14 @@ func poolRows(all []status.PoolStatus) [][]string {
 
 func newPoolCreateCommand() *cobra.Command {
 	var (
-		conn connectionFlags
-		pool clusterfile.Pool
-		text string
+		conn        connectionFlags
+		pool        clusterfile.Pool
+		text        string
+		remoteShell bool
 	)
 	cmd := &cobra.Command{
 		Use:     "create POOL",
-		Short:   "Create an empty pool, or set the labels or site of an existing pool",
+		Short:   "Create an empty pool, or set the labels, site or remote shell of an existing pool",
 		Example: "  yurtadm pool create hangzhou --labels ring=canary",
 		Args:    cobra.ExactArgs(1),
 		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, args []string) error {
@@ -89,11 +90,15 @@ func newPoolCreateCommand() *cobra.Command {
 				return fmt.Errorf("--labels: %w", err)
 			}
 			pool.Name, pool.Labels = args[0], set
+			if cmd.Flags().Changed("remote-shell") {
+				pool.RemoteShell = &remoteShell
+			}
 			return pools.Create(cmd.Context(), c, pool)
 		}),
 	}
 	cmd.Flags().Var(nonEmptyFlag{&text}, "labels", "`labels` for the pool itself, which upgrade --pool-selector matches")
 	cmd.Flags().Var(nonEmptyFlag{&pool.Site}, "site", siteUsage)
+	cmd.Flags().BoolVar(&remoteShell, "remote-shell", false, "allow node shell in the pool, or with =false forbid it (default: allowed in a new pool, unchanged in an existing one)")
 	cmd.Flags().BoolVar(&pool.Cloud, "cloud", false, "the pool's nodes have a reliable network connection, and need no local API cache")
 	conn.bind(cmd)
 	return cmd

@@ -32,7 +32,7 @@ func TestEveryCommandThatReadsAFileByFlagReadsStandardInput(t *testing.T) {
 	needs := map[string]string{
 		"join": "--pool a --hosts 127.0.0.1", "reset": "--all", "upgrade": "--all --image a.tar", "backup": "-o a", "restore": "a",
 		"image build": ".", "image lock": ".", "image list": "--store", "image rm": "--store a", "image add": "a.tar",
-		"node remove": "a", "pool create": "a", "pool set": "a b.c=d", "pool delete": "a", "pool move": "a --pool a", "token delete": "a", "rollout request": "--node a",
+		"node logs": "a", "node shell": "a", "node reboot": "a", "node remove": "a", "pool create": "a", "pool set": "a b.c=d", "pool delete": "a", "pool move": "a --pool a", "token delete": "a", "rollout request": "--node a",
 		"user add": "a --role viewer", "user remove": "a",
 	}
 	tried := 0
@@ -45,7 +45,7 @@ func TestEveryCommandThatReadsAFileByFlagReadsStandardInput(t *testing.T) {
 		if !listed && cmd.Flag("pool") != nil {
 			more = "--pool a"
 		}
-		_, err := runWithInput(t.Context(), strings.NewReader("\nwrong\n"), strings.Fields(name+" -f - "+more)...)
+		_, err := runWithInput(t.Context(), strings.NewReader("\nwrong\n"), strings.Fields(name+" --file - "+more)...)
 		require.ErrorContains(t, err, "<stdin>:2: ", name)
 		tried++
 	}
@@ -71,7 +71,7 @@ func TestAKubefileFromStandardInputUsesTheContextAndItsLockFile(t *testing.T) {
 	_, err := runImage("build site -o base.tar.gz")
 	require.NoError(t, err)
 	build := func() (string, error) {
-		return runWithInput(t.Context(), strings.NewReader("FROM ../base.tar.gz\nCOPY a /opt/b"), "image", "build", "site", "-f", "-")
+		return runWithInput(t.Context(), strings.NewReader("FROM ../base.tar.gz\nCOPY a /opt/b"), "image", "build", "site", "--file", "-")
 	}
 	_, err = build()
 	require.NoError(t, err)

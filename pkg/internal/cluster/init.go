@@ -237,7 +237,7 @@ func (i *installer) steps() []*steps.Step {
 		api.SetFeatureLabels(),
 		api.InstallAddons(),
 		i.poolApplications.Create(s),
-		api.CreatePools(),
+		api.CreatePools(nil),
 		pinPools,
 		pools.SetPolicy(s, i.desired),
 		// The nodes join meanwhile, because the hooks of a chart may need one.

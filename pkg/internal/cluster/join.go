@@ -90,7 +90,7 @@ func desiredFromRecord(ctx context.Context, s *session.Session, controlPlanes []
 func joinSteps(s *session.Session, desired *state.Desired, nodes []*session.Host) []*steps.Step {
 	provisioner := provision.Builder{Session: s, Desired: desired}
 	api := objects.Builder(provisioner)
-	createPools := api.CreatePools()
+	createPools := api.CreatePools(s.StoredRecord)
 	return slices.Concat(
 		[]*steps.Step{steps.StoreRecord(s, desired.Record), api.PublishNodeConfig(), createPools},
 		provisioner.NodeSteps(nodes, provisioner.IssueKubeletCertificate(nodes), steps.After(createPools, provisioner.RegisterNodes(nodes))),

@@ -141,6 +141,8 @@ type poolSpec struct {
 	Values PoolValues        `json:"values" doc:"This pool's Helm values for each per-pool application, by the application's name."`
 
 	Rollout rolloutSpec `json:"rollout" doc:"Overrides spec.rollout for this pool, field by field."`
+
+	RemoteShell *bool `json:"remoteShell" doc:"Allow yurtadm node shell on this pool's nodes. If unset, a new pool allows it, and an existing pool keeps its current setting."`
 }
 
 type rolloutSpec struct {

@@ -102,7 +102,7 @@ func (c *Cluster) toSpec(filter func(Secret) Secret) clusterSpec {
 		last.IPs = append(last.IPs, h.Address)
 	}
 	for _, p := range c.Pools {
-		entry := poolSpec{Name: p.Name, Image: p.Image, Site: p.Site, MTU: p.MTU, Labels: nilIfEmpty(p.Labels), Values: p.Values, Rollout: toRolloutSpec(p.Rollout)}
+		entry := poolSpec{Name: p.Name, Image: p.Image, Site: p.Site, MTU: p.MTU, Labels: nilIfEmpty(p.Labels), Values: p.Values, Rollout: toRolloutSpec(p.Rollout), RemoteShell: p.RemoteShell}
 		if p.Cloud {
 			entry.Type = typeCloud
 		}

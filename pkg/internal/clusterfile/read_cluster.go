@@ -89,7 +89,7 @@ func (r *reader) readPool(spec *poolSpec) Pool {
 	return Pool{
 		Name: spec.Name, Image: r.readPath(&spec.Image, resolveImage), Labels: nilIfEmpty(spec.Labels),
 		Site: spec.Site, Cloud: kind == typeCloud, MTU: r.readMTU(&spec.MTU), Values: spec.Values,
-		Rollout: r.readRollout(&spec.Rollout), DefinedAt: r.location(r.valueLines[spec]),
+		Rollout: r.readRollout(&spec.Rollout), RemoteShell: spec.RemoteShell, DefinedAt: r.location(r.valueLines[spec]),
 	}
 }
 

@@ -129,6 +129,8 @@ type Pool struct {
 	Values PoolValues
 	// Rollout overrides the cluster's, field by field.
 	Rollout rolloutpolicy.Policy
+	// RemoteShell allows yurtadm node shell. If it is nil, a new pool allows it, and an existing pool stays as it is.
+	RemoteShell *bool
 	// DefinedAt is where the pool was defined, for errors.
 	DefinedAt string
 }

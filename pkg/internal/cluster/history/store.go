@@ -135,7 +135,7 @@ func trySave(ctx context.Context, api client.Client, entry Entry) error {
 	} else {
 		entries = append(entries, entry)
 	}
-	data, err := encode(entries)
+	data, err := encode(dropOldReads(entries))
 	if err != nil {
 		return err
 	}

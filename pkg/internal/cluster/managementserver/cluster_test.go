@@ -6,10 +6,12 @@ import (
 	"context"
 	"crypto"
 	"crypto/rand"
+	"crypto/x509"
 	"fmt"
 	"io"
 	mathrand "math/rand/v2"
 	"net"
+	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -18,6 +20,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -44,7 +47,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/managementproxy"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/relay"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/remotelink"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/replica"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 	"github.com/yurtadm/yurtadm/test/kwok"
@@ -62,6 +67,9 @@ type testCluster struct {
 	lockFile        string
 	signer          crypto.Signer
 	link            *link
+	// refuseReboots makes ReserveReboot fail. reservations counts those that are not released.
+	refuseReboots atomic.Bool
+	reservations  atomic.Int32
 }
 
 // link forwards TCP connections, and can cut them.
@@ -113,13 +121,18 @@ func startCluster(t *testing.T) *testCluster {
 	c.forward(nodeconfig.APIServerPort, strings.TrimPrefix(cluster.Config.Host, "https://"))
 	c.admin = c.writeKubeconfig(clientcmdapi.AuthInfo{Token: cluster.Config.BearerToken})
 	socket := filepath.Join(t.TempDir(), "socket")
+	linkIdentity := c.ca.ClientCertFile(time.Hour, nodeconfig.KubeletClientUser)
 	go func() {
 		assert.NoError(t, Serve(t.Context(), socket, Options{
 			Node: "cp1", Self: nodeconfig.Endpoint{Host: c.address, Port: nodeconfig.StorePort}, AdminKubeconfig: c.admin, StoreDir: c.storeDir, LockFile: c.lockFile,
+			CAFile: c.ca.File, LinkIdentity: trust.KeyPairIdentity{CertFile: linkIdentity, KeyFile: linkIdentity}, ReserveReboot: c.reserveReboot,
 			BackUp: func(context.Context) (string, error) { return "pre-upgrade", nil }, Log: nodetest.Log(),
 		}))
 	}()
-	front, _ := c.ca.Serve("127.0.0.1:0", managementproxy.New(socket, nodetest.Log()))
+	mux := http.NewServeMux()
+	mux.Handle("/", managementproxy.New(socket, nodetest.Log()))
+	(&remotelink.Hub{CheckRevoked: func(*x509.Certificate) error { return nil }, Log: nodetest.Log()}).Register(t.Context(), mux)
+	front, _ := c.ca.Serve("127.0.0.1:0", mux)
 	c.link = c.forward(nodeconfig.StorePort, front.String())
 	c.install()
 	return c

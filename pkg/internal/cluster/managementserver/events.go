@@ -50,20 +50,10 @@ func (e *eventStream) Write(p []byte) (int, error) {
 
 // sendHeartbeats calls onBeat with each.
 func (e *eventStream) sendHeartbeats(onBeat func()) (stop func()) {
-	stopped := make(chan struct{})
-	var running sync.WaitGroup
-	running.Go(func() {
-		for ticks := time.Tick(heartbeatInterval); ; {
-			select {
-			case <-stopped:
-				return
-			case <-ticks:
-				e.send(management.Event{})
-				onBeat()
-			}
-		}
+	return repeat(heartbeatInterval, func() {
+		e.send(management.Event{})
+		onBeat()
 	})
-	return func() { close(stopped); running.Wait() }
 }
 
 func (e *eventStream) close(result management.Result) {

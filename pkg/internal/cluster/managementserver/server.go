@@ -24,7 +24,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/tokens"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/users"
 	"github.com/yurtadm/yurtadm/pkg/internal/management"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/remote"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -43,6 +45,11 @@ type Options struct {
 	StoreDir, LockFile string
 	// PeerTransport reaches the other control planes' image stores.
 	PeerTransport http.RoundTripper
+	// LinkIdentity is the certificate with which it may use the nodes' links. CAFile verifies the control planes that have them.
+	LinkIdentity trust.Identity
+	CAFile       string
+	// ReserveReboot is etcd.ReserveReboot through this control plane's member.
+	ReserveReboot func(ctx context.Context, node string, force bool) (release func(), err error)
 	// BackUp takes a pre-upgrade backup, and returns its name.
 	BackUp func(context.Context) (string, error)
 	Log    *slog.Logger
@@ -72,6 +79,9 @@ func NewHandler(options Options) http.Handler {
 	route(http.MethodGet, management.QueriesPath+"{query}", s.answerQuery)
 	route(http.MethodPost, management.AuthorizePath, s.authorizeCommand)
 	route(http.MethodPost, management.CommandsPath, s.runCommand)
+	route(http.MethodGet, management.NodesPath+"{node}"+remote.HostPath, s.describeHost)
+	route(http.MethodPost, management.NodesPath+"{node}"+remote.SessionPath, s.serveNodeSession)
+	route(http.MethodPost, management.DiagnosticsPath, s.collectDiagnostics)
 	return mux
 }
 

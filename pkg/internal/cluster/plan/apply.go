@@ -147,6 +147,8 @@ func (p *planner) mergeClusterfile(request Request) error {
 		if existing := current.Pool(pool.Name); existing != nil && state.FindPool(request.RawClusterfile, pool.Name) == nil {
 			spec.Pools[i] = *existing
 			desired.SetPinnedVersions(current.PinnedVersions(pool.Name))
+		} else if existing != nil {
+			spec.Pools[i].RemoteShell = cmp.Or(pool.RemoteShell, existing.RemoteShell)
 		}
 	}
 

@@ -13,7 +13,7 @@ import (
 func (p *planner) keepLaterEdits(desired *state.Record, request Request) {
 	inFile := desired.SpecItemValues()
 	p.result.Overridden = lists.Filter(desired.KeepLaterEdits(p.result.Current, request.RawClusterfile.Generation), func(kept state.SpecItem) bool {
-		return !kept.IsPool() || inFile[kept] != "" // A Clusterfile may omit a pool whose nodes all joined by token.
+		return !kept.IsPool() && !kept.IsRemoteShell() || inFile[kept] != "" // A Clusterfile may omit a pool whose nodes all joined by token.
 	})
 }
 

@@ -30,7 +30,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// Create creates an empty pool. If the pool exists, it adds the labels, and sets the site if one is given.
+// Create creates an empty pool. If the pool exists, it adds the labels, and sets the site and RemoteShell if they are given.
 func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool) error {
 	outcome, err := Ensure(ctx, s, pool)
 	if err == nil {
@@ -52,6 +52,9 @@ func Ensure(ctx context.Context, s *session.Session, pool clusterfile.Pool) (out
 	}
 	history.NotePools(ctx, pool.Name)
 	want, current := render.NodePool(pool), render.NodePool(pool)
+	if s.StoredRecord == nil || s.StoredRecord.Pool(pool.Name) == nil {
+		current = render.NewNodePool(pool)
+	}
 	outcome, err = "was created", s.API.Create(ctx, current)
 	if apierrors.IsAlreadyExists(err) {
 		current = &openyurt.NodePool{}
@@ -59,9 +62,10 @@ func Ensure(ctx context.Context, s *session.Session, pool clusterfile.Pool) (out
 		if err == nil && pool.Cloud && current.Spec.Type != openyurt.Cloud {
 			return "", fmt.Errorf("pool %s already exists, and is for edge nodes\na pool's type cannot be changed, so choose another name", pool.Name)
 		}
-		if err == nil && len(want.Labels)+len(want.Spec.Labels) > 0 {
+		if err == nil && len(want.Labels)+len(want.Annotations)+len(want.Spec.Labels) > 0 {
 			before := client.MergeFrom(current.DeepCopy())
 			current.Labels, current.Spec.Labels = labels.Merge(current.Labels, want.Labels), labels.Merge(current.Spec.Labels, want.Spec.Labels)
+			render.SetRemoteShell(current, pool.RemoteShell)
 			outcome, err = "already exists, and now has these settings", s.API.Patch(ctx, current, before)
 		}
 	}
@@ -70,6 +74,7 @@ func Ensure(ctx context.Context, s *session.Session, pool clusterfile.Pool) (out
 	}
 	return outcome, s.EditRecord(ctx, func(r *state.Record) {
 		listed := r.EnsurePool(pool.Name)
+		listed.RemoteShell = cmp.Or(pool.RemoteShell, listed.RemoteShell)
 		listed.Labels, listed.Site, listed.Cloud = current.Labels, current.Spec.Labels[nodeconfig.SiteLabel], current.Spec.Type == openyurt.Cloud
 	})
 }

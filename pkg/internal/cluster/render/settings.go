@@ -98,6 +98,7 @@ func NodePool(pool clusterfile.Pool) *openyurt.NodePool {
 	if pool.Site != "" {
 		object.Spec.Labels = labels.Set{nodeconfig.SiteLabel: pool.Site}
 	}
+	SetRemoteShell(object, pool.RemoteShell)
 	return object
 }
 

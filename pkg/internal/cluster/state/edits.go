@@ -20,6 +20,7 @@ const (
 	imageItem                           SpecItem = "the image"
 	hostItem, poolItem, poolImagePrefix          = "host ", "pool ", "the image of pool "
 	poolValuesPrefix                             = "the values field of pool "
+	poolShellPrefix                              = "the remoteShell field of pool "
 )
 
 // HostItem is the item for the host at an address.
@@ -41,6 +42,9 @@ func (i SpecItem) Pool() string {
 
 // IsPool reports whether the item stands for a pool's labels and site.
 func (i SpecItem) IsPool() bool { return strings.HasPrefix(string(i), poolItem) }
+
+// IsRemoteShell reports whether the item is a pool's remoteShell.
+func (i SpecItem) IsRemoteShell() bool { return strings.HasPrefix(string(i), poolShellPrefix) }
 
 // EditedAfter reports whether a command changed an item after the given generation.
 func (r *Record) EditedAfter(item SpecItem, generation int64) bool {
@@ -68,6 +72,9 @@ func (r *Record) SpecItemValues() map[SpecItem]string {
 	}
 	for _, pool := range r.Spec.Pools {
 		items[SpecItem(poolItem+pool.Name)] = fmt.Sprint(labels.Set(pool.Labels), " at ", pool.Site)
+		if pool.RemoteShell != nil {
+			items[SpecItem(poolShellPrefix+pool.Name)] = fmt.Sprint(*pool.RemoteShell)
+		}
 		if len(pool.Values) > 0 {
 			items[SpecItem(poolValuesPrefix+pool.Name)] = pool.Values.Digest()
 		}
@@ -150,6 +157,8 @@ func (r *Record) copyItem(stored *Record, item SpecItem) {
 		r.EnsurePool(pool).Image = stored.Pool(pool).Image
 	} else if pool, ok := strings.CutPrefix(string(item), poolValuesPrefix); ok && stored.Pool(pool) != nil {
 		r.EnsurePool(pool).Values = stored.Pool(pool).Values
+	} else if pool, ok := strings.CutPrefix(string(item), poolShellPrefix); ok && stored.Pool(pool) != nil && r.Pool(pool) != nil {
+		r.Pool(pool).RemoteShell = stored.Pool(pool).RemoteShell
 	} else if pool, ok := strings.CutPrefix(string(item), poolItem); ok {
 		if from := stored.Pool(pool); from != nil {
 			to := r.EnsurePool(pool)

@@ -45,8 +45,8 @@ const (
 	recordVersionWithValues = "yurtadm.io/v1alpha5"
 	// recordVersionWithRollout is recordVersionWithValues with the rollout policy. It is used only if the spec has one.
 	recordVersionWithRollout = "yurtadm.io/v1alpha6"
-	// recordVersionWithSchedulable is recordVersionWithRollout with schedulable control planes, disabled features and the path of
-	// local volumes. It is used only if the spec has one of these.
+	// recordVersionWithSchedulable is recordVersionWithRollout with schedulable control planes, disabled features, the path of
+	// local volumes and the pools' remoteShell. It is used only if the spec has one of these.
 	recordVersionWithSchedulable = "yurtadm.io/v1alpha7"
 
 	// v1alpha2 identifies the image's shell commands by their position in the list, and has no backup settings or deletion protection.
@@ -82,7 +82,8 @@ func (r *Record) Encode() (RecordData, error) {
 		return nil, err
 	}
 	switch {
-	case slices.ContainsFunc(r.Spec.Hosts, func(h clusterfile.Host) bool { return h.Schedulable }), len(r.Spec.Disable) > 0, r.Spec.LocalStoragePath != "":
+	case slices.ContainsFunc(r.Spec.Hosts, func(h clusterfile.Host) bool { return h.Schedulable }), len(r.Spec.Disable) > 0, r.Spec.LocalStoragePath != "",
+		slices.ContainsFunc(r.Spec.Pools, func(pool clusterfile.Pool) bool { return pool.RemoteShell != nil }):
 		return compressRecord(recordVersionWithSchedulable, whole)
 	case hasRollout(r.Spec):
 		return compressRecord(recordVersionWithRollout, whole)
@@ -244,14 +245,15 @@ type storedHost struct {
 }
 
 type storedPool struct {
-	Name    string                 `json:"name"`
-	Image   string                 `json:"image,omitempty"`
-	Labels  map[string]string      `json:"labels,omitempty"`
-	Site    string                 `json:"site,omitempty"`
-	Cloud   bool                   `json:"cloud,omitempty"`
-	MTU     int                    `json:"mtu,omitempty"`
-	Values  clusterfile.PoolValues `json:"values,omitempty"`
-	Rollout rolloutpolicy.Policy   `json:"rollout,omitzero"`
+	Name        string                 `json:"name"`
+	Image       string                 `json:"image,omitempty"`
+	Labels      map[string]string      `json:"labels,omitempty"`
+	Site        string                 `json:"site,omitempty"`
+	Cloud       bool                   `json:"cloud,omitempty"`
+	MTU         int                    `json:"mtu,omitempty"`
+	Values      clusterfile.PoolValues `json:"values,omitempty"`
+	Rollout     rolloutpolicy.Policy   `json:"rollout,omitzero"`
+	RemoteShell *bool                  `json:"remoteShell,omitempty"`
 	// DefinedAt is not stored. It exists so that the type can be converted to and from clusterfile.Pool.
 	DefinedAt string `json:"-"`
 }

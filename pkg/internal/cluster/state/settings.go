@@ -82,6 +82,9 @@ func (r *Record) settings() settings {
 		s.put(string(item), setting{value: HostOrPoolPresent, owner: item})
 		s.put("the site of "+string(item), setting{value: pool.Site, owner: item})
 		s.put("the labels of "+string(item), setting{value: labels.Set(pool.Labels).String(), owner: item})
+		if pool.RemoteShell != nil {
+			s.put(poolShellPrefix+pool.Name, setting{value: strconv.FormatBool(*pool.RemoteShell), owner: item})
+		}
 		s.putMTU("the mtu of "+string(item), pool.MTU, item)
 		s.put(poolValuesPrefix+pool.Name, setting{value: pool.Values.Digest(), secret: true, owner: item, parts: func() settings { return valuesParts(pool) }})
 		for _, field := range pool.Rollout.Fields() {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
@@ -25,18 +26,25 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
-	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
-	"github.com/yurtadm/yurtadm/pkg/internal/release"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/remote"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 	"github.com/yurtadm/yurtadm/pkg/internal/version"
 )
 
 // WriteBundle writes logs, host facts and objects to an archive. It collects whatever is available: the API
-// server and any host may be down.
-func WriteBundle(ctx context.Context, s *session.Session, name string) error {
+// server and any host may be down. If pool is set, it has the logs of only that pool and the control planes.
+func WriteBundle(ctx context.Context, s *session.Session, pool, name string) error {
 	spec, err := s.Spec()
 	if err != nil {
 		return err
+	}
+	if pool != "" && state.FindPool(spec, pool) == nil {
+		if s.API == nil {
+			return fmt.Errorf("the Clusterfile has no pool %q", pool)
+		} else if _, err := s.FindPool(ctx, pool); err != nil {
+			return err
+		}
 	}
 	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
@@ -47,7 +55,7 @@ func WriteBundle(ctx context.Context, s *session.Session, name string) error {
 	view, err := clusterfile.RedactedYAML(withoutFileData(*spec))
 	w.Add("Clusterfile", view, err)
 
-	hosts := s.LogIn(ctx, spec.Hosts)
+	hosts := s.LogIn(ctx, lists.Filter(spec.Hosts, func(h clusterfile.Host) bool { return pool == "" || h.ControlPlane || h.Pool == pool }))
 	var group errgroup.Group
 	group.SetLimit(8)
 	for _, h := range hosts {
@@ -56,16 +64,18 @@ func WriteBundle(ctx context.Context, s *session.Session, name string) error {
 			return nil
 		})
 	}
+	var linked sets.Set[string]
 	if s.API != nil {
 		addObjects(ctx, s, w)
+		linked = addLinkedNodes(ctx, s, w, pool, session.Reachable(hosts))
 	} else {
-		s.Out.Warn("the API server is unreachable, so the bundle has no objects")
+		s.Out.Warn("the API server is unreachable, so the bundle has no objects, and no logs of nodes without SSH")
 	}
 	if err := errors.Join(group.Wait(), ctx.Err(), w.Close(), file.Close()); err != nil {
 		return errors.Join(err, os.Remove(name))
 	}
-	s.WarnSkipped(hosts...)
-	s.Out.Print(fmt.Sprintf("Wrote %s with the logs of %s.", name, ui.Count(len(session.Reachable(hosts)), "host")))
+	s.WarnSkipped(lists.Filter(hosts, func(h *session.Host) bool { return !linked.Has(nodeAt(s, h.Address)) })...)
+	s.Out.Print(fmt.Sprintf("Wrote %s with the logs of %s.", name, ui.Count(len(session.Reachable(hosts))+len(linked), "host")))
 	return nil
 }
 
@@ -77,21 +87,14 @@ func addHost(ctx context.Context, w *bundle.Writer, h *session.Host) {
 	}
 	facts, err := json.MarshalIndent(h.Observed.Facts, "", "  ")
 	w.Add(dir+"/facts.json", facts, err)
-	add := func(name, script string, args ...string) {
+	for _, diagnostic := range remote.Diagnostics() {
 		var out []byte
 		err := session.ReadWithTimeout(ctx, func(ctx context.Context) (err error) {
-			out, err = host.Output(ctx, h.Conn, host.Script("set +e; exec 2>&1\n"+script+"\ntrue", args...))
+			out, err = host.Output(ctx, h.Conn, host.Script(diagnostic.Script, diagnostic.Args...))
 			return err
 		})
-		w.Add(dir+"/"+name, out, err)
+		w.Add(dir+"/"+diagnostic.Name, out, err)
 	}
-	add("state.txt", `uptime; df -hl; systemctl --no-pager --failed; ls -l "$1" "$1/releases"; ip address; ip route; ctr -n k8s.io tasks ls`, release.Dir)
-	add("settings.txt", `tail -v -n +1 "$1" "$2"/*.yaml "$3" "$4"/* /etc/containerd/config.toml /etc/cni/net.d/*`,
-		nodeconfig.SettingsFile, state.ManifestsDir, state.KubeletConfigFile, state.KubeletDropIns)
-	for _, unit := range []string{"yurt-node", "yurt-switch", "containerd", "kubelet", "yurthub", "konnectivity-agent", "konnectivity-server"} {
-		add(unit+".log", `journalctl -q --no-pager -o short-iso -n 3000 -u "$1" | cut -c1-2000`, unit)
-	}
-	add("system-pods.log", `tail -v -n 500 /var/log/pods/kube-system_*/*/*.log | cut -c1-2000`)
 }
 
 // addObjects omits Secrets, ConfigMaps and the specs of pods and daemons, in which users keep passwords.

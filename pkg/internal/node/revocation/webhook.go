@@ -11,7 +11,7 @@ import (
 
 const (
 	// apiServerUser is the name in the API server's apiserver-kubelet-client certificate.
-	apiServerUser = "kube-apiserver-kubelet-client"
+	apiServerUser = nodeconfig.KubeletClientUser
 
 	reviewVersion, reviewKind = "authorization.k8s.io/v1", "SubjectAccessReview"
 )

@@ -12,6 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/managementproxy"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/remotelink"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/renewal"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/replica"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/scrub"
@@ -23,7 +24,7 @@ import (
 )
 
 // startControlPlane serves on one port: the image store, tunnels, the renewal of expired kubelet certificates, gossip
-// keys, the management API, and the authorization webhook that denies revoked nodes and users.
+// keys, the nodes' links, the management API, and the authorization webhook that denies revoked nodes and users.
 func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop func(), err error) {
 	self := netip.AddrPortFrom(addr, s.host.StorePort)
 	listener, err := listen(ctx, self)
@@ -42,13 +43,16 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 	mux.Handle("POST "+tunnel.ConnectPath, s.serverProxy)
 	mux.HandleFunc("POST "+nodeconfig.AuthorizePath, s.revokedNodes.Authorize)
 	mux.Handle("GET "+site.CredentialsPath, site.Issuer{SecretFile: s.host.SiteSecret, API: s.admin, CheckRevoked: s.revokedNodes.Check})
+	ctx, cancel := context.WithCancel(ctx)
+	links := &remotelink.Hub{CheckRevoked: s.revokedNodes.Check, Log: s.log}
+	links.Register(ctx, mux)
 	server := s.httpServer(mux)
 	tunnel.ConfigureServer(server)
 	stopServing := s.serveHTTP(tls.NewListener(listener, trust.ServerConfig(s.host.CACert, s.host.ServingCert, s.host.ServingKey)), server)
 
-	ctx, cancel := context.WithCancel(ctx)
 	go s.api.WatchConfigMap(ctx, nodeconfig.RevokedNodesConfigMap, func(source watch.ConfigMap) error {
 		defer s.serverProxy.CloseRevokedTunnels()
+		defer links.CloseRevoked()
 		return s.revokedNodes.Apply(source)
 	})
 	go s.admin.WatchSecret(ctx, nodeconfig.RecordSecret, s.saveClusterRecord)

@@ -154,6 +154,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem fun
 	sandboxes := &sandbox.Reconciler{CNIConfig: host.CNIConfig, IPAMDir: host.IPAMDir, Socket: func() string { return *s.criSocket.Load() }, Log: log}
 	go sandboxes.Run(ctx)
 	s.startSite(ctx)
+	go s.keepRemoteLink(ctx)
 	go policy.ReportProblems(ctx, s.api, s.name, host.PodNetworkStateDir)
 
 	if portFilterProblem != nil {

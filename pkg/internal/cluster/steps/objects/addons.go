@@ -43,12 +43,16 @@ func (b Builder) InstallAddons() *steps.Step {
 	return step
 }
 
-// CreatePools creates the missing NodePools.
-func (b Builder) CreatePools() *steps.Step {
+// CreatePools creates the missing NodePools. before is the record from before this command, or nil for a new cluster.
+func (b Builder) CreatePools(before *state.Record) *steps.Step {
 	return steps.CreateMissing(b.Session, stepid.CreateNodePools.Named("create NodePools"), steps.WholeCluster(), func() (kube.Objects, error) {
 		var pools []client.Object
 		for _, pool := range b.Desired.Record.Spec.Pools {
-			pools = append(pools, render.NodePool(pool))
+			if before == nil || before.Pool(pool.Name) == nil {
+				pools = append(pools, render.NewNodePool(pool))
+			} else {
+				pools = append(pools, render.NodePool(pool))
+			}
 		}
 		return b.Session.API.ToUnstructured(pools...)
 	})

@@ -32,6 +32,9 @@ func (b Builder) PlanNodePools(ctx context.Context, p *steps.Plan, current *stat
 		return b.Session.EditRecord(ctx, func(stored *state.Record) {
 			for _, pool := range pools {
 				previous := current.Pool(pool.Name)
+				if changesRemoteShell(previous, pool) && (previous == nil || stored.Pool(pool.Name) != nil) {
+					stored.EnsurePool(pool.Name).RemoteShell = pool.RemoteShell
+				}
 				if previous != nil && (stored.Pool(pool.Name) == nil || maps.Equal(previous.Labels, pool.Labels) && previous.Site == pool.Site) {
 					continue
 				}
@@ -42,6 +45,10 @@ func (b Builder) PlanNodePools(ctx context.Context, p *steps.Plan, current *stat
 	})
 }
 
+func changesRemoteShell(previous *clusterfile.Pool, pool clusterfile.Pool) bool {
+	return pool.RemoteShell != nil && (previous == nil || previous.RemoteShell == nil || *previous.RemoteShell != *pool.RemoteShell)
+}
+
 // syncPool reconciles one NodePool. It removes only labels that an earlier spec set.
 func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.Step {
 	previous := cmp.Or(current.Pool(pool.Name), &clusterfile.Pool{})
@@ -50,6 +57,7 @@ func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.S
 		updated := existing.DeepCopy()
 		updated.Labels = render.MergeLabels(updated.Labels, previous.Labels, pool.Labels)
 		updated.Spec.Labels = render.MergeLabels(updated.Spec.Labels, labels.Set{nodeconfig.SiteLabel: ""}, render.NodePool(pool).Spec.Labels)
+		render.SetRemoteShell(updated, pool.RemoteShell)
 		return updated
 	}
 	return &steps.Step{
@@ -70,15 +78,18 @@ func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.S
 			if err := cmp.Or(b.Session.ReadRecord(ctx), b.Session.RequireRecord()); err != nil || previous.Name != "" && b.Session.StoredRecord.Pool(pool.Name) == nil {
 				return err
 			}
-			return b.createPool(ctx, pool)
+			if previous.Name == "" {
+				return b.createPool(ctx, render.NewNodePool(pool))
+			}
+			return b.createPool(ctx, render.NodePool(pool))
 		},
 	}
 }
 
 // createPool waits for the API to serve NodePools, whose CRD may just have been restored.
-func (b Builder) createPool(ctx context.Context, pool clusterfile.Pool) error {
+func (b Builder) createPool(ctx context.Context, pool *openyurt.NodePool) error {
 	return await.Until(ctx, "the API server to serve NodePools", time.Minute, func(ctx context.Context) error {
-		err := b.Session.API.Create(ctx, render.NodePool(pool))
+		err := b.Session.API.Create(ctx, pool)
 		if err != nil && !kube.IsNotFoundOrNoMatch(err) {
 			return await.Permanent(err)
 		}
