@@ -3,7 +3,7 @@
 package e2e
 
 import (
-	"errors"
+	"context"
 	"os"
 	"path/filepath"
 	"strings"
@@ -106,19 +106,16 @@ func (s remoteSuite) bundle(t *testing.T) {
 	require.Contains(t, s.run(t, "", "tar", "-xzOf", archive, "nodes/shop1/kubelet.log"), "Started kubelet")
 }
 
-// reboot turns the host on again, because a reboot in the lab turns it off.
 func (s remoteSuite) reboot(t *testing.T) {
 	s.requireFailure(t, []string{"node", "reboot", "cp1"}, "etcd would lose quorum")
-	s.yurtadm(t, "node", "reboot", "shop1", "--no-wait")
-	eventually(t, s.timeout(2*time.Minute), func() error {
-		if out, _ := s.tryYurtadm(t, "node", "logs", "shop1", "--tail", "1"); !strings.Contains(out, "no link for remote access") {
-			return errors.New("the node is still connected")
-		}
-		return nil
-	})
-	require.NoError(t, s.lab.Host("shop1").PowerOff())
-	require.NoError(t, s.lab.Host("shop1").PowerOn(t.Context()))
-	s.awaitLink(t)
+	reboot := s.start(t, "node", "reboot", "shop1")
+	reboot.awaitOutput(t, "is rebooting")
+	ctx, cancel := context.WithTimeout(t.Context(), s.timeout(4*time.Minute))
+	defer cancel()
+	require.NoError(t, s.lab.Host("shop1").CompleteReboot(ctx))
+	status, out := reboot.awaitExit(t, s.timeout(2*time.Minute))
+	require.Zero(t, status, out)
+	require.Contains(t, out, "has booted")
 }
 
 func (s remoteSuite) history(t *testing.T) {
