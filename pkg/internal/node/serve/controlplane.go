@@ -6,9 +6,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/netip"
+	"path/filepath"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/node/apihosts"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/managementproxy"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
@@ -56,6 +59,10 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 		return s.revokedNodes.Apply(source)
 	})
 	go s.admin.WatchSecret(ctx, nodeconfig.RecordSecret, s.saveClusterRecord)
+	if s.host.Root != "" {
+		pods := filepath.Join(s.host.Root, "var/lib/kubelet/pods")
+		go (&apihosts.Writer{PodsDir: pods, Name: s.name, Address: addr, Nodes: s.serverProxy.Nodes, Lookup: net.DefaultResolver.LookupHost, Log: s.log}).Run(ctx)
+	}
 	s.ownImageStore.Store(&self)
 	peers := func() []nodeconfig.Endpoint {
 		others, _ := s.otherImageStores()

@@ -90,6 +90,13 @@ func (p *ServerProxy) CloseRevokedTunnels() {
 	p.closeStreams(func(s *stream) bool { return p.CheckRevoked(s.certificate) != nil })
 }
 
+// Nodes returns the nodes that have a tunnel.
+func (p *ServerProxy) Nodes() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Collect(maps.Keys(p.open))
+}
+
 func (p *ServerProxy) closeStreams(shouldClose func(*stream) bool) {
 	for _, streams := range p.open {
 		for _, s := range streams {
