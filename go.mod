@@ -56,6 +56,7 @@ require (
 	k8s.io/component-helpers v0.36.8
 	k8s.io/cri-api v0.36.8
 	k8s.io/klog/v2 v2.140.0
+	k8s.io/kube-aggregator v0.36.8
 	k8s.io/kube-proxy v0.36.8
 	k8s.io/kubelet v0.36.8
 	k8s.io/kubernetes v1.36.8

@@ -9,7 +9,7 @@ BUILD_IMAGE = bin/yurtadm image build $(addprefix --arch=,$(ARCHES)) --build-con
 images: dist/edge-v1.36.tar dist/demo-v1.tar dist/demo-v2.tar
 
 dist/parts/base.tar: packages build
-	@$(STAGE) containerd runc cni-plugins-1.9 konnectivity yurthub nft yurtadm
+	@$(STAGE) containerd runc cni-plugins-1.9 konnectivity yurthub metrics-server nft yurtadm
 	@bin/yurtadm addon manifest --node-local-api --image yurtadm.local/yurt-daemon-controller >dist/parts/daemon-controller.yaml
 	@$(BUILD_IMAGE) --locked cluster-images/base $(if $(VERSION),--build-arg VERSION=$(VERSION))
 

@@ -119,8 +119,9 @@ func (s clusterfileSetup) applyAndVerify(t *testing.T, l clusterfileContent, hos
 	unaffectedPods := func() (all []string) {
 		for _, pod := range s.pods(t) {
 			isUpdated := planned.updatesDaemon(pod.Labels["app.kubernetes.io/name"])
-			// The pods of the controller and the provisioner are rescheduled when a control plane is removed or their image changes.
-			if !isUpdated && !slices.Contains(plannedHosts, pod.Spec.NodeName) && !strings.HasPrefix(pod.Name, "yurt-daemon-controller") && pod.Namespace != "yurtadm-local-storage" {
+			// These pods are rescheduled when a control plane is added or removed, or the addon changes.
+			isAddon := strings.HasPrefix(pod.Name, "yurt-daemon-controller") || strings.HasPrefix(pod.Name, "metrics-server") || pod.Namespace == "yurtadm-local-storage"
+			if !isUpdated && !slices.Contains(plannedHosts, pod.Spec.NodeName) && !isAddon {
 				all = append(all, podInstances([]corev1.Pod{pod})...)
 			}
 		}

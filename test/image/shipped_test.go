@@ -41,6 +41,7 @@ func requireVersionsMatchGoMod(t *testing.T, image, kubernetes, etcd, cni string
 		"registry.k8s.io/coredns/coredns":      {"coredns", "github.com/coredns/coredns"},
 		"yurtadm.local/local-path-provisioner": {"local-path-provisioner", "github.com/rancher/local-path-provisioner"},
 		"yurtadm.local/cni-plugins":            {cni, "github.com/containernetworking/plugins"},
+		"yurtadm.local/metrics-server":         {"metrics-server", "sigs.k8s.io/metrics-server"},
 	}
 	for name, source := range sources {
 		at := slices.IndexFunc(inv.Components, func(c component) bool { return c.Name == name })
@@ -68,7 +69,7 @@ func TestAnEdgeNodeNeedsAtMost35PercentOfTheUnpackedBytes(t *testing.T) {
 			blobs[file.Blob.Digest] = file.Blob
 		}
 	}
-	controlPlane := []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "yurt-daemon-controller", "local-path-provisioner"}
+	controlPlane := []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "yurt-daemon-controller", "local-path-provisioner", "metrics-server"}
 	for name, container := range a.containers() {
 		if !slices.ContainsFunc(controlPlane, func(program string) bool { return strings.Contains(name, "/"+program+":") }) {
 			for _, layer := range a.layers(container, "amd64") {

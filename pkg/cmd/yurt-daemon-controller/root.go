@@ -46,9 +46,11 @@ func NewCommand() *cobra.Command {
 	flags.StringVar(&options.HealthAddress, "health-address", controller.Disabled, "`address` at which to serve /healthz, or 0 to disable it")
 	flags.StringVar(&options.PauseImage, "pause-image", addon.DefaultPauseImage, "pause `image` for the pods that pre-pull a revision's images")
 	flags.BoolVar(&options.NodePools, "node-pools", false, "apply each NodePool's labels, annotations and taints to its nodes, and count the nodes")
-	flags.BoolVar(&options.Edge, "edge", false, "admit nodes that join by token, approve nodes' serving certificates, prevent pod eviction from unreachable edge nodes, and compile NetworkPolicies; only for clusters created by yurtadm")
+	flags.BoolVar(&options.Edge, "edge", false, "admit nodes that join by token, approve nodes' serving certificates, prevent pod eviction from unreachable edge nodes, run metrics-server, and compile NetworkPolicies; only for clusters created by yurtadm")
 	flags.BoolVar(&options.Applications, "applications", false, "install per-pool applications; only for clusters created by yurtadm")
 	flags.IntVarP(&verbosity, "verbosity", "v", 0, "log verbosity level")
+	cmd.CompletionOptions.DisableDefaultCmd = true
+	cmd.AddCommand(newGatewayCommand())
 	return cmd
 }
 

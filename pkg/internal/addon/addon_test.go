@@ -92,7 +92,7 @@ func TestNoRoleHasWildcardReadsOthersSecretsOrCreatesPods(t *testing.T) {
 			rules++
 			require.NotContains(t, rule.String(), "*")
 			for _, resource := range rule.Resources {
-				require.True(t, resource != "secrets" || role.Namespace == "yurtadm-applications", role.Name)
+				require.True(t, resource != "secrets" || role.Namespace == "yurtadm-applications" || role.Namespace == "yurtadm-metrics", role.Name)
 				if resource == "pods" {
 					require.Subset(t, []string{"get", "list", "watch", "patch", "update", "delete"}, rule.Verbs)
 					mayDelete := role.Name == addon.Name+":edge" || role.Name == addon.Name+":failover"

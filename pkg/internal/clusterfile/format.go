@@ -140,6 +140,8 @@ type poolSpec struct {
 	Labels map[string]string `json:"labels"`
 	Values PoolValues        `json:"values" doc:"This pool's Helm values for each per-pool application, by the application's name."`
 
+	MetricsInterval string `json:"metricsInterval" doc:"How often metrics-server scrapes this pool's nodes: 15s to 1h, or off. The default is 1m for edge nodes and nodes in a site, and otherwise 15s."`
+
 	Rollout rolloutSpec `json:"rollout" doc:"Overrides spec.rollout for this pool, field by field."`
 
 	RemoteShell *bool `json:"remoteShell" doc:"Allow yurtadm node shell on this pool's nodes. If unset, a new pool allows it, and an existing pool keeps its current setting."`

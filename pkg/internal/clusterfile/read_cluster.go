@@ -11,6 +11,7 @@ import (
 	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/backup"
+	"github.com/yurtadm/yurtadm/pkg/internal/metrics"
 )
 
 const (
@@ -86,10 +87,15 @@ func (r *reader) readPool(spec *poolSpec) Pool {
 	if types := []string{typeEdge, typeCloud}; kind != "" && !slices.Contains(types, kind) {
 		r.failf(r.valueLines[&spec.Type], "the pool type %q is unknown: %s", spec.Type, suggestChoice(kind, types))
 	}
+	interval, err := metrics.ParseInterval(spec.MetricsInterval)
+	if err != nil {
+		r.failf(r.valueLines[&spec.MetricsInterval], "metricsInterval %v", err)
+	}
 	return Pool{
 		Name: spec.Name, Image: r.readPath(&spec.Image, resolveImage), Labels: nilIfEmpty(spec.Labels),
 		Site: spec.Site, Cloud: kind == typeCloud, MTU: r.readMTU(&spec.MTU), Values: spec.Values,
-		Rollout: r.readRollout(&spec.Rollout), RemoteShell: spec.RemoteShell, DefinedAt: r.location(r.valueLines[spec]),
+		MetricsInterval: interval,
+		Rollout:         r.readRollout(&spec.Rollout), RemoteShell: spec.RemoteShell, DefinedAt: r.location(r.valueLines[spec]),
 	}
 }
 

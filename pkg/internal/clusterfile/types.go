@@ -12,6 +12,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/backup"
 	"github.com/yurtadm/yurtadm/pkg/internal/feature"
+	"github.com/yurtadm/yurtadm/pkg/internal/metrics"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
 )
@@ -125,6 +126,8 @@ type Pool struct {
 	Cloud bool
 	// MTU overrides the cluster's, unless it is zero.
 	MTU int
+	// MetricsInterval is how often metrics-server scrapes the nodes.
+	MetricsInterval metrics.Interval
 	// Values are for the pool's per-pool applications. They may contain secrets.
 	Values PoolValues
 	// Rollout overrides the cluster's, field by field.

@@ -24,7 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
@@ -33,6 +33,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/daemon"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/edge"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/failover"
+	"github.com/yurtadm/yurtadm/pkg/internal/controller/metricsserver"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/networkpolicy"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pace"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pool"
@@ -60,7 +61,7 @@ type Options struct {
 	PauseImage string
 	// NodePools enables the NodePool reconciler, which conflicts with OpenYurt's yurt-manager.
 	NodePools bool
-	// Edge enables the approvers of node certificates, prevents pod eviction from unreachable edge nodes, and compiles
+	// Edge enables the approvers of node certificates, prevents pod eviction from unreachable edge nodes, runs metrics-server, and compiles
 	// NetworkPolicies for the pod network.
 	Edge bool
 	// Applications enables the reconciler of per-pool applications, which needs NodePools.
@@ -105,6 +106,9 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		}
 		if err := service.Setup(mgr); err != nil {
 			return fmt.Errorf("set up the Service controllers: %w", err)
+		}
+		if err := metricsserver.Setup(mgr); err != nil {
+			return fmt.Errorf("set up the metrics-server controller: %w", err)
 		}
 	}
 	if options.Applications {
@@ -174,7 +178,7 @@ func newManager(config *rest.Config, options Options) (manager.Manager, error) {
 		RenewDeadline:                 new(renewDeadline),
 		RetryPeriod:                   new(retryPeriod),
 		HealthProbeBindAddress:        options.HealthAddress,
-		Metrics:                       metricsserver.Options{BindAddress: Disabled},
+		Metrics:                       server.Options{BindAddress: Disabled},
 	})
 	if err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", config.Host, err)

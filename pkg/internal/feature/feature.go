@@ -11,10 +11,13 @@ const (
 	SiteServices  Name = "site-services"
 	NetworkPolicy Name = "network-policy"
 	Failover      Name = "failover"
+	MetricsServer Name = "metrics-server"
 )
 
 // All returns every feature.
-func All() []Name { return []Name{LocalStorage, LoadBalancer, SiteServices, NetworkPolicy, Failover} }
+func All() []Name {
+	return []Name{LocalStorage, LoadBalancer, SiteServices, NetworkPolicy, Failover, MetricsServer}
+}
 
 // Disabled is the value of a feature's Label.
 const Disabled = "disabled"

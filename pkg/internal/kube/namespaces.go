@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -10,17 +11,19 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/metrics"
 )
 
 // NamespacedKinds returns the kinds whose objects are deleted with their namespace. It fails if an aggregated API is
-// down, because that may have objects too.
+// down, because that may have objects too. The metrics API has none.
 func (c *Client) NamespacedKinds() (kinds []schema.GroupVersionKind, err error) {
 	server, err := discovery.NewDiscoveryClientForConfig(c.RESTConfig())
 	if err != nil {
 		return nil, err
 	}
 	groups, err := server.ServerPreferredNamespacedResources()
-	if err != nil {
+	if err != nil && !isOnlyMetricsDown(err) {
 		return nil, err
 	}
 	for _, group := range discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "delete"}}, groups) {
@@ -29,6 +32,11 @@ func (c *Client) NamespacedKinds() (kinds []schema.GroupVersionKind, err error) 
 		}
 	}
 	return kinds, nil
+}
+
+func isOnlyMetricsDown(err error) bool {
+	failed, partial := discovery.GroupDiscoveryFailedErrorGroups(err)
+	return partial && !slices.ContainsFunc(slices.Collect(maps.Keys(failed)), func(gv schema.GroupVersion) bool { return gv.Group != metrics.Group })
 }
 
 // ListInNamespaces returns the metadata of the objects of some kinds, with one request for each kind.

@@ -6,6 +6,7 @@
 - {apiGroups: [apps.openyurt.io], resources: [nodepools], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [controllerrevisions, daemonsets], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
+- {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [get, list]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [yurtadm-history], verbs: [get]}
 {{- end -}}
 # The API group management.yurtadm.io has no objects. The management API on the control planes checks its permissions.

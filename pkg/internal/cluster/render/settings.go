@@ -18,6 +18,7 @@ import (
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/metrics"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
@@ -97,6 +98,9 @@ func NodePool(pool clusterfile.Pool) *openyurt.NodePool {
 	}
 	if pool.Site != "" {
 		object.Spec.Labels = labels.Set{nodeconfig.SiteLabel: pool.Site}
+	}
+	if pool.MetricsInterval != "" {
+		object.Spec.Labels = labels.Merge(object.Spec.Labels, labels.Set{metrics.IntervalLabel: string(pool.MetricsInterval)})
 	}
 	SetRemoteShell(object, pool.RemoteShell)
 	return object

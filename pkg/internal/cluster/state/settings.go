@@ -86,6 +86,7 @@ func (r *Record) settings() settings {
 			s.put(poolShellPrefix+pool.Name, setting{value: strconv.FormatBool(*pool.RemoteShell), owner: item})
 		}
 		s.putMTU("the mtu of "+string(item), pool.MTU, item)
+		s.put("the metricsInterval of "+string(item), setting{value: string(pool.MetricsInterval), owner: item})
 		s.put(poolValuesPrefix+pool.Name, setting{value: pool.Values.Digest(), secret: true, owner: item, parts: func() settings { return valuesParts(pool) }})
 		for _, field := range pool.Rollout.Fields() {
 			s.put("rollout."+field.Name+" of "+string(item), setting{value: field.Value, owner: item})

@@ -47,6 +47,7 @@ const (
 	MaintenanceNotRunning  Code = "MaintenanceNotRunning"
 	NetworkPolicyFailing   Code = "NetworkPolicyFailing"
 	NetworkPolicyIgnored   Code = "NetworkPolicyIgnored"
+	MetricsUnavailable     Code = "MetricsUnavailable"
 	NodeAddressConflict    Code = "NodeAddressConflict"
 	NodeAddressLost        Code = "NodeAddressLost"
 	NodeAddressStale       Code = "NodeAddressStale"

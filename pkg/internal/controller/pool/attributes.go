@@ -11,6 +11,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/metrics"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
@@ -67,9 +68,10 @@ func appliedAttributes(node *corev1.Node) (previous attributes) {
 // changed since is not removed.
 func (a attributes) apply(node *corev1.Node) error {
 	if metav1.HasLabel(node.ObjectMeta, controlPlaneLabel) {
-		// These would separate a control plane from the others, keep its pods on it when it fails, or replace its programs.
+		// These would separate a control plane from the others, keep its pods on it when it fails, replace its programs, or
+		// leave metrics-server without the samples that it needs to be ready.
 		a.Labels = maps.Clone(a.Labels)
-		for _, key := range []string{nodeconfig.SiteLabel, openyurt.EdgeWorkerLabel, nodeconfig.ProgramsLabel} {
+		for _, key := range []string{nodeconfig.SiteLabel, openyurt.EdgeWorkerLabel, nodeconfig.ProgramsLabel, metrics.IntervalLabel} {
 			delete(a.Labels, key)
 		}
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/metrics"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
@@ -35,11 +36,13 @@ func (b Builder) PlanNodePools(ctx context.Context, p *steps.Plan, current *stat
 				if changesRemoteShell(previous, pool) && (previous == nil || stored.Pool(pool.Name) != nil) {
 					stored.EnsurePool(pool.Name).RemoteShell = pool.RemoteShell
 				}
-				if previous != nil && (stored.Pool(pool.Name) == nil || maps.Equal(previous.Labels, pool.Labels) && previous.Site == pool.Site) {
+				if previous != nil && (stored.Pool(pool.Name) == nil || maps.Equal(previous.Labels, pool.Labels) && previous.Site == pool.Site &&
+					previous.MetricsInterval == pool.MetricsInterval) {
 					continue
 				}
 				listed := stored.EnsurePool(pool.Name)
 				listed.Labels, listed.Site, listed.Cloud = pool.Labels, pool.Site, pool.Cloud
+				listed.MetricsInterval = pool.MetricsInterval
 			}
 		})
 	})
@@ -56,7 +59,7 @@ func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.S
 	edited := func() *openyurt.NodePool {
 		updated := existing.DeepCopy()
 		updated.Labels = render.MergeLabels(updated.Labels, previous.Labels, pool.Labels)
-		updated.Spec.Labels = render.MergeLabels(updated.Spec.Labels, labels.Set{nodeconfig.SiteLabel: ""}, render.NodePool(pool).Spec.Labels)
+		updated.Spec.Labels = render.MergeLabels(updated.Spec.Labels, labels.Set{nodeconfig.SiteLabel: "", metrics.IntervalLabel: ""}, render.NodePool(pool).Spec.Labels)
 		render.SetRemoteShell(updated, pool.RemoteShell)
 		return updated
 	}
