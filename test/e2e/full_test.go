@@ -17,6 +17,7 @@ func TestFull(t *testing.T) {
 	t.Run("pool-waves", testPoolWaves)
 	t.Run("rollout-policy", testRolloutPolicy)
 	t.Run("pool-applications", testPoolApplications)
+	t.Run("pool-run", testPoolRun)
 	t.Run("team", testTeam)
 	t.Run("remote", testRemote)
 	t.Run("edge", testEdge)

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/test/kwok"
 )
 
@@ -86,8 +87,8 @@ func killControllerRepeatedly(ctx context.Context, done <-chan struct{}) error {
 }
 
 // checkControllerRequests verifies that the controller makes only requests that its roles allow, leaves creating and
-// deleting pods to DaemonSets, and does not list all pods. The exception is joinScenario, in which it deletes the
-// pods of a replaced node.
+// deleting pods to DaemonSets, and does not list all pods. The exceptions are the pods of PoolRuns, and joinScenario,
+// in which it deletes the pods of a replaced node.
 func checkControllerRequests(audit *kwok.Audit) error {
 	requests, err := audit.Next()
 	for _, r := range requests {
@@ -96,7 +97,7 @@ func checkControllerRequests(audit *kwok.Audit) error {
 			// Only the controller's requests for resources are checked.
 		case r.Code == http.StatusForbidden:
 			return fmt.Errorf("a request of the controller was forbidden: %+v", r)
-		case r.Resource == "pods" && (r.Verb == "create" || (r.Verb == "delete" && r.Namespace != joinScenario)):
+		case r.Resource == "pods" && r.Namespace != v1alpha1.PoolRunNamespace && (r.Verb == "create" || (r.Verb == "delete" && r.Namespace != joinScenario)):
 			return fmt.Errorf("the controller created or deleted a pod: %+v", r)
 		case r.Resource == "pods" && !r.IsWrite() && !strings.Contains(r.URI, "labelSelector=") && !strings.Contains(r.URI, "fieldSelector=spec.nodeName"):
 			return fmt.Errorf("the controller read pods without a selector: %+v", r)

@@ -20,7 +20,8 @@ import (
 const siteUsage = "the pool's `site`: a group of nodes that can reach each other directly (default: the control planes' site)"
 
 func newPoolCommand() *cobra.Command {
-	return newGroupCommand("pool", "Manage pools of nodes", newPoolListCommand(), newPoolCreateCommand(), newPoolSetCommand(), newPoolDeleteCommand(), newPoolMoveCommand())
+	return newGroupCommand("pool", "Manage pools of nodes", newPoolListCommand(), newPoolCreateCommand(), newPoolSetCommand(), newPoolDeleteCommand(), newPoolMoveCommand(),
+		newPoolRunCommand(), newPoolRunsCommand())
 }
 
 func newPoolListCommand() *cobra.Command {

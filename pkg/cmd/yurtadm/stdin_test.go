@@ -29,7 +29,9 @@ func runWithInput(ctx context.Context, in io.Reader, args ...string) (string, er
 func TestEveryCommandThatReadsAFileByFlagReadsStandardInput(t *testing.T) {
 	t.Chdir(t.TempDir())
 	t.Setenv("YURTADM_HOME", t.TempDir())
+	script := filepath.Join(imagetest.Files{"patch.sh": "true\n"}.Write(t), "patch.sh")
 	needs := map[string]string{
+		"pool run": "--pool a --script " + script, "pool runs show": "a", "pool runs stop": "a", "pool runs retry": "a",
 		"join": "--pool a --hosts 127.0.0.1", "reset": "--all", "upgrade": "--all --image a.tar", "backup": "-o a", "restore": "a",
 		"image build": ".", "image lock": ".", "image list": "--store", "image rm": "--store a", "image add": "a.tar",
 		"node logs": "a", "node shell": "a", "node reboot": "a", "node remove": "a", "pool create": "a", "pool set": "a b.c=d", "pool delete": "a", "pool move": "a --pool a", "token delete": "a", "rollout request": "--node a",

@@ -93,7 +93,7 @@ func TestNoRoleHasWildcardReadsOthersSecretsOrCreatesPods(t *testing.T) {
 			require.NotContains(t, rule.String(), "*")
 			for _, resource := range rule.Resources {
 				require.True(t, resource != "secrets" || role.Namespace == "yurtadm-applications" || role.Namespace == "yurtadm-metrics", role.Name)
-				if resource == "pods" {
+				if resource == "pods" && role.Namespace != "yurtadm-runs" { // That namespace has only the pods of PoolRuns.
 					require.Subset(t, []string{"get", "list", "watch", "patch", "update", "delete"}, rule.Verbs)
 					mayDelete := role.Name == addon.Name+":edge" || role.Name == addon.Name+":failover"
 					require.Equal(t, mayDelete, slices.Contains(rule.Verbs, "delete"), "only replacing a node and failover delete pods")

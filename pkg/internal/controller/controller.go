@@ -38,6 +38,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pace"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pool"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/poolrollout"
+	"github.com/yurtadm/yurtadm/pkg/internal/controller/poolrun"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/service"
 )
 
@@ -61,8 +62,8 @@ type Options struct {
 	PauseImage string
 	// NodePools enables the NodePool reconciler, which conflicts with OpenYurt's yurt-manager.
 	NodePools bool
-	// Edge enables the approvers of node certificates, prevents pod eviction from unreachable edge nodes, runs metrics-server, and compiles
-	// NetworkPolicies for the pod network.
+	// Edge enables the approvers of node certificates, prevents pod eviction from unreachable edge nodes, runs
+	// metrics-server and the scripts of PoolRuns, and compiles NetworkPolicies for the pod network.
 	Edge bool
 	// Applications enables the reconciler of per-pool applications, which needs NodePools.
 	Applications bool
@@ -80,10 +81,11 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if err != nil {
 		return err
 	}
+	liveness, err := daemon.Setup(mgr, options.PauseImage)
 	if err := errors.Join(
+		err,
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		serveMetrics(mgr, options.MetricsAddress),
-		daemon.Setup(mgr, options.PauseImage),
 		poolrollout.Setup(mgr, options.Applications),
 		pace.Setup(mgr),
 	); err != nil {
@@ -106,6 +108,9 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		}
 		if err := service.Setup(mgr); err != nil {
 			return fmt.Errorf("set up the Service controllers: %w", err)
+		}
+		if err := poolrun.Setup(mgr, liveness); err != nil {
+			return fmt.Errorf("set up the PoolRun controller: %w", err)
 		}
 		if err := metricsserver.Setup(mgr); err != nil {
 			return fmt.Errorf("set up the metrics-server controller: %w", err)
@@ -132,6 +137,7 @@ func waitForCRDs(ctx context.Context, config *rest.Config) error {
 	for _, kind := range []schema.GroupVersionKind{
 		v1alpha1.GroupVersion.WithKind("UnitedDaemonSet"), v1alpha1.GroupVersion.WithKind("DaemonPoolStatus"), v1alpha1.GroupVersion.WithKind("PoolRollout"),
 		v1alpha1.GroupVersion.WithKind("PoolApplication"), v1alpha1.GroupVersion.WithKind("PoolRelease"),
+		v1alpha1.GroupVersion.WithKind("PoolRun"), v1alpha1.GroupVersion.WithKind("NodeRun"),
 		v1alpha1.GroupVersion.WithKind("PacePolicy"), openyurt.GroupVersion.WithKind("NodePool"),
 	} {
 		_ = wait.PollUntilContextCancel(ctx, 250*time.Millisecond, true, func(context.Context) (bool, error) {
@@ -168,6 +174,7 @@ func newManager(config *rest.Config, options Options) (manager.Manager, error) {
 			ByObject: map[client.Object]cache.ByObject{
 				&corev1.Node{}:               {Transform: stripNode},
 				&appsv1.ControllerRevision{}: {Label: history},
+				&v1alpha1.NodeRun{}:          {Transform: poolrun.StripNodeRun},
 			},
 		},
 		LeaderElection:                true,

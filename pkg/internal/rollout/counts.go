@@ -33,6 +33,8 @@ type subsetCounts struct {
 	movingToOtherRevision int32
 	// usedBudget is how many nodes count against the budget.
 	usedBudget int32
+	// inPoolRun is how many of them do so because a PoolRun is active on them.
+	inPoolRun int32
 	// starting is how many nodes count against maxStarting.
 	starting int32
 	// failedMoves are the failed nodes that never finished their move.
@@ -79,7 +81,8 @@ func (s *subset) countNodeWithPod(c *subsetCounts, n *node) {
 	c.Desired++
 	c.Offline += countIf(n.Offline)
 	c.Moving += countIf(move.InProgress())
-	c.usedBudget += countIf(n.usesBudget())
+	c.usedBudget += countIf(n.usesBudget() || n.OtherDaemonMove.PoolRun != "")
+	c.inPoolRun += countIf(n.OtherDaemonMove.PoolRun != "")
 	c.starting += countIf(s.startsFirstPod(n))
 	c.Available += countIf(slices.ContainsFunc(n.Pods, func(pod Pod) bool { return s.isAvailable(n, &pod) }))
 	c.Updated += countIf(slices.ContainsFunc(n.Pods, func(pod Pod) bool {

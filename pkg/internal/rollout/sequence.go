@@ -38,6 +38,8 @@ type OtherDaemonMove struct {
 	Status MoveStatus
 	// Daemon is the name of that other daemon.
 	Daemon string
+	// PoolRun is set instead if that run is active on the node, which blocks like an active move.
+	PoolRun string
 }
 
 // blockingMove returns the status of the other daemon's move that prevents a move on a node, or NoMove.
@@ -55,6 +57,9 @@ func (s *subset) blockingMove(n *node) MoveStatus {
 }
 
 func (m OtherDaemonMove) String() string {
+	if m.PoolRun != "" {
+		return "the PoolRun " + m.PoolRun + " is active"
+	}
 	switch m.Status {
 	case MovePending:
 		return m.Daemon + " moves first"

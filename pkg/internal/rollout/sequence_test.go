@@ -146,3 +146,16 @@ func TestACrashLoopIsReportedWithItsCause(t *testing.T) {
 	sim.runUntil(v1alpha1.PhaseFailed)
 	require.Contains(t, sim.status(defaultSubset).FailedNodes[0].Reason, "crash loop (restarts: 3): the node rolled back the kubelet")
 }
+
+func TestANodeInAPoolRunIsNotUpdatedAndUsesTheBudget(t *testing.T) {
+	sim := newSimulator(t, 2, v1alpha1.Strategy{})
+	sim.template = v2
+	sim.nodes[0].OtherDaemonMove = rollout.OtherDaemonMove{Status: rollout.MoveActive, PoolRun: "patch"}
+	for range 5 * time.Minute / tick {
+		sim.advance()
+		sim.reconcile(allWritesSucceed)
+	}
+	require.Equal(t, counts{v1: 2}, sim.versions())
+	require.Equal(t, v1alpha1.PhaseProgressing, sim.daemon.Status.Phase)
+	require.Equal(t, "waiting for a PoolRun on 1 node", sim.status(defaultSubset).Message)
+}

@@ -126,6 +126,8 @@ func (s *subset) describeProgress(c *subsetCounts, q queueCounts) string {
 		return "waiting to start a pod on " + formatNodeCount(int32(len(c.newNodes))+q.awaitingStart)
 	case q.awaitingLease > 0:
 		return fmt.Sprintf("waiting for %s to renew a Lease or be marked offline", formatNodeCount(q.awaitingLease))
+	case c.inPoolRun > 0 && q.awaitingBudget > 0:
+		return "waiting for a PoolRun on " + formatNodeCount(c.inPoolRun)
 	case q.awaitingOtherDaemon > 0:
 		return fmt.Sprintf("waiting for another daemon on %s, such as %s (%s)", formatNodeCount(q.awaitingOtherDaemon), q.firstAwaitingOtherDaemon.Name, q.firstAwaitingOtherDaemon.OtherDaemonMove)
 	case slices.ContainsFunc(s.nodes, func(n *node) bool { return !n.nextState.Equal(n.State) }):

@@ -2,6 +2,8 @@
 # Each step is two functions: STEP_remaining prints what is left to do and changes nothing, and STEP does it.
 
 stop_services_remaining() {
+	# The script of a PoolRun has a transient unit. It comes first, because it could start the others.
+	[ ! -e /run/systemd/transient/yurt-run.service ] || ! systemctl -q is-active yurt-run.service || lines yurt-run.service
 	for unit in $(managed_units); do
 		if exists "$unit_dir/multi-user.target.wants/$unit"; then
 			lines "$unit"

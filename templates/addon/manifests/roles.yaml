@@ -1,7 +1,7 @@
 {{- define "viewer" -}}
 - {apiGroups: [management.yurtadm.io], resources: [state], verbs: [get]}
 - apiGroups: [apps.yurtadm.io]
-  resources: [daemonpoolstatuses, pacepolicies, poolapplications, poolreleases, poolrollouts, uniteddaemonsets]
+  resources: [daemonpoolstatuses, noderuns, pacepolicies, poolapplications, poolreleases, poolrollouts, poolruns, uniteddaemonsets]
   verbs: [get, list, watch]
 - {apiGroups: [apps.openyurt.io], resources: [nodepools], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [controllerrevisions, daemonsets], verbs: [get, list, watch]}

@@ -1,6 +1,7 @@
 // Package v1alpha1 is the API of the daemon controller: UnitedDaemonSet, which runs one daemon in
 // many versions, PoolApplication, which installs a chart in each pool, PoolRollout, which updates
-// pools in waves, and PacePolicy, which paces the new pods of a Deployment or DaemonSet.
+// pools in waves, PoolRun, which runs a script on their hosts, and PacePolicy,
+// which paces the new pods of a Deployment or DaemonSet.
 //
 // +kubebuilder:object:generate=true
 // +groupName=apps.yurtadm.io
@@ -18,7 +19,8 @@ var GroupVersion = schema.GroupVersion{Group: "apps.yurtadm.io", Version: "v1alp
 // AddToScheme registers this API's kinds.
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion, &UnitedDaemonSet{}, &UnitedDaemonSetList{}, &DaemonPoolStatus{}, &DaemonPoolStatusList{},
-		&PoolApplication{}, &PoolApplicationList{}, &PoolRelease{}, &PoolReleaseList{}, &PoolRollout{}, &PoolRolloutList{}, &PacePolicy{}, &PacePolicyList{})
+		&PoolApplication{}, &PoolApplicationList{}, &PoolRelease{}, &PoolReleaseList{}, &PoolRollout{}, &PoolRolloutList{}, &PacePolicy{}, &PacePolicyList{},
+		&PoolRun{}, &PoolRunList{}, &NodeRun{}, &NodeRunList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

@@ -58,6 +58,7 @@ const (
 	NodePoolMissing        Code = "NodePoolMissing"
 	NodePressure           Code = "NodePressure"
 	ObjectMissing          Code = "ObjectMissing"
+	PoolRunStalled         Code = "PoolRunStalled"
 	RecordMissing          Code = "RecordMissing"
 	Retired                Code = "Retired"
 	RolloutStalled         Code = "RolloutStalled"

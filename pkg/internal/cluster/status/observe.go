@@ -52,6 +52,7 @@ type observed struct {
 	// poolRollouts are those that a subset names. poolRolloutsRead distinguishes a missing one from a failed request.
 	poolRollouts     []apps.PoolRollout
 	poolRolloutsRead bool
+	poolRuns         []apps.PoolRun
 	// kubeletStarts has the start times, by node name.
 	kubeletStarts map[string][]time.Time
 	// missingObjects are the objects of the spec and its images that do not exist in the cluster.
@@ -94,6 +95,7 @@ func observe(ctx context.Context, s *session.Session) (*observed, error) {
 		wg.Go(func() { o.addCheckFailure("the Services", o.listServices(ctx, s)) })
 		wg.Go(func() { o.addCheckFailure("the kubelets' events", o.listKubeletStarts(ctx, s)) })
 		wg.Go(func() { o.observeClusterRecord(ctx, s) })
+		wg.Go(func() { o.addCheckFailure("the PoolRuns", o.listPoolRuns(ctx, s)) })
 		wg.Go(func() { o.observeHistory(ctx, s) })
 	}
 	if o.record != nil {

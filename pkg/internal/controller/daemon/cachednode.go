@@ -16,7 +16,7 @@ import (
 // node's status is several times larger.
 func StripNode(node *corev1.Node) *corev1.Node {
 	stripped := &corev1.Node{ObjectMeta: node.ObjectMeta, Spec: corev1.NodeSpec{Taints: node.Spec.Taints}}
-	stripped.ManagedFields, stripped.Status.Addresses = nil, node.Status.Addresses
+	stripped.ManagedFields, stripped.Status.Addresses, stripped.Status.NodeInfo.BootID = nil, node.Status.Addresses, node.Status.NodeInfo.BootID
 	for _, c := range node.Status.Conditions {
 		if c.Type == corev1.NodeReady {
 			stripped.Status.Conditions = []corev1.NodeCondition{{Type: c.Type, Status: c.Status, LastTransitionTime: c.LastTransitionTime}}

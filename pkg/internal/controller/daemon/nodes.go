@@ -163,6 +163,9 @@ func (s *nodeStore) snapshot(ctx context.Context, id string, adopted bool) ([]ro
 			Offline: cached.offline, ReadyChangedAt: cached.readyChangedAt, LeaseFreshUntil: s.leaseFreshUntil[name],
 			RequestedRevision: cached.Annotations[request], State: cached.state(id, adopted),
 		}
+		if run := cached.Labels[v1alpha1.ActivePoolRunLabel]; run != "" {
+			nodes[i].OtherDaemonMove = rollout.OtherDaemonMove{Status: rollout.MoveActive, PoolRun: run}
+		}
 	}
 	return nodes, cachedNodes, nil
 }

@@ -34,16 +34,16 @@ const fieldManager = "yurt-daemon-controller"
 
 // Setup adds the reconciler to a manager whose cache transforms nodes with [StripNode]. pauseImage is
 // the image that pre-pull pods run.
-func Setup(mgr manager.Manager, pauseImage string) error {
+func Setup(mgr manager.Manager, pauseImage string) (Liveness, error) {
 	config := rest.CopyConfig(mgr.GetConfig())
 	config.ContentType = runtime.ContentTypeProtobuf
 	clientset, err := kubernetes.NewForConfigAndClient(config, mgr.GetHTTPClient())
 	if err != nil {
-		return err
+		return nil, err
 	}
 	metrics, err := newMetrics(mgr.GetCache())
 	if err != nil {
-		return err
+		return nil, err
 	}
 	c := client.WithFieldOwner(mgr.GetClient(), fieldManager)
 	r := &reconciler{
@@ -60,7 +60,7 @@ func Setup(mgr manager.Manager, pauseImage string) error {
 		r.watcher.queueAll()
 		return nil
 	})
-	return builder.ControllerManagedBy(mgr).Named("daemon").
+	return r.watcher.nodes.liveness, builder.ControllerManagedBy(mgr).Named("daemon").
 		Watches(&v1alpha1.UnitedDaemonSet{}, reload, changed).
 		WatchesMetadata(&appsv1.DaemonSet{}, reload, changed).
 		WatchesMetadata(&appsv1.ControllerRevision{}, reload, changed).
