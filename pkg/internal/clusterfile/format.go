@@ -59,7 +59,7 @@ type clusterSpec struct {
 	MTU        int            `json:"mtu" doc:"The MTU of pods. The default, and the upper limit, is 50 less than the MTU of each node's interface."`
 	Registries []registrySpec `json:"registries" doc:"How hosts pull the images that are not in the cluster's image store."`
 
-	Disable      []string         `json:"disable" doc:"The bundled features to turn off: local-storage, load-balancer, site-services, network-policy or failover."`
+	Disable      []string         `json:"disable" doc:"The bundled features to turn off: local-storage, load-balancer, site-services, network-policy, failover or metrics-server."`
 	LocalStorage localStorageSpec `json:"localStorage" doc:"The volumes of the StorageClass local."`
 
 	DeletionProtection *bool      `json:"deletionProtection" doc:"Refuse yurtadm reset --all. If unset, the cluster keeps its current setting."`
