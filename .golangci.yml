@@ -92,6 +92,7 @@ linters:
           files: ["**/pkg/internal/cluster/*/**"]
           deny:
             - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster$, desc: cluster sits on top}
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster/dashboard, desc: only commands use it}
             - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster/selfjoin, desc: only commands use it}
             - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster/support, desc: only commands use it}
         actions-do-not-report:

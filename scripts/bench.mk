@@ -1,4 +1,4 @@
-.PHONY: bench bench-rollout bench-fleet bench-edge
+.PHONY: bench bench-rollout bench-fleet bench-dashboard bench-edge
 
 # As in: make bench-rollout NODES=500,2000 BENCH_FLAGS='-pod-start 2s'
 NODES ?= 500,5000
@@ -14,6 +14,10 @@ POOLS ?= 200,2000
 
 bench-fleet:
 	go run ./test/bench/fleet -pools '$(POOLS)' $(BENCH_FLAGS)
+
+bench-dashboard:
+	@scripts/install-packages.sh --only chromium
+	go test -count=1 -tags e2e -timeout 30m -v -run '^TestDashboardSpeed$$' ./pkg/internal/cluster/managementserver -dashboard-pools 2000 $(BENCH_FLAGS)
 
 bench-edge: root packages images
 	$(E2E) -timeout 3h -run '^TestIdleEdgeNode$$' $(BENCH_FLAGS)

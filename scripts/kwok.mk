@@ -1,6 +1,7 @@
 .PHONY: test-kwok test-kwok-full
 
 test-kwok:
+	@scripts/install-packages.sh --only chromium
 	go test -count=1 -tags e2e -timeout 60m ./test/kwok
 	go test -count=1 -tags e2e -timeout 60m ./pkg/cmd/yurtadm ./pkg/internal/cluster ./pkg/internal/cluster/managementserver ./pkg/internal/cluster/pools ./pkg/internal/cluster/steps/objects
 

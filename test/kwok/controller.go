@@ -20,10 +20,16 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Yurtadm runs the real yurtadm and returns what it printed on standard output.
-func (c *Cluster) Yurtadm(ctx context.Context, args ...string) ([]byte, error) {
+// YurtadmCommand returns a command that runs the real yurtadm.
+func (c *Cluster) YurtadmCommand(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, filepath.Join(c.programs.yurtadm, "yurtadm"), args...)
 	cmd.Env = []string{"HOME=" + c.Dir}
+	return cmd
+}
+
+// Yurtadm runs the real yurtadm and returns what it printed on standard output.
+func (c *Cluster) Yurtadm(ctx context.Context, args ...string) ([]byte, error) {
+	cmd := c.YurtadmCommand(ctx, args...)
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()

@@ -41,6 +41,7 @@ func NewCommand() *cobra.Command {
 		newUserCommand(),
 		newNodeCommand(),
 		newStatusCommand(),
+		newDashboardCommand(),
 		newHistoryCommand(),
 		newBackupCommand(),
 		withRegistryFlags(newRestoreCommand()),

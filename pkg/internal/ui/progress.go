@@ -48,6 +48,9 @@ func (p *Progress) Print(lines ...string) {
 	}
 }
 
+// PrintSecret prints a line, and keeps it out of the log.
+func (p *Progress) PrintSecret(line string) { p.print(line) }
+
 // Step prints what a step has done, prefixed with the elapsed time.
 func (p *Progress) Step(name stepid.Name) {
 	switch p.log(name.String()); {

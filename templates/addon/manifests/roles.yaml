@@ -7,6 +7,8 @@
 - {apiGroups: [apps], resources: [controllerrevisions, daemonsets], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
 - {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [get, list]}
+- {apiGroups: [""], resources: [events], verbs: [get, list]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [yurtadm-history], verbs: [get]}
 {{- end -}}
 # The API group management.yurtadm.io has no objects. The management API on the control planes checks its permissions.

@@ -58,7 +58,7 @@ func (s *Session) Management(ctx context.Context) (*management.Client, error) {
 }
 
 func (s *Session) connectManagement(ctx context.Context) (*management.Client, error) {
-	if s.onControlPlane {
+	if s.management.connect != nil {
 		return s.management.connect(ctx)
 	}
 	if s.kubeconfig == nil {
