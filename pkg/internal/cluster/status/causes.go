@@ -109,6 +109,10 @@ func (f Finding) Subject() (kind, name string) {
 		return "pod", key
 	case objectKind == "PersistentVolumeClaim":
 		return "claim", key
+	case objectKind == "PersistentVolume":
+		return "volume", key
+	case objectKind == "Service":
+		return "Service", key
 	case f.Node != "":
 		return "node", f.Node
 	case f.Object != "" && f.Code != RolloutStalled:
