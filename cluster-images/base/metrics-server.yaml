@@ -12,7 +12,9 @@ metadata:
   name: yurtadm:metrics-server
 rules:
 - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
-- {apiGroups: [""], resources: [nodes/proxy], verbs: [get]}
+# With nodes/proxy of its own, the token could run commands at a kubelet's port, where no admission policy applies.
+# A kubelet does not support impersonation.
+- {apiGroups: [""], resources: [users], resourceNames: ["system:yurtadm:metrics-scraper"], verbs: [impersonate]}
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 ---
@@ -23,6 +25,48 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "yurtadm:metrics-server"}
 subjects:
 - {kind: ServiceAccount, namespace: yurtadm-metrics, name: metrics-server}
+---
+# RBAC cannot limit nodes/proxy to a path, and a GET of /exec runs a command.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: metrics-scraper.yurtadm.io
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [nodes/proxy], operations: [CONNECT]}
+  matchConditions:
+  - name: scraper
+    expression: request.userInfo.username == "system:yurtadm:metrics-scraper"
+  validations:
+  # A name of the form NODE:PORT reaches any port of the node.
+  - expression: has(object.path) && object.path == "/metrics/resource" && !request.name.contains(":")
+    reason: Forbidden
+    message: the metrics scraper may read only /metrics/resource of a kubelet
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: metrics-scraper.yurtadm.io
+spec:
+  policyName: metrics-scraper.yurtadm.io
+  validationActions: [Deny]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: yurtadm:metrics-scraper
+rules:
+- {apiGroups: [""], resources: [nodes/proxy], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: yurtadm:metrics-scraper
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "yurtadm:metrics-scraper"}
+subjects:
+- {apiGroup: rbac.authorization.k8s.io, kind: User, name: "system:yurtadm:metrics-scraper"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/yurtadm/yurtadm/test/lab"
@@ -31,7 +33,12 @@ func testMetrics(t *testing.T) {
 	require.Equal(t, s.node(t, "north1").Status.Addresses[0], s.node(t, "south1").Status.Addresses[0])
 
 	s.awaitTop(t, `(?s)cp1 +\d+m.*north1 +\d+m.*south1 +\d+m`, "nodes")
-	s.awaitTop(t, `coredns\S+ +\d+m`, "pods", "-n", "kube-system", "--field-selector=spec.nodeName=north1")
+	// The metrics API cannot select pods by node.
+	pods := s.kubectl(t, "get", "pods", "-n", "kube-system", "--field-selector=spec.nodeName=north1", "-o", "name")
+	coreDNS := regexp.MustCompile(`coredns\S+`).FindString(pods)
+	require.NotEmpty(t, coreDNS, pods)
+	s.awaitTop(t, coreDNS+` +\d+m`, "pod", coreDNS, "-n", "kube-system")
+	s.checkMetricsTokenIsConfined(t)
 	for _, node := range []string{"cp1", "north1", "south1"} {
 		require.Regexp(t, `"nodeName": ?"`+node+`"`, s.kubectl(t, "get", "--raw", "/api/v1/nodes/"+node+"/proxy/stats/summary?only_cpu_and_memory=true"))
 	}
@@ -54,6 +61,29 @@ func testMetrics(t *testing.T) {
 	first, open := scrape(), min(scrape(), scrape(), scrape())
 	t.Logf("bytes of a scrape: %d on a new connection, %d on an open one", first, open)
 	require.Less(t, open, first)
+}
+
+// checkMetricsTokenIsConfined uses the metrics pod's token at the API server and the kubelet of cp1.
+func (s *testSetup) checkMetricsTokenIsConfined(t *testing.T) {
+	token := strings.TrimSpace(s.kubectl(t, "create", "token", "metrics-server", "-n", "yurtadm-metrics"))
+	const (
+		nodes, kubelet = "https://127.0.0.1:6443/api/v1/nodes/", "https://127.0.0.1:10250"
+		asScraper      = "Impersonate-User: system:yurtadm:metrics-scraper"
+		byPolicy       = "may read only /metrics/resource"
+		byKubelet      = "Forbidden (user=system:serviceaccount:yurtadm-metrics:metrics-server"
+	)
+	for _, c := range []struct{ url, header, want string }{
+		{nodes + "cp1/proxy/metrics/resource", asScraper, "node_cpu_usage_seconds_total"},
+		{nodes + "cp1/proxy/exec/default/none/none", asScraper, byPolicy},
+		{nodes + "cp1/proxy/", asScraper, byPolicy},
+		{nodes + "cp1:10250/proxy/metrics/resource", asScraper, byPolicy},
+		{nodes + "cp1/proxy/exec/default/none/none", "", "cannot get resource"},
+		{kubelet + "/exec/default/none/none", "", byKubelet},
+		{kubelet + "/exec/default/none/none", asScraper, byKubelet},
+	} {
+		out := s.runOn(t, "cp1", fmt.Sprintf("curl -sSk -m 20 -H @- %s <<'END'\nAuthorization: Bearer %s\n%s\nEND\n", c.url, token, c.header))
+		assert.Contains(t, out, c.want, "%s %s", c.url, c.header)
+	}
 }
 
 // awaitTop waits until the output of kubectl top matches a pattern.

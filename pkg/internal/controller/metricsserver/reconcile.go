@@ -113,7 +113,9 @@ func (r *reconciler) observe(ctx context.Context) (o observed, err error) {
 	if i := slices.IndexFunc(deployments.Items, isOwn); i >= 0 {
 		o.deployment = deployments.Items[i].DeepCopy()
 	}
-	o.unwanted = feature.MetricsServer.IsDisabled(kubeSystem.Labels) || len(slices.DeleteFunc(deployments.Items, isOwn)) > 0
+	// Other namespaces do not count, or anyone who may edit one could turn off the cluster's metrics.
+	isUsers := func(d appsv1.Deployment) bool { return d.Namespace == metav1.NamespaceSystem }
+	o.unwanted = feature.MetricsServer.IsDisabled(kubeSystem.Labels) || slices.ContainsFunc(deployments.Items, isUsers)
 	if o.apiService != nil && (o.apiService.Spec.Service == nil || o.apiService.Spec.Service.Namespace != metrics.Namespace) {
 		o.apiService, o.unwanted = nil, true
 	}

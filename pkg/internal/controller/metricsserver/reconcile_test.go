@@ -106,6 +106,12 @@ func TestUsersOwnMetricsServerIsLeftAlone(t *testing.T) {
 	}
 }
 
+func TestDeploymentInATenantsNamespaceDoesNotTurnMetricsOff(t *testing.T) {
+	c := newCluster(t, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: "tenant", Name: metrics.Name}})
+	require.NotNil(t, c.sync().deployment)
+	require.NotNil(t, c.syncWithPods(1).apiService)
+}
+
 func TestDisablingRemovesTheAPIAndThePods(t *testing.T) {
 	c := newCluster(t)
 	require.NotNil(t, c.syncWithPods(1).apiService)

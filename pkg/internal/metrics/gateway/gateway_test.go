@@ -32,6 +32,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
+const nodeWithoutOffset = "shop-13"
+
 // simulation has one node, whose samples are the numbers of the scrapes.
 type simulation struct {
 	*scraper
@@ -41,8 +43,8 @@ type simulation struct {
 	err     error
 }
 
-func simulate(t *testing.T, nodeLabels labels.Set) *simulation {
-	s := &simulation{time: time.Now(), node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "shop", Labels: nodeLabels}}}
+func simulate(t *testing.T, name string, nodeLabels labels.Set) *simulation {
+	s := &simulation{time: time.Now(), node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: nodeLabels}}}
 	s.node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	nodes := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 	require.NoError(t, nodes.Add(s.node))
@@ -59,7 +61,7 @@ func (s *simulation) rounds(t *testing.T, n int) string {
 	answers := make([]string, n)
 	for i := range answers {
 		s.time = s.time.Add(metrics.Resolution)
-		if answers[i] = string(s.metricsOf(t.Context(), "shop")); answers[i] == "" {
+		if answers[i] = string(s.metricsOf(t.Context(), s.node.Name)); answers[i] == "" {
 			answers[i] = "-"
 		}
 	}
@@ -78,12 +80,22 @@ func TestNodeIsScrapedAtItsOwnInterval(t *testing.T) {
 		{labels.Set{metrics.IntervalLabel: "10m"}, "1 2 3 3 3 3 3 3"},
 		{labels.Set{metrics.IntervalLabel: "off"}, "- - - - - - - -"},
 	} {
-		require.Equal(t, c.want, simulate(t, c.labels).rounds(t, 8), c.labels)
+		require.Equal(t, c.want, simulate(t, nodeWithoutOffset, c.labels).rounds(t, 8), c.labels)
+	}
+}
+
+func TestNodesThatStartTogetherAreSpreadOverTheInterval(t *testing.T) {
+	nodes := map[string]int{}
+	for i := range 1000 {
+		nodes[simulate(t, "shop-"+strconv.Itoa(i), labels.Set{metrics.IntervalLabel: "1m"}).rounds(t, 11)]++
+	}
+	for _, rounds := range []string{"1 2 3 4 4 4 4 5 5 5 5", "1 2 3 3 4 4 4 4 5 5 5", "1 2 3 3 3 4 4 4 4 5 5", "1 2 3 3 3 3 4 4 4 4 5"} {
+		require.InDelta(t, 250, nodes[rounds], 50, rounds)
 	}
 }
 
 func TestFailingNodeIsRetriedEachMinuteAndLosesItsSample(t *testing.T) {
-	s := simulate(t, labels.Set{metrics.IntervalLabel: "1m"})
+	s := simulate(t, nodeWithoutOffset, labels.Set{metrics.IntervalLabel: "1m"})
 	s.rounds(t, 3)
 	s.err = errors.New("no tunnel")
 	require.Equal(t, "3 3 3 3 3 3 3 3 3 3 3 -", s.rounds(t, 12))
@@ -125,7 +137,7 @@ func TestClientVerifiesTheProxyAndGetsTheNamedNode(t *testing.T) {
 func TestKubeletCannotRedirectOrFloodTheGateway(t *testing.T) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("/api/v1/nodes/good/proxy/metrics/resource", func(w http.ResponseWriter, r *http.Request) {
-		_, _ = io.WriteString(w, r.Header.Get("Accept-Encoding"))
+		_, _ = io.WriteString(w, r.Header.Get("Accept-Encoding")+" as "+r.Header.Get("Impersonate-User"))
 	})
 	mux.Handle("/api/v1/nodes/redirects/", http.RedirectHandler("/api/v1/nodes/good/proxy/metrics/resource", http.StatusFound))
 	mux.HandleFunc("/api/v1/nodes/floods/", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 2*maxSampleSize)) })
@@ -136,7 +148,7 @@ func TestKubeletCannotRedirectOrFloodTheGateway(t *testing.T) {
 
 	data, err := kubelets.fetch(t.Context(), "good")
 	require.NoError(t, err)
-	require.Equal(t, "gzip", string(data))
+	require.Equal(t, "gzip as system:yurtadm:metrics-scraper", string(data))
 	_, err = kubelets.fetch(t.Context(), "redirects")
 	require.ErrorContains(t, err, "302 Found")
 	_, err = kubelets.fetch(t.Context(), "floods")

@@ -16,6 +16,8 @@ const (
 	fetchTimeout = 8 * time.Second
 	// maxSampleSize is far above that of a node with 250 pods.
 	maxSampleSize = 4 << 20
+	// scraperUser has the right to nodes/proxy and no credential, so it cannot bypass the API server's admission policy.
+	scraperUser = "system:yurtadm:metrics-scraper"
 )
 
 // kubeletClient scrapes through the API server, which verifies the kubelet by its name and keeps the connection to it
@@ -26,6 +28,8 @@ type kubeletClient struct {
 }
 
 func newKubeletClient(config *rest.Config) (*kubeletClient, error) {
+	config = rest.CopyConfig(config)
+	config.Impersonate = rest.ImpersonationConfig{UserName: scraperUser}
 	transport, err := rest.TransportFor(config)
 	return &kubeletClient{api: config.Host, client: &http.Client{
 		Transport: transport, Timeout: fetchTimeout,

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"hash/crc32"
 	"slices"
 	"time"
 
@@ -53,7 +54,7 @@ func (s *scraper) metricsOf(ctx context.Context, name string) []byte {
 	}
 	cached, _ := s.samples.Get(name)
 	last, _ := cached.(sample)
-	if now, interval := s.now(), intervalOf(node); last.isDue(now, interval) {
+	if now, interval := s.now(), intervalOf(node); last.isDue(now, interval, offsetOf(name, interval)) {
 		last.triedAt = now
 		if data, err := s.fetch(ctx, name); err == nil {
 			last.data, last.scrapedAt = data, now
@@ -69,14 +70,23 @@ func (s *scraper) metricsOf(ctx context.Context, name string) []byte {
 	return last.data
 }
 
-func (s sample) isDue(now time.Time, interval time.Duration) bool {
-	if s.triedAt.After(s.scrapedAt) {
+func (s sample) isDue(now time.Time, interval, offset time.Duration) bool {
+	switch {
+	case s.triedAt.After(s.scrapedAt):
 		interval = min(interval, retryInterval)
-	} else if s.scrapes < warmUpScrapes {
+	case s.scrapes < warmUpScrapes:
 		return true
+	case s.scrapes == warmUpScrapes:
+		interval -= offset
 	}
 	// metrics-server delays each request at random, so one that is slightly early counts.
 	return now.Sub(s.triedAt) >= interval-metrics.Resolution/2
+}
+
+// offsetOf shortens a node's first interval, so that nodes that warmed up together fall due in different rounds.
+func offsetOf(name string, interval time.Duration) time.Duration {
+	rounds := max(1, interval/metrics.Resolution)
+	return time.Duration(crc32.ChecksumIEEE([]byte(name))) % rounds * metrics.Resolution
 }
 
 func intervalOf(node *corev1.Node) time.Duration {
