@@ -84,14 +84,14 @@ func (s *siteSuite) openShops(t *testing.T) {
 	s.kubectl(t, "uncordon", "oslo2")
 	for _, site := range []string{"oslo", "bergen"} {
 		require.Contains(t, s.kubectl(t, "-n", site, "get", "service", "till"), lanAddress)
-		s.awaitAnswers(t, site, lanAddress, s.podNames(t, site, "till")...)
+		s.awaitAnswers(t, site, lanAddress, s.tills(t, site)...)
 	}
 	s.kubectl(t, "-n", "oslo", "exec", "deploy/books", "--", "sh", "-c", "echo -n 42 >/data/sales")
 	s.requireBooksAreForTheTillOnly(t, s.podOn(t, "till", "oslo2").Name, s.podOn(t, "printer", "oslo1").Name)
 }
 
-func (s *siteSuite) podNames(t *testing.T, site, app string) (names []string) {
-	for _, pod := range s.pods(t, client.InNamespace(site), withAppName(app)) {
+func (s *siteSuite) tills(t *testing.T, site string) (names []string) {
+	for _, pod := range s.pods(t, client.InNamespace(site), withAppName("till")) {
 		names = append(names, pod.Name)
 	}
 	return names
@@ -128,7 +128,7 @@ func (s *siteSuite) servicesBySite(t *testing.T) {
 			spec: {type: LoadBalancer, externalIPs: [198.51.100.7], selector: {app.kubernetes.io/name: till}, ports: [{port: 81, targetPort: 8080}]}}`, site))
 	}
 	for _, site := range []string{"oslo", "bergen"} {
-		tills := s.podNames(t, site, "till")
+		tills := s.tills(t, site)
 		s.awaitAnswers(t, site, s.lab.Host(site+"1").Address+":81", tills...)
 		require.Contains(t, tills, s.runOn(t, site+"1", "curl -sSf -m 3 http://198.51.100.7:81"))
 	}
@@ -188,7 +188,7 @@ func (s *siteSuite) deadUplink(t *testing.T) {
 	require.NoError(t, s.oslo.Disconnect())
 	s.awaitOslo(t, corev1.ConditionUnknown)
 	time.Sleep(30 * time.Second) // A dead box's pods would have moved by now.
-	s.awaitAnswers(t, "oslo", lanAddress, s.podNames(t, "oslo", "till")...)
+	s.awaitAnswers(t, "oslo", lanAddress, s.tills(t, "oslo")...)
 	s.awaitFindings(t, "NodeDead", 0)
 	require.NoError(t, s.oslo.Reconnect())
 	require.Equal(t, before, podInstances(s.awaitOslo(t, corev1.ConditionTrue)))
@@ -277,7 +277,7 @@ func (s *siteSuite) splitLAN(t *testing.T) {
 	s.runOn(t, "oslo-register", "for i in $(seq 20); do curl -sSf -m 3 http://"+lanAddress+" || exit; sleep 0.1; done")
 
 	require.NoError(t, errors.Join(one.Isolate(false), two.Isolate(false)))
-	s.awaitAnswers(t, "oslo", lanAddress, s.podNames(t, "oslo", "till")...)
+	s.awaitAnswers(t, "oslo", lanAddress, s.tills(t, "oslo")...)
 	s.awaitFindings(t, "SiteSplit", 0)
 	require.NotEqual(t, holds("oslo1"), holds("oslo2"))
 	require.Equal(t, before, podInstances(s.awaitOslo(t, corev1.ConditionTrue)))

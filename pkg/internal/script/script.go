@@ -20,8 +20,10 @@ const (
 
 	// SecretType includes the version of the Secret's format.
 	SecretType = "apps.yurtadm.io/script-v1"
-	// TextEntry and KeyEntry are the Secret's entries.
-	TextEntry, KeyEntry = "script", "key"
+	// TextEntry is the Secret's entry with the script.
+	TextEntry = "script"
+	// KeyEntry is the Secret's entry with the key that encrypts the output.
+	KeyEntry = "key"
 
 	keySize = 32
 )

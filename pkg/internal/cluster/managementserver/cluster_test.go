@@ -68,7 +68,7 @@ type testCluster struct {
 	signer          crypto.Signer
 	link            *link
 	// refuseReboots makes ReserveReboot fail. reservations counts those that are not released.
-	refuseReboots atomic.Bool
+	refuseReboots *atomic.Bool
 	reservations  atomic.Int32
 }
 

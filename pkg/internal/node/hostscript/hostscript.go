@@ -57,7 +57,7 @@ func (r Runner) Run(ctx context.Context, request Request) (script.Report, error)
 	if err != nil {
 		return script.Report{}, err
 	}
-	defer unlock()
+	defer func() { _ = unlock() }()
 	// An earlier pod may have started this script, or that of a run which was then deleted.
 	if err := r.waitUntilIdle(ctx, rec); err != nil {
 		return script.Report{}, err

@@ -8,8 +8,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/cri"
 )
 
-// Table is kube-proxy's nftables table. Its Chain has rules once kube-proxy has written those of the Services.
-const Table, Chain = "kube-proxy", "nat-prerouting"
+const (
+	// Table is kube-proxy's nftables table.
+	Table = "kube-proxy"
+	// Chain has rules once kube-proxy has written those of the Services.
+	Chain = "nat-prerouting"
+)
 
 // Restart removes kube-proxy's containers, and the kubelet starts a new one, also while it is offline. A container
 // that was only stopped would count as a crash, and the kubelet would wait up to five minutes. The rules stay in
