@@ -37,6 +37,7 @@ func testFromRelease(t *testing.T) {
 		chapter{"the unfinished rollout continues", r.finishRollout},
 		chapter{"the offline node is updated when it reconnects", r.updateOfflineNode},
 		chapter{"the released chart is upgraded as a Helm release", r.upgradeChart},
+		chapter{"a node follows the Services after a rollback to the released programs", r.rollBackPrograms},
 	)
 }
 
@@ -195,8 +196,18 @@ func (r fromReleaseSuite) requireCurrentYurtNode(t *testing.T, host string) {
 
 func (r fromReleaseSuite) upgradeAll(t *testing.T) {
 	before := r.leafCertificates(t, "cp1")
+	r.kubectlApply(t, `{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: jobs}, spec: {podSelector: {matchLabels: {app: job}}}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: pending}, spec: {type: LoadBalancer, selector: {app.kubernetes.io/name: user}, ports: [{port: 81, targetPort: 8080}]}}
+---
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, provisioner: example.com/own, metadata: {name: own, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}}`)
 	// This upgrade keeps the default soak, which most other cases turn off.
-	out := r.yurtadm(t, "upgrade", "--all", "--image", r.addChart(t, r.yurtadmOutput, repoPath(t, "dist", "demo-v2.tar")))
+	upgrade := []string{"upgrade", "--all", "--image", r.addChart(t, r.yurtadmOutput, repoPath(t, "dist", "demo-v2.tar"))}
+	r.requireFailure(t, upgrade, "begin to enforce NetworkPolicy default/jobs", "begin to serve LoadBalancer Service default/pending", "--yes")
+	out := r.yurtadm(t, append(upgrade, "--yes")...)
+	require.Regexp(t, `(?m)^local +rancher`, r.kubectl(t, "get", "storageclass"), "it must not be a second default")
+	r.awaitScript(t, "edge3", "curl -sf -m 2 http://"+r.addresses("edge1")+":81/")
+	r.kubectl(t, "delete", "networkpolicy/jobs", "service/pending")
 	require.Contains(t, out, "will be updated after reconnecting: token1")
 	require.Contains(t, out, "create a Helm release for application shop")
 	r.connect(t)
@@ -263,4 +274,14 @@ func (r fromReleaseSuite) upgradeChart(t *testing.T) {
 	require.Equal(t, "1", r.kubectl(t, "get", "job", "migrate", "-o", "jsonpath={.status.succeeded}"), "apply waits for the hook")
 	require.Equal(t, "hi", r.kubectl(t, "get", "deployment", "shop", "-o", "jsonpath={.spec.template.metadata.annotations.greeting}"))
 	require.Regexp(t, `shop\s+default\s+2\s.*deployed`, r.run(t, "", runRepoScript(t, "tool.sh", "helm"), "list"))
+}
+
+// rollBackPrograms restarts neither kube-proxy nor yurthub's clients, so they must resume their watches elsewhere.
+func (r fromReleaseSuite) rollBackPrograms(t *testing.T) {
+	require.NotEmpty(t, r.runOn(t, "token1", "ss -Htn state established dst 127.0.0.2"), "yurthub uses its proxy")
+	r.yurtadm(t, "upgrade", "--pool", "far", "--daemon", "programs", "--image", filepath.Join(r.releaseDir, "dist", "demo-v2.tar"))
+	require.Empty(t, r.runOn(t, "token1", "ss -Hltn src 127.0.0.2"))
+	r.kubectlApply(t, webPodYAML("later", "later", "token1"))
+	r.kubectl(t, "expose", "pod", "later", "--port=80", "--target-port=8080")
+	r.awaitScript(t, "token1", "("+podExecScript("on-token1", "timeout 3 wget -qO- http://later")+")")
 }

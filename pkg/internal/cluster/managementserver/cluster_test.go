@@ -116,7 +116,7 @@ func startCluster(t *testing.T) *testCluster {
 	t.Cleanup(cluster.Stop)
 	c := &testCluster{
 		T: t, Cluster: cluster, ca: nodetest.NewCA(t), storeDir: t.TempDir(), lockFile: filepath.Join(t.TempDir(), "lock"),
-		address: fmt.Sprintf("127.%d.%d.2", 1+mathrand.IntN(250), mathrand.IntN(250)),
+		refuseReboots: &atomic.Bool{}, address: fmt.Sprintf("127.%d.%d.2", 1+mathrand.IntN(250), mathrand.IntN(250)),
 	}
 	c.forward(nodeconfig.APIServerPort, strings.TrimPrefix(cluster.Config.Host, "https://"))
 	c.admin = c.writeKubeconfig(clientcmdapi.AuthInfo{Token: cluster.Config.BearerToken})

@@ -71,10 +71,11 @@ type service struct {
 
 type serviceFields struct {
 	Spec struct {
-		Type                     string `json:"type"`
-		ClusterIP                string `json:"clusterIP"`
-		ExternalTrafficPolicy    string `json:"externalTrafficPolicy"`
-		PublishNotReadyAddresses bool   `json:"publishNotReadyAddresses"`
+		Type                     string   `json:"type"`
+		ClusterIP                string   `json:"clusterIP"`
+		ExternalIPs              []string `json:"externalIPs"`
+		ExternalTrafficPolicy    string   `json:"externalTrafficPolicy"`
+		PublishNotReadyAddresses bool     `json:"publishNotReadyAddresses"`
 	} `json:"spec"`
 	Status struct {
 		LoadBalancer loadBalancerStatus `json:"loadBalancer"`

@@ -60,6 +60,10 @@ func (p projection) project(g group) (result projected) {
 	}
 	used := slices.DeleteFunc(all, func(e endpoint) bool { return !isUsed(e) })
 	served := g.service.document
+	if p.bySite && len(g.service.Spec.ExternalIPs) > 0 && !p.isHere(g.service, used) {
+		// Another site's Service may have the same address.
+		served = with(served, "spec", with(served.child("spec"), "externalIPs", []string{}))
+	}
 	address, isLANAddress := p.loadBalancerAddress(g.service, used)
 	if isLANAddress {
 		result.lanService = p.describe(g.service, address, used)
@@ -108,15 +112,18 @@ func keepEndpoints(slice *endpointSlice, isUsed func(endpoint) bool) document {
 	return with(slice.document, "endpoints", kept)
 }
 
-// loadBalancerAddress returns where this node serves a Service of type LoadBalancer, or the zero value. A Service of all
-// sites takes no address and no port in a site that has none of its endpoints.
-func (p projection) loadBalancerAddress(s *service, used []endpoint) (address netip.Addr, isLANAddress bool) {
-	isHere := s.site() == p.Site
-	if s.site() == "" {
-		isHere = slices.ContainsFunc(used, func(e endpoint) bool { return p.locate(e) == inSite || p.locate(e) == outsideCluster })
+// isHere reports whether a Service may take addresses and ports in this site. One of all sites needs an endpoint for that.
+func (p projection) isHere(s *service, used []endpoint) bool {
+	if s.site() != "" {
+		return s.site() == p.Site
 	}
+	return slices.ContainsFunc(used, func(e endpoint) bool { return p.locate(e) == inSite || p.locate(e) == outsideCluster })
+}
+
+// loadBalancerAddress returns where this node serves a Service of type LoadBalancer, or the zero value.
+func (p projection) loadBalancerAddress(s *service, used []endpoint) (address netip.Addr, isLANAddress bool) {
 	switch ingress := s.Status.LoadBalancer.Ingress; {
-	case !isHere:
+	case !p.isHere(s, used):
 	case s.servedAt() == nodeconfig.ServedAtNodeAddresses:
 		return p.Address, false
 	case s.servedAt() == nodeconfig.ServedAtLANAddress && len(ingress) == 1:

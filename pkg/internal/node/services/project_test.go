@@ -111,6 +111,14 @@ func TestAServiceOfAnotherSiteIsHidden(t *testing.T) {
 	require.Zero(t, projectOne(t, shopProjection(), newService("till", "bergen"), "10.208.9.5 z"))
 }
 
+func TestAnExternalIPBelongsToTheSitesThatHaveAnEndpoint(t *testing.T) {
+	s := newService("till", nodeconfig.AllSites)
+	s.Spec.ExternalIPs = []string{"192.168.7.99"}
+	for endpoint, want := range map[string]int{"10.208.2.5 b unready": 1, "10.208.9.5 z": 0} {
+		require.Len(t, convert[corev1.Service](t, projectOne(t, shopProjection(), s, endpoint).services[0].document).Spec.ExternalIPs, want, endpoint)
+	}
+}
+
 func TestKubeProxyGetsTheLoadBalancerAddressOfItsOwnSite(t *testing.T) {
 	const lan, nodes, local, remote = nodeconfig.ServedAtLANAddress, nodeconfig.ServedAtNodeAddresses, "10.208.1.5 a", "10.208.9.5 z"
 	for name, c := range map[string]struct {
