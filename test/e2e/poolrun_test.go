@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -35,11 +36,19 @@ func testPoolRun(t *testing.T) {
 	)
 }
 
-// failingScriptStopsAtOneNode needs the pool's two boxes in the order of their names.
-func (s *testSetup) failingScriptStopsAtOneNode(t *testing.T, pool, first, second string) {
+// startOrder returns two boxes with the one that has started first. A box waits until the other has been Ready for a
+// while, so their names do not decide that.
+func startOrder(t *testing.T, started string, boxes []string) (first, second string) {
+	i := slices.Index(boxes, started)
+	require.NotEqual(t, -1, i, "exactly one of %v must have started, not %q", boxes, started)
+	return boxes[i], boxes[1-i]
+}
+
+func (s *testSetup) failingScriptStopsAtOneNode(t *testing.T, pool string, boxes ...string) {
 	script := s.writeFile(t, "fail.sh", "\ufeff#!/bin/sh\r\necho ran >>/root/failed\r\necho swordfish\r\nexit 3\r\n")
-	s.requireFailure(t, []string{"pool", "run", "--pool", pool, "--script", script}, first+" (the script exited with status 3)")
+	s.requireFailure(t, []string{"pool", "run", "--pool", pool, "--script", script}, " (the script exited with status 3)")
 	name := s.kubectl(t, "get", "poolruns", "-o", `jsonpath={.items[?(@.status.phase=="Failed")].metadata.name}`)
+	first, second := startOrder(t, s.kubectl(t, "get", "noderuns", "-l", apps.PoolRunLabel+"="+name, "-o", "jsonpath={.items[*].status.node}"), boxes)
 	require.Contains(t, s.yurtadmOutput(t, "pool", "runs", "show", name), "swordfish")
 	require.NotContains(t, s.kubectl(t, "get", "poolruns,noderuns,pods", "-A", "-o", "yaml"), "swordfish")
 	s.requireFailure(t, []string{"status"}, "the PoolRun "+name+" is Failed")
@@ -56,12 +65,22 @@ func (s *testSetup) failingScriptStopsAtOneNode(t *testing.T, pool, first, secon
 	s.runOn(t, second, "test ! -e /root/failed")
 }
 
-// rebootKeepsOneBoxUp needs the pool's two boxes in the order of their names.
-func (s *testSetup) rebootKeepsOneBoxUp(t *testing.T, pool, first, second string) {
-	oldBoot := map[string]string{first: s.node(t, first).Status.NodeInfo.BootID, second: s.node(t, second).Status.NodeInfo.BootID}
+func (s *testSetup) rebootKeepsOneBoxUp(t *testing.T, pool string, boxes ...string) {
+	oldBoot := map[string]string{}
+	for _, box := range boxes {
+		oldBoot[box] = s.node(t, box).Status.NodeInfo.BootID
+	}
 	// The script outlives the container runtime's restart.
 	script := s.writeFile(t, "patch.sh", "systemctl restart containerd && echo ran >>/root/patched\n")
 	run := s.start(t, "pool", "run", "--pool", pool, "--script", script, "--reboot")
+	var started string
+	eventually(t, s.timeout(2*time.Minute), func() error {
+		if started = s.kubectl(t, "get", "noderuns", "-l", apps.ActivePoolRunLabel, "-o", "jsonpath={.items[*].status.node}"); started == "" {
+			return errors.New("no box has started")
+		}
+		return nil
+	})
+	first, second := startOrder(t, started, boxes)
 
 	// The second box may not even begin its script until the first is back.
 	s.completeReboot(t, first)

@@ -148,6 +148,7 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 	require.True(t, apierrors.IsAlreadyExists(register(nil)))
 	for _, change := range []string{
 		`{"labels":{"apps.openyurt.io/nodepool":"other"}}`, `{"labels":{"yurtadm.io/site":null}}`, `{"labels":null}`, `{"annotations":{"yurtadm.io/joined-with-key":""}}`,
+		`{"annotations":{"apps.yurtadm.io/remote-shell":"true"}}`,
 	} {
 		patch := client.RawPatch(types.MergePatchType, []byte(`{"metadata":`+change+`}`))
 		require.ErrorContains(t, kubelet.Patch(ctx, node, patch), "a node may not set", change)

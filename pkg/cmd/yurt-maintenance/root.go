@@ -23,7 +23,7 @@ import (
 
 // NewCommand returns the yurt-maintenance command.
 func NewCommand() *cobra.Command {
-	return &cobra.Command{
+	root := &cobra.Command{
 		Use:          maintenance.Name,
 		Short:        "Take backups, renew certificates, defragment etcd and serve the management API on this control plane",
 		Version:      version.String(),
@@ -35,6 +35,24 @@ func NewCommand() *cobra.Command {
 				return err
 			}
 			return run(cmd.Context(), settings, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
+		},
+	}
+	root.CompletionOptions.DisableDefaultCmd = true
+	root.AddCommand(newReboot())
+	return root
+}
+
+func newReboot() *cobra.Command {
+	return &cobra.Command{
+		Use:   "reboot",
+		Short: "For a PoolRun, reboot this control plane if etcd can spare its member",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			settings, err := maintenance.LoadSettings()
+			if err != nil {
+				return err
+			}
+			return maintenance.Reboot(cmd.Context(), settings.Node)
 		},
 	}
 }

@@ -122,7 +122,7 @@ It does not drain the node. A control plane is rebooted only if etcd keeps its q
 		}),
 	}
 	cmd.Flags().BoolVar(&noWait, "no-wait", false, "return when the node has accepted the reboot")
-	cmd.Flags().BoolVar(&options.Force, "force", false, "reboot one of fewer than three control planes, although the API is then down")
+	cmd.Flags().BoolVar(&options.Force, "force", false, "reboot although the API is then down (fewer than three control planes), or the site (during a pool run)")
 	conn.bind(cmd)
 	return cmd
 }

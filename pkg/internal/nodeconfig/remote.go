@@ -8,6 +8,6 @@ const (
 	KubeletClientKey  = "/etc/kubernetes/pki/apiserver-kubelet-client.key"
 )
 
-// RemoteShellAnnotation is "true" on a NodePool whose nodes allow yurtadm node shell. A pool from an earlier yurtadm
-// does not have it. On a Node that is in no pool, "false" turns the shell off.
+// RemoteShellAnnotation is "true" on a NodePool whose nodes allow yurtadm node shell, and on a Node in no pool that
+// allows it. Those from an earlier yurtadm do not have it.
 const RemoteShellAnnotation = "apps.yurtadm.io/remote-shell"

@@ -87,7 +87,8 @@ type WindowSize struct {
 
 // Reboot restarts the host.
 type Reboot struct {
-	// Force allows the reboot of a control plane in a cluster that has too few of them to keep quorum.
+	// Force allows the reboot of a control plane in a cluster that has too few of them to keep quorum, and of a site's
+	// last node while a PoolRun is active there.
 	Force bool `json:"force,omitempty"`
 }
 

@@ -24,6 +24,8 @@ type RunsInput struct {
 	Nodes []RunNode
 	// Pool returns a pool's settings. It is called only for pools that have work left.
 	Pool func(name string) RunPool
+	// ClusterLocked is whether a command holds the cluster lock, and so may restart an etcd member at any moment.
+	ClusterLocked bool
 	// WatchedSince is when the caller began to observe the cluster.
 	WatchedSince time.Time
 }

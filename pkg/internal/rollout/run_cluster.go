@@ -24,6 +24,8 @@ type runCluster struct {
 	controlPlanes []*RunNode
 	// active are the nodes that are active in any run. One that finishes in this plan stays in it.
 	active sets.Set[string]
+	// latest has each node's most recent status in any run.
+	latest map[string]v1alpha1.NodeRunStatus
 }
 
 // siteKey groups the nodes that stand in for each other: those of a site, or without a site, those of a pool.
@@ -38,7 +40,7 @@ func siteOf(n *RunNode) siteKey {
 
 func newRunCluster(in RunsInput, now time.Time) *runCluster {
 	c := &runCluster{
-		RunsInput: in, now: now, active: sets.New[string](),
+		RunsInput: in, now: now, active: sets.New[string](), latest: map[string]v1alpha1.NodeRunStatus{},
 		byName: map[string]*RunNode{}, byPool: map[string][]*RunNode{}, bySite: map[siteKey][]*RunNode{},
 	}
 	for i := range in.Nodes {
@@ -52,6 +54,9 @@ func newRunCluster(in RunsInput, now time.Time) *runCluster {
 		for name, status := range run.Started {
 			if status.Phase.IsActive() {
 				c.active.Insert(name)
+			}
+			if !status.Since.Time.Before(c.latest[name].Since.Time) {
+				c.latest[name] = status
 			}
 		}
 	}
@@ -68,6 +73,11 @@ func (c *runCluster) isReachable(n *RunNode) bool { return n.Ready && c.now.Befo
 
 func (c *runCluster) isUp(n *RunNode) bool {
 	return c.isReachable(n) && !n.Moving && !c.active.Has(n.Name) && c.now.Sub(n.ReadyChangedAt) >= runSettleTime
+}
+
+// hasFailed reports whether a node's latest run failed. It may be Ready and yet out of service.
+func (c *runCluster) hasFailed(n *RunNode) bool {
+	return c.latest[n.Name].Phase == v1alpha1.NodeRunFailed
 }
 
 func (c *runCluster) usedBudget(pool string) (used int32) {
@@ -109,6 +119,9 @@ func (c *runCluster) downtimeObstacle(n *RunNode, reboots bool) obstacle {
 }
 
 func (c *runCluster) quorumObstacle(n *RunNode, reboots bool) obstacle {
+	if c.ClusterLocked {
+		return obstacle{v1alpha1.PhaseProgressing, "a command holds the cluster lock"}
+	}
 	members := int32(len(c.controlPlanes))
 	needed := members/2 + 1
 	if !reboots { // One or two control planes could otherwise never run a script.

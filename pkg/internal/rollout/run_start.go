@@ -49,7 +49,7 @@ func (r *poolRun) addNode(p *runProgress, n *RunNode) {
 	switch pending := r.isPending(n.Name); {
 	case pending && !n.Ready:
 		p.offline++
-	case pending && started: // A node that is retried goes first.
+	case pending && (started || r.hasFailed(n)): // It goes first, because the others may be all that still works.
 		p.pending = slices.Insert(p.pending, 0, n)
 	case pending:
 		p.pending = append(p.pending, n)
@@ -121,6 +121,9 @@ func (r *poolRun) startNodes(p *runProgress) (proceeds bool) {
 		switch {
 		case obstacle.phase != "":
 			r.wait(obstacle.phase, fmt.Sprintf("node %s cannot start: %s", n.Name, obstacle.reason))
+			if obstacle.phase != v1alpha1.PhaseBlocked && r.hasFailed(n) { // No other node overtakes it.
+				return true
+			}
 			proceeds = proceeds || obstacle.phase != v1alpha1.PhaseBlocked
 		case min(freeInWave, freeBudget) <= 0 || len(r.active) >= maxActiveRunNodes:
 			r.wait(v1alpha1.PhaseProgressing, "pool "+p.name+" waits for nodes that are being updated, or are in another run")

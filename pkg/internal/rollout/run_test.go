@@ -262,3 +262,37 @@ func TestARunHonoursRemoteShellTheWindowAndThePoolSoak(t *testing.T) {
 	s.requirePhase(run, v1alpha1.PhaseSoaking, "soaking", 1)
 	s.requirePhase(run, v1alpha1.PhaseDone, "2 nodes", 2)
 }
+
+func TestANodeWhoseLatestRunFailedGoesFirst(t *testing.T) {
+	s := newRunSimulator(t, 2)
+	broken := s.addRun(false)
+	broken.Spec.Stopped = true
+	broken.Started["p0-1"] = v1alpha1.NodeRunStatus{Node: "p0-1", Phase: v1alpha1.NodeRunFailed, Since: metav1.NewTime(s.now)}
+	s.setReady(s.node("p0-0"), true) // The failed node must wait until this one has settled.
+	corrected := s.addRun(true)
+	s.runFor(runSettleTime)
+	require.Contains(t, corrected.Started, "p0-1")
+	require.NotContains(t, corrected.Started, "p0-0")
+	s.requirePhase(corrected, v1alpha1.PhaseDone, "2 nodes", 2)
+
+	later := s.addRun(true)
+	s.step()
+	require.Contains(t, later.Started, "p0-0", "the failure is no longer the latest result")
+}
+
+func TestAControlPlaneNeitherStartsNorRebootsWhileTheClusterIsLocked(t *testing.T) {
+	s := newRunSimulator(t, 3)
+	for i := range s.in.Nodes {
+		s.in.Nodes[i].ControlPlane = true
+	}
+	run := s.addRun(true)
+	s.in.ClusterLocked = true
+	s.requirePhase(run, v1alpha1.PhaseProgressing, "cluster lock", 0)
+	s.in.ClusterLocked = false
+	s.step()
+	s.in.ClusterLocked = true
+	s.runFor(5 * time.Minute)
+	require.Equal(t, v1alpha1.NodeRunWaitingToReboot, run.Started["p0-0"].Phase)
+	s.in.ClusterLocked = false
+	s.requirePhase(run, v1alpha1.PhaseDone, "3 nodes", 3)
+}

@@ -132,7 +132,7 @@ spec:
     expression: >-
       ["apps.openyurt.io/nodepool", "openyurt.io/is-edge-worker", "yurtadm.io/site", "yurtadm.io/programs"].filter(key,
         object.metadata.?labels[?key] != (oldObject == null ? optional.none() : oldObject.metadata.?labels[?key])) +
-      ["yurtadm.io/joined-with-key"].filter(key,
+      ["yurtadm.io/joined-with-key", "apps.yurtadm.io/remote-shell"].filter(key,
         object.metadata.?annotations[?key] != (oldObject == null ? optional.none() : oldObject.metadata.?annotations[?key])) +
       ["podCIDR"].filter(key, object.?spec.?podCIDR != (oldObject == null ? optional.none() : oldObject.?spec.?podCIDR))
   validations:

@@ -42,6 +42,23 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "yurt-daemon-co
 subjects:
 - {kind: ServiceAccount, namespace: kube-system, name: yurt-daemon-controller}
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: yurt-daemon-controller:cluster-lock
+  namespace: kube-system
+rules:
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [yurtadm-lock], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: yurt-daemon-controller:cluster-lock
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "yurt-daemon-controller:cluster-lock"}
+subjects:
+- {kind: ServiceAccount, namespace: kube-system, name: yurt-daemon-controller}
+---
 # A PoolRun is root on its hosts, and a NodeRun makes the controller act on one. So a role that may write every object
 # of this API group is not enough for either. The garbage collector changes only metadata.
 apiVersion: admissionregistration.k8s.io/v1

@@ -50,8 +50,8 @@ func checkRemoteShell(ctx context.Context, cluster *session.Session, name string
 	}
 	poolName := node.Labels[openyurt.NodePoolLabel]
 	if poolName == "" {
-		if value, isSet := node.Annotations[nodeconfig.RemoteShellAnnotation]; isSet && value != "true" {
-			return management.Errorf(http.StatusForbidden, "the shell is turned off on node %s\nto turn it on, run kubectl annotate node %[1]s %s-", name, nodeconfig.RemoteShellAnnotation)
+		if node.Annotations[nodeconfig.RemoteShellAnnotation] != "true" {
+			return management.Errorf(http.StatusForbidden, "the shell is turned off on node %s\nto turn it on, run kubectl annotate --overwrite node %[1]s %s=true", name, nodeconfig.RemoteShellAnnotation)
 		}
 		return nil
 	}

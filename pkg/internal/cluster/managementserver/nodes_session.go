@@ -158,6 +158,11 @@ func (s *server) runOnNode(ctx context.Context, cluster *session.Session, n node
 			return err
 		}
 	}
+	if n.Reboot != nil && !n.Reboot.Force {
+		if err := checkSiteDuringRun(ctx, cluster.API, node); err != nil {
+			return err
+		}
+	}
 	hubs := s.newHubs(cluster.StoredRecord)
 	defer hubs.close()
 	linked, err := hubs.find(ctx, node)

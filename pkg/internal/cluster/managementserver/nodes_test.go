@@ -190,6 +190,9 @@ func (c *testCluster) testRemoteShellSetting() {
 }
 
 func (c *testCluster) testControlPlaneReboot() {
+	c.refuse(c.admin, "the shell is turned off on node cp1", "node", "shell", "cp1")
+	allow := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"annotations":{"`+nodeconfig.RemoteShellAnnotation+`":"true"}}}`))
+	require.NoError(c, c.Patch(c.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "cp1"}}, allow))
 	_, err := c.shell(c.admin, "cp1", "true")
 	require.NoError(c, err)
 	c.refuseReboots.Store(true)

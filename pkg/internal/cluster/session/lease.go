@@ -20,19 +20,20 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 const (
 	// LeaseName is the Lease in kube-system that runs with and without SSH both hold.
-	LeaseName = "yurtadm-lock"
+	LeaseName = nodeconfig.LockLease
 	// leaseRunAnnotation identifies the run, because two runs may have the same description.
 	leaseRunAnnotation = "yurtadm.io/run"
 	// leaseSSHAnnotation is "true" if the run also holds the file locks.
 	leaseSSHAnnotation = "yurtadm.io/holds-file-locks"
 
-	leaseDuration       = 20 * time.Second
+	leaseDuration       = nodeconfig.LockLeaseDuration
 	leaseRenewInterval  = 2 * time.Second
 	leaseRequestTimeout = 5 * time.Second
 )

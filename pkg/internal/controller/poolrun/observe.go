@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -49,7 +50,7 @@ func byName[T any, P interface {
 	return named
 }
 
-func (r *reconciler) observe(ctx context.Context) (*observation, error) {
+func (r *reconciler) observe(ctx context.Context, now time.Time) (*observation, error) {
 	var (
 		runs    v1alpha1.PoolRunList
 		nodes   corev1.NodeList
@@ -71,7 +72,9 @@ func (r *reconciler) observe(ctx context.Context) (*observation, error) {
 	if err := r.observeRuns(ctx, o, runs.Items); err != nil {
 		return nil, err
 	}
-	return o, errors.Join(r.observePools(ctx, o), r.observeNodes(ctx, o))
+	var err error
+	o.ClusterLocked, err = r.lock.isHeld(ctx, r.apiReader, now)
+	return o, errors.Join(err, r.observePools(ctx, o), r.observeNodes(ctx, o))
 }
 
 // observeRuns reads the active NodeRuns from the API server, and trusts the cache for the others only if it agrees on

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,7 +26,7 @@ const keptRuns = 10
 
 // reconcile stores each decision before it acts on it. The pods and the nodes' labels follow from the stored NodeRuns.
 func (r *reconciler) reconcile(ctx context.Context, now time.Time) (reconcile.Result, error) {
-	o, err := r.observe(ctx)
+	o, err := r.observe(ctx, now)
 	if errors.Is(err, errStaleCache) {
 		return reconcile.Result{RequeueAfter: activePoll}, nil
 	} else if err != nil {
@@ -51,23 +52,28 @@ func (r *reconciler) reconcile(ctx context.Context, now time.Time) (reconcile.Re
 	if err := errors.Join(append(errs, r.syncPods(ctx, o), r.syncLabels(ctx, o), r.prune(ctx, o))...); err != nil {
 		return reconcile.Result{}, err
 	}
-	return reconcile.Result{RequeueAfter: o.nextPoll()}, nil
+	poll, err := r.nextPoll(ctx, o)
+	return reconcile.Result{RequeueAfter: poll}, err
 }
 
 // nextPoll returns 0 if only a change of a run can lead to more work.
-func (o *observation) nextPoll() time.Duration {
+func (r *reconciler) nextPoll(ctx context.Context, o *observation) (time.Duration, error) {
 	var active int32
 	for _, run := range o.Runs {
 		active += run.Status.Active
 	}
 	switch {
 	case active > 0:
-		return activePoll + time.Duration(active)*pollPerNode
-	// The cache may not have shown a node's label yet, so the plans go on for as long as there is a run or its pod.
-	case len(o.Runs) > 0 || len(o.pods) > 0:
-		return idlePoll
+		return activePoll + time.Duration(active)*pollPerNode, nil
+	case len(o.pods) > 0 || slices.ContainsFunc(o.Runs, func(run rollout.Run) bool { return !run.HasEnded() }):
+		return idlePoll, nil
 	}
-	return 0
+	// The cache may not have shown a node's label yet.
+	var labeled corev1.NodeList
+	if err := r.apiReader.List(ctx, &labeled, client.HasLabels{v1alpha1.ActivePoolRunLabel}); err != nil || len(labeled.Items) == 0 {
+		return 0, err
+	}
+	return idlePoll, nil
 }
 
 func (r *reconciler) storeStatus(ctx context.Context, run *v1alpha1.PoolRun, status v1alpha1.PoolRunStatus) error {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -29,7 +30,7 @@ type shop struct {
 
 func newShop(t *testing.T) *shop {
 	scheme := runtime.NewScheme()
-	require.NoError(t, errors.Join(corev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme), openyurt.AddToScheme(scheme)))
+	require.NoError(t, errors.Join(corev1.AddToScheme(scheme), coordinationv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme), openyurt.AddToScheme(scheme)))
 	programs := &v1alpha1.UnitedDaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: nodeconfig.ProgramsDaemon}}
 	programs.Spec.Template = &corev1.PodTemplateSpec{Spec: corev1.PodSpec{InitContainers: []corev1.Container{{Image: "yurt-node"}}}}
 	b := fake.NewClientBuilder().WithScheme(scheme).WithStatusSubresource(&v1alpha1.PoolRun{}).
@@ -128,7 +129,7 @@ func TestNoNodeStartsWhileTheCacheLacksAnActiveNode(t *testing.T) {
 	s.addRun("patch", false)
 	s.requirePod("a", "run-script")
 	s.client = stale.client
-	_, err := s.observe(t.Context())
+	_, err := s.observe(t.Context(), s.now)
 	require.ErrorIs(t, err, errStaleCache)
 }
 
@@ -142,4 +143,49 @@ func TestOnlyTheNewestEndedRunsAreKept(t *testing.T) {
 	require.NoError(t, s.client.List(t.Context(), &runs))
 	require.Len(t, runs.Items, keptRuns+1)
 	require.Equal(t, []string{"run-00", "run-03"}, []string{runs.Items[0].Name, runs.Items[1].Name})
+}
+
+func TestPollingEndsWhenOnlyEndedRunsAreLeft(t *testing.T) {
+	s := newShop(t)
+	nextPoll := func() time.Duration {
+		result, err := s.reconcile(t.Context(), s.now)
+		require.NoError(t, err)
+		return result.RequeueAfter
+	}
+	run := s.addRun("patch", false)
+	s.exit(s.requirePod("a", "run-script"), 3)
+	s.settle()
+	require.Equal(t, idlePoll, nextPoll())
+	require.NoError(t, s.client.Get(t.Context(), client.ObjectKeyFromObject(run), run))
+	run.Spec.Stopped = true
+	require.NoError(t, s.client.Update(t.Context(), run))
+	require.Zero(t, nextPoll())
+
+	ahead := newShop(t)
+	ahead.addRun("patch", false)
+	ahead.requirePod("a", "run-script")
+	s.apiReader = ahead.client
+	poll, err := s.nextPoll(t.Context(), &observation{})
+	require.NoError(t, err)
+	require.Equal(t, idlePoll, poll, "the cache has yet to show a label")
+}
+
+func TestTheClusterIsLockedOnlyWhileItsLeaseIsRenewed(t *testing.T) {
+	s := newShop(t)
+	s.addRun("patch", false)
+	isLockedAfter := func(d time.Duration) bool {
+		s.now = s.now.Add(d)
+		o, err := s.observe(t.Context(), s.now)
+		require.NoError(t, err)
+		return o.ClusterLocked
+	}
+	require.False(t, isLockedAfter(0))
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: nodeconfig.LockLease}}
+	require.NoError(t, s.client.Create(t.Context(), lease))
+	require.True(t, isLockedAfter(0))
+	require.True(t, isLockedAfter(idlePoll))
+	require.False(t, isLockedAfter(idlePoll))
+	lease.Spec.RenewTime = new(metav1.NowMicro())
+	require.NoError(t, s.client.Update(t.Context(), lease))
+	require.True(t, isLockedAfter(idlePoll))
 }

@@ -7,12 +7,14 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/script"
 )
 
@@ -158,6 +160,10 @@ func (r Runner) RebootOnce(ctx context.Context, bootID string) error {
 	current, err := r.bootID()
 	if err != nil || current != bootID {
 		return err
+	}
+	// Only control planes have this key.
+	if _, err := os.Stat(filepath.Join(r.Root, nodeconfig.KubeletClientKey)); !errors.Is(err, fs.ErrNotExist) {
+		return r.Host.RebootControlPlane(ctx)
 	}
 	return r.Host.Reboot(ctx)
 }

@@ -2,6 +2,7 @@ package hostscript
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/script"
 )
 
@@ -58,6 +60,10 @@ func (h *fakeHost) Reboot(context.Context) error {
 	h.boot()
 	return nil
 }
+
+var errNoQuorum = errors.New("etcd would lose quorum")
+
+func (*fakeHost) RebootControlPlane(context.Context) error { return errNoQuorum }
 
 func runScript(t *testing.T, r Runner, text string, retries int32) (script.Report, string) {
 	s := script.New([]byte(text))
@@ -118,4 +124,13 @@ func TestAHostKeepsLimitedOutputAndRecords(t *testing.T) {
 	records, err := os.ReadDir(filepath.Join(h.root, recordsDir))
 	require.NoError(t, err)
 	require.Len(t, records, keptRecords)
+}
+
+func TestAControlPlaneRebootsOnlyIfEtcdCanSpareIt(t *testing.T) {
+	r, h := newRunner(t)
+	key := filepath.Join(h.root, nodeconfig.KubeletClientKey)
+	require.NoError(t, errors.Join(os.MkdirAll(filepath.Dir(key), 0o700), os.WriteFile(key, nil, 0o600)))
+	require.ErrorIs(t, r.RebootOnce(t.Context(), "boot-0"), errNoQuorum)
+	require.NoError(t, r.RebootOnce(t.Context(), "an earlier boot"))
+	require.Zero(t, h.reboots)
 }

@@ -3,10 +3,13 @@ package hostscript
 import (
 	"context"
 	"fmt"
+	"os"
+	"os/exec"
 	"strings"
 	"time"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/releases"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // unit has the same name for every script, so a host never runs two at once. reset stops it by this name.
@@ -17,6 +20,8 @@ type Host interface {
 	Start(ctx context.Context, timeout time.Duration, command []string) error
 	IsRunning(ctx context.Context) (bool, error)
 	Reboot(ctx context.Context) error
+	// RebootControlPlane fails unless etcd can spare this host's member.
+	RebootControlPlane(ctx context.Context) error
 }
 
 // Systemd is the Host that this process runs on.
@@ -46,4 +51,14 @@ func (s Systemd) Reboot(ctx context.Context) error {
 		return nil
 	}
 	return s.systemd.Exec(ctx, "systemctl", "--no-block", "reboot")
+}
+
+// RebootControlPlane implements Host. It leaves the work to yurt-maintenance, which has an etcd client.
+func (s Systemd) RebootControlPlane(ctx context.Context) error {
+	if s.systemd.IsShuttingDown(ctx) {
+		return nil
+	}
+	cmd := exec.CommandContext(ctx, nodeconfig.ProgramDir+"yurt-maintenance", "reboot")
+	cmd.Stderr = os.Stderr
+	return cmd.Run()
 }
