@@ -7,6 +7,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/assert"
@@ -93,6 +94,14 @@ func (c *testCluster) setAgent(version string, flags ...string) {
 	c.succeed(c.admin, append([]string{"upgrade", "--daemon", "agent", "--set", "main=example.com/agent:" + version, "--no-wait"}, flags...)...)
 }
 
+func (c *testCluster) setAgentWaves(pool string, waves ...apps.Wave) {
+	agent := c.agent()
+	require.NoError(c, agent.Edit(c.Context(), c, func(d daemons.Daemon) error {
+		d.EnsurePoolSubset(daemons.Pool{Name: pool}).Strategy = &apps.Strategy{Waves: waves}
+		return nil
+	}))
+}
+
 func TestDashboard(t *testing.T) {
 	c, b, ctx := startShops(t), startBrowser(t), t.Context()
 	viewer, _ := c.startDashboard(c.addUser("victor", "--role", "viewer"))
@@ -118,6 +127,12 @@ func TestDashboard(t *testing.T) {
 	c.succeed(c.admin, "pool", "create", "vienna")
 	b.checkPages("empty", "/pools/vienna")
 	b.checkPages("healthy", "/", "/pools/oslo", "/nodes/oslo-1")
+	c.setAgentWaves("milan",
+		apps.Wave{UpTo: intstr.FromInt32(1), Soak: &metav1.Duration{Duration: time.Hour}}, apps.Wave{UpTo: intstr.FromString("100%"), Soak: &metav1.Duration{}})
+	c.setAgent("2", "--pool", "milan")
+	b.open("/rollouts")
+	b.awaitText("[id='pool:milan']", "runs 2")
+	b.checkPages("healthy", "/rollouts")
 
 	t.Log("A viewer finds the broken shop by keyboard, and is offered no action.")
 	require.NoError(t, c.SetNotReady(ctx, "cork-2"))
@@ -144,13 +159,8 @@ func TestDashboard(t *testing.T) {
 	b.awaitText("#journal .problem", "permission denied")
 
 	t.Log("A releaser approves a wave in their own region, and undoes the upgrade.")
-	agent := c.agent()
-	require.NoError(t, agent.Edit(ctx, c, func(d daemons.Daemon) error {
-		d.EnsurePoolSubset(daemons.Pool{Name: "oslo"}).Strategy = &apps.Strategy{Waves: []apps.Wave{
-			{UpTo: intstr.FromInt32(1), Soak: &metav1.Duration{}}, {UpTo: intstr.FromString("100%"), Soak: &metav1.Duration{}, Approval: true},
-		}}
-		return nil
-	}))
+	c.setAgentWaves("oslo",
+		apps.Wave{UpTo: intstr.FromInt32(1), Soak: &metav1.Duration{}}, apps.Wave{UpTo: intstr.FromString("100%"), Soak: &metav1.Duration{}, Approval: true})
 	c.setAgent("2", "--pool", "oslo")
 	c.setAgent("2", "--pool-selector", "region=west", "--pool-waves", "1,50%", "--soak", "1h")
 	b.open("/rollouts")
