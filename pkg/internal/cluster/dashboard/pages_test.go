@@ -80,6 +80,7 @@ func TestWatchedObjectsReplaceOnlyTheirOwnFindings(t *testing.T) {
 	f.check.Findings = []status.Finding{
 		{Code: status.EtcdNoSpace, Severity: status.Problem, Cause: "etcd is full"},
 		{Code: status.NodeNotReady, Severity: status.Problem, Pool: "bergen", Node: "box-bergen", Cause: "offline"},
+		{Code: status.NodeDead, Severity: status.Problem, Pool: "bergen", Node: "box-bergen", Cause: "dead or unplugged"},
 	}
 	f.check.Pools = []status.PoolStatus{{Name: "bergen", Image: &status.ImageStatus{Name: "example.com/shop:v7"}}}
 	page := f.view(t, "/")

@@ -26,7 +26,7 @@ type Objects struct {
 // isFromObjects reports whether Update computes the findings with this code again.
 func (c Code) isFromObjects() bool {
 	switch c {
-	case NodeNotReady, NodePressure, NodeCordoned, RolloutStalled,
+	case NodeNotReady, NodeDead, SiteSplit, NodePressure, NodeCordoned, RolloutStalled,
 		SystemPodNotRunning, WorkloadCrashing, WorkloadUnschedulable, ImagePullFailing, ContainerCreateFailing:
 		return true
 	}
@@ -43,7 +43,7 @@ func (s Status) Update(objects Objects, now time.Time) *Status {
 	ofPods := o.checkPods()
 	slices.SortFunc(ofPods, func(a, b Finding) int { return cmp.Compare(a.Object, b.Object) })
 	kept := lists.Filter(s.AllFindings(), func(f Finding) bool { return !f.Code.isFromObjects() })
-	findings := slices.Concat(kept, o.checkNodes(), o.checkApplications(), o.checkPoolRollouts(), o.checkRollouts(), ofPods)
+	findings := slices.Concat(kept, o.checkNodes(), o.checkDeadNodes(), o.checkSplitSites(), o.checkApplications(), o.checkPoolRollouts(), o.checkRollouts(), ofPods)
 	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })
 	s.Findings = lists.Filter(findings, func(f Finding) bool { return f.Severity != transient })
 	s.TransientFindings = lists.Filter(findings, func(f Finding) bool { return f.Severity == transient })
