@@ -56,6 +56,8 @@ type monitor struct {
 type check struct {
 	status.Status
 	time time.Time
+	// err is why a later check could not run.
+	err error
 }
 
 // signal wakes a goroutine once, however often it is raised in the meantime.
@@ -223,25 +225,28 @@ func (m *monitor) probe(ctx context.Context) error {
 // runChecks outlives each call of follow, because the session does not repeat an SSH login that was interrupted.
 func (m *monitor) runChecks(ctx context.Context) {
 	for m.checkDue.await(ctx) {
-		if result := m.check(ctx); result != nil {
-			m.lastCheck.Store(&check{*result, time.Now()})
-			m.changed.raise()
+		if result, err := m.check(ctx); err != nil {
+			last := m.lastCheck.Load()
+			m.lastCheck.Store(&check{Status: last.Status, time: last.time, err: err})
+		} else {
+			m.lastCheck.Store(&check{Status: *result, time: time.Now()})
 		}
+		m.changed.raise()
 		sleep(ctx, minCheckGap, nil)
 	}
 }
 
-// check returns nil if the API server is unreachable, which the probe reports.
-func (m *monitor) check(ctx context.Context) *status.Status {
+// check fails if the cluster record cannot be read, as after a newer yurtadm has written it.
+func (m *monitor) check(ctx context.Context) (*status.Status, error) {
 	if !m.cluster.HasOnlyKubeconfig() { // The SSH logins are kept, because they may have needed a password.
 		m.cluster.Reinspect(ctx)
-		return delegate.RecheckStatus(ctx, m.cluster)
+		return delegate.RecheckStatus(ctx, m.cluster), nil
 	}
 	// A session tries the management API only once.
 	s, err := m.cluster.Fork(ctx, ui.NewProgress(io.Discard, ui.Options{}))
 	defer func() { _ = s.Close(nil) }()
 	if err != nil {
-		return nil
+		return nil, err
 	}
-	return delegate.RecheckStatus(ctx, s)
+	return delegate.RecheckStatus(ctx, s), nil
 }

@@ -89,6 +89,17 @@ func TestWatchedObjectsReplaceOnlyTheirOwnFindings(t *testing.T) {
 	require.Contains(t, page, "Healthy on shop:v7")
 }
 
+func TestNothingIsWrongOnlyAfterACheckHasRun(t *testing.T) {
+	f := &shops{}
+	require.NotContains(t, f.view(t, "/"), "Nothing is wrong")
+	f.check.time = time.Now()
+	require.Contains(t, f.view(t, "/"), "Nothing is wrong")
+	f.check.err = errors.New("the record is too new")
+	page := f.view(t, "/")
+	require.Contains(t, page, "the record is too new")
+	require.NotContains(t, page, "Nothing is wrong")
+}
+
 func TestTextFromTheClusterAndTheAddressStaysText(t *testing.T) {
 	const markup = `"><b id=injected>`
 	f := newShops()

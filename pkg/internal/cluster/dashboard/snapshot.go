@@ -24,7 +24,9 @@ type snapshot struct {
 	Status *status.Status
 	// Time is when the objects were read, and CheckedAt when yurtadm status has last run.
 	Time, CheckedAt time.Time
-	User            user
+	// CheckErr is why it could not run since then.
+	CheckErr error
+	User     user
 
 	objects status.Objects
 	// tiles has one for each pool, sorted by name.
@@ -43,7 +45,7 @@ type tile struct {
 
 func newSnapshot(objects status.Objects, last *check, u user, now time.Time) *snapshot {
 	s := &snapshot{
-		Status: last.Update(objects, now), Time: now, CheckedAt: last.time, User: u,
+		Status: last.Update(objects, now), Time: now, CheckedAt: last.time, CheckErr: last.err, User: u,
 		objects: objects, nodesIn: map[string][]*corev1.Node{}, podsOn: map[string][]*corev1.Pod{},
 	}
 	for i := range objects.Nodes {
