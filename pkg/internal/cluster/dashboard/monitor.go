@@ -112,6 +112,7 @@ func (m *monitor) await(ctx context.Context, shown int64) *snapshot {
 		case <-ctx.Done():
 			return nil
 		case <-published:
+		case <-time.After(probeInterval): // The first snapshot can take longer than idleTimeout.
 		}
 	}
 }
