@@ -51,7 +51,7 @@ func (s *testSetup) failingScriptStopsAtOneNode(t *testing.T, pool string, boxes
 	first, second := startOrder(t, s.kubectl(t, "get", "noderuns", "-l", apps.PoolRunLabel+"="+name, "-o", "jsonpath={.items[*].status.node}"), boxes)
 	require.Contains(t, s.yurtadmOutput(t, "pool", "runs", "show", name), "swordfish")
 	require.NotContains(t, s.kubectl(t, "get", "poolruns,noderuns,pods", "-A", "-o", "yaml"), "swordfish")
-	s.requireFailure(t, []string{"status"}, "the PoolRun "+name+" is Failed")
+	s.requireFailure(t, []string{"status", "--exit-code"}, "the PoolRun "+name+" is Failed")
 	require.Contains(t, s.yurtadmOutput(t, "history", "--pool", pool), "yurtadm pool run")
 
 	s.kubectl(t, "create", "clusterrole", "run-editor", "--verb=get,patch", "--resource=poolruns")
