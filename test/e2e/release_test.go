@@ -205,7 +205,7 @@ func (r fromReleaseSuite) upgradeAll(t *testing.T) {
 	upgrade := []string{"upgrade", "--all", "--image", r.addChart(t, r.yurtadmOutput, repoPath(t, "dist", "demo-v2.tar"))}
 	r.requireFailure(t, upgrade, "begin to enforce NetworkPolicy default/jobs", "begin to serve LoadBalancer Service default/pending", "--yes")
 	out := r.yurtadm(t, append(upgrade, "--yes")...)
-	require.Regexp(t, `(?m)^local +rancher`, r.kubectl(t, "get", "storageclass"), "it must not be a second default")
+	require.Regexp(t, `(?m)^local +yurtadm`, r.kubectl(t, "get", "storageclass"), "it must not be a second default")
 	r.awaitScript(t, "edge3", "curl -sf -m 2 http://"+r.addresses("edge1")+":81/")
 	r.kubectl(t, "delete", "networkpolicy/jobs", "service/pending")
 	require.Contains(t, out, "will be updated after reconnecting: token1")
