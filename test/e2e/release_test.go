@@ -206,6 +206,8 @@ func (r fromReleaseSuite) upgradeAll(t *testing.T) {
 	r.requireFailure(t, upgrade, "begin to enforce NetworkPolicy default/jobs", "begin to serve LoadBalancer Service default/pending", "--yes")
 	out := r.yurtadm(t, append(upgrade, "--yes")...)
 	require.Regexp(t, `(?m)^local +yurtadm`, r.kubectl(t, "get", "storageclass"), "it must not be a second default")
+	require.NotContains(t, out, "skipped")
+	require.Contains(t, r.kubectl(t, "-n", "kube-system", "get", "service", "kube-dns", "--show-labels"), "yurtadm.io/local-dns=true")
 	r.awaitScript(t, "edge3", "curl -sf -m 2 http://"+r.addresses("edge1")+":81/")
 	r.kubectl(t, "delete", "networkpolicy/jobs", "service/pending")
 	require.Contains(t, out, "will be updated after reconnecting: token1")

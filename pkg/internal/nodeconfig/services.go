@@ -7,7 +7,8 @@ const (
 	// APIService is the namespace and name of Kubernetes' own Service. The daemon controller gives it the SiteLabel
 	// once all other Services have it, which tells the nodes that they can select by it.
 	APIService = "default/kubernetes"
-	// LocalDNSLabel is on the cluster's DNS Service, and so on its EndpointSlices, which nodes then do not watch.
+	// LocalDNSLabel is on the cluster's DNS Service while each node uses only its own endpoint. Its EndpointSlices inherit
+	// the label, and nodes do not watch those.
 	LocalDNSLabel = "yurtadm.io/local-dns"
 
 	// LANAddressAnnotation of a Service of type LoadBalancer is the address at which it answers on its site's LAN.

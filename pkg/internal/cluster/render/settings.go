@@ -51,7 +51,7 @@ func dnsService(spec *clusterfile.Cluster) *corev1.Service {
 			{Name: "dns-tcp", Port: 53, Protocol: corev1.ProtocolTCP},
 		},
 	}}
-	service.Labels = labels.Merge(service.Spec.Selector, labels.Set{nodeconfig.LocalDNSLabel: "true"})
+	service.Labels = service.Spec.Selector
 	return service
 }
 

@@ -50,19 +50,20 @@ func Setup(mgr manager.Manager) error {
 	}
 	c := clients{mgr.GetClient(), own}
 	sameLabels := func(a, b client.Object) bool { return maps.Equal(a.GetLabels(), b.GetLabels()) }
-	newController := func(name string, isSameService func(a, b client.Object) bool) *builder.Builder {
+	sameVersion := func(a, b client.Object) bool { return a.GetResourceVersion() == b.GetResourceVersion() }
+	newController := func(name string) *builder.Builder {
 		return builder.ControllerManagedBy(mgr).Named(name).
 			WithOptions(controller.Options{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](batchDelay, maxRetryDelay)}).
-			WatchesRawSource(source.Kind(own, client.Object(&corev1.Service{}), enqueueUnless(isSameService))).
+			WatchesRawSource(source.Kind(own, client.Object(&corev1.Service{}), enqueueUnless(sameVersion))).
 			WatchesRawSource(source.Kind(own, client.Object(&corev1.Namespace{}), enqueueUnless(sameLabels)))
 	}
 	return errors.Join(
 		mgr.Add(own),
-		newController("service-site", sameLabels).
+		newController("service-site").
 			WatchesRawSource(source.Kind(own, client.Object(&discoveryv1.EndpointSlice{}), enqueueUnless(sameLabels))).
 			Watches(&openyurt.NodePool{}, enqueueUnless(func(a, b client.Object) bool { return a.GetGeneration() == b.GetGeneration() })).
 			Complete(siteLabeler{c}),
-		newController("load-balancer", func(a, b client.Object) bool { return a.GetResourceVersion() == b.GetResourceVersion() }).
+		newController("load-balancer").
 			Watches(&corev1.Node{}, enqueueUnless(isSameNode)).
 			Complete(loadBalancer{c}),
 	)

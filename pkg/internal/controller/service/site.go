@@ -9,12 +9,14 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 	"github.com/yurtadm/yurtadm/pkg/internal/feature"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
@@ -33,6 +35,7 @@ func (l siteLabeler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		return reconcile.Result{}, err
 	}
 	siteOf, err := l.labelApplicationNamespaces(ctx)
+	err = errors.Join(err, l.labelLocalDNS(ctx))
 	var api *corev1.Service
 	siteOfService := map[client.ObjectKey]string{}
 	for i := range services.Items {
@@ -79,14 +82,37 @@ func (l siteLabeler) labelApplicationNamespaces(ctx context.Context) (map[string
 	return siteOf, err
 }
 
-// setSite removes the label if site is empty.
+// labelLocalDNS marks the DNS Service as long as it has the form that nodes assume when they derive its endpoint.
+func (l siteLabeler) labelLocalDNS(ctx context.Context) error {
+	var (
+		dns   corev1.Service
+		value string
+	)
+	if err := l.cache.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: "kube-dns"}, &dns); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	isStandard := func(port corev1.ServicePort) bool {
+		return port.TargetPort.IntVal == 53 && (port.Name == "dns" || port.Name == "dns-tcp")
+	}
+	if ptr.Deref(dns.Spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal && dns.Spec.Type == corev1.ServiceTypeClusterIP &&
+		labels.Equals(dns.Spec.Selector, labels.Set{"k8s-app": "kube-dns"}) && len(lists.Filter(dns.Spec.Ports, isStandard)) == len(dns.Spec.Ports) {
+		value = "true"
+	}
+	return l.setLabel(ctx, &dns, nodeconfig.LocalDNSLabel, value)
+}
+
 func (l siteLabeler) setSite(ctx context.Context, object client.Object, site string) error {
-	if object.GetLabels()[nodeconfig.SiteLabel] == site {
+	return l.setLabel(ctx, object, nodeconfig.SiteLabel, site)
+}
+
+// setLabel removes the label if value is empty.
+func (l siteLabeler) setLabel(ctx context.Context, object client.Object, key, value string) error {
+	if object.GetLabels()[key] == value {
 		return nil
 	}
-	edited, edits := object.DeepCopyObject().(client.Object), labels.Merge(object.GetLabels(), labels.Set{nodeconfig.SiteLabel: site})
-	if site == "" {
-		delete(edits, nodeconfig.SiteLabel)
+	edited, edits := object.DeepCopyObject().(client.Object), labels.Merge(object.GetLabels(), labels.Set{key: value})
+	if value == "" {
+		delete(edits, key)
 	}
 	edited.SetLabels(edits)
 	return client.IgnoreNotFound(l.Patch(ctx, edited, client.MergeFromWithOptions(object, client.MergeFromWithOptimisticLock{})))
