@@ -16,6 +16,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -98,8 +99,10 @@ func newSSHD(t testing.TB, options sshdOptions) *sshd {
 			"PermitRootLogin yes\nPasswordAuthentication no\nKbdInteractiveAuthentication no\nPidFile none\nPermitOpen 127.0.0.1:* localhost:*\n",
 	}
 	maps.Copy(files, options.files)
+	// Only whole words are placeholders, because a random key may contain the same letters.
+	placeholder, values := regexp.MustCompile(`\b(DIR|PORT)\b`), map[string]string{"DIR": dir, "PORT": fmt.Sprint(s.port)}
 	for name, content := range files {
-		writeFile(t, filepath.Join(dir, name), strings.NewReplacer("DIR", dir, "PORT", fmt.Sprint(s.port)).Replace(content))
+		writeFile(t, filepath.Join(dir, name), placeholder.ReplaceAllStringFunc(content, func(word string) string { return values[word] }))
 	}
 	if _, ok := files["host_ca"]; ok {
 		require.NoError(t, os.Chmod(dir+"/host_ca", 0o600))
