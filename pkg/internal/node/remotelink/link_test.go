@@ -10,9 +10,11 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -239,6 +241,10 @@ func TestAShellWorksWithoutSystemd(t *testing.T) {
 }
 
 func TestADisconnectHangsUpTheCommandButNotItsDaemon(t *testing.T) {
+	// Under nohup, the command would inherit an ignored SIGHUP.
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
 	c := startCluster(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()

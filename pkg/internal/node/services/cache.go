@@ -143,7 +143,8 @@ func (c *Cache) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	updates, unsaved, moved, recovered := make(chan snapshot, 1), make(chan snapshot, 1), make(chan struct{}, 1), make(chan struct{}, 1)
-	upstream := &source{api: c.options.API, node: c.options.Node, onChange: func(s snapshot) { offer(updates, s); offer(unsaved, s) }}
+	upstream := &source{api: c.options.API, node: c.options.Node, current: saved.saved.placement}
+	upstream.onChange = func(s snapshot) { offer(updates, s); offer(unsaved, s) }
 	var lost atomic.Pointer[[]string]
 	lost.Store(new([]string))
 	running.Go(func() { upstream.run(ctx) })

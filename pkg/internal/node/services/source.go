@@ -2,6 +2,7 @@ package services
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"net/url"
 	"strings"
@@ -68,8 +69,14 @@ func (s *source) run(ctx context.Context) {
 	})
 }
 
+// readPlacement returns the last known one while the Node does not exist.
 func (s *source) readPlacement(ctx context.Context) (placement, error) {
 	node, err := watch.Get[watch.Meta](ctx, s.api, "/api/v1/nodes/"+url.PathEscape(s.node))
+	if errors.Is(err, watch.ErrNotFound) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return s.current, nil
+	}
 	return placement{Site: node.Metadata.Labels[nodeconfig.SiteLabel], Pool: node.Metadata.Labels[nodeconfig.PoolLabel]}, err
 }
 
