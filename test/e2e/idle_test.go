@@ -41,9 +41,9 @@ func TestIdleEdgeNode(t *testing.T) {
 	bytesByProgram := map[string]int{}
 	for key, socket := range s.sockets(t, "market1") {
 		switch bytes := socket.bytes - sockets[key].bytes; {
-		case !strings.HasPrefix(socket.peer, "127.0.0.1:"):
+		case !strings.HasPrefix(socket.peer, "127.0.0."):
 			bytesByProgram["yurt-node serve"] += bytes
-		case socket.program != "yurt-node" && (socket.peer == "127.0.0.1:7445" || socket.peer == "127.0.0.1:7449"):
+		case socket.program != "yurt-node" && (strings.HasSuffix(socket.peer, ":7445") || socket.peer == "127.0.0.1:7449"):
 			bytesByProgram[socket.program] += bytes
 			bytesByProgram["yurt-node serve"] -= bytes
 		}
