@@ -69,7 +69,7 @@ type testCluster struct {
 	link            *link
 	// refuseReboots makes ReserveReboot fail. reservations counts those that are not released.
 	refuseReboots *atomic.Bool
-	reservations  atomic.Int32
+	reservations  *atomic.Int32
 }
 
 // link forwards TCP connections, and can cut them.
@@ -116,7 +116,7 @@ func startCluster(t *testing.T) *testCluster {
 	t.Cleanup(cluster.Stop)
 	c := &testCluster{
 		T: t, Cluster: cluster, ca: nodetest.NewCA(t), storeDir: t.TempDir(), lockFile: filepath.Join(t.TempDir(), "lock"),
-		refuseReboots: &atomic.Bool{}, address: fmt.Sprintf("127.%d.%d.2", 1+mathrand.IntN(250), mathrand.IntN(250)),
+		refuseReboots: &atomic.Bool{}, reservations: &atomic.Int32{}, address: fmt.Sprintf("127.%d.%d.2", 1+mathrand.IntN(250), mathrand.IntN(250)),
 	}
 	c.forward(nodeconfig.APIServerPort, strings.TrimPrefix(cluster.Config.Host, "https://"))
 	c.admin = c.writeKubeconfig(clientcmdapi.AuthInfo{Token: cluster.Config.BearerToken})
