@@ -110,7 +110,8 @@ func (b *browser) awaitCount(selector string, count int) {
 // press activates an element with the keyboard.
 func (b *browser) press(selector string) {
 	b.Helper()
-	b.await(fmt.Sprintf(`((e) => (e?.focus(), e == document.activeElement))(document.querySelector(%q))`, selector))
+	// While a page loads, both the element and document.activeElement are null.
+	b.await(fmt.Sprintf(`((e) => e != null && (e.focus(), e == document.activeElement))(document.querySelector(%q))`, selector))
 	// Chromium drops the keys that arrive before it has painted a new page.
 	b.await(`performance.getEntriesByName("first-contentful-paint").length > 0`)
 	b.awaitFrame()

@@ -19,7 +19,9 @@ async function request(path, { headers, ...options } = {}) {
 function show(element, html) {
   const template = document.createElement("template");
   template.innerHTML = html;
+  const focused = document.activeElement;
   morph(element, template.content);
+  if (focused !== document.activeElement) focused?.focus({ preventScroll: true }); // An element that moves loses the focus.
 }
 
 async function logIn() {
