@@ -39,6 +39,16 @@ type observation struct {
 	image string
 }
 
+// latestNodeRun returns nil for a node that no run has started.
+func (o *observation) latestNodeRun(node string) (latest *v1alpha1.NodeRun) {
+	for _, run := range o.Runs {
+		if nodeRun := o.nodeRuns[run.NodeRunName(node)]; nodeRun != nil && (latest == nil || !nodeRun.Status.Since.Before(&latest.Status.Since)) {
+			latest = nodeRun
+		}
+	}
+	return latest
+}
+
 func byName[T any, P interface {
 	*T
 	client.Object

@@ -111,16 +111,8 @@ func (r *reconciler) store(ctx context.Context, o *observation, run rollout.Run,
 // start labels only the version of the node that the plan used, as the daemons' reconciler does. So a run and the update
 // of a daemon cannot both begin there.
 func (r *reconciler) start(ctx context.Context, o *observation, run rollout.Run, status v1alpha1.NodeRunStatus) (err error) {
-	if status.UnreadyBefore, err = r.unreadyWorkloads(ctx, status.Node); err != nil {
+	if status.UnreadyBefore, err = r.workloadsToIgnore(ctx, o, status.Node); err != nil {
 		return err
-	}
-	// What the first attempt broke must be repaired before a retry succeeds.
-	if old := o.nodeRuns[run.NodeRunName(status.Node)]; old != nil {
-		var whole v1alpha1.NodeRun
-		if err := r.apiReader.Get(ctx, client.ObjectKeyFromObject(old), &whole); err != nil {
-			return err
-		}
-		status.UnreadyBefore = whole.Status.UnreadyBefore
 	}
 	if err := r.setLabel(ctx, o, status.Node, run.Name, client.MergeFromWithOptimisticLock{}); apierrors.IsConflict(err) {
 		return nil
@@ -128,6 +120,21 @@ func (r *reconciler) start(ctx context.Context, o *observation, run rollout.Run,
 		return err
 	}
 	return r.store(ctx, o, run, status)
+}
+
+// workloadsToIgnore returns the node's workloads that are not ready, except those that a failed script has left so. They
+// must be repaired before a retry or another run succeeds, because the site's next node then starts.
+func (r *reconciler) workloadsToIgnore(ctx context.Context, o *observation, node string) ([]string, error) {
+	unready, err := r.unreadyWorkloads(ctx, node)
+	latest := o.latestNodeRun(node)
+	if err != nil || latest == nil || latest.Status.Phase != v1alpha1.NodeRunFailed {
+		return unready, err
+	}
+	var failed v1alpha1.NodeRun // The cache does not have its UnreadyBefore.
+	if err := r.apiReader.Get(ctx, client.ObjectKeyFromObject(latest), &failed); err != nil {
+		return nil, err
+	}
+	return lists.Filter(unready, func(name string) bool { return slices.Contains(failed.Status.UnreadyBefore, name) }), nil
 }
 
 // setLabel removes the label if run is empty.

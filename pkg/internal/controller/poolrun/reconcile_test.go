@@ -59,7 +59,7 @@ func (s *shop) addRun(name string, stopped bool) *v1alpha1.PoolRun {
 	return run
 }
 
-// settle reconciles for a minute, and returns the pods.
+// settle reconciles for a minute, and returns the runs' pods.
 func (s *shop) settle() []corev1.Pod {
 	for range 6 {
 		s.now = s.now.Add(10 * time.Second)
@@ -67,7 +67,7 @@ func (s *shop) settle() []corev1.Pod {
 		require.NoError(s.t, err)
 	}
 	var list corev1.PodList
-	require.NoError(s.t, s.client.List(s.t.Context(), &list))
+	require.NoError(s.t, s.client.List(s.t.Context(), &list, client.InNamespace(v1alpha1.PoolRunNamespace)))
 	return list.Items
 }
 
@@ -122,6 +122,33 @@ func TestARunRebootsOneNodeAtATimeAndKeepsItsResults(t *testing.T) {
 	require.NoError(t, s.client.Delete(t.Context(), run))
 	require.Empty(t, s.settle())
 	require.NotContains(t, s.node("b").Labels, v1alpha1.ActivePoolRunLabel)
+}
+
+func TestANewRunWaitsForTheWorkloadsThatAFailedRunLeftUnready(t *testing.T) {
+	s := newShop(t)
+	addUnready := func(name string) *corev1.Pod {
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name}, Spec: corev1.PodSpec{NodeName: "a", RestartPolicy: corev1.RestartPolicyAlways}}
+		require.NoError(t, s.client.Create(t.Context(), pod))
+		return pod
+	}
+	addUnready("broken-before")
+	s.addRun("first", false)
+	pod := s.requirePod("a", "run-script")
+	till := addUnready("till")
+	s.exit(pod, 3)
+	require.Empty(t, s.settle())
+
+	second := s.addRun("second", false)
+	second.Spec.Script.Reboot = false
+	require.NoError(t, s.client.Update(t.Context(), second))
+	s.exit(s.requirePod("a", "run-script"), 0)
+	s.settle()
+	require.Empty(t, s.settle(), "b must not start")
+	require.NoError(t, s.client.Get(t.Context(), client.ObjectKeyFromObject(second), second))
+	require.Contains(t, second.Status.Message, "a pod of shop/till is not ready")
+
+	require.NoError(t, s.client.Delete(t.Context(), till))
+	s.requirePod("b", "run-script")
 }
 
 func TestNoNodeStartsWhileTheCacheLacksAnActiveNode(t *testing.T) {
