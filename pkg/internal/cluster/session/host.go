@@ -122,9 +122,13 @@ func (s *Session) Reinspect(ctx context.Context) {
 	group.SetLimit(ParallelHosts)
 	for _, h := range Reachable(s.attemptedHosts()) {
 		group.Go(func() error {
-			if err := h.inspect(ctx, h.Observed.IP); err != nil {
-				h.Observed = state.ObservedHost{Err: err}
+			inspected := *h
+			if err := inspected.inspect(ctx, h.Observed.IP); err != nil {
+				inspected.Observed = state.ObservedHost{Err: err}
 			}
+			s.hostsMu.Lock() // A watch may reconnect through this host meanwhile.
+			defer s.hostsMu.Unlock()
+			h.Host = inspected.Host
 			return nil
 		})
 	}

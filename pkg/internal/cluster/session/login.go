@@ -63,11 +63,22 @@ func (s *Session) isBehindJumpHost(ctx context.Context, spec *clusterfile.Cluste
 
 // dialAPI tunnels through SSH to a control plane that is reachable only through a jump host.
 func (s *Session) dialAPI(ctx context.Context, network, address string) (net.Conn, error) {
-	controlPlanes := lists.Filter(Reachable(ControlPlanes(s.attemptedHosts())), func(h *Host) bool { return h.SSHTarget.Proxied && apiServerAddress(h.SSHTarget) == address })
-	if len(controlPlanes) > 0 {
-		return controlPlanes[0].Conn.Dial(ctx, netip.AddrPortFrom(controlPlanes[0].Observed.IP, nodeconfig.APIServerPort).String())
+	if conn, ip := s.findProxiedControlPlane(address); conn != nil {
+		return conn.Dial(ctx, netip.AddrPortFrom(ip, nodeconfig.APIServerPort).String())
 	}
 	return (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext(ctx, network, address)
+}
+
+// findProxiedControlPlane returns nil unless the API server at that address is behind a jump host.
+func (s *Session) findProxiedControlPlane(apiServer string) (host.Host, netip.Addr) {
+	s.hostsMu.Lock()
+	defer s.hostsMu.Unlock()
+	for _, h := range Reachable(ControlPlanes(s.hosts)) {
+		if h.SSHTarget.Proxied && apiServerAddress(h.SSHTarget) == apiServer {
+			return h.Conn, h.Observed.IP
+		}
+	}
+	return nil, netip.Addr{}
 }
 
 // SetSSHSettings overrides the SSH settings for one host.

@@ -24,8 +24,11 @@ func Check(ctx context.Context, s *session.Session) (*Status, error) {
 // unreachable API is reported as a finding.
 func Recheck(ctx context.Context, s *session.Session) *Status {
 	s.RetryUnreachable()
-	_ = s.ReadRecord(ctx) // If the API is unreachable, observe reports it.
-	o, _ := observe(ctx, s)
+	recordErr := s.ReadRecord(ctx)
+	o, apiErr := observe(ctx, s)
+	if apiErr == nil { // The other checks have used the record that was read last.
+		o.addCheckFailure("the cluster record", recordErr)
+	}
 	return o.status()
 }
 
@@ -52,7 +55,7 @@ func (o *observed) findings() []Finding {
 		o.checkNodes(), o.checkDeadNodes(), o.checkSplitSites(), o.checkControlPlaneTaints(), o.checkAddressConflicts(), o.checkAddressConditions(), o.checkPortFilters(), o.checkClocks(),
 		o.checkHostNetworks(), o.checkHostSettings(), o.checkNetworkPolicies(), o.checkServices(), o.checkLANAddresses(), o.checkKubelets(), o.checkHosts(),
 		o.checkApplications(), o.checkPoolRollouts(), o.checkRollouts(), o.checkPoolRuns(), o.checkPrograms(), o.checkSafetyFixes(), o.checkPods(), o.checkVolumeClaims(), o.checkLocalVolumes(),
-		o.checkMetrics(), o.checkMaintenance(), o.checkHistory(), o.checkCertificates(), o.checkOfflineNodeCertificates(), o.failedChecks,
+		o.checkMetrics(), o.checkRemoteAccess(), o.checkMaintenance(), o.checkHistory(), o.checkCertificates(), o.checkOfflineNodeCertificates(), o.failedChecks,
 	)
 	// The severities sort alphabetically: problem, transient, warning.
 	slices.SortStableFunc(all, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })

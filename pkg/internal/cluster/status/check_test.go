@@ -183,6 +183,13 @@ func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
 		{"gossip port in use", SiteGossipFailing, func(o *observed) {
 			o.nodes[0].Status.Conditions = append(o.nodes[0].Status.Conditions, corev1.NodeCondition{Type: nodeconfig.GossipCondition, Status: corev1.ConditionTrue})
 		}},
+		{"no link for remote access", RemoteAccessFailing, func(o *observed) {
+			o.nodes[0].Status.Conditions = append(o.nodes[0].Status.Conditions, corev1.NodeCondition{Type: nodeconfig.RemoteAccessCondition, Status: corev1.ConditionTrue})
+		}},
+		{"no link just after an outage", none, func(o *observed) {
+			o.nodes[0].Status.Conditions = append(o.nodes[0].Status.Conditions,
+				corev1.NodeCondition{Type: nodeconfig.RemoteAccessCondition, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(o.now)})
+		}},
 		{"lost address", NodeAddressStale, func(o *observed) { o.hosts[0].Observed.Facts.Addresses = nil }},
 		{"host that has just gone down", none, func(o *observed) { o.hosts[0].Observed, o.hosts[0].noHeartbeat = unreachable, true }},
 		{"host that only the cluster reaches", CheckFailed, func(o *observed) { o.hosts[0].Observed, o.hosts[0].reachableInCluster = unreachable, true }},

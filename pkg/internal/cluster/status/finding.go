@@ -60,6 +60,7 @@ const (
 	ObjectMissing          Code = "ObjectMissing"
 	PoolRunStalled         Code = "PoolRunStalled"
 	RecordMissing          Code = "RecordMissing"
+	RemoteAccessFailing    Code = "RemoteAccessFailing"
 	Retired                Code = "Retired"
 	RolloutStalled         Code = "RolloutStalled"
 	ServiceSiteUnknown     Code = "ServiceSiteUnknown"

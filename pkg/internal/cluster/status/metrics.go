@@ -30,7 +30,7 @@ func (o *observed) checkMetrics() []Finding {
 	}
 	name := metrics.Namespace + "/" + metrics.Name
 	return []Finding{{
-		Code: MetricsUnavailable, Severity: Warning, Object: "Deployment " + name, subjectKind: "deployment", subjectName: name, Since: timestamp(since),
+		Code: MetricsUnavailable, Severity: Warning, Object: "Deployment " + name, subjectKind: "object", subjectName: "Deployment " + name, Since: timestamp(since),
 		Cause:    "no pod is ready, so kubectl top and autoscalers have no metrics",
 		NextStep: "run kubectl -n " + metrics.Namespace + " logs deployment/" + metrics.Name + " --all-containers",
 	}}

@@ -41,9 +41,7 @@ func (o *observed) checkNetworkPolicies() (findings []Finding) {
 	}
 	for i := range o.nodes {
 		node := &o.nodes[i]
-		problem := lists.Find(node.Status.Conditions, func(c *corev1.NodeCondition) bool {
-			return c.Type == nodeconfig.PolicyCondition && c.Status == corev1.ConditionTrue
-		})
+		problem := trueCondition(node, nodeconfig.PolicyCondition)
 		policies := policiesOn[node.Name]
 		isOverdue := slices.ContainsFunc(policies, func(p netpol.Coverage) bool { return o.isPastGrace(p.CreationTimestamp.Time) })
 		switch {

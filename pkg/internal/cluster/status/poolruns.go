@@ -3,19 +3,17 @@ package status
 import (
 	"context"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// listPoolRuns finds none in a cluster from an earlier yurtadm, whose roles do not name them either.
+// listPoolRuns finds none in a cluster from an earlier yurtadm.
 func (o *observed) listPoolRuns(ctx context.Context, s *session.Session) error {
 	var list apps.PoolRunList
 	err := s.API.List(ctx, &list)
-	if o.poolRuns = list.Items; kube.IsNotFoundOrNoMatch(err) || apierrors.IsForbidden(err) {
+	if o.poolRuns = list.Items; kube.IsNotFoundOrNoMatch(err) {
 		return nil
 	}
 	return err

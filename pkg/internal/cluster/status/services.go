@@ -58,7 +58,7 @@ func (o *observed) checkLANAddresses() (findings []Finding) {
 		return nil
 	}
 	for i := range o.nodes {
-		if c := lists.Find(o.nodes[i].Status.Conditions, func(c *corev1.NodeCondition) bool { return c.Type == nodeconfig.LANAddressCondition }); c != nil {
+		if c := trueCondition(&o.nodes[i], nodeconfig.LANAddressCondition); c != nil {
 			findings = append(findings, newNodeFinding(LANAddressUnusable, &o.nodes[i], c.LastTransitionTime.Time, withDetail("it cannot answer at a LAN address", c.Message),
 				"set the Service's annotation "+nodeconfig.LANAddressAnnotation+" to an address of the site's LAN that no device uses, and that DHCP does not assign"))
 		}

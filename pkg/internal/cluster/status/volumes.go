@@ -3,7 +3,6 @@ package status
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -28,9 +27,7 @@ func (o *observed) checkLocalVolumes() (findings []Finding) {
 	for _, volume := range o.localVolumes {
 		f := Finding{Severity: Warning, Node: volume.Node, Object: "PersistentVolume " + volume.Name, subjectKind: "volume", subjectName: volume.Name}
 		node, since := nodes[volume.Node], volume.Status.LastPhaseTransitionTime
-		isOnline := node != nil && slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-		})
+		isOnline := node != nil && trueCondition(node, corev1.NodeReady) != nil
 		isReleased := volume.Status.Phase == corev1.VolumeReleased && volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 		switch {
 		case o.nodesListed && node == nil && volume.Status.Phase == corev1.VolumeBound:

@@ -13,10 +13,12 @@ import (
 	"net/http/httptrace"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/node/condition"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/remote"
 )
@@ -25,6 +27,7 @@ const (
 	maxRetryDelay = 15 * time.Second
 	// maxRefusedDelay keeps a removed node, or one whose control planes are older, from using up a metered link.
 	maxRefusedDelay = 5 * time.Minute
+	reportAfter     = 2 * time.Minute
 )
 
 var errRefused = errors.New("the control plane refuses the link")
@@ -43,12 +46,42 @@ type Agent struct {
 
 	// pingEvery, if set, replaces both pingInterval and pingTimeout.
 	pingEvery time.Duration
+	// outage is nil unless the last attempt to open a link has failed.
+	outage atomic.Pointer[outage]
+}
+
+// outage is a series of failed attempts to open a link.
+type outage struct {
+	since   time.Time
+	refused bool
+}
+
+// Problem reports an outage that has outlasted a restart of the control planes. Its text does not change with each
+// attempt, because every change is sent to the API server.
+func (a *Agent) Problem() condition.Problem {
+	switch o := a.outage.Load(); {
+	case o == nil || time.Since(o.since) < reportAfter:
+		return condition.Problem{}
+	case o.refused:
+		return condition.Problem{Reason: nodeconfig.LinkRefused, Cause: "the control planes refuse its link"}
+	}
+	return condition.Problem{Reason: nodeconfig.LinkUnreachable, Cause: "it cannot open its link to any control plane"}
+}
+
+func (a *Agent) recordFailure(err error) {
+	next := &outage{since: time.Now(), refused: errors.Is(err, errRefused)}
+	if last := a.outage.Load(); last != nil {
+		next.since = last.since
+	} else {
+		a.Log.Warn("cannot open the link for remote access", "cause", err)
+	}
+	a.outage.Store(next)
 }
 
 // Run keeps a link open until ctx ends.
 func (a *Agent) Run(ctx context.Context) {
 	delays := backoff.ExponentialBackOff{InitialInterval: 250 * time.Millisecond, Multiplier: 2, MaxInterval: maxRefusedDelay, RandomizationFactor: 0.25}
-	for isReported := false; ; {
+	for {
 		started := time.Now()
 		err := a.serveAny(ctx)
 		if ctx.Err() != nil {
@@ -57,10 +90,9 @@ func (a *Agent) Run(ctx context.Context) {
 		if err == nil && time.Since(started) > maxRetryDelay {
 			delays.Reset()
 		}
-		if err != nil && !isReported {
-			a.Log.Warn("cannot open the link for remote access", "cause", err)
+		if err != nil {
+			a.recordFailure(err)
 		}
-		isReported = err != nil
 		if delays.MaxInterval = maxRetryDelay; errors.Is(err, errRefused) {
 			delays.MaxInterval = maxRefusedDelay
 		}
@@ -93,6 +125,7 @@ func (a *Agent) serve(ctx context.Context, controlPlane nodeconfig.Endpoint) err
 		return err
 	}
 	defer link.Close()
+	a.outage.Store(nil)
 	a.Log.Info("opened the link for remote access", "controlPlane", controlPlane)
 	server := &http.Server{
 		Handler: a.Handler, Protocols: onlyHTTP2(), ErrorLog: slog.NewLogLogger(a.Log.Handler(), slog.LevelDebug),

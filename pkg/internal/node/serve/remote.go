@@ -3,9 +3,11 @@ package serve
 import (
 	"context"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/node/condition"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/remotehost"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/remotelink"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // keepRemoteLink serves yurtadm node logs, shell and reboot until ctx ends.
@@ -15,5 +17,6 @@ func (s *services) keepRemoteLink(ctx context.Context) {
 		Transport: &trust.Transport{CAFile: s.host.CACert, Identity: trust.CertificateOnly{Identity: s.host.KubeletIdentity}},
 		Handler:   remotehost.Local(s.log).Handler(), Log: s.log,
 	}
+	go condition.Report(ctx, s.api, s.name, nodeconfig.RemoteAccessCondition, agent.Problem)
 	agent.Run(ctx)
 }
