@@ -18,6 +18,7 @@ func TestFull(t *testing.T) {
 	t.Run("rollout-policy", testRolloutPolicy)
 	t.Run("pool-applications", testPoolApplications)
 	t.Run("pool-run", testPoolRun)
+	t.Run("three-boxes", testThreeBoxes)
 	t.Run("team", testTeam)
 	t.Run("remote", testRemote)
 	t.Run("edge", testEdge)
