@@ -33,8 +33,8 @@ func newRunScript() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			text, textErr := os.ReadFile(filepath.Join(secretDir, script.TextEntry))
-			key, keyErr := os.ReadFile(filepath.Join(secretDir, script.KeyEntry))
-			request.Script = script.Script{Text: text, Key: key}
+			key, keyErr := os.ReadFile(filepath.Join(secretDir, script.EncryptionKeyEntry))
+			request.Script = script.Script{Text: text, EncryptionKey: key}
 			if err := errors.Join(textErr, keyErr); err != nil {
 				return err
 			}
@@ -73,7 +73,7 @@ func newRunScript() *cobra.Command {
 func newRebootOnce() *cobra.Command {
 	return &cobra.Command{
 		Use:   "reboot-once BOOT_ID",
-		Short: "In a pod of a PoolRun, reboot the host unless it has left that boot",
+		Short: "In a pod of a PoolRun, reboot the host unless its boot ID has changed",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			runner, err := enterHost()

@@ -31,7 +31,7 @@ func (y yesFlag) confirm(cmd *cobra.Command) plan.ConfirmFunc {
 		case bool(y) || summary.IsNoOp():
 			return nil
 		case !isTerminal(cmd) && summary.IsDestructive():
-			return failure.Refuse("this plan removes, wipes or restores something, begins to enforce a NetworkPolicy, or changes what may run on a control plane, and standard input is not a terminal, so it cannot be confirmed", "to continue, add --yes")
+			return failure.Refuse("this plan needs confirmation, but standard input is not a terminal", "check the plan above, and add --yes to continue")
 		case !isTerminal(cmd):
 			return nil
 		}

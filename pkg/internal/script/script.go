@@ -22,8 +22,8 @@ const (
 	SecretType = "apps.yurtadm.io/script-v1"
 	// TextEntry is the Secret's entry with the script.
 	TextEntry = "script"
-	// KeyEntry is the Secret's entry with the key that encrypts the output.
-	KeyEntry = "key"
+	// EncryptionKeyEntry is the Secret's entry with the key that encrypts the output.
+	EncryptionKeyEntry = "key"
 
 	keySize = 32
 )
@@ -31,29 +31,29 @@ const (
 // Script is the content of a PoolRun's Secret.
 type Script struct {
 	Text []byte
-	// Key is random. It encrypts the output, which passes through objects that viewers can read, and keeps them from
+	// EncryptionKey is random. It encrypts the output, which passes through objects that viewers can read, and keeps them from
 	// guessing a password in Text from the digest.
-	Key []byte
+	EncryptionKey []byte
 }
 
 // New returns a script with a new key.
 func New(text []byte) Script {
 	key := make([]byte, keySize)
 	_, _ = rand.Read(key) // It never fails.
-	return Script{Text: text, Key: key}
+	return Script{Text: text, EncryptionKey: key}
 }
 
 // Digest returns the value for a PoolRun's spec.
 func (s Script) Digest() string {
-	sum := sha256.Sum256(slices.Concat(s.Key, s.Text))
+	sum := sha256.Sum256(slices.Concat(s.EncryptionKey, s.Text))
 	return hex.EncodeToString(sum[:])
 }
 
 // Verify fails unless the script is the one that a PoolRun names.
 func (s Script) Verify(digest string) error {
 	switch {
-	case len(s.Key) != keySize:
-		return fmt.Errorf("the key in the run's Secret has %d bytes, expected %d", len(s.Key), keySize)
+	case len(s.EncryptionKey) != keySize:
+		return fmt.Errorf("the key in the run's Secret has %d bytes, expected %d", len(s.EncryptionKey), keySize)
 	case len(s.Text) > MaxSize:
 		return fmt.Errorf("the script has more than %d KiB", MaxSize>>10)
 	case s.Digest() != digest:
@@ -81,7 +81,7 @@ func (s Script) Decrypt(encrypted []byte) ([]byte, error) {
 }
 
 func (s Script) cipher() (cipher.AEAD, error) {
-	block, err := aes.NewCipher(s.Key)
+	block, err := aes.NewCipher(s.EncryptionKey)
 	if err != nil {
 		return nil, err
 	}

@@ -29,8 +29,8 @@ func TestTheLargestReportFitsInATerminationMessageAndHidesTheOutput(t *testing.T
 func TestAChangedSecretIsRefused(t *testing.T) {
 	s := New([]byte("true\n"))
 	require.NoError(t, s.Verify(s.Digest()))
-	require.ErrorContains(t, Script{Text: []byte("false\n"), Key: s.Key}.Verify(s.Digest()), "does not match")
-	require.ErrorContains(t, Script{Text: s.Text[1:], Key: append(s.Key, s.Text[0])}.Verify(s.Digest()), "33 bytes")
+	require.ErrorContains(t, Script{Text: []byte("false\n"), EncryptionKey: s.EncryptionKey}.Verify(s.Digest()), "does not match")
+	require.ErrorContains(t, Script{Text: s.Text[1:], EncryptionKey: append(s.EncryptionKey, s.Text[0])}.Verify(s.Digest()), "33 bytes")
 }
 
 func TestAnUnknownReportIsAFailure(t *testing.T) {

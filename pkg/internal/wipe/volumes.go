@@ -21,8 +21,8 @@ type Volume struct {
 
 // Volumes are a host's local volumes, found through the entries in one directory.
 type Volumes struct {
-	host  host.Host
-	index string
+	host       host.Host
+	volumesDir string
 }
 
 // VolumesOf returns a host's local volumes.
@@ -40,7 +40,7 @@ func (v Volumes) List(ctx context.Context) (volumes []Volume, err error) {
 	[ -d "$dir" ] || state=missing
 	printf '%s %s\0' "$state" "$dir"
 done`
-	out, err := host.Output(ctx, v.host, host.Script(pathsScript+script, v.index))
+	out, err := host.Output(ctx, v.host, host.Script(pathsScript+script, v.volumesDir))
 	for line := range strings.SplitSeq(string(out), "\x00") {
 		state, dir, _ := strings.Cut(line, " ")
 		if claim := localvolume.ClaimOf(dir); claim != "" {
@@ -59,7 +59,7 @@ done
 rm -rf --one-file-system "$1"
 rm -f "$2"`
 	for _, volume := range volumes {
-		if err := v.host.Run(ctx, host.Script(pathsScript+script, volume.Dir, path.Join(v.index, path.Base(volume.Dir)))); err != nil {
+		if err := v.host.Run(ctx, host.Script(pathsScript+script, volume.Dir, path.Join(v.volumesDir, path.Base(volume.Dir)))); err != nil {
 			return err
 		}
 	}

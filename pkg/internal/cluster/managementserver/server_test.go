@@ -148,7 +148,7 @@ func (c *testCluster) testDirectRequests() {
 	kubernetes, api := c.open(bob).API, c.connect(bob)
 	for _, object := range []client.Object{
 		daemons.NewUnloaded(metav1.NamespaceSystem, "agent").UnitedDaemonSet, render.NodePool(clusterfile.Pool{Name: "south"}), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "south-1"}},
-		&apps.PoolRollout{ObjectMeta: metav1.ObjectMeta{Name: "any"}}, poolapps.New("any").PoolApplication, &coordinationv1.Lease{ObjectMeta: render.KubeSystemMeta(session.LeaseName)},
+		&apps.PoolRollout{ObjectMeta: metav1.ObjectMeta{Name: "any"}}, poolapps.New("any").PoolApplication, &coordinationv1.Lease{ObjectMeta: render.KubeSystemMeta(nodeconfig.LockLease)},
 		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: history.Namespace, Name: history.Name}}, &corev1.Secret{ObjectMeta: render.KubeSystemMeta(nodeconfig.RecordSecret)},
 	} {
 		require.True(c, apierrors.IsForbidden(kubernetes.Patch(ctx, object, client.RawPatch("application/merge-patch+json", []byte("{}")))), "%T", object)
@@ -332,7 +332,7 @@ func (c *testCluster) testLock() {
 	locked, err := first.LockLease(ctx)
 	require.NoError(c, err)
 	require.ErrorContains(c, lockOverSSH(c.open(c.admin)), "another run is changing this cluster")
-	lease := &coordinationv1.Lease{ObjectMeta: render.KubeSystemMeta(session.LeaseName)}
+	lease := &coordinationv1.Lease{ObjectMeta: render.KubeSystemMeta(nodeconfig.LockLease)}
 	require.NoError(c, c.Delete(ctx, lease))
 	<-locked.Done()
 	require.ErrorContains(c, first.CheckLock(locked), "lost the cluster lock")

@@ -86,7 +86,7 @@ func readSecret(ctx context.Context, s *session.Session, run *apps.PoolRun) (scr
 	if err := s.API.Get(ctx, client.ObjectKey{Namespace: apps.PoolRunNamespace, Name: run.Name}, &secret); err != nil {
 		return script.Script{}, fmt.Errorf("read the Secret %s/%s: %w", apps.PoolRunNamespace, run.Name, err)
 	}
-	content := script.Script{Text: secret.Data[script.TextEntry], Key: secret.Data[script.KeyEntry]}
+	content := script.Script{Text: secret.Data[script.TextEntry], EncryptionKey: secret.Data[script.EncryptionKeyEntry]}
 	return content, content.Verify(run.Spec.Script.Digest)
 }
 

@@ -85,7 +85,7 @@ func newSecret(run *apps.PoolRun, content script.Script) *corev1.Secret {
 			Namespace: apps.PoolRunNamespace, Name: run.Name,
 			OwnerReferences: []metav1.OwnerReference{{APIVersion: apps.GroupVersion.String(), Kind: "PoolRun", Name: run.Name, UID: run.UID}},
 		},
-		Type: script.SecretType, Immutable: new(true), Data: map[string][]byte{script.TextEntry: content.Text, script.KeyEntry: content.Key},
+		Type: script.SecretType, Immutable: new(true), Data: map[string][]byte{script.TextEntry: content.Text, script.EncryptionKeyEntry: content.EncryptionKey},
 	}
 }
 

@@ -119,16 +119,20 @@ func SupportsPoolApplications(img *image.Image) bool { return hasCRD(img, "poola
 
 // SupportsNetworkPolicy reports whether an image installs a daemon controller that compiles NetworkPolicies.
 func SupportsNetworkPolicy(img *image.Image) bool {
-	return slices.ContainsFunc(img.Manifests, func(m image.Manifest) bool { return strings.Contains(m.YAML, nodeconfig.PolicyNamespace) })
+	return manifestsMention(img, nodeconfig.PolicyNamespace)
 }
 
 // SupportsLoadBalancer reports whether an image installs a daemon controller that serves Services of type LoadBalancer.
 func SupportsLoadBalancer(img *image.Image) bool {
-	return slices.ContainsFunc(img.Manifests, func(m image.Manifest) bool { return strings.Contains(m.YAML, "yurt-daemon-controller:service") })
+	return manifestsMention(img, "yurt-daemon-controller:service")
 }
 
 func hasCRD(img *image.Image, plural string) bool {
-	return slices.ContainsFunc(img.Manifests, func(m image.Manifest) bool { return strings.Contains(m.YAML, plural+"."+apps.GroupVersion.Group) })
+	return manifestsMention(img, plural+"."+apps.GroupVersion.Group)
+}
+
+func manifestsMention(img *image.Image, name string) bool {
+	return slices.ContainsFunc(img.Manifests, func(m image.Manifest) bool { return strings.Contains(m.YAML, name) })
 }
 
 // MultiArchRelease returns an image's programs for a role, with the cluster's kubelet configuration and host settings.

@@ -32,7 +32,7 @@ func ApplicationOverrides(spec *clusterfile.Cluster, runHost clusterfile.Host, i
 		edits = append(edits, app.Files...)
 	}
 	for _, edit := range edits {
-		o.Edits = append(o.Edits, launch.Edit{Application: edit.App, Path: edit.Path, Merges: edit.Merges(), Change: edit.Apply})
+		o.Files = append(o.Files, launch.FileOverride{Application: edit.App, Path: edit.Path, Merges: edit.Merges(), Change: edit.Apply})
 	}
 	return o
 }

@@ -26,8 +26,6 @@ import (
 )
 
 const (
-	// LeaseName is the Lease in kube-system that runs with and without SSH both hold.
-	LeaseName = nodeconfig.LockLease
 	// leaseRunAnnotation identifies the run, because two runs may have the same description.
 	leaseRunAnnotation = "yurtadm.io/run"
 	// leaseSSHAnnotation is "true" if the run also holds the file locks.
@@ -38,7 +36,7 @@ const (
 	leaseRequestTimeout = 5 * time.Second
 )
 
-var errLeaseTaken = errors.New("another run has held the Lease kube-system/" + LeaseName + " in the meantime")
+var errLeaseTaken = errors.New("another run has held the Lease kube-system/" + nodeconfig.LockLease + " in the meantime")
 
 type leaseOptions struct {
 	// withSSH is set if the run holds the file locks. It then also works while the API server or etcd is down.
@@ -131,7 +129,7 @@ func (s *Session) acquireLease(ctx context.Context, api *kube.Client, options le
 	if held, isHeld := errors.AsType[*leaseHeldError](err); isHeld {
 		return false, NewLockedError(held.holder)
 	} else if err != nil && (!options.withSSH || ctx.Err() != nil) {
-		return false, fmt.Errorf("acquire the Lease kube-system/%s: %w", LeaseName, err)
+		return false, fmt.Errorf("acquire the Lease kube-system/%s: %w", nodeconfig.LockLease, err)
 	}
 	l.keepRenewing(ctx, func(err error) { _ = s.lock.markLost(ui.ClusterTarget, err) })
 	s.lock.mu.Lock()
@@ -192,7 +190,7 @@ func (l *lease) renew(ctx context.Context) error {
 	defer l.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, leaseRequestTimeout)
 	defer cancel()
-	api, current := l.api.Load(), &coordinationv1.Lease{ObjectMeta: render.KubeSystemMeta(LeaseName)}
+	api, current := l.api.Load(), &coordinationv1.Lease{ObjectMeta: render.KubeSystemMeta(nodeconfig.LockLease)}
 	err := api.Get(ctx, client.ObjectKeyFromObject(current), current)
 	exists := err == nil
 	switch {
@@ -243,7 +241,7 @@ func (s *Session) checkLease(ctx context.Context) error {
 	case l.isLost(err):
 		return s.lock.markLost(ui.ClusterTarget, err)
 	case err != nil && !l.withSSH && ctx.Err() == nil: // Otherwise CheckLock returns why the context has ended.
-		return fmt.Errorf("renew the Lease kube-system/%s: %w", LeaseName, err)
+		return fmt.Errorf("renew the Lease kube-system/%s: %w", nodeconfig.LockLease, err)
 	}
 	return nil
 }
@@ -260,7 +258,7 @@ func (s *Session) releaseLease() {
 	ctx, cancel := context.WithTimeout(context.Background(), leaseRequestTimeout)
 	defer cancel()
 	// A renewal that stop has interrupted may still have been stored. If the Lease cannot be deleted, it expires.
-	api, current := l.api.Load(), &coordinationv1.Lease{ObjectMeta: render.KubeSystemMeta(LeaseName)}
+	api, current := l.api.Load(), &coordinationv1.Lease{ObjectMeta: render.KubeSystemMeta(nodeconfig.LockLease)}
 	if api.Get(ctx, client.ObjectKeyFromObject(current), current) == nil && current.Annotations[leaseRunAnnotation] == l.run {
 		_ = api.Delete(ctx, current, client.Preconditions{ResourceVersion: &current.ResourceVersion})
 	}

@@ -49,7 +49,7 @@ func TestChartRendersToPinnedObjectsInHelmOrder(t *testing.T) {
 	require.NotEqual(t, first.Steps[0].Manifest, again.Steps[0].Manifest, "the chart generates a random password")
 	require.Equal(t, first.Steps[0].InputsDigest, again.Steps[0].InputsDigest)
 
-	edited := plan(t, built, launch.Overrides{Edits: []launch.Edit{{Application: "web", Path: "values.yaml", Change: replace("false", "true")}}})
+	edited := plan(t, built, launch.Overrides{Files: []launch.FileOverride{{Application: "web", Path: "values.yaml", Change: replace("false", "true")}}})
 	require.Equal(t, "pdb v1.36.8 db web-red-s", names(t, edited.Steps[0]))
 	require.Equal(t, []string{"example.com/db:3"}, edited.Steps[0].MissingImages)
 	require.NotEqual(t, first.Steps[0].InputsDigest, edited.Steps[0].InputsDigest)
@@ -90,9 +90,9 @@ func TestClusterfileOverridesValuesFiles(t *testing.T) {
 	inputs["values.yaml"], inputs["prod.yaml.tmpl"] = "size: l", "colour: {{ .COLOUR }}"
 	built := build(t, inputs, "ENV COLOUR=blue\nAPP --values=values.yaml,prod.yaml.tmpl web local://shop\nLAUNCH web")
 	require.Contains(t, names(t, plan(t, built, launch.Overrides{Env: map[string]string{"COLOUR": "green"}}).Steps[0]), "web-green-l")
-	for _, edit := range []launch.Edit{{Application: "web", Path: "values.yaml"}, {Application: "web", Path: "prod.yaml"}, {Path: "application/apps/web/values.yaml"}} {
+	for _, edit := range []launch.FileOverride{{Application: "web", Path: "values.yaml"}, {Application: "web", Path: "prod.yaml"}, {Path: "application/apps/web/values.yaml"}} {
 		edit.Change, edit.Merges = replace("blue", "pink"), true
-		require.Contains(t, names(t, plan(t, built, launch.Overrides{Edits: []launch.Edit{edit}, CheckPaths: true}).Steps[0]), "web-pink-l")
+		require.Contains(t, names(t, plan(t, built, launch.Overrides{Files: []launch.FileOverride{edit}, CheckPaths: true}).Steps[0]), "web-pink-l")
 	}
 	out, err := run(t, plan(t, built, launch.Overrides{AppCommands: map[string][]string{"web": {"cat values.yaml prod.yaml"}}}))
 	require.NoError(t, err)
@@ -101,15 +101,15 @@ func TestClusterfileOverridesValuesFiles(t *testing.T) {
 
 func TestMergeIntoMisspelledPathSuggestsTheLikelyOne(t *testing.T) {
 	built := build(t, chart(), "APP web local://shop\nLAUNCH web")
-	for want, edit := range map[string]launch.Edit{
+	for want, edit := range map[string]launch.FileOverride{
 		"changing value.yaml: the image has no such file to merge into: did you mean values.yaml?": {Application: "web", Path: "value.yaml"},
 		"did you mean application/apps/web/values.yaml?":                                           {Path: "values.yaml"},
 		"use the strategy overwrite":                                                               {Path: "etc/new.conf"},
 	} {
 		edit.Change, edit.Merges = replace("", ""), true
-		_, err := launch.New(t.Context(), built.Image, built.Blobs, "amd64", launch.Overrides{Edits: []launch.Edit{edit}, CheckPaths: true})
+		_, err := launch.New(t.Context(), built.Image, built.Blobs, "amd64", launch.Overrides{Files: []launch.FileOverride{edit}, CheckPaths: true})
 		require.ErrorContains(t, err, want)
-		plan(t, built, launch.Overrides{Edits: []launch.Edit{edit}})
+		plan(t, built, launch.Overrides{Files: []launch.FileOverride{edit}})
 	}
 }
 

@@ -26,8 +26,8 @@ type Overrides struct {
 	// AppEnv and AppCommands are by application. They override its APPENV and replace its APPCMDS.
 	AppEnv      map[string]map[string]string
 	AppCommands map[string][]string
-	// Edits are applied in order, after templates are rendered.
-	Edits []Edit
+	// Files are applied in order, after templates are rendered.
+	Files []FileOverride
 	// CheckPaths rejects an edit that merges into a missing file. If it is false, the edit creates the file, so that
 	// Clusterfiles that an earlier yurtadm stored still apply.
 	CheckPaths bool

@@ -52,7 +52,7 @@ func TestApplicationsLaunchInOrderAndOverridesChooseOthers(t *testing.T) {
 	for want, overrides := range map[string]launch.Overrides{
 		`no application "three": it has ["one" "two"]`: {Launch: []string{"three"}},
 		`no application "four"`:                        {AppEnv: map[string]map[string]string{"four": nil}},
-		"changing ../two/z.yaml: the path is outside":  {Edits: []launch.Edit{{Application: "one", Path: "../two/z.yaml"}}},
+		"changing ../two/z.yaml: the path is outside":  {Files: []launch.FileOverride{{Application: "one", Path: "../two/z.yaml"}}},
 	} {
 		_, err := launch.New(t.Context(), built.Image, built.Blobs, "amd64", overrides)
 		require.ErrorContains(t, err, want)

@@ -31,15 +31,15 @@ var helmObjectPattern = regexp.MustCompile(`\{\{[^}]*\.(Values|Release)\b`)
 // PoolCharts returns the per-pool applications that an image launches. It ignores overrides for other applications,
 // because a pool's image need not have those of the cluster's.
 func PoolCharts(ctx context.Context, img *image.Image, blobs image.Blobs, overrides Overrides) (charts []*PoolChart, err error) {
-	own := *img
-	if own.Applications = overrides.PoolApplications(img); len(own.Applications) == 0 {
+	perPool := *img
+	if perPool.Applications = overrides.PoolApplications(img); len(perPool.Applications) == 0 {
 		return nil, nil
 	}
 	arch := img.Architectures()[0] // One release serves all nodes of a pool.
-	own.Workspace = map[string][]image.File{arch: lists.Filter(img.Workspace[arch], func(file image.File) bool {
-		return slices.ContainsFunc(own.Applications, func(app image.Application) bool { return strings.HasPrefix(file.Path, app.Dir()+"/") })
+	perPool.Workspace = map[string][]image.File{arch: lists.Filter(img.Workspace[arch], func(file image.File) bool {
+		return slices.ContainsFunc(perPool.Applications, func(app image.Application) bool { return strings.HasPrefix(file.Path, app.Dir()+"/") })
 	})}
-	w, err := newWorkspace(ctx, &own, blobs, arch, overrides.LimitedTo(own.Applications))
+	w, err := newWorkspace(ctx, &perPool, blobs, arch, overrides.LimitedTo(perPool.Applications))
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (o Overrides) LimitedTo(applications []image.Application) Overrides {
 	o.AppEnv, o.AppCommands = maps.Clone(o.AppEnv), maps.Clone(o.AppCommands)
 	maps.DeleteFunc(o.AppEnv, func(name string, _ map[string]string) bool { return isOther(name) })
 	maps.DeleteFunc(o.AppCommands, func(name string, _ []string) bool { return isOther(name) })
-	o.Edits = lists.Filter(o.Edits, func(edit Edit) bool { return edit.Application == "" || !isOther(edit.Application) })
+	o.Files = lists.Filter(o.Files, func(edit FileOverride) bool { return edit.Application == "" || !isOther(edit.Application) })
 	return o
 }
 
@@ -99,7 +99,7 @@ func (w *workspace) previewPoolChart(ctx context.Context, app image.Application)
 	if err := cmp.Or(checkNamespaces(rendered.all(), c.Namespace), checkClusterScoped(rendered.objects)); err != nil {
 		return nil, rendered, err
 	}
-	return p, rendered, p.describe(c, rendered, w.image.Containers)
+	return p, rendered, p.setVersionAndImages(c, rendered, w.image.Containers)
 }
 
 func (w *workspace) readPoolChart(ctx context.Context, app image.Application) (*PoolChart, error) {
@@ -174,9 +174,9 @@ func checkClusterScoped(objects []manifest.Object) error {
 	return nil
 }
 
-// describe sets the version and the containers. Those are the ones that the preview uses or a file mentions, because a
+// setVersionAndImages sets the version and the containers. Those are the ones that the preview uses or a file mentions, because a
 // pool's values may enable more. With all of the image's, every new cluster image would be a new revision.
-func (p *PoolChart) describe(c *Chart, rendered renderedChart, bundled []image.ContainerImage) error {
+func (p *PoolChart) setVersionAndImages(c *Chart, rendered renderedChart, bundled []image.ContainerImage) error {
 	loaded, err := c.loadFiles()
 	if err != nil {
 		return err

@@ -69,8 +69,8 @@ func newWorkspace(ctx context.Context, img *image.Image, blobs image.Blobs, arch
 			w.exposeValuesFiles(&w.apps[i])
 		}
 	}
-	for _, edit := range overrides.Edits {
-		if err := w.applyEdit(ctx, edit, overrides.CheckPaths); err != nil {
+	for _, edit := range overrides.Files {
+		if err := w.overrideFile(ctx, edit, overrides.CheckPaths); err != nil {
 			return nil, fmt.Errorf("changing %s: %w", edit.Path, err)
 		}
 	}

@@ -9,12 +9,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-const (
-	// apiServerUser is the name in the API server's apiserver-kubelet-client certificate.
-	apiServerUser = nodeconfig.KubeletClientUser
-
-	reviewVersion, reviewKind = "authorization.k8s.io/v1", "SubjectAccessReview"
-)
+const reviewVersion, reviewKind = "authorization.k8s.io/v1", "SubjectAccessReview"
 
 type review struct {
 	APIVersion string `json:"apiVersion"`
@@ -34,8 +29,8 @@ type review struct {
 // Authorize is the API server's authorization webhook. It denies revoked nodes and users, and has no
 // opinion on others.
 func (l *List) Authorize(w http.ResponseWriter, r *http.Request) {
-	if peer := trust.PeerCertificate(r); peer == nil || peer.Subject.CommonName != apiServerUser {
-		http.Error(w, "only the API server may call this webhook, as the user "+apiServerUser, http.StatusForbidden)
+	if peer := trust.PeerCertificate(r); peer == nil || peer.Subject.CommonName != nodeconfig.KubeletClientUser {
+		http.Error(w, "only the API server may call this webhook, as the user "+nodeconfig.KubeletClientUser, http.StatusForbidden)
 		return
 	}
 	var request review

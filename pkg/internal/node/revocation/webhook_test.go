@@ -177,7 +177,7 @@ func TestRemovedUserIsDeniedByUIDEvenDuringARestore(t *testing.T) {
 		}
 		body, err := json.Marshal(review)
 		require.NoError(t, err)
-		_, body = w.post(w.ca.ClientCertFile(time.Hour, apiServerUser), body)
+		_, body = w.post(w.ca.ClientCertFile(time.Hour, nodeconfig.KubeletClientUser), body)
 		require.NoError(t, json.Unmarshal(body, &review))
 		require.Equal(t, want, review.Status.Denied, uid)
 	}

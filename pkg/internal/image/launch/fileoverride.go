@@ -11,8 +11,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/spelling"
 )
 
-// Edit changes or adds one of the image's files under image.WorkDir.
-type Edit struct {
+// FileOverride changes or adds one of the image's files under image.WorkDir.
+type FileOverride struct {
 	// Path is relative to the directory of Application, or, if that is empty, to image.WorkDir.
 	Application, Path string
 	// Merges is set if the edit adds to a file's content.
@@ -21,7 +21,7 @@ type Edit struct {
 	Change func(old []byte) ([]byte, error)
 }
 
-func (w *workspace) applyEdit(ctx context.Context, edit Edit, checkPath bool) error {
+func (w *workspace) overrideFile(ctx context.Context, edit FileOverride, checkPath bool) error {
 	dir := image.WorkDir
 	if edit.Application != "" {
 		app, err := w.findApplication(edit.Application)
