@@ -28,7 +28,7 @@ type Overrides struct {
 	AppCommands map[string][]string
 	// Files are applied in order, after templates are rendered.
 	Files []FileOverride
-	// CheckPaths rejects an edit that merges into a missing file. If it is false, the edit creates the file, so that
+	// CheckPaths rejects a FileOverride that merges into a missing file. If it is false, the override creates the file, so that
 	// Clusterfiles that an earlier yurtadm stored still apply.
 	CheckPaths bool
 }
