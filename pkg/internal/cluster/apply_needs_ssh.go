@@ -20,8 +20,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// reviewedFields are the fields of the spec that reach a host only through the steps' Content, or not at all. A change of
-// any other field needs SSH, so that a new setting is never stored without being applied.
+// reviewedFields are the fields of the spec whose whole effect on a host, if any, shows in steps.HostContent: the values
+// that its steps would write there. A change of any other field needs SSH, so that a new setting is never stored without
+// being applied.
 type reviewedFields struct{ cluster, host, pool []string }
 
 func reviewedSpecFields() reviewedFields {

@@ -26,13 +26,13 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-const planeAddress, nodeAddress = "192.0.2.1", "192.0.2.2"
+const controlPlaneAddress, nodeAddress = "192.0.2.1", "192.0.2.2"
 
 func digestOf(text string) v1.Hash { return v1.Hash{Algorithm: "sha256", Hex: host.Sum([]byte(text))} }
 
 // smallCluster returns the state of a cluster with one control plane, and one node in the pool shop.
 func smallCluster() *state.Desired {
-	spec := &clusterfile.Cluster{Name: "shops", Hosts: []clusterfile.Host{{Address: planeAddress, ControlPlane: true}, {Address: nodeAddress, Pool: "shop"}}}
+	spec := &clusterfile.Cluster{Name: "shops", Hosts: []clusterfile.Host{{Address: controlPlaneAddress, ControlPlane: true}, {Address: nodeAddress, Pool: "shop"}}}
 	spec.Default()
 	files := []image.File{
 		{Path: state.ProgramDir + "kubelet"}, {Path: state.ProgramDir + "yurthub", Role: image.Nodes},
@@ -44,7 +44,7 @@ func smallCluster() *state.Desired {
 		img.Containers = append(img.Containers, image.ContainerImage{Name: repository + ":1", Root: v1.Descriptor{Digest: digestOf(repository)}})
 	}
 	return &state.Desired{Image: img, Record: &state.Record{Spec: spec, HostEntries: []state.HostEntry{
-		{Address: planeAddress, Node: "plane", IP: netip.MustParseAddr(planeAddress)}, {Address: nodeAddress, Node: "till", IP: netip.MustParseAddr(nodeAddress)},
+		{Address: controlPlaneAddress, Node: "plane", IP: netip.MustParseAddr(controlPlaneAddress)}, {Address: nodeAddress, Node: "till", IP: netip.MustParseAddr(nodeAddress)},
 	}}}
 }
 
@@ -71,7 +71,7 @@ func requireSSHSteps(t *testing.T, c hostComparison, want stepsByHost) {
 	require.Equal(t, want, got)
 }
 
-func onPlane(ids ...stepid.ID) stepsByHost { return stepsByHost{planeAddress: ids} }
+func onControlPlane(ids ...stepid.ID) stepsByHost { return stepsByHost{controlPlaneAddress: ids} }
 
 func TestASettingNeedsSSHOnlyIfAHostsStepsRenderIt(t *testing.T) {
 	type spec = *clusterfile.Cluster
@@ -105,17 +105,17 @@ func TestASettingNeedsSSHOnlyIfAHostsStepsRenderIt(t *testing.T) {
 			s.Kubelet, s.Backup = &kubelet.KubeletConfiguration{FailSwapOn: new(false)}, s.Backup.WithDefaults()
 		}},
 
-		"the kubelet": {func(s spec) { s.Kubelet = &kubelet.KubeletConfiguration{MaxPods: 77} }, onPlane(stepid.UpgradePrograms)},
-		"the MTU":     {func(s spec) { s.MTU = 1300 }, onPlane(stepid.UpgradePrograms)},
-		"registries":  {func(s spec) { s.Registries = []release.Registry{{Name: "example.com"}} }, onPlane(stepid.UpgradePrograms)},
-		"backups":     {func(s spec) { s.Backup.Keep = 99 }, onPlane(stepid.StartYurtMaintenance)},
-		"an endpoint": {func(s spec) { s.ControlPlaneEndpoint = "api.example" }, onPlane(stepid.UpdateStaticPods)},
+		"the kubelet": {func(s spec) { s.Kubelet = &kubelet.KubeletConfiguration{MaxPods: 77} }, onControlPlane(stepid.UpgradePrograms)},
+		"the MTU":     {func(s spec) { s.MTU = 1300 }, onControlPlane(stepid.UpgradePrograms)},
+		"registries":  {func(s spec) { s.Registries = []release.Registry{{Name: "example.com"}} }, onControlPlane(stepid.UpgradePrograms)},
+		"backups":     {func(s spec) { s.Backup.Keep = 99 }, onControlPlane(stepid.StartYurtMaintenance)},
+		"an endpoint": {func(s spec) { s.ControlPlaneEndpoint = "api.example" }, onControlPlane(stepid.UpdateStaticPods)},
 		"kubeadm": {func(s spec) {
 			s.Kubeadm = &kubeadm.ClusterConfiguration{Scheduler: kubeadm.ControlPlaneComponent{ExtraArgs: []kubeadm.Arg{{Name: "v", Value: "4"}}}}
-		}, onPlane(stepid.UpdateStaticPods)},
+		}, onControlPlane(stepid.UpdateStaticPods)},
 		"host aliases": {
 			func(s spec) { s.HostAliases = []corev1.HostAlias{{IP: "192.0.2.9", Hostnames: []string{"db"}}} },
-			stepsByHost{planeAddress: {stepid.AddHostAliases}, nodeAddress: {stepid.AddHostAliases}},
+			stepsByHost{controlPlaneAddress: {stepid.AddHostAliases}, nodeAddress: {stepid.AddHostAliases}},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -152,15 +152,15 @@ func TestAnImageNeedsSSHOnlyIfAHostsStepsRenderWhatItChanges(t *testing.T) {
 		"a plain file of nodes":           {edit: editFile("arm64", "/etc/till.conf")},
 		"the kubelet of the nodes' CPU":   {edit: editFile("arm64", state.ProgramDir+"kubelet")},
 		"only the name of a Go module":    {edit: func(img *image.Image) { img.Files["amd64"][0].Module = "example.com/kubelet" }},
-		"the control planes' kubelet":     {editFile("amd64", state.ProgramDir+"kubelet"), onPlane(stepid.UpgradePrograms)},
-		"yurt-maintenance":                {editFile("amd64", maintenance.Program), onPlane(stepid.UpgradePrograms, stepid.StartYurtMaintenance)},
-		"a plain file of control planes":  {editFile("amd64", "/etc/everywhere.conf"), onPlane(stepid.InstallPrograms)},
-		"a new build under the same tag":  {rebuild(state.Registry + "/kube-apiserver"), onPlane(stepid.UpdateStaticPods)},
-		"etcd":                            {rebuild(state.Registry + "/etcd"), onPlane(stepid.UpdateStaticPods)},
-		"the version of Kubernetes alone": {func(img *image.Image) { img.Kubernetes = "v1.36.9" }, onPlane(stepid.UpdateStaticPods, stepid.StartYurtMaintenance)},
+		"the control planes' kubelet":     {editFile("amd64", state.ProgramDir+"kubelet"), onControlPlane(stepid.UpgradePrograms)},
+		"yurt-maintenance":                {editFile("amd64", maintenance.Program), onControlPlane(stepid.UpgradePrograms, stepid.StartYurtMaintenance)},
+		"a plain file of control planes":  {editFile("amd64", "/etc/everywhere.conf"), onControlPlane(stepid.InstallPrograms)},
+		"a new build under the same tag":  {rebuild(state.Registry + "/kube-apiserver"), onControlPlane(stepid.UpdateStaticPods)},
+		"etcd":                            {rebuild(state.Registry + "/etcd"), onControlPlane(stepid.UpdateStaticPods)},
+		"the version of Kubernetes alone": {func(img *image.Image) { img.Kubernetes = "v1.36.9" }, onControlPlane(stepid.UpdateStaticPods, stepid.StartYurtMaintenance)},
 		"the sandbox": {
 			func(img *image.Image) { state.FindContainer(img, state.SandboxImage).Name = state.SandboxImage + ":2" },
-			stepsByHost{planeAddress: {stepid.StartContainerd}, nodeAddress: {stepid.StartContainerd}},
+			stepsByHost{controlPlaneAddress: {stepid.StartContainerd}, nodeAddress: {stepid.StartContainerd}},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -279,7 +279,7 @@ func (u *updater) planObjects(ctx context.Context) error {
 	u.planOnControlPlane(func() { u.plan.AddSteps(ctx, u.session, objects.RestoreRevokedNodes(u.session)) })
 	// An earlier yurtadm recorded the image commands that have run by their position, and not by their digest.
 	u.plan.AddSteps(ctx, u.session, applications.MigrateCommandNames())
-	applications.PlanAdoptionOfChanged(ctx, u.plan, u.current)
+	applications.PlanHelmAdoptionOfChangedCharts(ctx, u.plan, u.current)
 	u.planOnControlPlane(func() {
 		err = api.PlanKubeadmObjects(ctx, u.plan, func(ctx context.Context) error { return u.controlPlaneBuilder().UploadKubeadmConfig(ctx, first) })
 	})
@@ -349,8 +349,8 @@ func (u *updater) planApplicationsAndFinish(ctx context.Context, file *state.Rec
 	if err := u.pruner.PlanRemovals(ctx, u.plan); err != nil {
 		return err
 	}
-	// An application may have brought a default class.
-	u.plan.AddStage(stepid.CheckDefaultStorageClass.Named("check default StorageClass"), objects.Builder{Session: s, Desired: u.desired}.ReconcileLocalClass)
+	// An application may have installed another default StorageClass.
+	u.plan.AddStage(stepid.CheckDefaultStorageClass.Named("check default StorageClass"), objects.Builder{Session: s, Desired: u.desired}.ReconcileLocalStorageClass)
 	u.addRecordStage(stepid.MarkApplyFinished.Named("mark apply as finished"), func(stored *state.Record) {
 		// The record protects edits by other commands, such as join, from older Clusterfiles. A file without a
 		// generation is always treated as older, so the protection ends for each value that the file has too.

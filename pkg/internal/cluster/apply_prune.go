@@ -8,7 +8,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// planInventory finds what no image in use has any more. planApplicationsAndFinish plans its removal.
+// planInventory finds what no image in use has any more, from the inventory: the cluster's list of what each image has
+// installed. planApplicationsAndFinish plans its removal.
 func (u *updater) planInventory(ctx context.Context, applier *pools.Applier) error {
 	store := imagestore.OverSSH(u.images.controlPlanes)
 	if u.images.api != nil {

@@ -68,7 +68,7 @@ func (o ApplyOptions) upgradeAllWithKubeconfig(ctx context.Context, s *session.S
 	if !errors.Is(err, errUseSSH) {
 		return err
 	}
-	s.Unlock() // A run with SSH holds the Lease on other terms, because it restarts the API servers.
+	s.Unlock() // A run with SSH takes the Lease anew: it restarts the API servers, so it must tolerate failed renewals.
 	if ctx, _, err = s.LockCluster(ctx); err != nil {
 		return err
 	}

@@ -103,7 +103,7 @@ func (m *fakeManagement) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// pipeline is a real API server and daemon controller, without hosts.
+// pipeline runs commands as a CI pipeline does, against a real API server and daemon controller without hosts.
 type pipeline struct {
 	*testing.T
 	cluster    *kwok.Cluster
@@ -412,7 +412,7 @@ func TestAPipelineAppliesCommitsAndRevertsWithoutSSH(t *testing.T) {
 	p.requireRefused(pipelineFile+"---\nkind: Application\nspec: {cmds: [date]}\n", prune, stepid.RunCommand)
 	require.Equal(t, 2, p.management.backups)
 
-	t.Log("A merge job starts the rings and ends. A revert cancels them, and without one they finish.")
+	t.Log("The CI job for a merge starts the pool waves and ends. A revert cancels them, and without one they finish.")
 	merge := func(text string) {
 		_, out, err := p.try(text, ApplyOptions{Prune: true, ForceConflicts: true, NoWait: true})
 		require.NoError(t, err)

@@ -53,6 +53,7 @@ func RenewCertificates(ctx context.Context, s *session.Session) (err error) {
 		return s.ReadRecord(ctx)
 	})
 	if err == nil {
+		// A control plane that has the name of a revoked node is denied until its new certificate is allowed.
 		err = errors.Join(s.AllowCertificates(ctx, controlPlanes), s.SaveToHome())
 	}
 	if err == nil {

@@ -243,7 +243,7 @@ func (i *installer) steps() []*steps.Step {
 		// The nodes join meanwhile, because the hooks of a chart may need one.
 		i.applications.InstallPodNetwork(),
 		api.InstallLocalProvisioner(),
-		api.SetLocalClass(stepid.SetLocalStorageClass.Named("create StorageClass local")),
+		api.SetLocalStorageClass(stepid.SetLocalStorageClass.Named("create StorageClass local")),
 		steps.After(storeRecord, provisioner.RegisterNodes(controlPlanes)),
 		steps.RemoveFile(stepid.RemoveBootstrapRecord.Named("remove bootstrap record"), controlPlanes, state.BootstrapRecordFile),
 		cpBuilder.StartMaintenance(controlPlanes), // the service for backups, certificate renewal and etcd defragmentation
@@ -251,7 +251,7 @@ func (i *installer) steps() []*steps.Step {
 		steps.After(pinPools, controlPlanesReady),
 		nodesReady,
 		installApplications,
-		steps.After(installApplications, api.SetLocalClass(stepid.CheckDefaultStorageClass.Named("check default StorageClass"))),
+		steps.After(installApplications, api.SetLocalStorageClass(stepid.CheckDefaultStorageClass.Named("check default StorageClass"))),
 	})
 }
 

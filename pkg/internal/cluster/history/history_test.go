@@ -59,7 +59,7 @@ func TestAnEntryIsWrittenBeforeTheChangeAndCompletedAfterIt(t *testing.T) {
 	for want, work := range map[Result]func(context.Context, context.CancelFunc) error{
 		Succeeded:      func(context.Context, context.CancelFunc) error { return nil },
 		RolloutStarted: func(ctx context.Context, _ context.CancelFunc) error { NoteNoWait(ctx); return ctx.Err() },
-		Failed:         func(ctx context.Context, _ context.CancelFunc) error { NoteNoWait(ctx); return errors.New("planted") },
+		Failed:         func(ctx context.Context, _ context.CancelFunc) error { NoteNoWait(ctx); return errors.New("injected") },
 		Interrupted:    func(ctx context.Context, cancel context.CancelFunc) error { cancel(); return ctx.Err() },
 	} {
 		s, out := newSession("system:serviceaccount:yurtadm-users:alice")
@@ -176,7 +176,7 @@ func TestCredentialsAreHidden(t *testing.T) {
 		"https://bob:p@ss/word@example.com/site.tar":   "https://(hidden)@example.com/site.tar",
 		"oci://onlyatoken@example.com/site:2" + digest: "oci://(hidden)@example.com/site:2" + digest,
 		"https://example.com/site.tar?signature=abc":   "https://example.com/site.tar?(hidden)",
-		"agent=bob:planted@example.com/agent:2":        "agent=bob:(hidden)@example.com/agent:2",
+		"agent=bob:password@example.com/agent:2":       "agent=bob:(hidden)@example.com/agent:2",
 		"07401b.f395accd246ae52d":                      "07401b.(hidden)",
 		"eyJhbGci.eyJzdWIi.c2ln":                       "(hidden)",
 		"example.com:5000/site:2" + digest:             "example.com:5000/site:2" + digest,

@@ -13,12 +13,12 @@ import (
 
 // notes are what a command's code has reported about its change. A note alone starts no entry.
 type notes struct {
-	image                        Image
-	wholeCluster, leavesRollouts bool
-	pools                        sets.Set[string]
-	revisions                    map[string]sets.Set[RevisionID]
-	pinnedImages                 map[string]Image
-	defaultRevisions             sets.Set[RevisionID]
+	image                Image
+	wholeCluster, noWait bool
+	pools                sets.Set[string]
+	revisions            map[string]sets.Set[RevisionID]
+	pinnedImages         map[string]Image
+	defaultRevisions     sets.Set[RevisionID]
 }
 
 func newNotes() notes {
@@ -50,7 +50,7 @@ func NoteWholeCluster(ctx context.Context, image state.ImageRef) {
 
 // NoteNoWait notes that the command starts rollouts, and does not wait for their result.
 func NoteNoWait(ctx context.Context) {
-	update(ctx, func(r *recorder) { r.notes.leavesRollouts = true })
+	update(ctx, func(r *recorder) { r.notes.noWait = true })
 }
 
 // NoteDefaultRevision notes that the command has made a revision the default of all pools.

@@ -156,7 +156,7 @@ func (r *recorder) finish(ctx context.Context, result error) {
 		r.entry.Result = Interrupted
 	case result != nil:
 		r.entry.Result = Failed
-	case r.notes.leavesRollouts:
+	case r.notes.noWait:
 		r.entry.Result = RolloutStarted
 	default:
 		r.entry.Result = Succeeded

@@ -168,7 +168,7 @@ func (p *planner) mergeClusterfile(request Request) error {
 	p.result.Desired = desired
 	p.keepUnlistedPools(request)
 	p.resolvePoolConflicts(request)
-	desired.CopyRollout(file.Spec) // No command sets it, so a pool that is not listed has none to keep.
+	desired.CopyRolloutPolicy(file.Spec) // No command sets it, so a pool that is not listed has none to keep.
 	spec.Default()
 	return checkControlPlanePools(current, desired)
 }

@@ -19,13 +19,13 @@ func TestPlanNamesAndConfirmsChangesOfAControlPlanesWorkloads(t *testing.T) {
 	}{
 		"unchanged":                    {},
 		"unchanged and schedulable":    {stored: true, observed: true, inFile: true, storedPool: "a", pool: "a"},
-		"made schedulable":             {inFile: true, want: []string{"untaint-control-plane asks=true"}},
-		"untainted before the file":    {observed: true, inFile: true, want: []string{"untaint-control-plane asks=true"}},
-		"tainted with kubectl":         {stored: true, inFile: true, want: []string{"untaint-control-plane asks=false"}},
-		"untainted with kubectl":       {observed: true, want: []string{"taint-control-plane asks=false"}},
-		"untainted and has workloads":  {observed: true, workloads: []string{"shop/till"}, want: []string{"taint-control-plane asks=true"}},
-		"moved to a pool":              {stored: true, observed: true, inFile: true, pool: "a", want: []string{"change-pool asks=true"}},
-		"made dedicated, without pool": {stored: true, observed: true, storedPool: "a", want: []string{"taint-control-plane asks=false", "change-pool asks=false"}},
+		"made schedulable":             {inFile: true, want: []string{"untaint-control-plane needsConfirmation=true"}},
+		"untainted before the file":    {observed: true, inFile: true, want: []string{"untaint-control-plane needsConfirmation=true"}},
+		"tainted with kubectl":         {stored: true, inFile: true, want: []string{"untaint-control-plane needsConfirmation=false"}},
+		"untainted with kubectl":       {observed: true, want: []string{"taint-control-plane needsConfirmation=false"}},
+		"untainted and has workloads":  {observed: true, workloads: []string{"shop/till"}, want: []string{"taint-control-plane needsConfirmation=true"}},
+		"moved to a pool":              {stored: true, observed: true, inFile: true, pool: "a", want: []string{"change-pool needsConfirmation=true"}},
+		"made dedicated, without pool": {stored: true, observed: true, storedPool: "a", want: []string{"taint-control-plane needsConfirmation=false", "change-pool needsConfirmation=false"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFleet(1, 3, 1, true)
@@ -47,7 +47,7 @@ func TestPlanNamesAndConfirmsChangesOfAControlPlanesWorkloads(t *testing.T) {
 				require.Equal(t, c.want, lists.Map(summary.Changes, func(line Change) string {
 					require.Equal(t, file.Hosts[1].Address, line.Host)
 					require.Contains(t, line.Action, "control plane "+node)
-					return fmt.Sprint(line.ID, " asks=", line.Destructive)
+					return fmt.Sprint(line.ID, " needsConfirmation=", line.Destructive)
 				}))
 			}
 		})

@@ -107,7 +107,7 @@ func CopySettingsForRetry(r *state.Record, requested *clusterfile.Cluster, boots
 		r.Spec.Kubeadm, r.Spec.Kubelet, r.Spec.KubeProxy, r.Spec.HostAliases = requested.Kubeadm, requested.Kubelet, requested.KubeProxy, requested.HostAliases
 		r.Spec.Registries, r.Spec.MTU = requested.Registries, requested.MTU
 		r.Spec.Disable, r.Spec.LocalStoragePath = requested.Disable, requested.LocalStoragePath
-		r.CopyRollout(requested)
+		r.CopyRolloutPolicy(requested)
 		r.Spec.Backup, r.Spec.DeletionProtection = requested.Backup, requested.DeletionProtection
 	}
 	r.Spec.Env, r.Spec.Configs, r.Spec.Application = requested.Env, requested.Configs, requested.Application

@@ -114,7 +114,7 @@ func storeValuesOf(ctx context.Context, s *session.Session, pools []clusterfile.
 	return nil
 }
 
-// setDefaults sets the applications' default revisions, which the frozen pools do not get until they are unpinned.
+// setDefaults sets the applications' default revisions, and first pins the pools in frozen to their current ones.
 func (a *Applications) setDefaults(ctx context.Context, s *session.Session, revisions []*poolapps.Revision, frozen []daemons.Pool) error {
 	for _, revision := range revisions {
 		history.NoteDefaultRevision(ctx, history.ApplicationRevision(revision.Application, revision.Name))
@@ -230,8 +230,8 @@ func forgetOverrides(record *state.Record, key string) (pools []string) {
 	return pools
 }
 
-// planDefaultRevisions plans the new default revisions, with every pool frozen as for a daemon, and repairs charts that
-// were deleted.
+// planDefaultRevisions plans the new default revisions, with every pool frozen: pinned to its current revision until
+// PlanPools updates it. It also repairs charts that were deleted.
 func (a *Applier) planDefaultRevisions(ctx context.Context, p *steps.Plan) error {
 	installed, err := poolapps.List(ctx, a.Session.API)
 	if err != nil {

@@ -30,7 +30,7 @@ func (a *Applier) planPolicy(ctx context.Context, p *steps.Plan) (err error) {
 		if err := a.policy.write(ctx, a.Session, Scope{}); err != nil {
 			return err
 		}
-		return a.Session.EditRecord(ctx, func(stored *state.Record) { stored.CopyRollout(a.Desired.Record.Spec) })
+		return a.Session.EditRecord(ctx, func(stored *state.Record) { stored.CopyRolloutPolicy(a.Desired.Record.Spec) })
 	})
 	return nil
 }

@@ -261,7 +261,7 @@ func (a *Applier) rollOutPools(ctx context.Context) error {
 		return err
 	}
 	a.policy.to.addTo(updatesOf(plans), a.Pace)
-	run := poolRun{
+	run := poolUpdater{
 		session: a.Session, waves: a.poolWaves().Spec(), atOnce: a.NoWait, noWait: a.NoWait, nameSuffix: applySuffix,
 		supportsLists: !render.HasControllerWithoutPoolLists(a.Desired.Image),
 		record:        func(stored *state.Record, p poolPlan) { a.recordPin(stored, p.pool.Name) },

@@ -13,7 +13,7 @@ import (
 )
 
 // withinLimit returns the pools for which a user may approve or retry a daemon's rollout. That affects a whole subset, so a
-// releaser for some pools needs the pool to have its own.
+// releaser who is limited to some pools (PoolLimit) needs the pool to have its own.
 func withinLimit(s *session.Session, d daemons.Daemon, pools []daemons.Pool) []daemons.Pool {
 	if s.PoolLimit == nil {
 		return pools

@@ -123,7 +123,7 @@ func TestTheRolloutPolicyFollowsTheSpec(t *testing.T) {
 	t.Log("Without the policy and the overrides, the daemon is as the image has it.")
 	s.forceConflicts = true
 	changes := s.apply(func(d *state.Desired) { d.Record.PinnedPools = nil })
-	s.apply(func(d *state.Desired) { d.Record.CopyRollout(&clusterfile.Cluster{}) })
+	s.apply(func(d *state.Desired) { d.Record.CopyRolloutPolicy(&clusterfile.Cluster{}) })
 	require.Contains(t, actions(changes, stepid.UpdateDaemonInPool), "update agent from 7 to 1 in pool two")
 	require.Equal(t, "agent:1", s.pods()["two"].Spec.Containers[0].Image)
 	require.Equal(t, pods[1], s.uids()[1])

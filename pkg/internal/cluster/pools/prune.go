@@ -21,7 +21,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// afterRollouts is what a deletion needs that apply --no-wait cannot make yet.
+// afterRollouts is what a plan says a deletion needs if apply --no-wait has to skip it.
 const afterRollouts = "another apply --prune after the rollouts"
 
 // Pruner plans the removal of what no image in use has any more.
@@ -30,7 +30,7 @@ type Pruner struct {
 	// Prune is false if the plan only lists the removals. Named are objects to remove that would otherwise be kept.
 	Prune bool
 	Named []retired.Name
-	// Stored are the roots of the cluster images in the image store.
+	// Stored are the OCI descriptors of the cluster images in the image store.
 	Stored []v1.Descriptor
 
 	catalog *retired.Catalog
@@ -38,8 +38,8 @@ type Pruner struct {
 	planned *retired.Result
 }
 
-// PlanInventory finds what is retired, and plans the update of the inventory. Call it before any stage that creates the
-// images' objects is planned.
+// PlanInventory finds what is retired, and plans the update of the inventory, the cluster's list of what each image has
+// installed. Call it before any stage that creates the images' objects is planned.
 func (r *Pruner) PlanInventory(ctx context.Context, p *steps.Plan) (err error) {
 	if r.catalog, err = retired.Load(ctx, r.Session.API, retired.Sources{Desired: r.Desired, Current: r.Current, Stored: r.Stored}); err != nil {
 		return err

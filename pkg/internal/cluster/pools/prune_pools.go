@@ -120,7 +120,7 @@ func (r *Pruner) stopInPools(ctx context.Context) error {
 		return nil
 	}
 	r.policy.to.addTo(updatesOf(plans), r.Pace)
-	run := poolRun{
+	run := poolUpdater{
 		session: r.Session, waves: r.poolWaves().Spec(), noWait: r.NoWait,
 		supportsLists: !render.HasControllerWithoutPoolLists(r.Desired.Image), record: func(*state.Record, poolPlan) {},
 	}
@@ -130,6 +130,7 @@ func (r *Pruner) stopInPools(ctx context.Context) error {
 	return run.run(ctx, plans)
 }
 
+// removeExcludedPods makes a daemon stop its pod on each node that its new template does not select.
 func removeExcludedPods(d daemons.Daemon) error {
 	d.Spec.Strategy.OnExcluded = apps.ExclusionRemove
 	for _, subset := range d.Spec.Subsets {

@@ -50,8 +50,8 @@ func rollingOf(plans []poolPlan) []*poolUpdate {
 
 func (p poolPlan) isRolling() bool { return len(p.rolling) > 0 }
 
-// poolRun starts the updates of pools, and waits for their rollouts. By default it does so for one pool after the other.
-type poolRun struct {
+// poolUpdater starts the updates of pools, and waits for their rollouts. By default it does so for one pool after the other.
+type poolUpdater struct {
 	session *session.Session
 	// waves, if set, leaves the order to a PoolRollout with these settings.
 	waves *apps.PoolRolloutSpec
@@ -69,7 +69,7 @@ type poolRun struct {
 	startTime time.Time
 }
 
-func (r *poolRun) run(ctx context.Context, plans []poolPlan) error {
+func (r *poolUpdater) run(ctx context.Context, plans []poolPlan) error {
 	r.startTime = time.Now()
 	if r.noWait && slices.ContainsFunc(plans, poolPlan.isRolling) {
 		history.NoteNoWait(ctx)
@@ -91,7 +91,7 @@ func (r *poolRun) run(ctx context.Context, plans []poolPlan) error {
 
 // finishEarlierPoolRollouts waits for the PoolRollouts that updates stay in, unless noWait is set, and returns the
 // plans without those updates.
-func (r *poolRun) finishEarlierPoolRollouts(ctx context.Context, plans []poolPlan) ([]poolPlan, error) {
+func (r *poolUpdater) finishEarlierPoolRollouts(ctx context.Context, plans []poolPlan) ([]poolPlan, error) {
 	names := sets.New(lists.Map(rollingOf(plans), func(u *poolUpdate) string { return u.poolRollout })...).Delete("")
 	for _, name := range sets.List(names) {
 		if r.noWait {
@@ -108,7 +108,7 @@ func (r *poolRun) finishEarlierPoolRollouts(ctx context.Context, plans []poolPla
 }
 
 // runInTurn stops at the first pool that fails. The pools in which no pod changes come last, and all at once.
-func (r *poolRun) runInTurn(ctx context.Context, plans []poolPlan) error {
+func (r *poolUpdater) runInTurn(ctx context.Context, plans []poolPlan) error {
 	changesPods := func(p poolPlan) bool { return p.isRolling() && p.hasNodes }
 	busy, idle := lists.Filter(plans, changesPods), lists.Filter(plans, func(p poolPlan) bool { return !changesPods(p) })
 	for i, p := range busy {
@@ -130,7 +130,7 @@ func (r *poolRun) runInTurn(ctx context.Context, plans []poolPlan) error {
 	return r.follow(ctx, lists.Filter(idle, poolPlan.isRolling))
 }
 
-func (r *poolRun) runAtOnce(ctx context.Context, plans []poolPlan) error {
+func (r *poolUpdater) runAtOnce(ctx context.Context, plans []poolPlan) error {
 	if err := r.start(ctx, plans); err != nil {
 		return err
 	}
@@ -146,7 +146,7 @@ func (r *poolRun) runAtOnce(ctx context.Context, plans []poolPlan) error {
 	return nil
 }
 
-func (r *poolRun) runInWaves(ctx context.Context, plans []poolPlan) error {
+func (r *poolUpdater) runInWaves(ctx context.Context, plans []poolPlan) error {
 	poolRollout := newPoolRollout(daemons.NewPoolRolloutName(r.startTime)+r.nameSuffix, *r.waves)
 	poolRollout.Spec.Pools = poolNames(poolsOfPlans(lists.Filter(plans, poolPlan.isRolling)))
 	for _, ofDaemon := range partitionByDaemon(rollingOf(plans)) {
@@ -169,7 +169,7 @@ func (r *poolRun) runInWaves(ctx context.Context, plans []poolPlan) error {
 }
 
 // start records and writes the pools' updates, and retries the target versions that have failed before.
-func (r *poolRun) start(ctx context.Context, plans []poolPlan) error {
+func (r *poolUpdater) start(ctx context.Context, plans []poolPlan) error {
 	s, updates := r.session, updatesOf(plans)
 	leavesPoolRollout := slices.ContainsFunc(updates, func(u *poolUpdate) bool {
 		current := u.currentPoolRollout()
@@ -211,7 +211,7 @@ func (r *poolRun) start(ctx context.Context, plans []poolPlan) error {
 	return nil
 }
 
-func (r *poolRun) follow(ctx context.Context, plans []poolPlan) error {
+func (r *poolUpdater) follow(ctx context.Context, plans []poolPlan) error {
 	return followPools(ctx, r.session, lists.Map(plans, func(p poolPlan) followedPool {
 		return followedPool{
 			p.pool,

@@ -88,7 +88,7 @@ func editDaemon(d daemons.Daemon, updates []*poolUpdate, at time.Time, supportsL
 	return nil
 }
 
-// write makes the update in a daemon's spec, for a pool of the same class as its own.
+// write makes the update in a daemon's spec, for its own pool or another one with the same subset settings.
 func (u *poolUpdate) write(d daemons.Daemon, pool daemons.Pool, at time.Time) error {
 	wasSaved := d.HasSavedPatch(pool)
 	_, err := u.edit(d, pool)

@@ -29,7 +29,7 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		return err
 	}
 	var updates []*poolUpdate
-	planner := undoPlanner{snapshot: newPoolsAndDaemons(s), number: number, changes: map[undoKey]*change{}, isFleetWide: !r.IsOnePool()}
+	planner := undoPlanner{snapshot: newPoolsAndDaemons(s), number: number, changes: map[undoKey]*change{}, hasSeveralPools: !r.IsOnePool()}
 	for _, d := range r.daemons {
 		ofDaemon, err := planner.plan(ctx, d, lists.Filter(r.pools, func(pool daemons.Pool) bool { return len(r.daemons) == 1 || d.HasPoolSubset(pool) }))
 		if err != nil {
@@ -79,7 +79,7 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		return err
 	}
 	all := componentsOf(allDaemons, applications)
-	run := poolRun{session: s, atOnce: true, noWait: noWait, record: func(record *state.Record, p poolPlan) { recordUndo(record, p.pool, all, p.updates) }}
+	run := poolUpdater{session: s, atOnce: true, noWait: noWait, record: func(record *state.Record, p poolPlan) { recordUndo(record, p.pool, all, p.updates) }}
 	return run.run(ctx, lists.Filter(plans, func(p poolPlan) bool { return len(p.updates) > 0 }))
 }
 
@@ -87,9 +87,9 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 type undoPlanner struct {
 	snapshot poolsAndDaemons
 	// number is that of the revision to roll back to, or 0.
-	number      int64
-	isFleetWide bool
-	changes     map[undoKey]*change
+	number          int64
+	hasSeveralPools bool
+	changes         map[undoKey]*change
 }
 
 type undoKey struct {
@@ -149,7 +149,7 @@ func withoutUninstall(history []Revision, last daemons.Update) []Revision {
 func (p undoPlanner) selectTarget(u *poolUpdate, history []Revision) *Revision {
 	status := u.status()
 	// A second rollback would undo the first. Only for one pool is that what a user may want.
-	isRolledBack := status != nil && (status.PoolRollout.RolledBack || u.isUndoInProgress() || (p.isFleetWide && u.lastUpdate().Undo))
+	isRolledBack := status != nil && (status.PoolRollout.RolledBack || u.isUndoInProgress() || (p.hasSeveralPools && u.lastUpdate().Undo))
 	if p.number == 0 && isRolledBack {
 		return lists.Find(history, func(r *Revision) bool { return r.Target })
 	}

@@ -57,7 +57,8 @@ type poolUpdate struct {
 	*change
 }
 
-// change is the part of an update that is the same for all pools of a class. It is planned only once for them.
+// change is the part of an update that is the same for all pools of a class: pools that share a daemon's subset
+// settings, so that an edit has the same result for each. It is planned only once for them.
 // Each update of an application has its own.
 type change struct {
 	// release is set for an application, in place of isNew, edit, newTemplate and imageSettings.

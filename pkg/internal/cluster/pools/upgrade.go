@@ -130,7 +130,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 		}
 	}
 	created := createdBy(updatesOf(plans))
-	run := poolRun{
+	run := poolUpdater{
 		session: s, waves: opts.PoolWaves.Spec(), atOnce: opts.NoWait, noWait: opts.NoWait, supportsLists: supportsLists,
 		record:     func(r *state.Record, p poolPlan) { opts.recordUpgrade(r, p.pool.Name, img, p.updates) },
 		afterStart: s.Unlock, // A rollout can take days.

@@ -47,8 +47,8 @@ func (snapshot poolsAndDaemons) describeNotInImage(pools []daemons.Pool, img *im
 	return []string{fmt.Sprintf("%s does not have %s, which keeps running at its present version. Once no image in use has it, yurtadm apply --prune removes it", img.Name, ui.JoinTruncated(names))}
 }
 
-// updateInventory lists the objects of an upgrade's image, and of the images that it replaces. If this user may not, then
-// apply lists those of the images that are still in the image store.
+// updateInventory adds the objects of an upgrade's image, and of the images that it replaces, to the cluster's list of
+// what each image has installed. If this user may not, then apply adds those of the images that are still in the image store.
 func updateInventory(ctx context.Context, s *session.Session, pools []daemons.Pool, img *image.Image) error {
 	var images []*image.Image
 	pinned := lists.Filter(lists.Map(pools, func(pool daemons.Pool) *state.ImageRef { return s.StoredRecord.PinnedVersions(pool.Name).Image }), func(ref *state.ImageRef) bool { return ref != nil })

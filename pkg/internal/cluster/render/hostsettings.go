@@ -42,27 +42,27 @@ func RollsOutPlainFiles(img *image.Image) bool {
 
 // withHostSettings adds the registries, the MTU and the plain files to a release. A control plane gets its plain files
 // over SSH instead, because its static pods may need them and are updated before its release.
-func withHostSettings(offer release.MultiArch, img *image.Image, spec *clusterfile.Cluster, role image.Role) (release.MultiArch, error) {
+func withHostSettings(multiArch release.MultiArch, img *image.Image, spec *clusterfile.Cluster, role image.Role) (release.MultiArch, error) {
 	if !appliesHostSettings(img) {
-		return offer, nil
+		return multiArch, nil
 	}
 	settings := release.HostSettings{Format: release.Format, Registries: spec.Registries, MTU: release.MTU{Default: spec.MTU}}
 	if role == image.Nodes {
 		settings.MTU.Pools = poolMTUs(spec)
 		if settings.PlainFiles = RollsOutPlainFiles(img); settings.PlainFiles {
 			plain := releasePlainFiles(img)
-			for arch, programs := range offer.Files {
-				offer.Files[arch] = slices.Concat(programs, plain[arch])
+			for arch, programs := range multiArch.Files {
+				multiArch.Files[arch] = slices.Concat(programs, plain[arch])
 			}
 		}
 	}
 	text, err := json.Marshal(settings)
 	if err != nil {
-		return offer, err
+		return multiArch, err
 	}
 	dropIn, err := templates.ContainerdRegistries{ConfigPath: release.RegistryConfigDir + ":" + state.ContainerdHostsDir}.Render()
-	offer.Settings = append(offer.Settings, release.ConfigFile{Path: release.HostSettingsFile, Text: string(text)}, release.ConfigFile{Path: registriesDropIn, Text: string(dropIn)})
-	return offer, err
+	multiArch.Settings = append(multiArch.Settings, release.ConfigFile{Path: release.HostSettingsFile, Text: string(text)}, release.ConfigFile{Path: registriesDropIn, Text: string(dropIn)})
+	return multiArch, err
 }
 
 // poolMTUs returns nil if no pool has an MTU.

@@ -23,11 +23,11 @@ func imageWithFiles(paths ...string) *image.Image {
 
 func releaseOf(t *testing.T, img *image.Image, spec clusterfile.Cluster, role image.Role) (release.Release, release.HostSettings) {
 	spec.Default()
-	offer, err := MultiArchRelease(img, &spec, role)
+	multiArch, err := MultiArchRelease(img, &spec, role)
 	require.NoError(t, err)
-	settings, err := offer.ForArch("amd64").HostSettings()
+	settings, err := multiArch.ForArch("amd64").HostSettings()
 	require.NoError(t, err)
-	return offer.ForArch("amd64"), settings
+	return multiArch.ForArch("amd64"), settings
 }
 
 func TestReleaseCarriesRegistriesMTUsAndPlainFiles(t *testing.T) {

@@ -20,8 +20,8 @@ const (
 
 	// DefaultClassAnnotation marks the StorageClass of the claims that name none.
 	DefaultClassAnnotation = "storageclass.kubernetes.io/is-default-class"
-	// LocalClassLabel tells yurtadm's StorageClass from a user's own of the same name.
-	LocalClassLabel = "yurtadm.io/local-storage-class"
+	// LocalStorageClassLabel tells yurtadm's StorageClass from a user's own of the same name.
+	LocalStorageClassLabel = "yurtadm.io/local-storage-class"
 )
 
 // HasLocalStorage reports whether the image has the provisioner, and the spec does not disable it.
@@ -46,11 +46,11 @@ func LocalProvisioner(d *state.Desired) (kube.Objects, error) {
 	return kube.Decode(string(text))
 }
 
-// LocalClass returns the StorageClass local.
-func LocalClass(isDefault bool) *storagev1.StorageClass {
+// LocalStorageClass returns the StorageClass local.
+func LocalStorageClass(isDefault bool) *storagev1.StorageClass {
 	class := &storagev1.StorageClass{
 		ObjectMeta: metav1.ObjectMeta{
-			Name: localvolume.Class, Labels: map[string]string{LocalClassLabel: "true"},
+			Name: localvolume.Class, Labels: map[string]string{LocalStorageClassLabel: "true"},
 			// Unlike a hostPath volume, a local one honours fsGroup, and is not created empty if its disk is missing.
 			Annotations: map[string]string{"defaultVolumeType": "local"},
 		},

@@ -29,7 +29,7 @@ type Sources struct {
 	Desired *state.Desired
 	// Current, if set, is the state that an apply starts from.
 	Current *state.Desired
-	// Stored are the roots of the cluster images in the image store, if they are known.
+	// Stored are the OCI descriptors of the cluster images in the image store, if they are known.
 	Stored []v1.Descriptor
 }
 
@@ -42,12 +42,12 @@ type Catalog struct {
 	wanted         idSet
 	// components has the keys of the daemons and per-pool applications in use.
 	components sets.Set[string]
-	// launched names the cluster-wide applications in use. The objects of those in opaque are unknown: they are scripts,
-	// only a pool's image has them, or an unfinished upgrade may have changed them.
-	launched, opaque sets.Set[string]
+	// launched names the cluster-wide applications in use. withUnknownObjects names those that are scripts, that only a
+	// pool's image has, or that an unfinished upgrade may have changed.
+	launched, withUnknownObjects sets.Set[string]
 }
 
-// Load reads the inventory and renders the images.
+// Load reads the inventory, the cluster's list of what each image has installed, and renders the images.
 func Load(ctx context.Context, api client.Reader, from Sources) (*Catalog, error) {
 	desired := from.Desired
 	c := newCatalog(desired.Record)
@@ -76,7 +76,7 @@ func Load(ctx context.Context, api client.Reader, from Sources) (*Catalog, error
 			return nil, fmt.Errorf("read image %s: %w", target, err)
 		}
 		// The upgrade may have added objects to an application that both images have.
-		c.opaque.Insert(render.ClusterApplicationNames(desired.Record, img)...)
+		c.withUnknownObjects.Insert(render.ClusterApplicationNames(desired.Record, img)...)
 		return c, c.use(img, nil)
 	}
 	return c, nil
@@ -85,7 +85,7 @@ func Load(ctx context.Context, api client.Reader, from Sources) (*Catalog, error
 func newCatalog(record *state.Record) *Catalog {
 	return &Catalog{
 		record: record, wanted: newIDSet(), inUse: sets.New[string](), inStore: sets.New[string](),
-		components: sets.New[string](), launched: sets.New[string](), opaque: sets.New[string](),
+		components: sets.New[string](), launched: sets.New[string](), withUnknownObjects: sets.New[string](),
 	}
 }
 
@@ -101,13 +101,13 @@ func (c *Catalog) use(img *image.Image, steps []launch.Step) error {
 	c.components.Insert(lists.Map(contents.Components, func(shipped component) string { return shipped.Key })...)
 	for _, step := range steps {
 		if c.launched.Insert(step.Name); step.Script != "" {
-			c.opaque.Insert(step.Name)
+			c.withUnknownObjects.Insert(step.Name)
 		}
 	}
 	for _, name := range render.ClusterApplicationNames(c.record, img) {
 		if !c.launched.Has(name) {
 			c.launched.Insert(name)
-			c.opaque.Insert(name)
+			c.withUnknownObjects.Insert(name)
 		}
 	}
 	return nil
@@ -146,11 +146,11 @@ func (c *Catalog) addEarlierImages(ctx context.Context, from Sources) error {
 	return ctx.Err()
 }
 
-func (c *Catalog) addEarlierImage(ctx context.Context, current *state.Desired, img *image.Image, unconfirmed bool) {
+func (c *Catalog) addEarlierImage(ctx context.Context, current *state.Desired, img *image.Image, maybeNeverInstalled bool) {
 	steps, _ := render.LaunchedSteps(ctx, current.Record, img, current.Blobs)
 	if contents, err := describe(current.Record, img, steps); err == nil {
 		for i := range contents.Objects {
-			contents.Objects[i].Unconfirmed = unconfirmed
+			contents.Objects[i].MaybeNeverInstalled = maybeNeverInstalled
 		}
 		c.inventory.add(contents)
 	}
@@ -205,7 +205,9 @@ func entriesOf(objects kube.Objects, origin entry) (entries []entry) {
 // HasComponent reports whether an image in use has the daemon or per-pool application with that key.
 func (c *Catalog) HasComponent(key string) bool { return c.components.Has(key) }
 
-func (c *Catalog) isWanted(e entry) bool { return c.wanted.has(e.ID) || c.opaque.Has(e.Application) }
+func (c *Catalog) isWanted(e entry) bool {
+	return c.wanted.has(e.ID) || c.withUnknownObjects.Has(e.Application)
+}
 
 // Save adds the images to the inventory. It must come before their objects are created, and before the cluster record
 // forgets an image.

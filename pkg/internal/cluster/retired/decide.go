@@ -41,23 +41,23 @@ type decision struct {
 	result *Result
 	// overrides has the reason to keep each daemon and per-pool application that has a version override, by key.
 	overrides map[string]string
-	// held has the reason to keep each object that something else needs.
-	held map[ID]string
+	// keepReasons has the reason to keep each object that something else needs.
+	keepReasons map[ID]string
 }
 
 func (c *Catalog) decide(o *observed, options Options) *Result {
 	d := &decision{
-		Catalog: c, observed: o, Options: options, overrides: map[string]string{}, held: map[ID]string{},
+		Catalog: c, observed: o, Options: options, overrides: map[string]string{}, keepReasons: map[ID]string{},
 		result: &Result{overrideImages: sets.New[string](), gone: sets.New[entry]()},
 	}
 	d.findOverrides()
-	candidates := d.provenCandidates()
+	candidates := d.candidatesFromImages()
 	d.markOperatorNetworks(candidates)
 	networks := d.findPodNetworks(candidates)
 	d.decideDaemons(lists.Filter(candidates, func(c candidate) bool { return c.groupKind() == daemonKind }), networks)
 	d.decidePoolApplications()
 	candidates = lists.Filter(candidates, func(c candidate) bool { return !networks.Has(c.Application) })
-	d.holdReferenced(candidates)
+	d.keepReferenced(candidates)
 	d.decideObjects(candidates)
 	d.decideApplications(networks)
 	return d.result
@@ -72,7 +72,7 @@ func (d *decision) findOverrides() {
 			if version, isPinned := d.pinnedVersion(key, pool); isPinned {
 				reason := fmt.Sprintf("pool %s has a version override of %s, which yurtadm upgrade --pool %[1]s --unpin ends", pool.Name, path.Base(key))
 				d.overrides[key] = cmp.Or(d.overrides[key], reason)
-				d.holdImagesOf(component{key, version})
+				d.keepImagesOf(component{key, version})
 			}
 		}
 	}
@@ -96,7 +96,7 @@ func (d *decision) pinnedVersion(key string, pool *daemons.Pool) (version string
 	return apps.Version(template), !render.RunsNowhere(template)
 }
 
-func (d *decision) holdImagesOf(override component) {
+func (d *decision) keepImagesOf(override component) {
 	images := lists.Filter(d.inventory.Images, func(img imageContents) bool { return slices.Contains(img.Components, override) })
 	if len(images) == 0 { // upgrade --set has changed the version since.
 		images = lists.Filter(d.inventory.Images, func(img imageContents) bool {
@@ -107,13 +107,13 @@ func (d *decision) holdImagesOf(override component) {
 		d.result.overrideImages.Insert(img.Digest)
 		// An override installs only the image's manifests.
 		for _, e := range lists.Filter(img.Objects, func(e entry) bool { return e.Application == "" && e.groupKind() != daemonKind }) {
-			d.held[e.ID], d.held[e.inNamespace("")] = d.overrides[override.Key], d.overrides[override.Key]
+			d.keepReasons[e.ID], d.keepReasons[e.inNamespace("")] = d.overrides[override.Key], d.overrides[override.Key]
 		}
 	}
 }
 
-// provenCandidates returns each object once, with its live ID and its latest origin.
-func (d *decision) provenCandidates() (proven []candidate) {
+// candidatesFromImages returns each object once, with its live ID and its latest origin.
+func (d *decision) candidatesFromImages() (fromImages []candidate) {
 	at := map[ID]int{}
 	for _, c := range d.candidates {
 		if c.live == nil || !d.isFromImage(c) {
@@ -125,13 +125,13 @@ func (d *decision) provenCandidates() (proven []candidate) {
 			continue
 		}
 		if i, seen := at[c.ID]; seen {
-			c.PodNetwork = c.PodNetwork || proven[i].PodNetwork && proven[i].Application == c.Application
-			proven[i] = c
+			c.PodNetwork = c.PodNetwork || fromImages[i].PodNetwork && fromImages[i].Application == c.Application
+			fromImages[i] = c
 		} else {
-			at[c.ID], proven = len(proven), append(proven, c)
+			at[c.ID], fromImages = len(fromImages), append(fromImages, c)
 		}
 	}
-	return proven
+	return fromImages
 }
 
 // isFromImage reports whether yurtadm has installed the live object, and no Helm release in use has taken it over. An
@@ -145,7 +145,7 @@ func (d *decision) isFromImage(c candidate) bool {
 	if !slices.ContainsFunc(c.live.GetManagedFields(), func(e metav1.ManagedFieldsEntry) bool {
 		return e.Subresource == "" && e.Manager != "kube-controller-manager"
 	}) {
-		return !c.Unconfirmed && len(c.live.GetOwnerReferences()) == 0
+		return !c.MaybeNeverInstalled && len(c.live.GetOwnerReferences()) == 0
 	}
 	return isManagedByYurtadm(c.live, func(entry metav1.ManagedFieldsEntry) bool {
 		// Commands edit the user's objects too, but never with server-side apply. A chart's namespace is created without it.
@@ -171,7 +171,7 @@ func (d *decision) markOperatorNetworks(candidates []candidate) {
 	}
 	for i, c := range candidates {
 		if owners.Has(c.live.GetUID()) || c.groupKind() == crdKind && kinds.Has(kindDefinedBy(c.live)) {
-			candidates[i].PodNetwork, d.held[c.ID] = true, reasonPodNetwork
+			candidates[i].PodNetwork, d.keepReasons[c.ID] = true, reasonPodNetwork
 		}
 	}
 }
@@ -205,7 +205,7 @@ func (d *decision) decideDaemons(listed []candidate, networks sets.Set[string]) 
 		id, what := newID(daemonKind, daemon.Namespace, daemon.Name), "daemon "+daemon.Key()
 		origin := lists.Find(listed, func(c *candidate) bool { return c.ID == id })
 		switch {
-		case d.wanted.has(id) || d.isOfOpaqueApplication(id) || origin == nil && !isAppliedWithoutHelm(daemon):
+		case d.wanted.has(id) || d.isOfApplicationWithUnknownObjects(id) || origin == nil && !isAppliedWithoutHelm(daemon):
 		case origin != nil && networks.Has(origin.Application):
 		case isEssential(id):
 			d.result.keep(what, reasonEssential)
@@ -233,9 +233,9 @@ func isCNIConfigDir(v corev1.Volume) bool {
 	return v.HostPath != nil && path.Clean(v.HostPath.Path) == cniConfigDir
 }
 
-func (d *decision) isOfOpaqueApplication(id ID) bool {
+func (d *decision) isOfApplicationWithUnknownObjects(id ID) bool {
 	return slices.ContainsFunc(d.inventory.Images, func(img imageContents) bool {
-		return slices.ContainsFunc(img.Objects, func(e entry) bool { return e.ID == id && d.opaque.Has(e.Application) })
+		return slices.ContainsFunc(img.Objects, func(e entry) bool { return e.ID == id && d.withUnknownObjects.Has(e.Application) })
 	})
 }
 
@@ -279,8 +279,8 @@ func (d *decision) decideObjects(candidates []candidate) {
 			d.result.keep(c.String(), reasonEssential)
 		case configuresCNI(c.live):
 			d.result.keep(c.String(), reasonPodNetwork)
-		case d.held[c.ID] != "":
-			d.result.keep(c.String(), d.held[c.ID])
+		case d.keepReasons[c.ID] != "":
+			d.result.keep(c.String(), d.keepReasons[c.ID])
 		case kind == crdKind && d.hasWantedInstance(c.live):
 			d.result.keep(c.String(), "an image in use has an object of its kind")
 		case kind == namespaceKind:

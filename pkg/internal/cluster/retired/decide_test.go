@@ -66,7 +66,7 @@ func TestWhichObjectsAreRemoved(t *testing.T) {
 		"the user's of the same name":      {candidate: configMap(entry{}, "managedFields: [{manager: kubectl-create, operation: Update}]"), want: ignores},
 		"the user's that a command edited": {candidate: configMap(entry{}, "managedFields: [{manager: yurtadm, operation: Update}]"), want: ignores},
 		"one without fields":               {candidate: configMap(entry{}, ""), want: removes},
-		"one without fields, of an image that may never have run": {candidate: configMap(entry{Unconfirmed: true}, ""), want: ignores},
+		"one without fields, of an image that may never have run": {candidate: configMap(entry{MaybeNeverInstalled: true}, ""), want: ignores},
 		"one that kubectl has applied too": {
 			candidate: configMap(entry{}, "managedFields: [{manager: yurtadm, operation: Apply}, {manager: kubectl, operation: Apply}]"), want: "kubectl", canBeNamed: true,
 		},
@@ -76,7 +76,7 @@ func TestWhichObjectsAreRemoved(t *testing.T) {
 			o.releases[Release{"shop", "shop"}] = helm.History{Exists: true, IsForeign: true}
 		}},
 		"one of an application that only a pool's image has": {candidate: configMap(entry{Application: "b"}, applied), want: ignores, prepare: func(c *Catalog, _ *observed) {
-			c.opaque.Insert("b")
+			c.withUnknownObjects.Insert("b")
 		}},
 		"a cluster-scoped one that moved to a chart in another namespace": {
 			candidate: live(t, entry{}, "rbac.authorization.k8s.io/v1", "ClusterRole", "name: a, "+applied, ""), want: ignores,
@@ -189,8 +189,8 @@ func TestANamespaceIsRemovedOnlyIfNothingRemainsInIt(t *testing.T) {
 		"data":  {inside(claimKind.Kind, "db", metav1.OwnerReference{})}, "users": {inside("Secret", "mine")}, "named": {inside("Secret", "mine")},
 	}
 	namespaced := []schema.GroupVersionKind{{Group: "apps", Version: "v1", Kind: "ReplicaSet"}}
-	contents["empty"] = append(contents["empty"], withoutOuterOwners(inside("Pod", "api", metav1.OwnerReference{APIVersion: "apps/v1", Kind: "ReplicaSet"}), namespaced))
-	contents["tenant"] = append(contents["tenant"], withoutOuterOwners(inside("Secret", "key", metav1.OwnerReference{APIVersion: "example.com/v1", Kind: "Tenant"}), namespaced))
+	contents["empty"] = append(contents["empty"], withoutClusterScopedOwners(inside("Pod", "api", metav1.OwnerReference{APIVersion: "apps/v1", Kind: "ReplicaSet"}), namespaced))
+	contents["tenant"] = append(contents["tenant"], withoutClusterScopedOwners(inside("Secret", "key", metav1.OwnerReference{APIVersion: "example.com/v1", Kind: "Tenant"}), namespaced))
 	result := &Result{}
 	for _, name := range sets.List(sets.KeySet(contents)) {
 		result.namespaces = append(result.namespaces, Object{Unstructured: live(t, entry{}, "v1", "Namespace", "name: "+name, "").live})
@@ -237,7 +237,7 @@ func TestTheInventoryKeepsOnlyWhatIsStillNeeded(t *testing.T) {
 }
 
 func TestANamespaceIsKeptIfDiscoveryFails(t *testing.T) {
-	result := &Result{undiscovered: &discovery.ErrGroupDiscoveryFailed{Groups: map[schema.GroupVersion]error{{Group: "example.com", Version: "v1"}: nil}}}
+	result := &Result{discoveryErr: &discovery.ErrGroupDiscoveryFailed{Groups: map[schema.GroupVersion]error{{Group: "example.com", Version: "v1"}: nil}}}
 	for _, name := range []string{"shop", "named"} {
 		result.namespaces = append(result.namespaces, Object{Unstructured: live(t, entry{}, "v1", "Namespace", "name: "+name, "").live})
 	}

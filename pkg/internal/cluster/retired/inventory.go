@@ -51,6 +51,7 @@ type component struct {
 	Version string `json:"version,omitempty"`
 }
 
+// entry is one object that an image installs.
 type entry struct {
 	ID
 	// Application is empty for the image's manifests and daemons.
@@ -58,8 +59,8 @@ type entry struct {
 	// ReleaseNamespace is set if the application is a chart.
 	ReleaseNamespace string `json:"releaseNamespace,omitempty"`
 	PodNetwork       bool   `json:"podNetwork,omitempty"`
-	// Unconfirmed is set if the image is only known from the image store, and may never have been installed.
-	Unconfirmed bool `json:"unconfirmed,omitempty"`
+	// MaybeNeverInstalled is set if the image is only known from the image store, and may never have been installed.
+	MaybeNeverInstalled bool `json:"unconfirmed,omitempty"`
 }
 
 func (i *inventory) find(digest string) *imageContents {

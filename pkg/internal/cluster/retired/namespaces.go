@@ -29,8 +29,8 @@ func (r *Result) decideNamespaces(contents map[string][]metav1.PartialObjectMeta
 				reason = "it holds a PersistentVolumeClaim"
 			}
 		}
-		if reason == "" && r.undiscovered != nil {
-			groups := lists.Map(slices.Collect(maps.Keys(r.undiscovered.Groups)), schema.GroupVersion.String)
+		if reason == "" && r.discoveryErr != nil {
+			groups := lists.Map(slices.Collect(maps.Keys(r.discoveryErr.Groups)), schema.GroupVersion.String)
 			slices.Sort(groups)
 			reason = "API discovery failed for " + strings.Join(groups, ", ") + ", so it may not be empty (see kubectl get apiservices)"
 		}
@@ -38,9 +38,9 @@ func (r *Result) decideNamespaces(contents map[string][]metav1.PartialObjectMeta
 	}
 }
 
-// withoutOuterOwners drops the references to cluster-scoped owners. Such an owner is not among the namespace's contents,
+// withoutClusterScopedOwners drops the references to cluster-scoped owners. Such an owner is not among the namespace's contents,
 // so it cannot keep the namespace on the object's behalf.
-func withoutOuterOwners(object metav1.PartialObjectMetadata, namespacedKinds []schema.GroupVersionKind) metav1.PartialObjectMetadata {
+func withoutClusterScopedOwners(object metav1.PartialObjectMetadata, namespacedKinds []schema.GroupVersionKind) metav1.PartialObjectMetadata {
 	object.OwnerReferences = lists.Filter(object.OwnerReferences, func(owner metav1.OwnerReference) bool {
 		ownerKind := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind()
 		return slices.ContainsFunc(namespacedKinds, func(kind schema.GroupVersionKind) bool { return kind.GroupKind() == ownerKind })

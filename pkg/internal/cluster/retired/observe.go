@@ -86,7 +86,7 @@ func (c *Catalog) Find(ctx context.Context, api *kube.Client, pools []daemons.Po
 		return result, nil
 	}
 	contents, err := readNamespaces(ctx, api, result.namespaces, options.Named)
-	if !errors.As(err, &result.undiscovered) && err != nil {
+	if !errors.As(err, &result.discoveryErr) && err != nil {
 		return nil, fmt.Errorf("look into the namespaces that no image has any more: %w", err)
 	}
 	result.decideNamespaces(contents, options.Named)
@@ -125,7 +125,7 @@ func (c *Catalog) readCandidates(ctx context.Context, api *kube.Client, o *obser
 		if err != nil {
 			return err
 		}
-		// A chart may install other objects than its preview has.
+		// A chart may install other objects than it has when it is rendered without a cluster.
 		o.releases[release], entries = history, appendNew(entries, entriesOf(history.Objects, entry{Application: release.Name, ReleaseNamespace: release.Namespace}))
 	}
 	o.candidates = lists.Map(lists.Filter(entries, func(e entry) bool { return !c.isWanted(e) }), func(e entry) candidate { return candidate{entry: e} })
@@ -210,7 +210,7 @@ func readNamespaces(ctx context.Context, api *kube.Client, namespaces []Object, 
 	}
 	all, err := api.ListInNamespaces(ctx, unread, kinds...)
 	for _, object := range all {
-		contents[object.Namespace] = append(contents[object.Namespace], withoutOuterOwners(object, kinds))
+		contents[object.Namespace] = append(contents[object.Namespace], withoutClusterScopedOwners(object, kinds))
 	}
 	return contents, err
 }

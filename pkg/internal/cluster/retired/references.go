@@ -15,9 +15,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// holdReferenced keeps what the pods of the remaining daemons need in order to start, and their permissions. An offline
+// keepReferenced keeps what the pods of the remaining daemons need in order to start, and their permissions. An offline
 // node still runs an earlier revision, and returns to it if its update fails.
-func (d *decision) holdReferenced(candidates []candidate) {
+func (d *decision) keepReferenced(candidates []candidate) {
 	for _, daemon := range lists.Filter(d.daemons, func(daemon daemons.Daemon) bool { return !d.result.Has(daemon.Key()) }) {
 		reason, templates := "the daemon "+daemon.Name+" still uses it", d.running[daemon.Key()]
 		switch {
@@ -30,13 +30,13 @@ func (d *decision) holdReferenced(candidates []candidate) {
 		}
 		for _, template := range templates {
 			for _, id := range referencedBy(daemon.Namespace, template) {
-				d.held[id] = cmp.Or(d.held[id], reason)
+				d.keepReasons[id] = cmp.Or(d.keepReasons[id], reason)
 			}
 		}
-		d.held[newID(namespaceKind, "", daemon.Namespace)] = reason
+		d.keepReasons[newID(namespaceKind, "", daemon.Namespace)] = reason
 	}
-	d.holdForKeptWorkloads(candidates)
-	d.holdForRemainingWorkloads(candidates)
+	d.keepForEssentialWorkloads(candidates)
+	d.keepForRemainingWorkloads(candidates)
 	for _, c := range lists.Filter(candidates, func(c candidate) bool { return c.Group == rbacv1.GroupName }) {
 		var binding rbacv1.RoleBinding // A ClusterRoleBinding has the same fields, and a role has no subjects.
 		if runtime.DefaultUnstructuredConverter.FromUnstructured(c.live.Object, &binding) != nil {
@@ -49,15 +49,15 @@ func (d *decision) holdReferenced(candidates []candidate) {
 		for _, subject := range binding.Subjects {
 			account := ID{Kind: subject.Kind, Namespace: cmp.Or(subject.Namespace, binding.Namespace), Name: subject.Name}
 			// If an image in use has the ServiceAccount, then that image revokes the permission.
-			if reason := d.held[account]; reason != "" && !d.wanted.has(account) {
-				d.held[c.ID], d.held[role] = reason, reason
+			if reason := d.keepReasons[account]; reason != "" && !d.wanted.has(account) {
+				d.keepReasons[c.ID], d.keepReasons[role] = reason, reason
 			}
 		}
 	}
 }
 
-// holdForKeptWorkloads covers a workload that no image has, and that stays because the cluster may need it.
-func (d *decision) holdForKeptWorkloads(candidates []candidate) {
+// keepForEssentialWorkloads covers a workload that no image has, and that stays because the cluster may need it.
+func (d *decision) keepForEssentialWorkloads(candidates []candidate) {
 	for _, c := range lists.Filter(candidates, func(c candidate) bool { return c.Group == appsv1.GroupName }) {
 		fields, hasTemplate, _ := unstructured.NestedMap(c.live.Object, "spec", "template")
 		var template corev1.PodTemplateSpec
@@ -66,7 +66,7 @@ func (d *decision) holdForKeptWorkloads(candidates []candidate) {
 			continue
 		}
 		for _, id := range append(referencedBy(c.Namespace, &template), newID(namespaceKind, "", c.Namespace)) {
-			d.held[id] = cmp.Or(d.held[id], c.String()+" still uses it")
+			d.keepReasons[id] = cmp.Or(d.keepReasons[id], c.String()+" still uses it")
 		}
 	}
 }

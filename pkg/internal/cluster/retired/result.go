@@ -24,8 +24,8 @@ type Result struct {
 
 	// namespaces are undecided until their contents are known.
 	namespaces []Object
-	// undiscovered is set if some kinds are unknown, so that no namespace is known to be empty.
-	undiscovered *discovery.ErrGroupDiscoveryFailed
+	// discoveryErr is set if some kinds are unknown, so that no namespace is known to be empty.
+	discoveryErr *discovery.ErrGroupDiscoveryFailed
 	// overrideImages has the digests of the images that version overrides may have come from.
 	overrideImages sets.Set[string]
 	// gone are the entries whose object does not exist, or is someone else's now.

@@ -65,14 +65,14 @@ func listObjects(ctx context.Context, api *kube.Client, kind schema.GroupVersion
 	return objects, err
 }
 
-// holdForRemainingWorkloads keeps the Secrets, ConfigMaps and ServiceAccounts that a workload which stays references.
-func (d *decision) holdForRemainingWorkloads(candidates []candidate) {
+// keepForRemainingWorkloads keeps the Secrets, ConfigMaps and ServiceAccounts that a workload which stays references.
+func (d *decision) keepForRemainingWorkloads(candidates []candidate) {
 	dependencies, removed := sets.New[ID](), sets.New[types.UID]()
 	for _, c := range candidates {
 		if isPodDependency(c) {
 			dependencies.Insert(c.ID)
 		}
-		if !isEssential(c.ID) && !configuresCNI(c.live) && d.held[c.ID] == "" && (reasonToKeep(c.live) == "" || slices.Contains(d.Named, c.name())) {
+		if !isEssential(c.ID) && !configuresCNI(c.live) && d.keepReasons[c.ID] == "" && (reasonToKeep(c.live) == "" || slices.Contains(d.Named, c.name())) {
 			removed.Insert(c.live.GetUID())
 		}
 	}
@@ -85,14 +85,14 @@ func (d *decision) holdForRemainingWorkloads(candidates []candidate) {
 		switch {
 		case workload.GetDeletionTimestamp() != nil || removed.Has(root.GetUID()) || d.result.isOfRemovedPoolApplication(root):
 			continue
-		case owner != nil && (removed.Has(owner.UID) || owner.Kind == daemonKind.Kind): // holdReferenced covers the daemons.
+		case owner != nil && (removed.Has(owner.UID) || owner.Kind == daemonKind.Kind): // keepReferenced covers the daemons.
 			continue
 		case d.wanted.has(idOf(root)) && (d.BeforeRollouts || root != workload): // The image's template replaces these pods.
 			continue
 		}
 		if template := activeTemplate(workload); template != nil {
 			for _, id := range lists.Filter(referencedBy(workload.GetNamespace(), template), dependencies.Has) {
-				d.held[id] = cmp.Or(d.held[id], idOf(root).String()+" still uses it")
+				d.keepReasons[id] = cmp.Or(d.keepReasons[id], idOf(root).String()+" still uses it")
 			}
 		}
 	}

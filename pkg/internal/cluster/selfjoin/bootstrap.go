@@ -103,15 +103,15 @@ func (j *joiner) authenticate(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	grant := nodeconfig.TokenScope(review.Status.UserInfo.Groups)
-	switch h.Pool = grant.Pool(); {
+	scope := nodeconfig.TokenScope(review.Status.UserInfo.Groups)
+	switch h.Pool = scope.Pool(); {
 	case h.Pool == "":
 		return failure.Refuse("the token has no pool", "create one with yurtadm token create --pool")
 	case j.options.Pool != "" && j.options.Pool != h.Pool:
 		return failure.Refuse(fmt.Sprintf("the token is for pool %s, not %s", h.Pool, j.options.Pool), "create one for that pool: yurtadm token create --pool "+j.options.Pool)
 	}
 	// A token for replacing a host specifies the node name that the new host takes over.
-	j.options.Name = cmp.Or(j.options.Name, grant.NodeToReplace())
+	j.options.Name = cmp.Or(j.options.Name, scope.NodeToReplace())
 	return nil
 }
 

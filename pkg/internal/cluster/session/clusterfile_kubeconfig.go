@@ -19,7 +19,7 @@ import (
 // another cluster than the Clusterfile.
 func (s *Session) ConnectWithKubeconfig(ctx context.Context, path string) error {
 	spec := s.LocalClusterfile
-	s.LocalClusterfile, s.usesKubeconfigFlag = nil, true // With a Clusterfile, ReadRecord would not explain a missing right.
+	s.LocalClusterfile, s.usesKubeconfigFlag = nil, true // With a Clusterfile, ReadRecord would not explain a missing permission.
 	err := cmp.Or(s.openKubeconfig(ctx, path), s.RequireRecord())
 	s.LocalClusterfile = spec
 	if wrong, isWrong := errors.AsType[*state.WrongClusterError](err); isWrong {
@@ -36,7 +36,7 @@ func (s *Session) ConnectWithKubeconfig(ctx context.Context, path string) error 
 	return nil
 }
 
-// clusterfileIDOfUser identifies a file by who applies it, because each job of a pipeline has another machine and
+// clusterfileIDOfUser identifies a file by who applies it, because each job of a CI pipeline has another machine and
 // directory.
 func clusterfileIDOfUser(user string, spec *clusterfile.Cluster) string {
 	return host.Sum(fmt.Appendf(nil, "%q %q", user, filepath.Base(clusterfileName(spec))))[:12]

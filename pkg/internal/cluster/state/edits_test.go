@@ -99,7 +99,7 @@ func TestPoolValuesAreStoredAndSurviveAnOldClusterfile(t *testing.T) {
 	edited.AdvanceGeneration(file, "")
 	data, err := edited.Encode()
 	require.NoError(t, err)
-	require.Contains(t, string(data[resolvedKey]), "yurtadm.io/v1alpha5", "an earlier yurtadm must not drop them")
+	require.Contains(t, string(data[stateSecretKey]), "yurtadm.io/v1alpha5", "an earlier yurtadm must not drop them")
 	stored, err := DecodeRecord(data)
 	require.NoError(t, err)
 

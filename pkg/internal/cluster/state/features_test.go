@@ -13,8 +13,8 @@ func TestFeatureSettingsAreStoredInAFormatThatEarlierVersionsReject(t *testing.T
 	for _, spec := range []*clusterfile.Cluster{{Disable: []feature.Name{feature.Failover}}, {LocalStoragePath: "/mnt/data"}} {
 		data, err := (&Record{Spec: spec}).Encode()
 		require.NoError(t, err)
-		require.Contains(t, string(data[resolvedKey]), "v1alpha7")
-		read := storeSpec(spec).load()
+		require.Contains(t, string(data[stateSecretKey]), "v1alpha7")
+		read := toStoredSpec(spec).load()
 		require.Equal(t, spec.Disable, read.Disable)
 		require.Equal(t, spec.LocalStoragePath, read.LocalStoragePath)
 	}

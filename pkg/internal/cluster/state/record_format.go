@@ -31,22 +31,22 @@ import (
 const (
 	recordVersion = "yurtadm.io/v1alpha3"
 	recordKind    = "ClusterRecord"
-	// resolvedKey is the Secret key for everything but the spec. Every record format stores its version under this key, so
+	// stateSecretKey is the Secret key for everything but the spec. Every record format stores its version under this key, so
 	// that an older yurtadm rejects a newer record.
-	resolvedKey = "resolved.yaml"
-	specKey     = "spec.yaml"
+	stateSecretKey = "resolved.yaml"
+	specSecretKey  = "spec.yaml"
 
-	// recordVersionCompressed has the same content as recordVersion, as gzipped JSON under compressedKey. It is used
-	// only for a record of more than maxPlainSize bytes: the YAML of a large fleet would not fit in a Secret, and would
+	// recordVersionCompressed has the same content as recordVersion, as gzipped JSON under compressedSecretKey. It is used
+	// only for a record of more than maxUncompressedSize bytes: the YAML of a large fleet would not fit in a Secret, and would
 	// take seconds to parse.
 	recordVersionCompressed = "yurtadm.io/v1alpha4"
-	compressedKey           = "record.json.gz"
-	maxPlainSize            = 128 << 10
+	compressedSecretKey     = "record.json.gz"
+	maxUncompressedSize     = 128 << 10
 	// recordVersionWithValues is recordVersionCompressed with the pools' values. It is used only if a pool has some.
 	recordVersionWithValues = "yurtadm.io/v1alpha5"
-	// recordVersionWithRollout is recordVersionWithValues with the rollout policy. It is used only if the spec has one.
-	recordVersionWithRollout = "yurtadm.io/v1alpha6"
-	// recordVersionWithSchedulable is recordVersionWithRollout with schedulable control planes, disabled features, the path of
+	// recordVersionWithRolloutPolicy is recordVersionWithValues with the rollout policy. It is used only if the spec has one.
+	recordVersionWithRolloutPolicy = "yurtadm.io/v1alpha6"
+	// recordVersionWithSchedulable is recordVersionWithRolloutPolicy with schedulable control planes, disabled features, the path of
 	// local volumes and the pools' remoteShell and metricsInterval. It is used only if the spec has one of these.
 	recordVersionWithSchedulable = "yurtadm.io/v1alpha7"
 
@@ -55,7 +55,7 @@ const (
 
 	// v1alpha1 stores the spec as a Clusterfile, and has no host or cluster identities.
 	recordVersionV1alpha1 = "yurtadm.io/v1alpha1"
-	specKeyV1alpha1       = "Clusterfile"
+	specSecretKeyV1alpha1 = "Clusterfile"
 )
 
 // RecordData is an encoded record, as stored in its Secret, in a backup and in a control plane's copy.
@@ -66,14 +66,14 @@ type storedRecord struct {
 	Record          `json:",inline"`
 }
 
-// wholeRecord is the content under compressedKey.
+// wholeRecord is the content under compressedSecretKey.
 type wholeRecord struct {
-	Resolved Record     `json:"resolved"`
-	Spec     storedSpec `json:"spec"`
+	State Record     `json:"resolved"`
+	Spec  storedSpec `json:"spec"`
 }
 
 func (r *Record) marshalJSON() ([]byte, error) {
-	return json.Marshal(wholeRecord{*r, storeSpec(r.Spec)})
+	return json.Marshal(wholeRecord{*r, toStoredSpec(r.Spec)})
 }
 
 // Encode serializes the record, without SSH passwords and the operator's key file paths.
@@ -86,16 +86,16 @@ func (r *Record) Encode() (RecordData, error) {
 	case slices.ContainsFunc(r.Spec.Hosts, func(h clusterfile.Host) bool { return h.Schedulable }), len(r.Spec.Disable) > 0, r.Spec.LocalStoragePath != "",
 		slices.ContainsFunc(r.Spec.Pools, func(pool clusterfile.Pool) bool { return pool.RemoteShell != nil || pool.MetricsInterval != "" }):
 		return compressRecord(recordVersionWithSchedulable, whole)
-	case hasRollout(r.Spec):
-		return compressRecord(recordVersionWithRollout, whole)
+	case hasRolloutPolicy(r.Spec):
+		return compressRecord(recordVersionWithRolloutPolicy, whole)
 	case slices.ContainsFunc(r.Spec.Pools, func(pool clusterfile.Pool) bool { return len(pool.Values) > 0 }):
 		return compressRecord(recordVersionWithValues, whole)
-	case len(whole) > maxPlainSize:
+	case len(whole) > maxUncompressedSize:
 		return compressRecord(recordVersionCompressed, whole)
 	}
 	resolved, resolvedErr := yaml.Marshal(storedRecord{metav1.TypeMeta{APIVersion: recordVersion, Kind: recordKind}, *r})
-	spec, specErr := yaml.Marshal(storeSpec(r.Spec))
-	return RecordData{resolvedKey: resolved, specKey: spec}, errors.Join(resolvedErr, specErr)
+	spec, specErr := yaml.Marshal(toStoredSpec(r.Spec))
+	return RecordData{stateSecretKey: resolved, specSecretKey: spec}, errors.Join(resolvedErr, specErr)
 }
 
 func compressRecord(version string, whole []byte) (RecordData, error) {
@@ -109,7 +109,7 @@ func compressRecord(version string, whole []byte) (RecordData, error) {
 	if compressed.Len()+len(format) > corev1.MaxSecretSize {
 		return nil, fmt.Errorf("the cluster record would have %d bytes when compressed, and the limit is %d\nmove large values and Config data into the cluster image", compressed.Len(), corev1.MaxSecretSize)
 	}
-	return RecordData{resolvedKey: format, compressedKey: compressed.Bytes()}, nil
+	return RecordData{stateSecretKey: format, compressedSecretKey: compressed.Bytes()}, nil
 }
 
 // Equal reports whether two records have the same encoding.
@@ -125,17 +125,17 @@ func DecodeRecord(data RecordData) (record *Record, err error) {
 		return fmt.Errorf("the cluster record is corrupt: %w\nrestore a backup with yurtadm restore", err)
 	}
 	var format metav1.TypeMeta
-	if err := yaml.Unmarshal(data[resolvedKey], &format); err != nil {
+	if err := yaml.Unmarshal(data[stateSecretKey], &format); err != nil {
 		return nil, corruptError(err)
 	}
 	if format.Kind != recordKind {
 		return nil, corruptError(errors.New("it has no " + recordKind))
 	}
 	switch format.APIVersion {
-	case recordVersionWithSchedulable, recordVersionWithRollout, recordVersionWithValues, recordVersionCompressed:
-		record, err = decodeCompressed(data[compressedKey])
+	case recordVersionWithSchedulable, recordVersionWithRolloutPolicy, recordVersionWithValues, recordVersionCompressed:
+		record, err = decodeCompressed(data[compressedSecretKey])
 	case recordVersion, recordVersionV1alpha2, recordVersionV1alpha1:
-		record, err = decodePlain(format.APIVersion, data)
+		record, err = decodeUncompressed(format.APIVersion, data)
 	default:
 		return nil, fmt.Errorf("the cluster record has format %q, but this yurtadm supports %q\nuse a newer yurtadm", format.APIVersion, recordVersionWithSchedulable)
 	}
@@ -161,13 +161,13 @@ func decodeCompressed(compressed []byte) (*Record, error) {
 	}
 	var whole wholeRecord
 	unknown, err := strictjson.UnmarshalStrict(text, &whole)
-	whole.Resolved.Spec = whole.Spec.load()
-	return &whole.Resolved, errors.Join(append(unknown, err)...)
+	whole.State.Spec = whole.Spec.load()
+	return &whole.State, errors.Join(append(unknown, err)...)
 }
 
-func decodePlain(version string, data RecordData) (*Record, error) {
+func decodeUncompressed(version string, data RecordData) (*Record, error) {
 	var stored storedRecord
-	err := yaml.UnmarshalStrict(data[resolvedKey], &stored)
+	err := yaml.UnmarshalStrict(data[stateSecretKey], &stored)
 	if err == nil {
 		stored.Spec, err = decodeSpec(version, data)
 	}
@@ -176,10 +176,10 @@ func decodePlain(version string, data RecordData) (*Record, error) {
 
 func decodeSpec(version string, data RecordData) (spec *clusterfile.Cluster, err error) {
 	if version == recordVersionV1alpha1 {
-		spec, _, err = clusterfile.Parse("the cluster record", data[specKeyV1alpha1], "/")
+		spec, _, err = clusterfile.Parse("the cluster record", data[specSecretKeyV1alpha1], "/")
 	} else {
 		var stored storedSpec
-		err = yaml.UnmarshalStrict(data[specKey], &stored)
+		err = yaml.UnmarshalStrict(data[specSecretKey], &stored)
 		spec = stored.load()
 	}
 	return spec, err
@@ -276,7 +276,7 @@ type storedFileEdit struct {
 	Data    string                  `json:"data"`
 }
 
-func storeSpec(c *clusterfile.Cluster) storedSpec {
+func toStoredSpec(c *clusterfile.Cluster) storedSpec {
 	edit := func(e clusterfile.FileEdit) storedFileEdit { return storedFileEdit(e) }
 	return storedSpec{
 		Name: c.Name, Image: c.Image, SSH: storedLogin{c.SSH.User, c.SSH.Port}, ControlPlaneEndpoint: c.ControlPlaneEndpoint,

@@ -59,14 +59,14 @@ func TestRecordIsStoredWithoutSSHCredentials(t *testing.T) {
 	r.Spec.Hosts[0].SSH = clusterfile.SSH{User: "ops", Key: "/home/a/key", KnownHosts: "/home/a/hosts", Password: "hunter2"}
 	again, err := r.Encode()
 	require.NoError(t, err)
-	stored[resolvedKey] = bytes.Replace(stored[resolvedKey], []byte(recordVersionV1alpha2), []byte(recordVersion), 1)
+	stored[stateSecretKey] = bytes.Replace(stored[stateSecretKey], []byte(recordVersionV1alpha2), []byte(recordVersion), 1)
 	require.Equal(t, stored, again)
 }
 
 func TestEverySpecSettingSurvivesEncodeAndDecode(t *testing.T) {
 	data, _ := readRecord(t, "v1alpha1")
 	var err error
-	data[specKeyV1alpha1], err = os.ReadFile("testdata/Clusterfile-full")
+	data[specSecretKeyV1alpha1], err = os.ReadFile("testdata/Clusterfile-full")
 	require.NoError(t, err)
 	before, err := DecodeRecord(data)
 	require.NoError(t, err)
@@ -93,7 +93,7 @@ func TestNewerOrCorruptRecordIsRejected(t *testing.T) {
 		"has no entry for host 10.1.0.5": {"- address: 10.1.0.5", "- address: 10.1.0.6"},
 	} {
 		data, _ := readRecord(t, "v1alpha2")
-		data[resolvedKey] = bytes.Replace(data[resolvedKey], []byte(replacement[0]), []byte(replacement[1]), 1)
+		data[stateSecretKey] = bytes.Replace(data[stateSecretKey], []byte(replacement[0]), []byte(replacement[1]), 1)
 		_, err := DecodeRecord(data)
 		require.ErrorContains(t, err, want)
 	}
@@ -132,13 +132,13 @@ func TestRecordOfALargeFleetFitsInHalfOfEtcdsLimit(t *testing.T) {
 
 	data, err := r.Encode()
 	require.NoError(t, err)
-	t.Logf("%d bytes", len(data[compressedKey]))
+	t.Logf("%d bytes", len(data[compressedSecretKey]))
 	require.Less(t, len(bytes.Join(slices.Collect(maps.Values(data)), nil)), 768<<10)
 	decoded, err := DecodeRecord(data)
 	require.NoError(t, err)
 	require.True(t, decoded.Equal(r))
 
-	data[compressedKey][len(data[compressedKey])-6] ^= 1
+	data[compressedSecretKey][len(data[compressedSecretKey])-6] ^= 1
 	_, err = DecodeRecord(data)
 	require.ErrorContains(t, err, "the cluster record is corrupt")
 }

@@ -7,12 +7,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
 )
 
-func hasRollout(spec *clusterfile.Cluster) bool {
+func hasRolloutPolicy(spec *clusterfile.Cluster) bool {
 	return !spec.Rollout.IsZero() || !spec.PoolWaves.IsZero() || slices.ContainsFunc(spec.Pools, func(pool clusterfile.Pool) bool { return !pool.Rollout.IsZero() })
 }
 
-// CopyRollout gives the record the spec.rollout and pools[].rollout of a spec. A pool that the spec does not list has none.
-func (r *Record) CopyRollout(from *clusterfile.Cluster) {
+// CopyRolloutPolicy gives the record the spec.rollout and pools[].rollout of a spec. A pool that the spec does not list has none.
+func (r *Record) CopyRolloutPolicy(from *clusterfile.Cluster) {
 	byPool := map[string]rolloutpolicy.Policy{}
 	for _, pool := range from.Pools {
 		byPool[pool.Name] = pool.Rollout

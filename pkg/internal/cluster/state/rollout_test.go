@@ -15,7 +15,7 @@ import (
 func TestOnlyARecordWithARolloutPolicyHasTheNewFormat(t *testing.T) {
 	for want, edits := range map[string][]func(*clusterfile.Cluster){
 		recordVersion: {func(*clusterfile.Cluster) {}},
-		recordVersionWithRollout: {
+		recordVersionWithRolloutPolicy: {
 			func(c *clusterfile.Cluster) {
 				c.Rollout.Waves = []intstr.IntOrString{intstr.FromInt32(1), intstr.FromString("50%")}
 			},
@@ -33,8 +33,8 @@ func TestOnlyARecordWithARolloutPolicyHasTheNewFormat(t *testing.T) {
 			edit(r.Spec)
 			data, err := r.Encode()
 			require.NoError(t, err)
-			require.Contains(t, string(data[resolvedKey]), want)
-			require.NotContains(t, string(data[specKey]), "rollout")
+			require.Contains(t, string(data[stateSecretKey]), want)
+			require.NotContains(t, string(data[specSecretKey]), "rollout")
 			decoded, err := DecodeRecord(data)
 			require.NoError(t, err)
 			require.Equal(t, r.Spec.Rollout, decoded.Spec.Rollout)

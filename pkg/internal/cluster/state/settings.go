@@ -112,7 +112,7 @@ func (r *Record) settings() settings {
 	for name, value := range spec.Env {
 		s.put("spec.env."+name, setting{value: strconv.Quote(value), secret: true})
 	}
-	stored := storeSpec(spec)
+	stored := toStoredSpec(spec)
 	putFields(s, "spec.disable", stored.Disable, publicField)
 	putFields(s, "spec.hostAliases", stored.HostAliases, publicField)
 	putFields(s, "ClusterConfiguration", stored.Kubeadm, kubernetesField)

@@ -12,7 +12,7 @@ import (
 
 func TestRegistriesAndMTUsAreStoredAndPlanned(t *testing.T) {
 	before := &Record{Spec: &clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: "shop"}}, Registries: []release.Registry{{Name: "old.example", PlainHTTP: true}}}}
-	after := &Record{Spec: storeSpec(&clusterfile.Cluster{
+	after := &Record{Spec: toStoredSpec(&clusterfile.Cluster{
 		MTU: 1400, Pools: []clusterfile.Pool{{Name: "shop", MTU: 1200}},
 		Registries: []release.Registry{{Name: "docker.io", CA: "abc", Mirrors: []string{"https://cache.example"}}},
 	}).load()}

@@ -23,7 +23,7 @@ import (
 
 // GarbageCollect removes unused cluster images from the image store's index, except those in keep. Each control
 // plane deletes their blobs later.
-func GarbageCollect(s *session.Session, keep ...v1.Hash) Edit {
+func GarbageCollect(s *session.Session, keep ...v1.Hash) IndexEdit {
 	return func(ctx context.Context, u *Update) error {
 		// If the new index did not list the cluster's own image, the control planes would delete it.
 		if !u.index.HasClusterImage(s.StoredRecord.Image.Root.Digest) {

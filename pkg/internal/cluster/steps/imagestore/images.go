@@ -19,7 +19,7 @@ import (
 
 // editStore locks the cluster and makes one change to its image store. It reports whether any control plane
 // was changed.
-func editStore(ctx context.Context, s *session.Session, edits ...Edit) (changed bool, err error) {
+func editStore(ctx context.Context, s *session.Session, edits ...IndexEdit) (changed bool, err error) {
 	ctx, locked, err := Lock(ctx, s)
 	if err != nil {
 		return false, err

@@ -95,7 +95,7 @@ func (h *Health) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error
 
 // Repair adds the missing blobs of incomplete images, if they are available in from. It calls onUnrepaired for
 // each image that stays incomplete.
-func (h *Health) Repair(from image.Blobs, onUnrepaired func(store.IncompleteImage)) Edit {
+func (h *Health) Repair(from image.Blobs, onUnrepaired func(store.IncompleteImage)) IndexEdit {
 	return func(ctx context.Context, u *Update) error {
 		for _, img := range h.incompleteImages() {
 			if !slices.ContainsFunc(u.index.Roots(), func(root v1.Descriptor) bool { return root.Digest == img.Root.Digest }) {
@@ -128,7 +128,7 @@ func canOpen(ctx context.Context, blobs image.Blobs, digest v1.Hash) bool {
 }
 
 // AddMissingClusterImages adds the cluster images that are missing from the index, for example after the index was lost.
-func AddMissingClusterImages(images ...*source.ClusterImage) Edit {
+func AddMissingClusterImages(images ...*source.ClusterImage) IndexEdit {
 	return func(ctx context.Context, u *Update) error {
 		return AddClusterImages(lists.Filter(images, func(img *source.ClusterImage) bool { return !u.index.HasClusterImage(img.Image.Root.Digest) })...)(ctx, u)
 	}

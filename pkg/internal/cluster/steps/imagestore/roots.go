@@ -9,7 +9,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// ClusterImageRoots returns the roots of the store's cluster images, in the order in which they were added.
+// ClusterImageRoots returns the OCI descriptors of the store's cluster images, in the order in which they were added.
 func ClusterImageRoots(ctx context.Context, images Store) ([]v1.Descriptor, error) {
 	indexes, err := images.readIndexes(ctx)
 	return lists.Map(store.Newest(indexes...).ClusterImages, func(img store.ClusterImage) v1.Descriptor { return img.Root }), err

@@ -36,11 +36,11 @@ type Update struct {
 	oneAtATime bool
 }
 
-// Edit changes an update's index, and adds the blobs that the change needs.
-type Edit func(context.Context, *Update) error
+// IndexEdit changes an update's index, and adds the blobs that the change needs.
+type IndexEdit func(context.Context, *Update) error
 
 // AddClusterImages adds cluster images.
-func AddClusterImages(images ...*source.ClusterImage) Edit {
+func AddClusterImages(images ...*source.ClusterImage) IndexEdit {
 	return func(ctx context.Context, u *Update) error {
 		for _, img := range images {
 			entry := store.ClusterImage{Name: img.Image.Name, Root: state.NewImageRef(img.Image).Root, Containers: slices.Clone(img.Image.Containers)}
@@ -55,7 +55,7 @@ func AddClusterImages(images ...*source.ClusterImage) Edit {
 }
 
 // AddContainers adds a user's container images.
-func AddContainers(containers []image.ContainerImage, from image.Blobs) Edit {
+func AddContainers(containers []image.ContainerImage, from image.Blobs) IndexEdit {
 	return func(ctx context.Context, u *Update) error {
 		for _, added := range containers {
 			u.index.AddContainer(added)
@@ -71,7 +71,7 @@ func AddContainers(containers []image.ContainerImage, from image.Blobs) Edit {
 }
 
 // AddFromIndex adds all images that another index lists, and reads their content from blobs.
-func AddFromIndex(index store.Index, blobs image.Blobs) Edit {
+func AddFromIndex(index store.Index, blobs image.Blobs) IndexEdit {
 	return func(ctx context.Context, u *Update) (err error) {
 		for _, clusterImage := range index.ClusterImages {
 			u.index.AddClusterImage(clusterImage)
@@ -108,7 +108,7 @@ func (u *Update) addBlobs(ctx context.Context, from image.Blobs, blobs []v1.Desc
 
 // PlanUpdate applies edits to the newest index. A control plane that is down now copies the new index when it is back,
 // because each change increases the index's own Generation counter.
-func PlanUpdate(ctx context.Context, in Store, edits ...Edit) (*Update, error) {
+func PlanUpdate(ctx context.Context, in Store, edits ...IndexEdit) (*Update, error) {
 	indexes, err := in.readIndexes(ctx)
 	if err != nil {
 		return nil, err

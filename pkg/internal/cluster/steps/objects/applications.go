@@ -129,8 +129,8 @@ func (a *Applications) Plan(ctx context.Context, p *steps.Plan, o ApplyOptions) 
 			return err
 		}
 		addRepairs(p, a.session, stepid.RepairApplication.Named("repair application "+step.Name), repairs)
-		if a.needsAdoption(step) {
-			a.planAdoption(p, step)
+		if a.lacksHelmRelease(step) {
+			a.planHelmAdoption(p, step)
 		}
 	}
 	return nil

@@ -66,31 +66,31 @@ func (a *Applications) installChart(ctx context.Context, app launch.Step) error 
 	return nil
 }
 
-// PlanAdoptionOfChanged creates Helm releases for the installed versions of the charts that this run changes, so that
+// PlanHelmAdoptionOfChangedCharts creates Helm releases for the installed versions of the charts that this run changes, so that
 // their upgrades delete dropped objects. It must come before the stored image or spec changes, because those versions
 // are rendered from them.
-func (a *Applications) PlanAdoptionOfChanged(ctx context.Context, p *steps.Plan, current *state.Desired) {
+func (a *Applications) PlanHelmAdoptionOfChangedCharts(ctx context.Context, p *steps.Plan, current *state.Desired) {
 	// If they cannot be rendered, a release lists the objects of the new version that already exist.
 	installed := sync.OnceValue(func() []launch.Step {
 		installed, _ := render.InstalledApplications(ctx, current)
 		return installed
 	})
-	for _, app := range lists.Filter(a.pending(), a.needsAdoption) {
+	for _, app := range lists.Filter(a.pending(), a.lacksHelmRelease) {
 		if old := lists.Find(installed(), func(old *launch.Step) bool { return old.Name == app.Name }); old != nil {
 			app.Manifest, app.Chart = old.Manifest, cmp.Or(old.Chart, app.Chart)
 		}
 		app.InputsDigest = a.session.StoredRecord.FindLaunched(app.Name).InputsDigest
-		a.planAdoption(p, app)
+		a.planHelmAdoption(p, app)
 	}
 }
 
-// needsAdoption reports whether a chart was installed without a Helm release: by an earlier yurtadm, or as manifests.
-func (a *Applications) needsAdoption(app launch.Step) bool {
+// lacksHelmRelease reports whether a chart was installed without a Helm release: by an earlier yurtadm, or as manifests.
+func (a *Applications) lacksHelmRelease(app launch.Step) bool {
 	done := a.session.StoredRecord.FindLaunched(app.Name)
 	return app.Chart != nil && done != nil && done.HelmNamespace == ""
 }
 
-func (a *Applications) planAdoption(p *steps.Plan, app launch.Step) {
+func (a *Applications) planHelmAdoption(p *steps.Plan, app launch.Step) {
 	name := stepid.AdoptApplication.Named(fmt.Sprintf("create a Helm release for %s, which restarts no pod", app))
 	a.addStage(p, name, func(ctx context.Context) error {
 		if err := helm.Adopt(ctx, a.session.API, app); err != nil {

@@ -135,7 +135,7 @@ func (c *chartCluster) plan(desired *state.Desired, force bool) (*steps.Plan, er
 		c.current.Record = c.session.StoredRecord
 	}
 	p, applications := steps.NewPlan("shops"), c.load(desired)
-	applications.PlanAdoptionOfChanged(c.Context(), p, c.current)
+	applications.PlanHelmAdoptionOfChangedCharts(c.Context(), p, c.current)
 	return p, applications.Plan(c.Context(), p, ApplyOptions{Current: c.current, ForceConflicts: force})
 }
 

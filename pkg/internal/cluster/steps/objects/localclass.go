@@ -42,8 +42,8 @@ func isDefaultClass(class *storagev1.StorageClass) bool {
 	return class.Annotations[render.DefaultClassAnnotation] == "true" || class.Annotations[betaDefaultClassAnnotation] == "true"
 }
 
-// decideLocalClass never changes a user's own class, and never makes an existing class the default again.
-func decideLocalClass(classes []storagev1.StorageClass, enabled bool) (classChange, *storagev1.StorageClass) {
+// decideLocalStorageClass never changes a user's own class, and never makes an existing class the default again.
+func decideLocalStorageClass(classes []storagev1.StorageClass, enabled bool) (classChange, *storagev1.StorageClass) {
 	local := lists.Find(classes, func(c *storagev1.StorageClass) bool { return c.Name == localvolume.Class })
 	hasOtherDefault := lists.Find(classes, func(c *storagev1.StorageClass) bool { return c.Name != localvolume.Class && isDefaultClass(c) }) != nil
 	switch {
@@ -51,7 +51,7 @@ func decideLocalClass(classes []storagev1.StorageClass, enabled bool) (classChan
 		return createOtherClass, nil
 	case local == nil && enabled:
 		return createDefaultClass, nil
-	case local == nil || local.Labels[render.LocalClassLabel] == "":
+	case local == nil || local.Labels[render.LocalStorageClassLabel] == "":
 		return keepClass, local
 	case !enabled:
 		return deleteClass, local
@@ -64,25 +64,25 @@ func decideLocalClass(classes []storagev1.StorageClass, enabled bool) (classChan
 func (b Builder) findClassChange(ctx context.Context) (classChange, *storagev1.StorageClass, error) {
 	var classes storagev1.StorageClassList
 	err := b.Session.API.List(ctx, &classes)
-	change, local := decideLocalClass(classes.Items, render.HasLocalStorage(b.Desired))
+	change, local := decideLocalStorageClass(classes.Items, render.HasLocalStorage(b.Desired))
 	return change, local, err
 }
 
-// SetLocalClass creates, changes or deletes the StorageClass local. It runs before the applications, which may wait
+// SetLocalStorageClass creates, changes or deletes the StorageClass local. It runs before the applications, which may wait
 // for a volume, and again after them, because they may bring a default class of their own.
-func (b Builder) SetLocalClass(name stepid.Name) *steps.Step {
+func (b Builder) SetLocalStorageClass(name stepid.Name) *steps.Step {
 	return &steps.Step{
 		Name: name, Targets: steps.WholeCluster(),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
 			change, _, err := b.findClassChange(ctx)
 			return change == keepClass, err
 		},
-		Do: func(ctx context.Context, _ *session.Host) error { return b.ReconcileLocalClass(ctx) },
+		Do: func(ctx context.Context, _ *session.Host) error { return b.ReconcileLocalStorageClass(ctx) },
 	}
 }
 
-// ReconcileLocalClass does the work of SetLocalClass.
-func (b Builder) ReconcileLocalClass(ctx context.Context) error {
+// ReconcileLocalStorageClass does the work of SetLocalStorageClass.
+func (b Builder) ReconcileLocalStorageClass(ctx context.Context) error {
 	change, local, err := b.findClassChange(ctx)
 	switch {
 	case err != nil || change == keepClass:
@@ -94,15 +94,15 @@ func (b Builder) ReconcileLocalClass(ctx context.Context) error {
 		delete(local.Annotations, betaDefaultClassAnnotation)
 		return b.Session.API.Update(ctx, local)
 	}
-	return b.Session.API.Create(ctx, render.LocalClass(change == createDefaultClass))
+	return b.Session.API.Create(ctx, render.LocalStorageClass(change == createDefaultClass))
 }
 
-func (b Builder) planLocalClass(ctx context.Context, p *steps.Plan) error {
+func (b Builder) planLocalStorageClass(ctx context.Context, p *steps.Plan) error {
 	change, local, err := b.findClassChange(ctx)
 	if err != nil || change == keepClass {
 		return err
 	}
-	step := b.SetLocalClass(stepid.SetLocalStorageClass.Named(change.String()))
+	step := b.SetLocalStorageClass(stepid.SetLocalStorageClass.Named(change.String()))
 	p.Summary.Add("", step.Name)
 	p.AddStage(step.Name, func(ctx context.Context) error { return steps.Do(ctx, b.Session, step) })
 	if local != nil {

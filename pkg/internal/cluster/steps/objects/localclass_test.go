@@ -16,7 +16,7 @@ func TestLocalClassNeverOverridesTheUsersClasses(t *testing.T) {
 		return storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{annotation: "true"}}}
 	}
 	type classes = []storagev1.StorageClass
-	nfs, ours := class("nfs", render.DefaultClassAnnotation), *render.LocalClass(true)
+	nfs, ours := class("nfs", render.DefaultClassAnnotation), *render.LocalStorageClass(true)
 	for name, test := range map[string]struct {
 		classes           classes
 		enabled, disabled classChange
@@ -25,13 +25,13 @@ func TestLocalClassNeverOverridesTheUsersClasses(t *testing.T) {
 		"another default":       {classes{nfs}, createOtherClass, keepClass},
 		"a beta default":        {classes{class("nfs", betaDefaultClassAnnotation)}, createOtherClass, keepClass},
 		"installed":             {classes{ours}, keepClass, deleteClass},
-		"installed beside one":  {classes{nfs, *render.LocalClass(false)}, keepClass, deleteClass},
-		"unset by the user":     {classes{*render.LocalClass(false)}, keepClass, deleteClass},
+		"installed beside one":  {classes{nfs, *render.LocalStorageClass(false)}, keepClass, deleteClass},
+		"unset by the user":     {classes{*render.LocalStorageClass(false)}, keepClass, deleteClass},
 		"a later default":       {classes{ours, nfs}, unsetDefaultClass, deleteClass},
 		"the user's own, local": {classes{class("local", render.DefaultClassAnnotation), nfs}, keepClass, keepClass},
 	} {
-		enabled, _ := decideLocalClass(test.classes, true)
-		disabled, _ := decideLocalClass(test.classes, false)
+		enabled, _ := decideLocalStorageClass(test.classes, true)
+		disabled, _ := decideLocalStorageClass(test.classes, false)
 		require.Equal(t, []classChange{test.enabled, test.disabled}, []classChange{enabled, disabled}, name)
 	}
 }

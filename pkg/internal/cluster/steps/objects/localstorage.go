@@ -52,7 +52,7 @@ func (b Builder) PlanLocalStorage(ctx context.Context, p *steps.Plan, o ApplyOpt
 		addRepairs(p, b.Session, stepid.RepairDrift.Named("repair drift"), repairs)
 	}
 	if err == nil {
-		err = b.planLocalClass(ctx, p)
+		err = b.planLocalStorageClass(ctx, p)
 	}
 	if err != nil {
 		return fmt.Errorf("plan local storage: %w", err)

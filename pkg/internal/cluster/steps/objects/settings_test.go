@@ -25,6 +25,6 @@ func TestAdoptedOriginalIsNotUpdatedByChangeOrRollback(t *testing.T) {
 	}
 	require.True(t, isSkipped(good, bad, false))
 	require.True(t, isSkipped(bad, good, false))
-	require.False(t, isSkipped(bad, good, true), "a released original has had the other content")
+	require.False(t, isSkipped(bad, good, true), "an original whose adoption has ended has had the other content")
 	require.False(t, isSkipped(good, good, false), "its labels may still change")
 }

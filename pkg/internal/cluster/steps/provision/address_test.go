@@ -42,7 +42,7 @@ func (h memoryHost) Write(_ context.Context, files ...host.File) error {
 	return nil
 }
 
-func TestNodeThatAdoptsAnAddressHasTheFilesThatApplyWouldWrite(t *testing.T) {
+func TestNodeWhoseAddressChangesHasTheFilesThatApplyWouldWrite(t *testing.T) {
 	for _, edge := range []bool{true, false} {
 		render := func(ip string) map[string]string {
 			conn := memoryHost{content: map[string]string{}}

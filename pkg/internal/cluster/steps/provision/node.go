@@ -55,7 +55,7 @@ func (b Builder) RegisterNodes(hosts []*session.Host) *steps.Step {
 					return err
 				}
 				b.setLabelsAndTaints(h, node)
-				allowShellIfNew(h, node)
+				allowRemoteShellIfNew(h, node)
 				if err != nil {
 					if err := b.keepPodCIDR(ctx, h, node); err != nil {
 						return err
@@ -69,9 +69,9 @@ func (b Builder) RegisterNodes(hosts []*session.Host) *steps.Step {
 	}
 }
 
-// allowShellIfNew turns the shell on for a new host in no pool. A Node that is recreated for an installed host may have
-// had it off.
-func allowShellIfNew(h *session.Host, node *corev1.Node) {
+// allowRemoteShellIfNew allows "yurtadm node shell" on a new host in no pool. A Node that is recreated for an installed
+// host may have had it off.
+func allowRemoteShellIfNew(h *session.Host, node *corev1.Node) {
 	if !h.Observed.Managed && node.Labels[openyurt.NodePoolLabel] == "" && !metav1.HasAnnotation(node.ObjectMeta, nodeconfig.RemoteShellAnnotation) {
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, nodeconfig.RemoteShellAnnotation, "true")
 	}

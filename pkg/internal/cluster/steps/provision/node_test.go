@@ -22,11 +22,11 @@ func TestNewControlPlaneNodeHasCapacityForStaticPods(t *testing.T) {
 	require.Equal(t, []string{"2", "4Gi", "110"}, []string{allocatable.Cpu().String(), allocatable.Memory().String(), allocatable.Pods().String()})
 }
 
-func TestOnlyANewHostInNoPoolGetsTheShell(t *testing.T) {
+func TestOnlyANewHostInNoPoolGetsTheRemoteShell(t *testing.T) {
 	setting := func(isInstalled bool, meta metav1.ObjectMeta) string {
 		h, node := &session.Host{}, &corev1.Node{ObjectMeta: meta}
 		h.Observed.Managed = isInstalled
-		allowShellIfNew(h, node)
+		allowRemoteShellIfNew(h, node)
 		return node.Annotations[nodeconfig.RemoteShellAnnotation]
 	}
 	require.Equal(t, "true", setting(false, metav1.ObjectMeta{}))
