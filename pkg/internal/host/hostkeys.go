@@ -127,7 +127,7 @@ func (h *hop) acceptNewHostKey(ctx context.Context, key ssh.PublicKey) error {
 		return permanentErrorf("its host key (%s) is not in %s\n"+
 			"log in once with ssh and check the key, or specify another file with --known-hosts", fingerprint(key), h.writableKnownHostsFile())
 	}
-	if err := h.dialer.knownHosts.add(h.writableKnownHostsFile(), name, key, isYes(h.hashedHosts)); err != nil {
+	if err := h.dialer.knownHosts.add(h.writableKnownHostsFile(), name, key, isYes(h.hashKnownHosts)); err != nil {
 		return permanentErrorf("cannot save its host key: %w\nspecify another file with --known-hosts", err)
 	}
 	return nil

@@ -126,14 +126,14 @@ func TestLockIsReacquiredAfterReconnectOrReportedLost(t *testing.T) {
 	require.NoError(t, err)
 	defer unlock()
 
-	long := time.Unix(1, 0)
-	require.NoError(t, os.Chtimes(path, long, long))
+	longAgo := time.Unix(1, 0)
+	require.NoError(t, os.Chtimes(path, longAgo, longAgo))
 	disconnectServer := proxy.disconnectClient()
 	require.Eventually(t, func() bool { return strings.Count(s.log(), "Accepted") == 2 }, 20*time.Second, 10*time.Millisecond)
 	disconnectServer()
 	require.Eventually(t, func() bool {
 		info, err := os.Stat(path)
-		return err == nil && info.Size() > 0 && info.ModTime().After(long)
+		return err == nil && info.Size() > 0 && info.ModTime().After(longAgo)
 	}, 20*time.Second, 10*time.Millisecond)
 	_, err = Lock(t.Context(), Local(), path, "second")
 	require.Equal(t, &LockedError{Holder: "first"}, err)

@@ -33,8 +33,8 @@ type settings struct {
 	identitiesOnly, agentSocket string
 	defaultKeys                 bool // no key is configured
 
-	knownHosts, globalKnownHosts              []string
-	hostKeyAlias, strictHostKeys, hashedHosts string
+	knownHosts, globalKnownHosts                 []string
+	hostKeyAlias, strictHostKeys, hashKnownHosts string
 
 	// At most one of these is set.
 	proxyJump, proxyCommand string
@@ -84,7 +84,7 @@ func (s *settings) set(d directive) (used bool, err error) {
 	case "stricthostkeychecking":
 		setOnce(&s.strictHostKeys, strings.ToLower(value))
 	case "hashknownhosts":
-		setOnce(&s.hashedHosts, value)
+		setOnce(&s.hashKnownHosts, value)
 	case "proxyjump":
 		if s.proxyCommand == "" {
 			setOnce(&s.proxyJump, value)

@@ -258,7 +258,7 @@ type faultyProxy struct {
 	frozen, rejecting atomic.Bool
 	// sent counts the bytes to the host. The proxy disconnects when they reach disconnectAt.
 	sent, disconnectAt atomic.Int64
-	// shape applies to new connections.
+	// shape is the delay and the rate limit of new connections.
 	shape atomic.Pointer[linkShape]
 
 	mu             sync.Mutex

@@ -4,18 +4,18 @@ const (
 	// AllSites is the SiteLabel of the Services and EndpointSlices that exist in every site. A label selector cannot
 	// match "this value or no label", so they all have the label. It is not a valid site name.
 	AllSites = "ALL"
-	// APIService is the namespace and name of Kubernetes' own Service. The daemon controller gives it the SiteLabel
+	// KubernetesService is the namespace and name of Kubernetes' own Service. The daemon controller gives it the SiteLabel
 	// once all other Services have it, which tells the nodes that they can select by it.
-	APIService = "default/kubernetes"
+	KubernetesService = "default/kubernetes"
 	// LocalDNSLabel is on the cluster's DNS Service while each node uses only its own endpoint. Its EndpointSlices inherit
 	// the label, and nodes do not watch those.
 	LocalDNSLabel = "yurtadm.io/local-dns"
 
 	// LANAddressAnnotation of a Service of type LoadBalancer is the address at which it answers on its site's LAN.
 	LANAddressAnnotation = "yurtadm.io/lan-address"
-	// LoadBalancerClass selects yurtadm's load balancer in a cluster that also has another.
+	// LoadBalancerClass selects yurtadm's implementation of Services of type LoadBalancer, in a cluster that also has another.
 	LoadBalancerClass = "yurtadm.io/lan"
-	// LoadBalancerCondition is on the Services that yurtadm's load balancer is responsible for. If it is True, its reason
+	// LoadBalancerCondition is on the Services that this implementation is responsible for. If it is True, its reason
 	// is one of the next two.
 	LoadBalancerCondition = "yurtadm.io/LoadBalancerReady"
 	// ServedAtLANAddress means that one node of a site answers at the address in the Service's status.

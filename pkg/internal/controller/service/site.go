@@ -39,7 +39,7 @@ func (l siteLabeler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 	var api *corev1.Service
 	siteOfService := map[client.ObjectKey]string{}
 	for i := range services.Items {
-		if service := &services.Items[i]; client.ObjectKeyFromObject(service).String() == nodeconfig.APIService {
+		if service := &services.Items[i]; client.ObjectKeyFromObject(service).String() == nodeconfig.KubernetesService {
 			api = service
 		} else {
 			site := cmp.Or(siteOf[service.Namespace], service.Labels[nodeconfig.SiteLabel], nodeconfig.AllSites)

@@ -58,7 +58,7 @@ func (b *build) addApplication(ctx context.Context, l expandedInstruction) error
 	case !app.PerPool && l.flags["namespace"]+l.flags["values"] != "":
 		return errors.New("--namespace and --values apply only to a Helm chart without APPCMDS: remove them")
 	default:
-		app.Kind, app.Files = detectKind(lists.Map(sources, func(inputs []inputFile) []string { return lists.Map(inputs, launchedName) }))
+		app.Kind, app.Files = detectKind(lists.Map(sources, func(inputs []inputFile) []string { return lists.Map(inputs, renderedName) }))
 		values, err := b.fetchValues(ctx, from, l.flags["values"])
 		if err != nil {
 			return err
@@ -106,8 +106,8 @@ func readPerPoolFlags(l expandedInstruction, app *image.Application) (err error)
 }
 
 // fetchSources returns the files of each source of an APP.
-func (b *build) fetchSources(ctx context.Context, from *buildContext, written []string) (sources [][]inputFile, err error) {
-	for _, source := range written {
+func (b *build) fetchSources(ctx context.Context, from *buildContext, sourceArgs []string) (sources [][]inputFile, err error) {
+	for _, source := range sourceArgs {
 		if source, err = trimLocalScheme(source); err != nil {
 			return nil, err
 		}
@@ -118,7 +118,7 @@ func (b *build) fetchSources(ctx context.Context, from *buildContext, written []
 		inputs := slices.Concat(matches...)
 		for i := range inputs {
 			// A chart's files may be listed one by one, and its templates must then stay in their directory.
-			if inputs[i].fromDirectory && path.Base(source) == "templates" && len(written) > 1 {
+			if inputs[i].fromDirectory && path.Base(source) == "templates" && len(sourceArgs) > 1 {
 				inputs[i].name = "templates/" + inputs[i].name
 			}
 		}
@@ -239,19 +239,19 @@ var helmCallPattern = regexp.MustCompile(`(^|[\s;&|(])helm\s`)
 func (b *build) finalizeApplications(context.Context) error {
 	commands := slices.Clone(b.image.Commands)
 	for _, app := range b.image.Applications {
-		origin, definedHere := b.applicationLocations[app.Name]
+		location, definedHere := b.applicationLocations[app.Name]
 		launched := slices.Contains(b.image.Launch, app.Name)
 		switch {
 		case app.PerPool && (len(app.Commands) > 0 || (app.Kind != image.Chart && app.Kind != image.Manifests)):
-			return fmt.Errorf("%s: the per-pool application %s must be a Helm chart or a set of manifests, without APPCMDS", cmp.Or(origin, b.file.Name), app.Name)
+			return fmt.Errorf("%s: the per-pool application %s must be a Helm chart or a set of manifests, without APPCMDS", cmp.Or(location, b.file.Name), app.Name)
 		case app.Kind == "" && len(app.Commands) == 0:
-			return fmt.Errorf("%s: %s is not a chart, a set of manifests or a set of scripts: set its install command with APPCMDS", origin, app.Name)
-		case launched && app.Network:
+			return fmt.Errorf("%s: %s is not a chart, a set of manifests or a set of scripts: set its install command with APPCMDS", location, app.Name)
+		case launched && app.Network: // The application is a pod network.
 			if err := b.removePodNetwork(); err != nil {
 				return err
 			}
 		case definedHere && !launched && len(b.image.Commands) == 0:
-			b.warn(fmt.Sprintf("%s: %s is bundled, but no LAUNCH installs it", origin, app.Name))
+			b.warn(fmt.Sprintf("%s: %s is bundled, but no LAUNCH installs it", location, app.Name))
 		}
 		commands = append(commands, app.Commands...)
 	}

@@ -81,15 +81,15 @@ func (b *build) fetch(ctx context.Context, from *buildContext, source, checksum 
 }
 
 func (b *build) parseTarget(l expandedInstruction) (copyDestination, error) {
-	written := l.args[len(l.args)-1]
-	to := copyDestination{path: path.Clean(written), role: image.Role(l.flags["role"])}
-	if relative := path.Clean(strings.TrimLeft(written, "/")); written == "" || !fs.ValidPath(relative) {
-		return to, fmt.Errorf("the target %q is outside its base directory", written)
+	target := l.args[len(l.args)-1]
+	to := copyDestination{path: path.Clean(target), role: image.Role(l.flags["role"])}
+	if relative := path.Clean(strings.TrimLeft(target, "/")); target == "" || !fs.ValidPath(relative) {
+		return to, fmt.Errorf("the target %q is outside its base directory", target)
 	}
-	if !path.IsAbs(written) {
-		to.path = path.Join(image.WorkDir, written)
+	if !path.IsAbs(target) {
+		to.path = path.Join(image.WorkDir, target)
 	}
-	to.isDirectory = strings.HasSuffix(written, "/") || path.Base(written) == "." || len(image.FilesUnder(b.files[l.arch], to.path)) > 0
+	to.isDirectory = strings.HasSuffix(target, "/") || path.Base(target) == "." || len(image.FilesUnder(b.files[l.arch], to.path)) > 0
 	if !to.role.IsValid() {
 		return to, fmt.Errorf("--role=%s is unknown: write --role=%s or --role=%s, or omit it for all hosts", to.role, image.ControlPlanes, image.Nodes)
 	}

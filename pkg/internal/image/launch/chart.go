@@ -44,7 +44,7 @@ type Chart struct {
 	containers []image.ContainerImage
 	// poolValues is set for a per-pool application, and overrides all other values.
 	poolValues []byte
-	// isPreview is set while the values that only a pool has are unknown.
+	// isPreview is set while a per-pool application is rendered for no real pool, and so without a pool's values.
 	isPreview bool
 }
 
@@ -92,7 +92,7 @@ func parseValues(file *archive.BufferedFile) (common.Values, error) {
 }
 
 // PostRender adds a digest to each of the objects' images that the cluster image contains. In a per-pool application
-// it also makes StatefulSets keep their volumes, because it is uninstalled without anyone asking for that by name.
+// it also makes StatefulSets keep their volumes, because such an application can be uninstalled automatically.
 func (c *Chart) PostRender(objects []manifest.Object) error {
 	for _, object := range objects {
 		if c.poolValues != nil && object.GetKind() == "StatefulSet" {

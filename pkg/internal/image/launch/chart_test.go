@@ -90,9 +90,9 @@ func TestClusterfileOverridesValuesFiles(t *testing.T) {
 	inputs["values.yaml"], inputs["prod.yaml.tmpl"] = "size: l", "colour: {{ .COLOUR }}"
 	built := build(t, inputs, "ENV COLOUR=blue\nAPP --values=values.yaml,prod.yaml.tmpl web local://shop\nLAUNCH web")
 	require.Contains(t, names(t, plan(t, built, launch.Overrides{Env: map[string]string{"COLOUR": "green"}}).Steps[0]), "web-green-l")
-	for _, edit := range []launch.FileOverride{{Application: "web", Path: "values.yaml"}, {Application: "web", Path: "prod.yaml"}, {Path: "application/apps/web/values.yaml"}} {
-		edit.Change, edit.Merges = replace("blue", "pink"), true
-		require.Contains(t, names(t, plan(t, built, launch.Overrides{Files: []launch.FileOverride{edit}, CheckPaths: true}).Steps[0]), "web-pink-l")
+	for _, override := range []launch.FileOverride{{Application: "web", Path: "values.yaml"}, {Application: "web", Path: "prod.yaml"}, {Path: "application/apps/web/values.yaml"}} {
+		override.Change, override.Merges = replace("blue", "pink"), true
+		require.Contains(t, names(t, plan(t, built, launch.Overrides{Files: []launch.FileOverride{override}, CheckPaths: true}).Steps[0]), "web-pink-l")
 	}
 	out, err := run(t, plan(t, built, launch.Overrides{AppCommands: map[string][]string{"web": {"cat values.yaml prod.yaml"}}}))
 	require.NoError(t, err)
@@ -101,15 +101,15 @@ func TestClusterfileOverridesValuesFiles(t *testing.T) {
 
 func TestMergeIntoMisspelledPathSuggestsTheLikelyOne(t *testing.T) {
 	built := build(t, chart(), "APP web local://shop\nLAUNCH web")
-	for want, edit := range map[string]launch.FileOverride{
+	for want, override := range map[string]launch.FileOverride{
 		"changing value.yaml: the image has no such file to merge into: did you mean values.yaml?": {Application: "web", Path: "value.yaml"},
 		"did you mean application/apps/web/values.yaml?":                                           {Path: "values.yaml"},
 		"use the strategy overwrite":                                                               {Path: "etc/new.conf"},
 	} {
-		edit.Change, edit.Merges = replace("", ""), true
-		_, err := launch.New(t.Context(), built.Image, built.Blobs, "amd64", launch.Overrides{Files: []launch.FileOverride{edit}, CheckPaths: true})
+		override.Change, override.Merges = replace("", ""), true
+		_, err := launch.New(t.Context(), built.Image, built.Blobs, "amd64", launch.Overrides{Files: []launch.FileOverride{override}, CheckPaths: true})
 		require.ErrorContains(t, err, want)
-		plan(t, built, launch.Overrides{Files: []launch.FileOverride{edit}})
+		plan(t, built, launch.Overrides{Files: []launch.FileOverride{override}})
 	}
 }
 

@@ -15,22 +15,22 @@ import (
 type FileOverride struct {
 	// Path is relative to the directory of Application, or, if that is empty, to image.WorkDir.
 	Application, Path string
-	// Merges is set if the edit adds to a file's content.
+	// Merges is set if the override adds to a file's content.
 	Merges bool
 	// Change returns the file's new content. old is nil if the image has no such file.
 	Change func(old []byte) ([]byte, error)
 }
 
-func (w *workspace) overrideFile(ctx context.Context, edit FileOverride, checkPath bool) error {
+func (w *workspace) overrideFile(ctx context.Context, override FileOverride, checkPath bool) error {
 	dir := image.WorkDir
-	if edit.Application != "" {
-		app, err := w.findApplication(edit.Application)
+	if override.Application != "" {
+		app, err := w.findApplication(override.Application)
 		if err != nil {
 			return err
 		}
 		dir = app.Dir()
 	}
-	name := path.Join(dir, edit.Path)
+	name := path.Join(dir, override.Path)
 	if !strings.HasPrefix(name, dir+"/") {
 		return fmt.Errorf("the path is outside %s", dir)
 	}
@@ -41,17 +41,17 @@ func (w *workspace) overrideFile(ctx context.Context, edit FileOverride, checkPa
 		if data, err = w.read(ctx, name); err != nil {
 			return err
 		}
-	} else if checkPath && edit.Merges && !isValues {
-		return fmt.Errorf("the image has no such file to merge into: %s", w.suggestPath(dir, edit.Path))
+	} else if checkPath && override.Merges && !isValues {
+		return fmt.Errorf("the image has no such file to merge into: %s", w.suggestPath(dir, override.Path))
 	}
-	if data, err = edit.Change(data); err != nil {
+	if data, err = override.Change(data); err != nil {
 		return err
 	}
 	return w.write(name, w.files[name].Mode, data)
 }
 
 // resolveValuesFile returns where the file is stored that a user names as if it were in a chart's directory.
-// values.yaml means the last of the application's values files, so that an edit overrides them all.
+// values.yaml means the last of the application's values files, so that a FileOverride takes precedence over them all.
 func (w *workspace) resolveValuesFile(name string) (stored string, isValues bool) {
 	for _, app := range w.apps {
 		if (app.Kind != image.Chart && !app.PerPool) || app.Dir() != path.Dir(name) {

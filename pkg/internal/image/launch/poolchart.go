@@ -26,7 +26,8 @@ const (
 	poolValuesKey = "yurtadm"
 )
 
-// PoolChart is one revision of a per-pool application: all that its releases are made from, but a pool's own values.
+// PoolChart is one revision of a per-pool application. Its Helm release in a pool is made from this and the pool's
+// own values.
 type PoolChart struct {
 	Format       int    `json:"format"`
 	Name         string `json:"name"`

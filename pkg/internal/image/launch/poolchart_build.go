@@ -35,7 +35,7 @@ func PoolCharts(ctx context.Context, img *image.Image, blobs image.Blobs, overri
 	if perPool.Applications = overrides.PoolApplications(img); len(perPool.Applications) == 0 {
 		return nil, nil
 	}
-	arch := img.Architectures()[0] // One release serves all nodes of a pool.
+	arch := img.Architectures()[0] // One Helm release serves all nodes of a pool.
 	perPool.Workspace = map[string][]image.File{arch: lists.Filter(img.Workspace[arch], func(file image.File) bool {
 		return slices.ContainsFunc(perPool.Applications, func(app image.Application) bool { return strings.HasPrefix(file.Path, app.Dir()+"/") })
 	})}
@@ -73,7 +73,7 @@ func (o Overrides) LimitedTo(applications []image.Application) Overrides {
 	o.AppEnv, o.AppCommands = maps.Clone(o.AppEnv), maps.Clone(o.AppCommands)
 	maps.DeleteFunc(o.AppEnv, func(name string, _ map[string]string) bool { return isOther(name) })
 	maps.DeleteFunc(o.AppCommands, func(name string, _ []string) bool { return isOther(name) })
-	o.Files = lists.Filter(o.Files, func(edit FileOverride) bool { return edit.Application == "" || !isOther(edit.Application) })
+	o.Files = lists.Filter(o.Files, func(override FileOverride) bool { return override.Application == "" || !isOther(override.Application) })
 	return o
 }
 
@@ -191,9 +191,9 @@ func (p *PoolChart) setVersionAndImages(c *Chart, rendered renderedChart, bundle
 	}
 	p.Containers = lists.Filter(bundled, func(candidate image.ContainerImage) bool {
 		repository := container.Repository(candidate)
-		familiar := strings.TrimPrefix(strings.TrimPrefix(repository, "docker.io/"), "library/")
+		shortName := strings.TrimPrefix(strings.TrimPrefix(repository, "docker.io/"), "library/")
 		return slices.ContainsFunc(refs, func(ref manifest.ImageRef) bool { return ref.Name.Repository == repository }) ||
-			slices.ContainsFunc(texts, func(text []byte) bool { return bytes.Contains(text, []byte(familiar)) })
+			slices.ContainsFunc(texts, func(text []byte) bool { return bytes.Contains(text, []byte(shortName)) })
 	})
 
 	// A name without a tag has a version only once it is pinned. The caller still needs the names as they are written.

@@ -69,9 +69,9 @@ func newWorkspace(ctx context.Context, img *image.Image, blobs image.Blobs, arch
 			w.exposeValuesFiles(&w.apps[i])
 		}
 	}
-	for _, edit := range overrides.Files {
-		if err := w.overrideFile(ctx, edit, overrides.CheckPaths); err != nil {
-			return nil, fmt.Errorf("changing %s: %w", edit.Path, err)
+	for _, override := range overrides.Files {
+		if err := w.overrideFile(ctx, override, overrides.CheckPaths); err != nil {
+			return nil, fmt.Errorf("changing %s: %w", override.Path, err)
 		}
 	}
 	return w, nil

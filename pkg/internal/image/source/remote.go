@@ -14,7 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/sign"
 )
 
-// Pull copies a cluster image from a registry to the local store. With a key, it checks the signature
+// Pull copies a cluster image from a registry to the local store. With an image key, it checks the signature
 // before it downloads any file or layer.
 func Pull(ctx context.Context, ref string, opts Options) (*ClusterImage, error) {
 	c, err := openRemote(ctx, ref, opts)

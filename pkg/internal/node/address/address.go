@@ -48,7 +48,8 @@ type Watcher struct {
 	Root, SettingsFile, PodNetworkStateDir string
 	// SettingsLock is held by everything in this process that edits SettingsFile.
 	SettingsLock sync.Locker
-	List         func() ([]Assigned, error)
+	// List returns the IP addresses on the host's network interfaces.
+	List func() ([]Assigned, error)
 	// Restart reloads systemd, and restarts the given units if they are running.
 	Restart func(ctx context.Context, units []string) error
 	Log     *slog.Logger

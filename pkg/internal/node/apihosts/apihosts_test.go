@@ -38,20 +38,20 @@ func TestOnlyNamesThatDNSLacksAreAddedToTheStaticPod(t *testing.T) {
 		Nodes:  func() []string { return slices.Clone(nodes) },
 		Lookup: func(_ context.Context, name string) ([]string, error) { return nil, answers[name] },
 	}
-	static, users := addPod(t, w, "0a1b2c"), addPod(t, w, "0a1b-2c3d")
+	staticPod, otherPod := addPod(t, w, "0a1b2c"), addPod(t, w, "0a1b-2c3d")
 	const kept = kubeletHeader + " (host network).\n127.0.0.1\tlocalhost\n127.0.1.1 cp1.lan\n10.0.0.9 registry\n" + marker + "10.0.0.1 cp1\n192.0.2.1 shop\n"
 	now := time.Now()
 	for range 2 {
 		require.NoError(t, w.sync(t.Context(), now))
-		require.Equal(t, kept+"192.0.2.1 timeout\n", static())
+		require.Equal(t, kept+"192.0.2.1 timeout\n", staticPod())
 	}
-	require.Equal(t, fromKubelet, users())
+	require.Equal(t, fromKubelet, otherPod())
 
 	// One name gets an answer, and the resolver fails for one that had a record.
 	answers["timeout"], answers["login.example.com"] = nil, context.DeadlineExceeded
 	nodes = []string{"login.example.com", "timeout"}
 	require.NoError(t, w.sync(t.Context(), now.Add(recheckAnswer)))
-	require.Equal(t, kept, static())
+	require.Equal(t, kept, staticPod())
 
 	restarted := addPod(t, w, "0a1b2c")
 	require.NoError(t, w.sync(t.Context(), now.Add(recheckAnswer)))

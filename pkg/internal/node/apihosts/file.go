@@ -49,9 +49,9 @@ func (w *Writer) updateFile(path string, names []string) error {
 }
 
 func (w *Writer) render(current string, names []string) string {
-	kubelets, _, _ := strings.Cut(current, marker)
+	kubeletLines, _, _ := strings.Cut(current, marker)
 	var text strings.Builder
-	for line := range strings.Lines(kubelets) {
+	for line := range strings.Lines(kubeletLines) {
 		text.WriteString(withoutLoopbackName(line, w.Name))
 	}
 	fmt.Fprintf(&text, "%s%s %s\n", marker, w.Address, w.Name)

@@ -45,8 +45,8 @@ type Runner struct {
 	PollInterval time.Duration
 }
 
-// Run starts the script unless the host's record shows that it must not, and returns its result. After an error, it can
-// be called again.
+// Run starts the script unless the host's record of the last attempt shows that it must not, and returns its result.
+// After an error, it can be called again.
 func (r Runner) Run(ctx context.Context, request Request) (script.Report, error) {
 	if request.ID != filepath.Base(request.ID) || strings.HasPrefix(request.ID, ".") {
 		return script.Report{}, fmt.Errorf("%q is not the ID of a run", request.ID)

@@ -126,7 +126,7 @@ func TestAHostKeepsLimitedOutputAndRecords(t *testing.T) {
 	require.Len(t, records, keptRecords)
 }
 
-func TestAControlPlaneRebootsOnlyIfEtcdCanSpareIt(t *testing.T) {
+func TestAControlPlaneRebootsOnlyIfEtcdKeepsItsQuorum(t *testing.T) {
 	r, h := newRunner(t)
 	key := filepath.Join(h.root, nodeconfig.KubeletClientKey)
 	require.NoError(t, errors.Join(os.MkdirAll(filepath.Dir(key), 0o700), os.WriteFile(key, nil, 0o600)))

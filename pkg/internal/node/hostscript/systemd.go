@@ -12,7 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// unit has the same name for every script, so a host never runs two at once. reset stops it by this name.
+// unit has the same name for every script, so a host never runs two at once. yurtadm reset stops it by this name.
 const unit = "yurt-run"
 
 // Host runs one command at a time, independently of the process that started it.
@@ -20,7 +20,7 @@ type Host interface {
 	Start(ctx context.Context, timeout time.Duration, command []string) error
 	IsRunning(ctx context.Context) (bool, error)
 	Reboot(ctx context.Context) error
-	// RebootControlPlane fails unless etcd can spare this host's member.
+	// RebootControlPlane fails unless etcd keeps its quorum without this host's member.
 	RebootControlPlane(ctx context.Context) error
 }
 

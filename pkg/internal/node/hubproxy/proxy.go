@@ -24,7 +24,8 @@ type proxy struct {
 	listedWith map[string]string
 }
 
-// New returns a handler that forwards every request to the API. scope returns the Services that the node needs.
+// New returns a handler that forwards every request to the API. scope returns the label selector of the
+// Services that the node needs, and a channel that is closed when that selector changes.
 func New(api view.Upstream, scope func(context.Context) services.Scope) http.Handler {
 	return &proxy{scope: scope, listedWith: map[string]string{}, forward: &httputil.ReverseProxy{
 		Transport:     api.Transport,

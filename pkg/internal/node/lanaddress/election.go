@@ -39,8 +39,8 @@ type election struct {
 	holding bool
 	// ticks counts from when the node took the address, or last heard another host use it.
 	ticks int
-	// peer is the node that last announced the address. foreign is another device that uses it, or "".
-	peer, foreign hardwareAddress
+	// peer is the node that last announced the address. otherDevice is another machine that uses it, or "".
+	peer, otherDevice hardwareAddress
 }
 
 // step advances by one tick. A node that is not eligible gives the address up. Each unit of delay lets the other nodes
@@ -51,7 +51,7 @@ func (e *election) step(isEligible bool, delay int) action {
 		e.holding, e.ticks = false, 0
 	}
 	silence := e.ticks
-	if e.foreign != "" {
+	if e.otherDevice != "" {
 		silence -= conflictCheckPeriod
 	}
 	switch {
@@ -61,9 +61,9 @@ func (e *election) step(isEligible bool, delay int) action {
 		return probe
 	case e.holding:
 	case !isEligible:
-		e.ticks, e.foreign = 0, "" // Silence proves nothing unless the node has asked.
+		e.ticks, e.otherDevice = 0, "" // Silence proves nothing unless the node has asked.
 	case silence >= claimAfter+delay:
-		e.holding, e.ticks, e.foreign = true, 0, ""
+		e.holding, e.ticks, e.otherDevice = true, 0, ""
 		return announce
 	case silence >= probeAfter && silence%2 == 0:
 		return probe
@@ -71,16 +71,16 @@ func (e *election) step(isEligible bool, delay int) action {
 	return wait
 }
 
-// hear records that another host uses the address. isAnnouncement is true for the packet of a node of the same site.
-func (e *election) hear(from hardwareAddress, isAnnouncement bool) {
+// recordUse records that another host uses the address. isAnnouncement is true for the packet of a node of the same site.
+func (e *election) recordUse(from hardwareAddress, isAnnouncement bool) {
 	if isAnnouncement {
 		e.peer = from
 	}
-	if e.foreign = ""; from != e.peer {
-		e.foreign = from
+	if e.otherDevice = ""; from != e.peer {
+		e.otherDevice = from
 	}
 	// Two nodes hold the address after a split LAN is joined again. One of them must keep it.
-	if !e.holding || e.foreign != "" || from < e.self {
+	if !e.holding || e.otherDevice != "" || from < e.self {
 		e.holding, e.ticks = false, 0
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/address"
 )
 
-// simulatedNode is a box on one of the two sides into which a LAN can split.
+// simulatedNode is a node on one of the two sides into which a LAN can split.
 type simulatedNode struct {
 	election
 	isOn, isEligible bool
@@ -29,7 +29,7 @@ type simulatedLAN struct {
 func newLAN(seed uint64) *simulatedLAN {
 	l := &simulatedLAN{random: rand.New(rand.NewPCG(seed, 0))}
 	for i := range 2 + l.random.IntN(3) {
-		l.nodes = append(l.nodes, &simulatedNode{election: election{self: hardwareAddress(fmt.Sprint(i))}, isOn: true, isEligible: true, delay: l.random.IntN(2 * spread)})
+		l.nodes = append(l.nodes, &simulatedNode{election: election{self: hardwareAddress(fmt.Sprint(i))}, isOn: true, isEligible: true, delay: l.random.IntN(2 * delayChoices)})
 	}
 	return l
 }
@@ -46,15 +46,15 @@ func (l *simulatedLAN) run(ticks int) {
 		}
 		for _, from := range l.nodes {
 			if actions[from] == probe && l.hasDevice && from.side == 0 && arrives() {
-				from.hear("printer", false)
+				from.recordUse("printer", false)
 			}
 			for _, to := range l.nodes {
 				switch {
 				case to == from || !to.isOn || to.side != from.side || !arrives():
 				case actions[from] == announce:
-					to.hear(from.self, true)
+					to.recordUse(from.self, true)
 				case actions[from] == probe && to.holding:
-					from.hear(to.self, false)
+					from.recordUse(to.self, false)
 				}
 			}
 		}
@@ -72,7 +72,7 @@ func (l *simulatedLAN) holders(side int) (holders []*simulatedNode) {
 
 const (
 	// failoverTicks is five seconds.
-	failoverTicks = claimAfter + 2*spread
+	failoverTicks = claimAfter + 2*delayChoices
 	settleTicks   = 2*conflictCheckPeriod + 2*failoverTicks
 )
 
@@ -134,7 +134,7 @@ func TestTheAddressOfAnotherDeviceIsNeverTaken(t *testing.T) {
 			l.run(1)
 			require.Empty(t, l.holders(0), seed)
 		}
-		require.EqualValues(t, "printer", l.nodes[0].foreign)
+		require.EqualValues(t, "printer", l.nodes[0].otherDevice)
 	}
 }
 

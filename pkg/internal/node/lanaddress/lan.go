@@ -63,8 +63,8 @@ func (l LANs) Find(wanted netip.Addr) (address.Assigned, error) {
 	return l.Assigned[i], nil
 }
 
-// Contain reports whether the host can answer at a Service's address.
-func (l LANs) Contain(wanted netip.Addr) bool {
+// CanAnswerAt reports whether the host can answer at a Service's address.
+func (l LANs) CanAnswerAt(wanted netip.Addr) bool {
 	_, err := l.Find(wanted)
 	return err == nil && !slices.Contains(l.InUse, wanted)
 }

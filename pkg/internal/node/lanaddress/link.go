@@ -64,8 +64,8 @@ func (l *link) probe(address netip.Addr) error {
 
 // announce sends a gratuitous ARP request. Hosts ignore a request's target hardware address, so it carries the tag by
 // which the site's nodes tell each other from other devices.
-func (l *link) announce(address netip.Addr, tag net.HardwareAddr) error {
-	return l.request(address, address, tag)
+func (l *link) announce(address netip.Addr, serviceTag net.HardwareAddr) error {
+	return l.request(address, address, serviceTag)
 }
 
 func (l *link) request(sender, target netip.Addr, targetHardware net.HardwareAddr) error {

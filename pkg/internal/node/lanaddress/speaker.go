@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	// spread is the number of different delays among equally preferred nodes, so that they seldom claim together.
-	spread = 4
+	// delayChoices is the number of different delays among equally preferred nodes, so that they seldom claim together.
+	delayChoices = 4
 	// maxReported limits the size of the Node's condition.
 	maxReported = 5
 
@@ -44,21 +44,21 @@ type Speaker struct {
 	// Only Run uses these.
 	inbox     chan received
 	links     map[string]*link
-	elections map[netip.Addr]*candidacy
+	elections map[netip.Addr]*interfaceElection
 }
 
-// candidacy is an election on one interface.
-type candidacy struct {
+// interfaceElection is an election on one interface.
+type interfaceElection struct {
 	election
 	link *link
-	// tag is the same on all nodes that serve the same Service.
-	tag net.HardwareAddr
-	// foreignTicks is for how long another device has had the address.
-	foreignTicks int
+	// serviceTag is the same on all nodes that serve the same Service.
+	serviceTag net.HardwareAddr
+	// otherDeviceTicks is for how long another device has had the address.
+	otherDeviceTicks int
 }
 
-// isForeign is false at first, because a peer's reply can arrive before its first announcement.
-func (c *candidacy) isForeign() bool { return c.foreignTicks > 2*announcePeriod }
+// isUsedByOtherDevice is false at first, because a peer's reply can arrive before its first announcement.
+func (c *interfaceElection) isUsedByOtherDevice() bool { return c.otherDeviceTicks > 2*announcePeriod }
 
 // Problem names the addresses at which this node cannot answer.
 func (s *Speaker) Problem() condition.Problem { return *cmp.Or(s.problem.Load(), &condition.Problem{}) }
@@ -66,9 +66,9 @@ func (s *Speaker) Problem() condition.Problem { return *cmp.Or(s.problem.Load(),
 // InUse returns the Services' addresses for which another device answers, in order.
 func (s *Speaker) InUse() []netip.Addr { return *cmp.Or(s.inUse.Load(), new([]netip.Addr)) }
 
-// Run speaks until ctx ends. It opens no socket while the site has no LAN address.
+// Run takes part in the elections until ctx ends. It opens no socket while the site has no LAN address.
 func (s *Speaker) Run(ctx context.Context) {
-	s.inbox, s.links, s.elections = make(chan received, 64), map[string]*link{}, map[netip.Addr]*candidacy{}
+	s.inbox, s.links, s.elections = make(chan received, 64), map[string]*link{}, map[netip.Addr]*interfaceElection{}
 	defer s.closeLinks(func(*link) bool { return true })
 	for ticks := time.Tick(tick); ; {
 		select {
@@ -85,7 +85,7 @@ func (s *Speaker) Run(ctx context.Context) {
 func (s *Speaker) receive(packet received) {
 	if c := s.elections[packet.SenderIP]; c != nil && c.link == packet.link {
 		wasHolding := c.holding
-		c.hear(hardwareAddress(packet.SenderHardwareAddr.String()), bytes.Equal(packet.TargetHardwareAddr, c.tag))
+		c.recordUse(hardwareAddress(packet.SenderHardwareAddr.String()), bytes.Equal(packet.TargetHardwareAddr, c.serviceTag))
 		if wasHolding && !c.holding {
 			s.Log.Info(holderChanged, "address", packet.SenderIP, "holder", packet.SenderHardwareAddr.String(), "heldHere", false)
 		}
@@ -101,17 +101,17 @@ func (s *Speaker) step(ctx context.Context) {
 		servicesAt[service.Address] = append(servicesAt[service.Address], service)
 	}
 	canForward := len(servicesAt) > 0 && s.CanForward()
-	current, isNeeded := map[netip.Addr]*candidacy{}, map[*link]bool{}
+	current, isNeeded := map[netip.Addr]*interfaceElection{}, map[*link]bool{}
 	var (
 		problems []string
 		inUse    []netip.Addr
 	)
 	for address, sharing := range servicesAt {
-		c, err := s.candidacyFor(ctx, address, sharing[0].Name)
+		c, err := s.electionFor(ctx, address, sharing[0].Name)
 		if c != nil {
 			current[address], isNeeded[c.link] = c, true
-			if err = s.stand(c, address, sharing, canForward); c.isForeign() {
-				inUse, err = append(inUse, address), fmt.Errorf("the device %s uses it", c.foreign)
+			if err = s.stepElection(c, address, sharing, canForward); c.isUsedByOtherDevice() {
+				inUse, err = append(inUse, address), fmt.Errorf("the device %s uses it", c.otherDevice)
 			}
 		}
 		if err != nil {
@@ -125,8 +125,8 @@ func (s *Speaker) step(ctx context.Context) {
 	s.report(problems)
 }
 
-// candidacyFor returns nil without an error while the interface has no carrier.
-func (s *Speaker) candidacyFor(ctx context.Context, address netip.Addr, service string) (*candidacy, error) {
+// electionFor returns nil without an error while the interface has no carrier.
+func (s *Speaker) electionFor(ctx context.Context, address netip.Addr, service string) (*interfaceElection, error) {
 	own, err := s.LANs().Find(address)
 	if err != nil || !own.Up {
 		return nil, err
@@ -140,24 +140,24 @@ func (s *Speaker) candidacyFor(ctx context.Context, address netip.Addr, service 
 	}
 	c := s.elections[address]
 	if c == nil || c.link != l {
-		c = &candidacy{election: election{self: hardwareAddress(l.client.HardwareAddr().String())}, link: l}
+		c = &interfaceElection{election: election{self: hardwareAddress(l.client.HardwareAddr().String())}, link: l}
 	}
 	hash := sha256.Sum256([]byte(service))
-	c.tag = append(net.HardwareAddr{0x02}, hash[:5]...) // 0x02 marks a locally administered address.
+	c.serviceTag = append(net.HardwareAddr{0x02}, hash[:5]...) // 0x02 marks a locally administered address.
 	return c, nil
 }
 
-// stand runs one tick of an election. Nodes that have an endpoint go first, since their traffic needs no second hop.
-func (s *Speaker) stand(c *candidacy, address netip.Addr, sharing []services.LANService, canForward bool) (err error) {
-	delay := int(sha256.Sum256([]byte(s.Node + " " + address.String()))[0] % spread)
+// stepElection runs one tick of an election. Nodes that have an endpoint go first, since their traffic needs no second hop.
+func (s *Speaker) stepElection(c *interfaceElection, address netip.Addr, sharing []services.LANService, canForward bool) (err error) {
+	delay := int(sha256.Sum256([]byte(s.Node + " " + address.String()))[0] % delayChoices)
 	if !slices.ContainsFunc(sharing, func(service services.LANService) bool { return service.HasLocalEndpoint }) {
-		delay += spread
+		delay += delayChoices
 	}
 	isEligible := canForward && slices.ContainsFunc(sharing, func(service services.LANService) bool { return !service.NeedsOtherNode })
 	wasHolding := c.holding
 	switch c.step(isEligible, delay) {
 	case announce:
-		err = c.link.announce(address, c.tag)
+		err = c.link.announce(address, c.serviceTag)
 	case probe:
 		err = c.link.probe(address)
 	case wait:
@@ -165,8 +165,8 @@ func (s *Speaker) stand(c *candidacy, address netip.Addr, sharing []services.LAN
 	if c.holding != wasHolding {
 		s.Log.Info(holderChanged, "address", address, "heldHere", c.holding)
 	}
-	if c.foreignTicks++; c.foreign == "" {
-		c.foreignTicks = 0
+	if c.otherDeviceTicks++; c.otherDevice == "" {
+		c.otherDeviceTicks = 0
 	}
 	return err
 }

@@ -16,21 +16,22 @@ type PolicyEnforcer interface {
 	Changed() <-chan struct{}
 }
 
-// PolicySwitch returns the set that must have a packet's protocol for the NetworkPolicy chains to apply to it. The
-// first packet of each connection adds its own, in the prerouting chain. An earlier version of this daemon rewrites that
-// chain, but does not know the others. Without this set, they would deny every new pod after a rollback.
-func PolicySwitch() *knftables.Set {
+// EnforcedProtocolsSet returns the set that must have a packet's protocol for the NetworkPolicy chains to apply to
+// it. The first packet of each connection adds its protocol, in the prerouting chain. An earlier version of this daemon
+// rewrites that chain, but does not know the NetworkPolicy chains. Without this set, they would deny every new pod after
+// a rollback.
+func EnforcedProtocolsSet() *knftables.Set {
 	return &knftables.Set{
 		Name: "policy-switch", Type: "inet_proto", Flags: []knftables.SetFlag{knftables.DynamicFlag, knftables.TimeoutFlag}, Timeout: new(5 * time.Second),
 	}
 }
 
-// addPolicySwitch returns the rules that must come first in the prerouting chain.
-func (d Daemon) addPolicySwitch(tx *knftables.Transaction) []string {
+// addEnforcedProtocolsSet returns the rules that must come first in the prerouting chain.
+func (d Daemon) addEnforcedProtocolsSet(tx *knftables.Transaction) []string {
 	if d.Policy == nil {
 		return nil
 	}
-	set := PolicySwitch()
+	set := EnforcedProtocolsSet()
 	tx.Add(set)
 	return []string{"update @" + set.Name + " { ip protocol }"}
 }

@@ -14,8 +14,8 @@ import (
 // maxTargets limits the requests for a Service that has a pod in every site.
 const maxTargets = 3
 
-// lookup finds the targets of one address. A node reports its pods' addresses itself, and can create mirror pods. So a
-// pod only says which node to check, and that node's pod CIDR decides.
+// lookup finds the targets of one address: the pods that serve it. A node reports its pods' addresses itself, and can
+// create mirror pods. So a pod only says which node to check, and that node's pod CIDR decides.
 type lookup struct {
 	api       watch.Client
 	site      network.Nodes

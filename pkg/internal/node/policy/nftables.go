@@ -48,11 +48,12 @@ func deleteChains(tx *knftables.Transaction) {
 // replaceChains uses anonymous sets, which the kernel deletes together with their rules.
 func replaceChains(tx *knftables.Transaction, filter siterules.Filter) {
 	emptyChains(tx)
-	policySwitch := network.PolicySwitch()
-	tx.Add(policySwitch)
+	// This set is empty after a rollback to a daemon that does not know these chains, which turns them off.
+	enforcedProtocols := network.EnforcedProtocolsSet()
+	tx.Add(enforcedProtocols)
 	add := func(chain, rule string) { tx.Add(&knftables.Rule{Chain: chain, Rule: rule}) }
 	add(forwardChain, "ct state established,related accept")
-	add(forwardChain, "ct state new ip protocol != @"+policySwitch.Name+" accept")
+	add(forwardChain, "ct state new ip protocol != @"+enforcedProtocols.Name+" accept")
 	if len(filter.Local) > 0 {
 		pairs := lists.Map(filter.Local, func(a netip.Addr) string { return a.String() + " . " + a.String() })
 		add(forwardChain, fmt.Sprintf("iifname %q ip saddr . ip daddr { %s } accept", nodeconfig.PodBridge, strings.Join(pairs, ", ")))
@@ -61,7 +62,7 @@ func replaceChains(tx *knftables.Transaction, filter siterules.Filter) {
 	add(forwardChain, fmt.Sprintf("oifname %q jump %s", nodeconfig.PodBridge, ingressChain))
 
 	addAllowlist := func(chain, ownField string, list siterules.Allowlist) {
-		if len(list.Open) > 0 {
+		if len(list.Open) > 0 { // These are the pods that no policy isolates.
 			add(chain, matchAddresses(ownField, list.Open)+"return")
 		}
 		for _, flow := range list.Flows {

@@ -135,17 +135,17 @@ func (a *Agent) serve(ctx context.Context, controlPlane nodeconfig.Endpoint) err
 		},
 	}
 	_ = server.Serve(&oneConnListener{link, link.LocalAddr()}) // It returns at once, and the connection is still served.
-	// A control plane whose API port alone is unreachable must not be left again and again.
-	canFail := !a.IsUnreachable(controlPlane)
+	// If only the API port of a control plane is unreachable, its link must not be closed again and again.
+	wasReachable := !a.IsUnreachable(controlPlane)
 	for ticks := time.Tick(time.Second); ; {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-ticks:
-			if canFail && a.shouldLeave(controlPlane) {
+			if wasReachable && a.shouldLeave(controlPlane) {
 				return nil
 			}
-			canFail = canFail || !a.IsUnreachable(controlPlane)
+			wasReachable = wasReachable || !a.IsUnreachable(controlPlane)
 		}
 	}
 }

@@ -22,7 +22,7 @@ const (
 	maxDiagnosticsBytes = 32 << 20
 )
 
-// ErrNoLink means that a node responds through none of the hubs.
+// ErrNoLink means that a node responds through none of the hubs, which are the control planes' ends of the links.
 var ErrNoLink = errors.New("the node has no link to a control plane")
 
 // Node is a client of one node, through the hub that has its link.
@@ -67,7 +67,7 @@ func (n *Node) Run(ctx context.Context, request remote.Request, streams remote.S
 	}, request, streams)
 }
 
-// Diagnostics returns the node's files for a support bundle. Their names are the node's own words.
+// Diagnostics returns the node's files for a support bundle. The node chooses their names, so do not trust them.
 func (n *Node) Diagnostics(ctx context.Context) ([]remote.File, error) {
 	return get[[]remote.File](ctx, n, remote.DiagnosticsPath, maxDiagnosticsBytes)
 }

@@ -122,7 +122,8 @@ func (h *Hub) remove(node string, l *link) {
 }
 
 // forward requires a certificate whose key never leaves a control plane. With an administrator's certificate, a user
-// could bypass the management API, and so the history and the pool's remoteShell.
+// could bypass the management API, which records commands for yurtadm history and checks that the pool allows
+// remote shells.
 func (h *Hub) forward(w http.ResponseWriter, r *http.Request) {
 	if peer := trust.PeerCertificate(r); peer == nil || peer.Subject.CommonName != nodeconfig.KubeletClientUser {
 		http.Error(w, "only a control plane may use a node's link", http.StatusForbidden)

@@ -52,7 +52,7 @@ func (s *services) startSite(ctx context.Context) {
 	s.membership.Store(membership)
 	go membership.Run(ctx)
 	go condition.Report(ctx, s.api, s.name, nodeconfig.GossipCondition, membership.Problem)
-	go site.NewWitness(membership, s.api).Run(ctx)
+	go site.NewWitness(membership, s.api).Run(ctx) // It reports the peers that have stopped answering.
 	go func() {
 		// A host that an earlier yurtadm installed does not allow this port yet.
 		open := func() (struct{}, error) {

@@ -17,8 +17,8 @@ import (
 const (
 	// topologyPeriod adds to the time for which a dead peer's endpoints are still used.
 	topologyPeriod = 250 * time.Millisecond
-	// placementPeriod is how soon a node learns its new site or pool if the pod network does not tell it.
-	placementPeriod = time.Hour
+	// siteAndPoolPeriod is how soon a node learns its new site or pool if the pod network does not tell it.
+	siteAndPoolPeriod = time.Hour
 	// firstSyncTimeout is how long a client waits for the first snapshot while the node is online.
 	firstSyncTimeout = time.Minute
 )
@@ -38,7 +38,7 @@ type Options struct {
 // Cache is a node's copy of its site's Services and EndpointSlices.
 type Cache struct {
 	options           Options
-	services, slices  *feed
+	services, slices  *watchCache
 	returning         returningPeers
 	scope             atomic.Pointer[Scope]
 	lanServices       atomic.Pointer[[]LANService]
@@ -48,8 +48,8 @@ type Cache struct {
 
 	// Only Run uses these.
 	scopeEnded chan struct{}
-	groups     map[string]group
-	projected  map[string]projected
+	groups     map[string]serviceWithSlices
+	filtered   map[string]filtered
 }
 
 // Scope selects the Services and EndpointSlices that a node needs.
@@ -64,8 +64,8 @@ type Scope struct {
 func New(options Options) *Cache {
 	first := uint64(time.Now().UnixNano())
 	c := &Cache{
-		options: options, services: newFeed("v1", "Service", first), slices: newFeed("discovery.k8s.io/v1", "EndpointSlice", first),
-		returning: returningPeers{answers: acceptsConnection}, requested: make(chan struct{}), synced: make(chan struct{}), projected: map[string]projected{},
+		options: options, services: newWatchCache("v1", "Service", first), slices: newWatchCache("discovery.k8s.io/v1", "EndpointSlice", first),
+		returning: returningPeers{answers: acceptsConnection}, requested: make(chan struct{}), synced: make(chan struct{}), filtered: map[string]filtered{},
 	}
 	c.scopeEnded = make(chan struct{})
 	c.scope.Store(&Scope{Ended: c.scopeEnded})
@@ -82,7 +82,7 @@ func (c *Cache) Scope(ctx context.Context) Scope {
 	return *c.scope.Load()
 }
 
-func (c *Cache) updateScope(p projection) {
+func (c *Cache) updateScope(p nodeFilter) {
 	var selector string
 	if p.bySite {
 		selector = p.selector()
@@ -95,11 +95,11 @@ func (c *Cache) updateScope(p projection) {
 }
 
 // Handler serves the lists and watches of Services and EndpointSlices in all namespaces. It passes other requests to
-// next. So it does with those, on a node that is offline and has saved none yet: yurthub may still have them.
+// next. A node that is offline and has saved no Services yet passes all requests on: yurthub may still have them.
 func (c *Cache) Handler(next http.Handler) http.Handler {
-	feeds := map[string]*feed{ServicesPath: c.services, EndpointSlicesPath: c.slices}
+	watchCaches := map[string]*watchCache{ServicesPath: c.services, EndpointSlicesPath: c.slices}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if f := feeds[r.URL.Path]; f != nil && r.Method == http.MethodGet && c.awaitSync(r.Context()) {
+		if f := watchCaches[r.URL.Path]; f != nil && r.Method == http.MethodGet && c.awaitSync(r.Context()) {
 			f.ServeHTTP(w, r)
 		} else {
 			next.ServeHTTP(w, r)
@@ -143,13 +143,13 @@ func (c *Cache) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	updates, unsaved, moved, recovered := make(chan snapshot, 1), make(chan snapshot, 1), make(chan struct{}, 1), make(chan struct{}, 1)
-	upstream := &source{api: c.options.API, node: c.options.Node, current: saved.saved.placement}
-	upstream.onChange = func(s snapshot) { offer(updates, s); offer(unsaved, s) }
+	upstream := &source{api: c.options.API, node: c.options.Node, current: saved.saved.siteAndPool}
+	upstream.onChange = func(s snapshot) { sendLatest(updates, s); sendLatest(unsaved, s) }
 	var lost atomic.Pointer[[]string]
 	lost.Store(new([]string))
 	running.Go(func() { upstream.run(ctx) })
 	running.Go(func() { c.saveEach(ctx, saved, unsaved) })
-	running.Go(func() { c.followPlacement(ctx, upstream, moved) })
+	running.Go(func() { c.followSiteAndPool(ctx, upstream, moved) })
 	running.Go(func() { c.probeReturningPeers(ctx, &lost, recovered) })
 
 	topology, isOutdated := c.options.Topology(), true
@@ -161,7 +161,7 @@ func (c *Cache) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case latest := <-updates:
-			isOutdated = current == nil || current.placement != latest.placement || isLabeledBySite(current.services) != isLabeledBySite(latest.services)
+			isOutdated = current == nil || current.siteAndPool != latest.siteAndPool || isLabeledBySite(current.services) != isLabeledBySite(latest.services)
 			if current = &latest; !isOutdated {
 				c.publish(latest, topology, false)
 			}
@@ -170,7 +170,7 @@ func (c *Cache) Run(ctx context.Context) {
 		case <-ticks:
 			latest := c.options.Topology()
 			if latest.Nodes[c.options.Node] != topology.Nodes[c.options.Node] {
-				offer(moved, struct{}{})
+				sendLatest(moved, struct{}{})
 			}
 			isOutdated, topology = !reflect.DeepEqual(latest, topology), latest
 			lost.Store(&latest.LostPeers)
@@ -178,8 +178,8 @@ func (c *Cache) Run(ctx context.Context) {
 	}
 }
 
-// offer replaces a value that was not received yet. The channel has a buffer of one, and one sender.
-func offer[T any](latest chan T, value T) {
+// sendLatest replaces a value that was not received yet. The channel has a buffer of one, and one sender.
+func sendLatest[T any](latest chan T, value T) {
 	select {
 	case <-latest:
 	default:
@@ -187,34 +187,34 @@ func offer[T any](latest chan T, value T) {
 	latest <- value
 }
 
-// publish projects the groups that have changed, or all of them.
+// publish filters the Services that have changed, or all of them, and passes the results to the clients.
 func (c *Cache) publish(s snapshot, topology Topology, all bool) {
 	c.returning.markLost(topology.LostPeers, s.slices, time.Now())
-	p := projection{Topology: topology, placement: s.placement, node: c.options.Node, bySite: isLabeledBySite(s.services), isStarting: c.returning.isStarting}
+	p := nodeFilter{Topology: topology, siteAndPool: s.siteAndPool, node: c.options.Node, bySite: isLabeledBySite(s.services), isStarting: c.returning.isStarting}
 	c.updateScope(p)
 	groups := groupByService(s)
-	var before, after projected
-	replace := func(key string, latest projected) {
-		before.services, before.slices = append(before.services, c.projected[key].services...), append(before.slices, c.projected[key].slices...)
+	var before, after filtered
+	replace := func(key string, latest filtered) {
+		before.services, before.slices = append(before.services, c.filtered[key].services...), append(before.slices, c.filtered[key].slices...)
 		after.services, after.slices = append(after.services, latest.services...), append(after.slices, latest.slices...)
-		c.projected[key] = latest
+		c.filtered[key] = latest
 	}
 	for key, g := range groups {
 		if old := c.groups[key]; all || old.service != g.service || !slices.Equal(old.slices, g.slices) {
-			replace(key, p.project(g))
+			replace(key, p.filter(g))
 		}
 	}
 	for key := range c.groups {
 		if _, exists := groups[key]; !exists {
-			replace(key, projected{})
-			delete(c.projected, key)
+			replace(key, filtered{})
+			delete(c.filtered, key)
 		}
 	}
 	c.groups = groups
 	c.slices.replace(before.slices, after.slices)
 	c.services.replace(before.services, after.services)
 	var onLAN []LANService
-	for result := range maps.Values(c.projected) {
+	for result := range maps.Values(c.filtered) {
 		if result.lanService != nil {
 			onLAN = append(onLAN, *result.lanService)
 		}
@@ -224,10 +224,10 @@ func (c *Cache) publish(s snapshot, topology Topology, all bool) {
 	c.markSynced()
 }
 
-func groupByService(s snapshot) map[string]group {
-	groups := make(map[string]group, len(s.services))
+func groupByService(s snapshot) map[string]serviceWithSlices {
+	groups := make(map[string]serviceWithSlices, len(s.services))
 	for key, service := range s.services {
-		groups[key] = group{service: service}
+		groups[key] = serviceWithSlices{service: service}
 	}
 	for _, key := range slices.Sorted(maps.Keys(s.slices)) {
 		slice := s.slices[key]
@@ -261,15 +261,15 @@ func (c *Cache) saveEach(ctx context.Context, saved *disk, unsaved <-chan snapsh
 	}
 }
 
-func (c *Cache) followPlacement(ctx context.Context, upstream *source, moved <-chan struct{}) {
-	for delay := placementPeriod; ; {
+func (c *Cache) followSiteAndPool(ctx context.Context, upstream *source, moved <-chan struct{}) {
+	for delay := siteAndPoolPeriod; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-moved:
 		case <-time.After(delay):
 		}
-		if delay = placementPeriod; upstream.recheckPlacement(ctx) != nil {
+		if delay = siteAndPoolPeriod; upstream.recheckSiteAndPool(ctx) != nil {
 			delay = time.Minute
 		}
 	}
@@ -282,7 +282,7 @@ func (c *Cache) probeReturningPeers(ctx context.Context, lost *atomic.Pointer[[]
 			return
 		case <-ticks:
 			if c.returning.probe(ctx, *lost.Load(), time.Now()) {
-				offer(recovered, struct{}{})
+				sendLatest(recovered, struct{}{})
 			}
 		}
 	}

@@ -28,7 +28,7 @@ import (
 // fixture is a node's cache between a small API server and client-go's informers.
 type fixture struct {
 	t                *testing.T
-	services, slices *feed
+	services, slices *watchCache
 	site             atomic.Pointer[string]
 	lost             atomic.Pointer[[]string]
 	isOffline        atomic.Bool
@@ -41,7 +41,7 @@ type fixture struct {
 }
 
 func newFixture(t *testing.T) *fixture {
-	f := &fixture{t: t, services: newFeed("v1", "Service", 100), slices: newFeed("discovery.k8s.io/v1", "EndpointSlice", 100), dir: t.TempDir()}
+	f := &fixture{t: t, services: newWatchCache("v1", "Service", 100), slices: newWatchCache("discovery.k8s.io/v1", "EndpointSlice", 100), dir: t.TempDir()}
 	f.site.Store(new("oslo"))
 	f.lost.Store(new([]string))
 	mux := http.NewServeMux()
@@ -205,9 +205,9 @@ func TestAReturnedPeersEndpointIsUsedEventuallyEvenIfItNeverAnswers(t *testing.T
 }
 
 func TestAClientThatIsTooFarBehindMustListAgain(t *testing.T) {
-	f := newFeed("v1", "Service", 100)
+	f := newWatchCache("v1", "Service", 100)
 	for i := range maxChanges + 1 {
-		f.replace(nil, []entry{{name: "till", document: with(nil, "n", i)}})
+		f.replace(nil, []entry{{name: "till", document: withField(nil, "n", i)}})
 	}
 	for version, want := range map[int]int{100: http.StatusGone, 101: http.StatusOK, 101 + maxChanges: http.StatusOK, 102 + maxChanges: http.StatusGone} {
 		ctx, cancel := context.WithCancel(t.Context())

@@ -15,8 +15,8 @@ const (
 	diskVersion = 1
 
 	servicesDir, slicesDir = "services", "endpointslices"
-	// placementFile is written last, so it also shows that the first snapshot is complete.
-	placementFile = "node.json"
+	// siteAndPoolFile is written last, so it also shows that the first snapshot is complete.
+	siteAndPoolFile = "node.json"
 )
 
 // disk keeps a snapshot for an offline boot. Each object has its own file, so that a change wears the disk little.
@@ -28,7 +28,7 @@ type disk struct {
 
 // load returns nil if no snapshot was saved. With an error it may return the objects that it could read.
 func (d *disk) load() (*snapshot, error) {
-	where, err := durable.Load[*placement](filepath.Join(d.dir, placementFile), diskVersion)
+	where, err := durable.Load[*siteAndPool](filepath.Join(d.dir, siteAndPoolFile), diskVersion)
 	if where == nil {
 		return nil, err
 	}
@@ -46,7 +46,7 @@ func (d *disk) save(s snapshot) error {
 		return err
 	}
 	d.saved = s
-	return durable.Save(filepath.Join(d.dir, placementFile), 0o600, diskVersion, s.placement)
+	return durable.Save(filepath.Join(d.dir, siteAndPoolFile), 0o600, diskVersion, s.siteAndPool)
 }
 
 type keyed interface {

@@ -15,8 +15,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/view"
 )
 
-// ServeHTTP lists or watches the feed's objects, in JSON. A list always has one page.
-func (f *feed) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+// ServeHTTP lists or watches the watch cache's objects, in JSON. A list always has one page.
+func (f *watchCache) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
 	matches, err := parseSelectors(r)
 	isWatch, _ := strconv.ParseBool(query.Get("watch"))
@@ -59,7 +59,7 @@ func parseSelectors(r *http.Request) (matches func(*entry) bool, err error) {
 	}, nil
 }
 
-func (f *feed) serveList(w http.ResponseWriter, matches func(*entry) bool) {
+func (f *watchCache) serveList(w http.ResponseWriter, matches func(*entry) bool) {
 	entries, version := f.list()
 	items := []document{}
 	for _, e := range entries {
@@ -68,7 +68,7 @@ func (f *feed) serveList(w http.ResponseWriter, matches func(*entry) bool) {
 		}
 	}
 	// A list has its kind and its version in the same fields as an object.
-	list := with(with(f.render(versioned{&entry{}, version}), "kind", f.kind+"List"), "items", items)
+	list := withField(withField(f.render(versioned{&entry{}, version}), "kind", f.kind+"List"), "items", items)
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(list) // A client that has left needs no reply.
 }
@@ -80,11 +80,12 @@ type event struct {
 
 // expiredVersion is older than any that an API server still has.
 //
-// After a rollback of yurt-node, a client resumes its watch at the API server, to which the feed's versions lie in the
-// future. That watch would stay silent for ever. So a bookmark leaves the client with this version, and it lists again.
+// After a rollback of yurt-node, a client resumes its watch at the API server, to which the watch cache's versions lie
+// in the future. That watch would stay silent for ever. So a bookmark leaves the client with this version, and it lists
+// again.
 const expiredVersion = 1
 
-func (f *feed) serveWatch(ctx context.Context, w http.ResponseWriter, from string, allowsBookmarks bool, matches func(*entry) bool) {
+func (f *watchCache) serveWatch(ctx context.Context, w http.ResponseWriter, from string, allowsBookmarks bool, matches func(*entry) bool) {
 	var changes []change
 	version, _ := strconv.ParseUint(from, 10, 64)
 	if version == 0 {
@@ -131,7 +132,7 @@ func (f *feed) serveWatch(ctx context.Context, w http.ResponseWriter, from strin
 }
 
 // eventFor treats an object that starts or stops to match as added or deleted.
-func (f *feed) eventFor(c change, matches func(*entry) bool) (_ event, isSent bool) {
+func (f *watchCache) eventFor(c change, matches func(*entry) bool) (_ event, isSent bool) {
 	switch before, after := matches(c.before), matches(c.after); {
 	case before && after:
 		return event{"MODIFIED", f.render(versioned{c.after, c.version})}, true

@@ -56,7 +56,7 @@ func newLocalDNSSlice(node string, pods map[string]dnsPod) *endpointSlice {
 		}
 	}
 	slice.document = document{"addressType": json.RawMessage(`"IPv4"`)}
-	slice.document = with(with(with(slice.document, "metadata", slice.Metadata), "ports", slice.Ports), "endpoints", slice.Endpoints)
+	slice.document = withField(withField(withField(slice.document, "metadata", slice.Metadata), "ports", slice.Ports), "endpoints", slice.Endpoints)
 	return slice
 }
 

@@ -17,8 +17,8 @@ const serviceNameLabel = "kubernetes.io/service-name"
 // document is a JSON object. Objects are edited in this form, so that they keep the fields that yurt-node does not know.
 type document map[string]json.RawMessage
 
-// with returns a copy in which a field has another value.
-func with[T any](d document, field string, value T) document {
+// withField returns a copy in which a field has another value.
+func withField[T any](d document, field string, value T) document {
 	edited := document{}
 	maps.Copy(edited, d)
 	edited[field], _ = json.Marshal(value) // Every value came from JSON, or is a plain struct.
@@ -44,7 +44,7 @@ func (o *object) parse(data []byte) error {
 	}
 	metadata := o.document.child("metadata")
 	delete(metadata, "managedFields")
-	o.document = with(o.document, "metadata", metadata)
+	o.document = withField(o.document, "metadata", metadata)
 	// A list's items have no kind, and a watch's do.
 	delete(o.document, "kind")
 	delete(o.document, "apiVersion")

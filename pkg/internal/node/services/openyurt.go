@@ -11,7 +11,7 @@ const (
 )
 
 // isInTopologyScope reports whether an endpoint is on the node or in the pool to which a Service limits its traffic.
-func (p projection) isInTopologyScope(s *service, e endpoint) bool {
+func (p nodeFilter) isInTopologyScope(s *service, e endpoint) bool {
 	switch s.Metadata.Annotations[topologyAnnotation] {
 	case "kubernetes.io/hostname":
 		return e.NodeName == p.node

@@ -18,27 +18,27 @@ const (
 	EndpointSlicesPath = "/apis/discovery.k8s.io/v1/endpointslices"
 )
 
-// placement has the labels of this node's Node.
-type placement struct {
+// siteAndPool has the values of those labels on this node's Node.
+type siteAndPool struct {
 	Site string `json:"site,omitempty"`
 	Pool string `json:"pool,omitempty"`
 }
 
 // selector matches the Services and EndpointSlices that exist in the node's site.
-func (p placement) selector() string {
+func (p siteAndPool) selector() string {
 	return nodeconfig.SiteLabel + " in (" + strings.TrimSuffix(nodeconfig.AllSites+","+p.Site, ",") + ")"
 }
 
 // snapshot is the node's copy of the API objects, by namespace and name. Nothing in it is ever changed.
 type snapshot struct {
-	placement
+	siteAndPool
 	services map[string]*service
 	slices   map[string]*endpointSlice
 }
 
 // isLabeledBySite reports whether the daemon controller has declared that every Service has a site label.
 func isLabeledBySite(services map[string]*service) bool {
-	api := services[nodeconfig.APIService]
+	api := services[nodeconfig.KubernetesService]
 	return api != nil && api.Metadata.Labels[nodeconfig.SiteLabel] == nodeconfig.AllSites
 }
 
@@ -51,13 +51,13 @@ type source struct {
 	mu sync.Mutex
 	// restart ends the current watches.
 	restart func()
-	current placement
+	current siteAndPool
 }
 
 // run calls onChange with each complete snapshot, until ctx ends.
 func (s *source) run(ctx context.Context) {
 	s.api.RunWithBackoff(ctx, "the Services", func() error {
-		where, err := s.readPlacement(ctx)
+		where, err := s.readSiteAndPool(ctx)
 		if err != nil {
 			return err
 		}
@@ -69,21 +69,21 @@ func (s *source) run(ctx context.Context) {
 	})
 }
 
-// readPlacement returns the last known one while the Node does not exist.
-func (s *source) readPlacement(ctx context.Context) (placement, error) {
+// readSiteAndPool returns the last known one while the Node does not exist.
+func (s *source) readSiteAndPool(ctx context.Context) (siteAndPool, error) {
 	node, err := watch.Get[watch.Meta](ctx, s.api, "/api/v1/nodes/"+url.PathEscape(s.node))
 	if errors.Is(err, watch.ErrNotFound) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		return s.current, nil
 	}
-	return placement{Site: node.Metadata.Labels[nodeconfig.SiteLabel], Pool: node.Metadata.Labels[nodeconfig.PoolLabel]}, err
+	return siteAndPool{Site: node.Metadata.Labels[nodeconfig.SiteLabel], Pool: node.Metadata.Labels[nodeconfig.PoolLabel]}, err
 }
 
-// recheckPlacement restarts the watches if the node has moved to another site or pool. That needs less traffic than a
+// recheckSiteAndPool restarts the watches if the node has moved to another site or pool. That needs less traffic than a
 // watch of the Node.
-func (s *source) recheckPlacement(ctx context.Context) error {
-	where, err := s.readPlacement(ctx)
+func (s *source) recheckSiteAndPool(ctx context.Context) error {
+	where, err := s.readSiteAndPool(ctx)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err == nil && s.restart != nil && where != s.current {
@@ -93,7 +93,7 @@ func (s *source) recheckPlacement(ctx context.Context) error {
 }
 
 // watch returns when its selector is no longer the right one.
-func (s *source) watch(ctx context.Context, where placement, bySite bool) {
+func (s *source) watch(ctx context.Context, where siteAndPool, bySite bool) {
 	ctx, restart := context.WithCancel(ctx)
 	defer restart()
 	s.mu.Lock()
@@ -106,7 +106,7 @@ func (s *source) watch(ctx context.Context, where placement, bySite bool) {
 		localDNS                       *endpointSlice
 	)
 	defer watches.Wait()
-	latest := snapshot{placement: where}
+	latest := snapshot{siteAndPool: where}
 	update := func(edit func()) {
 		s.mu.Lock()
 		defer s.mu.Unlock()

@@ -19,7 +19,7 @@ type Topology struct {
 	// LostPeers are the nodes of the site that have stopped answering.
 	LostPeers []string
 	// LANs reports whether the node can answer at a LAN address.
-	LANs interface{ Contain(netip.Addr) bool }
+	LANs interface{ CanAnswerAt(netip.Addr) bool }
 }
 
 // locality is where an endpoint is, seen from this node.

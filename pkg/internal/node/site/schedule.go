@@ -9,7 +9,7 @@ const (
 	// ReportPeriod is how often a node probes its lost peers, and renews a recent report of them.
 	ReportPeriod = 10 * time.Second
 	// recentFor is longer than the failover controller waits for a report to be renewed. An older report is renewed
-	// every slowReportPeriod, because a box may be dead for weeks at a site with a metered link.
+	// every slowReportPeriod, because a host may be dead for weeks at a site with a metered link.
 	recentFor, slowReportPeriod = 4 * time.Minute, 5 * time.Minute
 	// outageFailures is how many writes in a row must fail for the report to count as a new one.
 	outageFailures = 3

@@ -21,45 +21,46 @@ type PodRouter interface {
 }
 
 // HasTunnel reports whether a node has a tunnel to this control plane.
-func (p *ServerProxy) HasTunnel(node string) bool { return p.linkTo(node) != nil }
+func (p *ServerProxy) HasTunnel(node string) bool { return p.tunnelTo(node) != nil }
 
-// linkTo returns the node's oldest tunnel, as konnectivity does, or nil. A newer one may be a duplicate.
-func (p *ServerProxy) linkTo(node string) *link {
+// tunnelTo returns the node's oldest tunnel, as konnectivity does, or nil. A newer one may be a duplicate.
+func (p *ServerProxy) tunnelTo(node string) *tunnel {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if streams := p.open[node]; len(streams) > 0 {
-		return streams[0].link
+		return streams[0].tunnel
 	}
 	return nil
 }
 
-func (p *ServerProxy) copyFromAgent(l *link, agent io.Reader) {
-	copyPackets(l.toServer, agent, func(received packet) bool { return p.splicer.fromNode(l, received) })
-	close(l.closed)
-	p.splicer.closeAll(l)
+func (p *ServerProxy) copyFromAgent(t *tunnel, agent io.Reader) {
+	copyPackets(t.toServer, agent, func(received packet) bool { return p.splicer.fromNode(t, received) })
+	close(t.closed)
+	p.splicer.closeAll(t)
 }
 
 // copyFromServer diverts the dials to pods in other sites. They arrive in the tunnel with the default route, because
 // konnectivity-server selects a tunnel only by an exact name or address.
-func (p *ServerProxy) copyFromServer(ctx context.Context, l *link, server io.Reader, defaultRoute bool) {
-	copyPackets(l.toAgent, server, func(received packet) bool {
+func (p *ServerProxy) copyFromServer(ctx context.Context, t *tunnel, server io.Reader, defaultRoute bool) {
+	copyPackets(t.toAgent, server, func(received packet) bool {
 		if !defaultRoute {
 			return false
 		}
 		if received.packetType != dialRequest {
-			return p.splicer.fromOrigin(l, received)
+			return p.splicer.fromOrigin(t, received)
 		}
 		address, err := netip.ParseAddrPort(received.address)
 		if err != nil || received.protocol != "tcp" {
 			return false
 		}
-		go p.dialAddress(ctx, l, received, address)
+		go p.dialAddress(ctx, t, received, address)
 		return true
 	})
 }
 
-// dialAddress tries each pod that serves an address. If there is none, the origin's own agent gets the request.
-func (p *ServerProxy) dialAddress(ctx context.Context, origin *link, request packet, address netip.AddrPort) {
+// dialAddress tries each pod that serves an address. origin is the tunnel in which the request arrived. If there is no
+// such pod, that tunnel's own agent gets the request.
+func (p *ServerProxy) dialAddress(ctx context.Context, origin *tunnel, request packet, address netip.AddrPort) {
 	targets, err := p.Pods.Targets(ctx, address)
 	if err != nil {
 		p.Log.Warn("cannot look up the pods at an address, so it is dialed from this host", "address", address, "cause", err)
@@ -73,12 +74,12 @@ func (p *ServerProxy) dialAddress(ctx context.Context, origin *link, request pac
 	}
 	var failures []string
 	for _, target := range targets {
-		node := p.linkTo(target.Node)
+		node := p.tunnelTo(target.Node)
 		if node == nil {
 			failures = append(failures, fmt.Sprintf("node %s has no tunnel to this control plane; check that it is online", target.Node))
 			continue
 		}
-		err := p.splicer.dial(half{origin, request.dialID}, node, target.Address.String(), podDialTimeout)
+		err := p.splicer.dial(connectionHalf{origin, request.dialID}, node, target.Address.String(), podDialTimeout)
 		if err == nil {
 			return
 		}

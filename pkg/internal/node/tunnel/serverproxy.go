@@ -54,8 +54,8 @@ type ServerProxy struct {
 type stream struct {
 	certificate *x509.Certificate
 	// conn is closed to stop the stream, since that also works when the agent no longer reads.
-	conn net.Conn
-	link *link
+	conn   net.Conn
+	tunnel *tunnel
 }
 
 type connKey struct{}
@@ -122,8 +122,8 @@ func (p *ServerProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusForbidden)
 		return
 	}
-	l, forAgent, forServer := newLink()
-	s.link = l
+	t, forAgent, forServer := newTunnel()
+	s.tunnel = t
 	defer forAgent.Close()
 	defer forServer.Close()
 	self, servers, err := p.addStream(node, s)
@@ -134,7 +134,7 @@ func (p *ServerProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer p.removeStream(node, s)
 
 	defer r.Body.Close()
-	go p.copyFromAgent(l, r.Body)
+	go p.copyFromAgent(t, r.Body)
 	resp, err := p.connect(r.Context(), forServer, node, node == self)
 	if err != nil {
 		p.Log.Warn("cannot forward a tunnel to konnectivity-server", "node", node, "cause", err)
@@ -142,7 +142,7 @@ func (p *ServerProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer resp.Body.Close()
-	go p.copyFromServer(r.Context(), l, resp.Body, node == self)
+	go p.copyFromServer(r.Context(), t, resp.Body, node == self)
 	defer time.AfterFunc(p.CloseOlderAfter, func() { p.closeOlderStreams(node, s) }).Stop()
 
 	maps.Copy(w.Header(), resp.Header)

@@ -17,27 +17,27 @@ const firstSplicedID = 1 << 62
 type splicer struct {
 	mu               sync.Mutex
 	count            uint64
-	dials            map[half]pendingDial // by the node's half
-	toNode, toOrigin map[half]half
+	dials            map[connectionHalf]pendingDial // by the node's half
+	toNode, toOrigin map[connectionHalf]connectionHalf
 }
 
-// half is a dial or a connection in one tunnel.
-type half struct {
-	link *link
-	id   uint64
+// connectionHalf is a dial or a connection in one tunnel.
+type connectionHalf struct {
+	tunnel *tunnel
+	id     uint64
 }
 
 type pendingDial struct {
-	origin half
+	origin connectionHalf
 	result chan error
 }
 
 // dial asks the node's agent to connect to address. If it succeeds, the origin has got its response.
-func (s *splicer) dial(origin half, node *link, address string, timeout time.Duration) error {
-	key, pending := half{node, rand.Uint64() >> 1}, pendingDial{origin, make(chan error, 1)}
+func (s *splicer) dial(origin connectionHalf, node *tunnel, address string, timeout time.Duration) error {
+	key, pending := connectionHalf{node, rand.Uint64() >> 1}, pendingDial{origin, make(chan error, 1)}
 	s.mu.Lock()
 	if s.dials == nil {
-		s.dials, s.toNode, s.toOrigin = map[half]pendingDial{}, map[half]half{}, map[half]half{}
+		s.dials, s.toNode, s.toOrigin = map[connectionHalf]pendingDial{}, map[connectionHalf]connectionHalf{}, map[connectionHalf]connectionHalf{}
 	}
 	s.dials[key] = pending
 	s.mu.Unlock()
@@ -60,7 +60,7 @@ func (s *splicer) dial(origin half, node *link, address string, timeout time.Dur
 	return err
 }
 
-func (s *splicer) takeDial(key half) (pendingDial, bool) {
+func (s *splicer) takeDial(key connectionHalf) (pendingDial, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	pending, found := s.dials[key]
@@ -69,10 +69,10 @@ func (s *splicer) takeDial(key half) (pendingDial, bool) {
 }
 
 // fromNode forwards a packet of a node's agent, if it belongs to a spliced connection.
-func (s *splicer) fromNode(l *link, p packet) (forwarded bool) {
-	node := half{l, p.connID}
+func (s *splicer) fromNode(t *tunnel, p packet) (forwarded bool) {
+	node := connectionHalf{t, p.connID}
 	if p.packetType == dialResponse {
-		pending, found := s.takeDial(half{l, p.dialID})
+		pending, found := s.takeDial(connectionHalf{t, p.dialID})
 		if found {
 			pending.result <- s.establish(pending.origin, node, p.failure)
 		}
@@ -83,7 +83,7 @@ func (s *splicer) fromNode(l *link, p packet) (forwarded bool) {
 	s.mu.Unlock()
 	switch {
 	case found && p.packetType == data:
-		origin.link.sendToServer(packet{packetType: data, connID: origin.id, data: p.data})
+		origin.tunnel.sendToServer(packet{packetType: data, connID: origin.id, data: p.data})
 	case found && p.packetType == closeResponse:
 		s.close(origin)
 	}
@@ -91,7 +91,7 @@ func (s *splicer) fromNode(l *link, p packet) (forwarded bool) {
 }
 
 // establish responds to the origin's dial. It runs before the node's next packet is read, so no data overtakes it.
-func (s *splicer) establish(dial, node half, failure string) error {
+func (s *splicer) establish(dial, node connectionHalf, failure string) error {
 	if failure != "" {
 		return fmt.Errorf("%.200q", failure) // Text that is not UTF-8 would close the origin's tunnel.
 	}
@@ -101,51 +101,51 @@ func (s *splicer) establish(dial, node half, failure string) error {
 		return errors.New("its agent has reused a connection's ID")
 	}
 	s.count++
-	origin := half{dial.link, firstSplicedID + s.count}
+	origin := connectionHalf{dial.tunnel, firstSplicedID + s.count}
 	s.toNode[origin], s.toOrigin[node] = node, origin
 	s.mu.Unlock()
-	if !dial.link.sendToServer(packet{packetType: dialResponse, dialID: dial.id, connID: origin.id}) {
+	if !dial.tunnel.sendToServer(packet{packetType: dialResponse, dialID: dial.id, connID: origin.id}) {
 		s.close(origin)
 	}
 	return nil
 }
 
 // fromOrigin forwards a packet of konnectivity-server, if it belongs to a spliced connection. It never blocks.
-func (s *splicer) fromOrigin(l *link, p packet) (forwarded bool) {
-	origin := half{l, p.connID}
+func (s *splicer) fromOrigin(t *tunnel, p packet) (forwarded bool) {
+	origin := connectionHalf{t, p.connID}
 	s.mu.Lock()
 	node, found := s.toNode[origin]
 	s.mu.Unlock()
-	if found && (p.packetType != data || !node.link.queueForAgent(packet{packetType: data, connID: node.id, data: p.data})) {
+	if found && (p.packetType != data || !node.tunnel.queueForAgent(packet{packetType: data, connID: node.id, data: p.data})) {
 		s.close(origin)
 	}
 	return found
 }
 
 // close closes both halves of a connection. An agent tolerates the request to close one that it has closed itself.
-func (s *splicer) close(origin half) {
+func (s *splicer) close(origin connectionHalf) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closeLocked(origin)
 }
 
-func (s *splicer) closeLocked(origin half) {
+func (s *splicer) closeLocked(origin connectionHalf) {
 	node, found := s.toNode[origin]
 	if !found {
 		return
 	}
 	delete(s.toNode, origin)
 	delete(s.toOrigin, node)
-	node.link.queueForAgent(packet{packetType: closeRequest, connID: node.id})
-	go origin.link.sendToServer(packet{packetType: closeResponse, connID: origin.id})
+	node.tunnel.queueForAgent(packet{packetType: closeRequest, connID: node.id})
+	go origin.tunnel.sendToServer(packet{packetType: closeResponse, connID: origin.id})
 }
 
 // closeAll closes the connections that have a half in a tunnel.
-func (s *splicer) closeAll(l *link) {
+func (s *splicer) closeAll(t *tunnel) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for origin, node := range s.toNode {
-		if origin.link == l || node.link == l {
+		if origin.tunnel == t || node.tunnel == t {
 			s.closeLocked(origin)
 		}
 	}

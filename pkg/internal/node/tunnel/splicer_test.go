@@ -12,19 +12,20 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/grpcwire"
 )
 
-// spliceFixture plays konnectivity-server in the origin's tunnel, and the agent in a node's.
+// spliceFixture acts as konnectivity-server in the tunnel where a connection starts (origin), and as the agent in a
+// node's tunnel.
 type spliceFixture struct {
 	splicer
 	t                   *testing.T
-	origin, node        *link
+	origin, node        *tunnel
 	forServer, forAgent io.Reader
 }
 
 const originDialID, agentConnID = 7, 1
 
 func newSpliceFixture(t *testing.T) *spliceFixture {
-	origin, _, forServer := newLink()
-	node, forAgent, _ := newLink()
+	origin, _, forServer := newTunnel()
+	node, forAgent, _ := newTunnel()
 	t.Cleanup(func() { _, _ = forServer.Close(), forAgent.Close() })
 	return &spliceFixture{t: t, origin: origin, node: node, forServer: forServer, forAgent: forAgent}
 }
@@ -40,7 +41,7 @@ func (f *spliceFixture) read(stream io.Reader) packet {
 // startDial returns the response that the agent would send, and the dial's result.
 func (f *spliceFixture) startDial(timeout time.Duration) (packet, <-chan error) {
 	result := make(chan error, 1)
-	go func() { result <- f.dial(half{f.origin, originDialID}, f.node, "10.244.1.5:443", timeout) }()
+	go func() { result <- f.dial(connectionHalf{f.origin, originDialID}, f.node, "10.244.1.5:443", timeout) }()
 	request := f.read(f.forAgent)
 	require.NotEqualValues(f.t, originDialID, request.dialID)
 	return packet{packetType: dialResponse, dialID: request.dialID, connID: agentConnID}, result
@@ -57,7 +58,7 @@ func (f *spliceFixture) connect() (originConnID uint64) {
 
 func TestPacketsOfOtherTunnelsAreNotSpliced(t *testing.T) {
 	f := newSpliceFixture(t)
-	other, _, _ := newLink()
+	other, _, _ := newTunnel()
 	originConnID := f.connect()
 	require.False(t, f.fromNode(other, packet{packetType: data, connID: agentConnID}))
 	require.False(t, f.fromNode(f.node, packet{packetType: data, connID: originConnID}))

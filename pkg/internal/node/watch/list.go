@@ -13,8 +13,8 @@ func (c Collection[T, V]) List(ctx context.Context) (map[string]V, error) {
 	return values, err
 }
 
-// Search returns the few objects at path that match a selector, from the API server's cache. Unlike in a Collection,
-// they may be in several namespaces.
+// Search returns the few objects at path that match a selector, from the API server's cache. They may be
+// in several namespaces.
 func Search[T Object](ctx context.Context, c Client, path string, selector url.Values) ([]T, error) {
 	query := url.Values{"resourceVersion": {"0"}}
 	maps.Copy(query, selector)

@@ -27,7 +27,7 @@ func convert[To, From any](t *testing.T, from From) (to To) {
 
 type subnet netip.Prefix
 
-func (s subnet) Contain(address netip.Addr) bool { return netip.Prefix(s).Contains(address) }
+func (s subnet) CanAnswerAt(address netip.Addr) bool { return netip.Prefix(s).Contains(address) }
 
 // shopTopology is that of the node a, whose site also has b.
 func shopTopology() Topology {
@@ -37,8 +37,8 @@ func shopTopology() Topology {
 	}
 }
 
-func shopProjection() projection {
-	return projection{Topology: shopTopology(), placement: placement{Site: "oslo", Pool: "tills"}, node: "a", bySite: true, isStarting: func(endpoint) bool { return false }}
+func shopFilter() nodeFilter {
+	return nodeFilter{Topology: shopTopology(), siteAndPool: siteAndPool{Site: "oslo", Pool: "tills"}, node: "a", bySite: true, isStarting: func(endpoint) bool { return false }}
 }
 
 func newService(name, site string) *corev1.Service {
@@ -68,18 +68,18 @@ func newSlice(service *corev1.Service, endpoints ...string) *discoveryv1.Endpoin
 	return slice
 }
 
-func projectOne(t *testing.T, p projection, s *corev1.Service, endpoints ...string) projected {
-	return p.project(group{convert[*service](t, s), []*endpointSlice{convert[*endpointSlice](t, newSlice(s, endpoints...))}})
+func filterOne(t *testing.T, p nodeFilter, s *corev1.Service, endpoints ...string) filtered {
+	return p.filter(serviceWithSlices{convert[*service](t, s), []*endpointSlice{convert[*endpointSlice](t, newSlice(s, endpoints...))}})
 }
 
 func TestANodeUsesOnlyTheEndpointsThatItCanReach(t *testing.T) {
 	const own, peer, remotePod, remoteHost, external = "10.208.1.5 a", "10.208.2.5 b", "10.208.9.5 z", "192.168.7.11 z", "203.0.113.9 -"
-	annotate := func(value string) func(*projection, *corev1.Service) {
-		return func(_ *projection, s *corev1.Service) { s.Annotations[topologyAnnotation] = value }
+	annotate := func(value string) func(*nodeFilter, *corev1.Service) {
+		return func(_ *nodeFilter, s *corev1.Service) { s.Annotations[topologyAnnotation] = value }
 	}
-	losePeer := func(p *projection, _ *corev1.Service) { p.LostPeers = []string{"b"} }
+	losePeer := func(p *nodeFilter, _ *corev1.Service) { p.LostPeers = []string{"b"} }
 	for name, c := range map[string]struct {
-		edit      func(*projection, *corev1.Service)
+		edit      func(*nodeFilter, *corev1.Service)
 		all, want []string
 	}{
 		"pods of other sites":                  {nil, []string{own, remotePod, peer, external}, []string{own, peer, external}},
@@ -87,35 +87,35 @@ func TestANodeUsesOnlyTheEndpointsThatItCanReach(t *testing.T) {
 		"a pod address without a node":         {nil, []string{"10.208.2.6 -"}, []string{"10.208.2.6 -"}},
 		"a remote host beside an own endpoint": {nil, []string{remoteHost, peer}, []string{peer}},
 		"only a remote host":                   {nil, []string{remoteHost, remotePod}, []string{remoteHost}},
-		"turned off":                           {func(p *projection, _ *corev1.Service) { p.bySite = false }, []string{own, remotePod}, []string{own, remotePod}},
-		"another pod network":                  {func(p *projection, _ *corev1.Service) { p.Nodes = nil }, []string{own, remotePod}, []string{own, remotePod}},
-		"an earlier pod network":               {func(p *projection, _ *corev1.Service) { p.PodSubnet = netip.Prefix{} }, []string{own, remotePod}, []string{own}},
+		"turned off":                           {func(p *nodeFilter, _ *corev1.Service) { p.bySite = false }, []string{own, remotePod}, []string{own, remotePod}},
+		"another pod network":                  {func(p *nodeFilter, _ *corev1.Service) { p.Nodes = nil }, []string{own, remotePod}, []string{own, remotePod}},
+		"an earlier pod network":               {func(p *nodeFilter, _ *corev1.Service) { p.PodSubnet = netip.Prefix{} }, []string{own, remotePod}, []string{own}},
 		"a lost peer":                          {losePeer, []string{own, peer}, []string{own}},
 		"a lost peer with the last ready one":  {losePeer, []string{own + " unready", peer, remotePod}, []string{own + " unready", peer}},
 		"a lost peer of a StatefulSet's Service": {
-			func(p *projection, s *corev1.Service) { losePeer(p, s); s.Spec.PublishNotReadyAddresses = true }, []string{own, peer}, []string{own, peer},
+			func(p *nodeFilter, s *corev1.Service) { losePeer(p, s); s.Spec.PublishNotReadyAddresses = true }, []string{own, peer}, []string{own, peer},
 		},
 		"OpenYurt's node topology": {annotate("kubernetes.io/hostname"), []string{own, peer}, []string{own}},
 		"OpenYurt's pool topology": {annotate("openyurt.io/nodepool"), []string{own, peer, external}, []string{own}},
 	} {
-		p, s := shopProjection(), newService("till", nodeconfig.AllSites)
+		p, s := shopFilter(), newService("till", nodeconfig.AllSites)
 		if c.edit != nil {
 			c.edit(&p, s)
 		}
-		got := convert[discoveryv1.EndpointSlice](t, projectOne(t, p, s, c.all...).slices[0].document)
+		got := convert[discoveryv1.EndpointSlice](t, filterOne(t, p, s, c.all...).slices[0].document)
 		require.ElementsMatch(t, newSlice(s, c.want...).Endpoints, got.Endpoints, name)
 	}
 }
 
 func TestAServiceOfAnotherSiteIsHidden(t *testing.T) {
-	require.Zero(t, projectOne(t, shopProjection(), newService("till", "bergen"), "10.208.9.5 z"))
+	require.Zero(t, filterOne(t, shopFilter(), newService("till", "bergen"), "10.208.9.5 z"))
 }
 
 func TestAnExternalIPBelongsToTheSitesThatHaveAnEndpoint(t *testing.T) {
 	s := newService("till", nodeconfig.AllSites)
 	s.Spec.ExternalIPs = []string{"192.168.7.99"}
 	for endpoint, want := range map[string]int{"10.208.2.5 b unready": 1, "10.208.9.5 z": 0} {
-		require.Len(t, convert[corev1.Service](t, projectOne(t, shopProjection(), s, endpoint).services[0].document).Spec.ExternalIPs, want, endpoint)
+		require.Len(t, convert[corev1.Service](t, filterOne(t, shopFilter(), s, endpoint).services[0].document).Spec.ExternalIPs, want, endpoint)
 	}
 }
 
@@ -146,7 +146,7 @@ func TestKubeProxyGetsTheLoadBalancerAddressOfItsOwnSite(t *testing.T) {
 		if c.wantLAN != nil {
 			c.wantLAN.Name, c.wantLAN.Address = "default/till", netip.MustParseAddr(c.stored)
 		}
-		got := projectOne(t, shopProjection(), s, c.endpoint)
+		got := filterOne(t, shopFilter(), s, c.endpoint)
 		require.Equal(t, want, convert[corev1.Service](t, got.services[0].document).Status.LoadBalancer.Ingress, name)
 		require.Equal(t, c.wantLAN, got.lanService, name)
 	}
@@ -156,6 +156,6 @@ func TestOpenYurtsAnnotationLimitsANodePortToSomePools(t *testing.T) {
 	for list, want := range map[string]bool{"tills": false, "office": true, "": true, "*": false, "*, -tills": true, "-office,*": false, "tills,-tills": false} {
 		s := newService("till", "oslo")
 		s.Spec.Type, s.Annotations[listenAnnotation] = corev1.ServiceTypeNodePort, list
-		require.Equal(t, want, projectOne(t, shopProjection(), s).services[0].hiddenFromKubeProxy, list)
+		require.Equal(t, want, filterOne(t, shopFilter(), s).services[0].hiddenFromKubeProxy, list)
 	}
 }

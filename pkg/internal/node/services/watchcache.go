@@ -33,7 +33,7 @@ func (e *entry) equal(other *entry) bool {
 		maps.EqualFunc(e.document, other.document, func(a, b json.RawMessage) bool { return bytes.Equal(a, b) })
 }
 
-// versioned is an entry with the resource version that the feed gave it.
+// versioned is an entry with the resource version that the watch cache gave it.
 type versioned struct {
 	*entry
 	version uint64
@@ -45,9 +45,9 @@ type change struct {
 	version       uint64
 }
 
-// feed holds the objects of one kind, and their recent changes. It has resource versions of its own, because an object
-// also changes when a peer is lost, and that happens without the API.
-type feed struct {
+// watchCache holds the objects of one kind, and their recent changes. It has resource versions of its own, because an
+// object also changes when a peer is lost, and that happens without the API.
+type watchCache struct {
 	apiVersion, kind string
 
 	mu      sync.Mutex
@@ -57,13 +57,13 @@ type feed struct {
 	changed chan struct{} // closed and replaced at each change
 }
 
-// newFeed needs a first version that no earlier process has used, so that clients notice a restart.
-func newFeed(apiVersion, kind string, firstVersion uint64) *feed {
-	return &feed{apiVersion: apiVersion, kind: kind, version: firstVersion, entries: map[string]versioned{}, changed: make(chan struct{})}
+// newWatchCache needs a first version that no earlier process has used, so that clients notice a restart.
+func newWatchCache(apiVersion, kind string, firstVersion uint64) *watchCache {
+	return &watchCache{apiVersion: apiVersion, kind: kind, version: firstVersion, entries: map[string]versioned{}, changed: make(chan struct{})}
 }
 
 // replace puts the entries "after" in the place of the entries "before".
-func (f *feed) replace(before, after []entry) {
+func (f *watchCache) replace(before, after []entry) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	first, kept := f.version, map[string]bool{}
@@ -86,13 +86,13 @@ func (f *feed) replace(before, after []entry) {
 	}
 }
 
-func (f *feed) record(before, after *entry) {
+func (f *watchCache) record(before, after *entry) {
 	f.version++
 	f.changes = append(f.changes[max(0, len(f.changes)+1-maxChanges):], change{before, after, f.version})
 }
 
 // list returns the entries in the order of their keys.
-func (f *feed) list() (entries []versioned, version uint64) {
+func (f *watchCache) list() (entries []versioned, version uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, key := range slices.Sorted(maps.Keys(f.entries)) {
@@ -101,9 +101,9 @@ func (f *feed) list() (entries []versioned, version uint64) {
 	return entries, f.version
 }
 
-// since returns the changes after a version, and a channel that is closed at the next one. ok is false if the feed does
-// not have all of them.
-func (f *feed) since(version uint64) (changes []change, next <-chan struct{}, ok bool) {
+// since returns the changes after a version, and a channel that is closed at the next one. ok is false if the watch
+// cache does not have all of them.
+func (f *watchCache) since(version uint64) (changes []change, next <-chan struct{}, ok bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if version > f.version || f.version-version > uint64(len(f.changes)) {
@@ -113,7 +113,7 @@ func (f *feed) since(version uint64) (changes []change, next <-chan struct{}, ok
 }
 
 // render returns an entry as the API server would.
-func (f *feed) render(v versioned) document {
-	metadata := with(v.document.child("metadata"), "resourceVersion", strconv.FormatUint(v.version, 10))
-	return with(with(with(v.document, "metadata", metadata), "apiVersion", f.apiVersion), "kind", f.kind)
+func (f *watchCache) render(v versioned) document {
+	metadata := withField(v.document.child("metadata"), "resourceVersion", strconv.FormatUint(v.version, 10))
+	return withField(withField(withField(v.document, "metadata", metadata), "apiVersion", f.apiVersion), "kind", f.kind)
 }

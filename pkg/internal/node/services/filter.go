@@ -8,16 +8,16 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// group is a Service and its EndpointSlices. The Service is nil if it does not exist.
-type group struct {
+// serviceWithSlices is a Service and its EndpointSlices. The Service is nil if it does not exist.
+type serviceWithSlices struct {
 	service *service
 	slices  []*endpointSlice
 }
 
-// projection decides what this node's clients see of each group. It does no I/O.
-type projection struct {
+// nodeFilter decides what this node's clients see of each Service and its EndpointSlices. It does no I/O.
+type nodeFilter struct {
 	Topology
-	placement
+	siteAndPool
 	node string
 	// bySite is false in a cluster whose Services do not all have a site label, or that has turned that feature off.
 	bySite bool
@@ -25,8 +25,8 @@ type projection struct {
 	isStarting func(endpoint) bool
 }
 
-// projected is a group as this node's clients see it.
-type projected struct {
+// filtered is a serviceWithSlices as this node's clients see it.
+type filtered struct {
 	services, slices []entry
 	// lanService is nil unless the Service has a LAN address in this site.
 	lanService *LANService
@@ -43,7 +43,7 @@ type LANService struct {
 	NeedsOtherNode bool
 }
 
-func (p projection) project(g group) (result projected) {
+func (p nodeFilter) filter(g serviceWithSlices) (result filtered) {
 	if g.service != nil && p.bySite && g.service.site() != "" && g.service.site() != p.Site {
 		return result
 	}
@@ -60,18 +60,18 @@ func (p projection) project(g group) (result projected) {
 	}
 	used := slices.DeleteFunc(all, func(e endpoint) bool { return !isUsed(e) })
 	served := g.service.document
-	if p.bySite && len(g.service.Spec.ExternalIPs) > 0 && !p.isHere(g.service, used) {
+	if p.bySite && len(g.service.Spec.ExternalIPs) > 0 && !p.belongsToThisSite(g.service, used) {
 		// Another site's Service may have the same address.
-		served = with(served, "spec", with(served.child("spec"), "externalIPs", []string{}))
+		served = withField(served, "spec", withField(served.child("spec"), "externalIPs", []string{}))
 	}
 	address, isLANAddress := p.loadBalancerAddress(g.service, used)
 	if isLANAddress {
-		result.lanService = p.describe(g.service, address, used)
+		result.lanService = p.newLANService(g.service, address, used)
 	}
-	if address.IsValid() && (!isLANAddress || p.LANs.Contain(address)) {
+	if address.IsValid() && (!isLANAddress || p.LANs.CanAnswerAt(address)) {
 		// The stored status has the mode Proxy, which kube-proxy ignores, because every site may have the same address.
-		status := with(served.child("status"), "loadBalancer", loadBalancerStatus{[]ingress{{address.String(), "VIP"}}})
-		served = with(served, "status", status)
+		status := withField(served.child("status"), "loadBalancer", loadBalancerStatus{[]ingress{{address.String(), "VIP"}}})
+		served = withField(served, "status", status)
 	}
 	own := newEntry(&g.service.object, served)
 	own.clusterIP, own.hiddenFromKubeProxy = g.service.Spec.ClusterIP, p.Edge && isExcludedFromPool(g.service, p.Pool)
@@ -80,7 +80,7 @@ func (p projection) project(g group) (result projected) {
 }
 
 // selectEndpoints returns which of a Service's endpoints this node uses.
-func (p projection) selectEndpoints(s *service, all []endpoint) func(endpoint) bool {
+func (p nodeFilter) selectEndpoints(s *service, all []endpoint) func(endpoint) bool {
 	hasOwn := slices.ContainsFunc(all, func(e endpoint) bool { return p.locate(e) == inSite })
 	isReachable := func(e endpoint) bool {
 		if s != nil && p.Edge && !p.isInTopologyScope(s, e) {
@@ -109,11 +109,12 @@ func keepEndpoints(slice *endpointSlice, isUsed func(endpoint) bool) document {
 			kept = append(kept, all[i])
 		}
 	}
-	return with(slice.document, "endpoints", kept)
+	return withField(slice.document, "endpoints", kept)
 }
 
-// isHere reports whether a Service may take addresses and ports in this site. One of all sites needs an endpoint for that.
-func (p projection) isHere(s *service, used []endpoint) bool {
+// belongsToThisSite reports whether a Service may take addresses and ports in this site. A Service that exists in all sites
+// needs an endpoint here for that.
+func (p nodeFilter) belongsToThisSite(s *service, used []endpoint) bool {
 	if s.site() != "" {
 		return s.site() == p.Site
 	}
@@ -121,9 +122,9 @@ func (p projection) isHere(s *service, used []endpoint) bool {
 }
 
 // loadBalancerAddress returns where this node serves a Service of type LoadBalancer, or the zero value.
-func (p projection) loadBalancerAddress(s *service, used []endpoint) (address netip.Addr, isLANAddress bool) {
+func (p nodeFilter) loadBalancerAddress(s *service, used []endpoint) (address netip.Addr, isLANAddress bool) {
 	switch ingress := s.Status.LoadBalancer.Ingress; {
-	case !p.isHere(s, used):
+	case !p.belongsToThisSite(s, used):
 	case s.servedAt() == nodeconfig.ServedAtNodeAddresses:
 		return p.Address, false
 	case s.servedAt() == nodeconfig.ServedAtLANAddress && len(ingress) == 1:
@@ -132,7 +133,7 @@ func (p projection) loadBalancerAddress(s *service, used []endpoint) (address ne
 	return address, address.IsValid()
 }
 
-func (p projection) describe(s *service, address netip.Addr, used []endpoint) *LANService {
+func (p nodeFilter) newLANService(s *service, address netip.Addr, used []endpoint) *LANService {
 	hasLocal := slices.ContainsFunc(used, func(e endpoint) bool { return e.isReady() && e.NodeName == p.node })
 	return &LANService{
 		Name: s.key(), Address: address, HasLocalEndpoint: hasLocal,

@@ -12,8 +12,8 @@ import (
 // AdmissionReview has two objects of 3 MiB.
 const maxBacklog = 16 << 20
 
-// link is the two directions of a tunnel, into which packets can be inserted. A pipe never interleaves two writes.
-type link struct {
+// tunnel has a pipe for each direction, into which packets can be inserted. A pipe never interleaves two writes.
+type tunnel struct {
 	toAgent, toServer *io.PipeWriter
 	// closed is closed when the agent sends no more.
 	closed chan struct{}
@@ -23,12 +23,12 @@ type link struct {
 	backlogSize int
 }
 
-// newLink also returns what is to be sent to the agent, and to konnectivity-server.
-func newLink() (l *link, forAgent, forServer *io.PipeReader) {
-	l = &link{closed: make(chan struct{})}
-	forAgent, l.toAgent = io.Pipe()
-	forServer, l.toServer = io.Pipe()
-	return l, forAgent, forServer
+// newTunnel also returns what is to be sent to the agent, and to konnectivity-server.
+func newTunnel() (t *tunnel, forAgent, forServer *io.PipeReader) {
+	t = &tunnel{closed: make(chan struct{})}
+	forAgent, t.toAgent = io.Pipe()
+	forServer, t.toServer = io.Pipe()
+	return t, forAgent, forServer
 }
 
 // copyPackets copies frames until either side fails, and then closes to. It skips the packets that divert accepts.
@@ -48,36 +48,36 @@ func copyPackets(to *io.PipeWriter, from io.Reader, divert func(packet) bool) {
 }
 
 // sendToServer reports false if the tunnel is closed.
-func (l *link) sendToServer(p packet) bool {
-	_, err := l.toServer.Write(p.frame())
+func (t *tunnel) sendToServer(p packet) bool {
+	_, err := t.toServer.Write(p.frame())
 	return err == nil
 }
 
 // queueForAgent does not block. It reports false if the backlog is full, except for a closeRequest.
-func (l *link) queueForAgent(p packet) bool {
+func (t *tunnel) queueForAgent(p packet) bool {
 	frame := p.frame()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.backlogSize+len(frame) > maxBacklog && p.packetType != closeRequest {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.backlogSize+len(frame) > maxBacklog && p.packetType != closeRequest {
 		return false
 	}
-	if l.backlogSize == 0 {
-		go l.sendBacklog()
+	if t.backlogSize == 0 {
+		go t.sendBacklog()
 	}
-	l.backlog = append(l.backlog, frame)
-	l.backlogSize += len(frame)
+	t.backlog = append(t.backlog, frame)
+	t.backlogSize += len(frame)
 	return true
 }
 
-func (l *link) sendBacklog() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for len(l.backlog) > 0 {
-		frame := l.backlog[0]
-		l.backlog[0], l.backlog = nil, l.backlog[1:]
-		l.mu.Unlock()
-		_, _ = l.toAgent.Write(frame) // If the tunnel is closed, so are its connections.
-		l.mu.Lock()
-		l.backlogSize -= len(frame)
+func (t *tunnel) sendBacklog() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for len(t.backlog) > 0 {
+		frame := t.backlog[0]
+		t.backlog[0], t.backlog = nil, t.backlog[1:]
+		t.mu.Unlock()
+		_, _ = t.toAgent.Write(frame) // If the tunnel is closed, so are its connections.
+		t.mu.Lock()
+		t.backlogSize -= len(frame)
 	}
 }
