@@ -260,15 +260,15 @@ func (e *edgeSuite) cniUpgrade(t *testing.T) {
 
 func (e *edgeSuite) powerFailureDuringInstall(t *testing.T) {
 	// Suspend the CNI installer while it writes a temporary file, and then power off the host.
-	// The marker file /root/sprung shows that the installer is suspended.
+	// The marker file /root/suspended shows that the installer is suspended.
 	e.runOn(t, "north1", `cat >/root/trap <<'END'
 until set -- /opt/cni/bin/.*.partial-*; [ -e "$1" ]; do :; done
 kill -STOP $(grep -lz '^install$' /proc/[0-9]*/cmdline | cut -d/ -f3) 2>/dev/null
-touch /root/sprung
+touch /root/suspended
 END
 systemd-run -q --unit trap sh /root/trap`)
 	e.yurtadm(t, "upgrade", "--pool", "north", "--unpin", "--daemon", "cni", "--no-wait")
-	e.awaitScript(t, "north1", "test -e /root/sprung")
+	e.awaitScript(t, "north1", "test -e /root/suspended")
 	for _, plugin := range []string{"bridge", "loopback", "portmap"} {
 		require.Contains(t, []string{builtChecksum(t, "cni-plugins-1.8", plugin), builtChecksum(t, "cni-plugins-1.9", plugin)}, e.runOn(t, "north1", "sha256sum </opt/cni/bin/"+plugin))
 	}

@@ -112,7 +112,7 @@ func (f *fieldSuite) applyEdited(t *testing.T, edit func(spec, shop otherFields)
 	return f.yurtadm(t, "apply", "-f", f.saveClusterfile(t, file))
 }
 
-func (f *fieldSuite) settingsReachTokenNodes(t *testing.T) {
+func (f *fieldSuite) settingsReachNodesJoinedByToken(t *testing.T) {
 	require.NoError(t, f.lab.Host("shop2").Disconnect())
 	const handMade = "/etc/containerd/certs.d/example.com"
 	f.runOn(t, "shop1", "echo theirs >/etc/site.conf; mkdir "+handMade+`; echo 'server = "https://127.0.0.1:1"' >`+handMade+"/hosts.toml")

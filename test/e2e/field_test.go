@@ -30,10 +30,10 @@ func testField(t *testing.T) {
 		chapter{"Services and hostPorts return after an nftables flush", f.rulesReturnAfterFlush},
 		chapter{"forwarding returns after sysctl --system", f.forwardingReturnsAfterSysctl},
 		chapter{"pods use a loopback resolver", f.podsUseLoopbackResolver},
-		chapter{"systemd-networkd leaves the pod network alone", f.networkdLeavesOurLinks},
+		chapter{"systemd-networkd leaves the pod network alone", f.networkdIgnoresPodInterfaces},
 		chapter{"the longest names work", f.longestNamesWork},
 		chapter{"pods on nodes with different MTUs exchange large datagrams", f.differentMTUs},
-		chapter{"registries, the MTU and plain files reach token nodes", f.settingsReachTokenNodes},
+		chapter{"registries, the MTU and plain files reach nodes that joined by token", f.settingsReachNodesJoinedByToken},
 		chapter{"a node follows its new address", f.onlineAddressChange},
 		chapter{"an offline site follows its new addresses", f.offlineAddressChange},
 	)

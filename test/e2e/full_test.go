@@ -41,8 +41,8 @@ func TestFull(t *testing.T) {
 	}
 	t.Run("installed", testInstalled)
 	t.Run("conformance", testConformance)
-	t.Run("edge-v1.36", func(t *testing.T) { testShippedImage(t, "edge-v1.36.tar", "v1.36.8") })
-	t.Run("edge-v1.37", func(t *testing.T) { testShippedImage(t, "edge-v1.37.tar", "v1.37.3") })
+	t.Run("edge-v1.36", func(t *testing.T) { testStandardImage(t, "edge-v1.36.tar", "v1.36.8") })
+	t.Run("edge-v1.37", func(t *testing.T) { testStandardImage(t, "edge-v1.37.tar", "v1.37.3") })
 }
 
 // writeSimpleClusterfile writes a Clusterfile with the control plane cp1. Each of pools is "POOL HOST...".
@@ -63,7 +63,7 @@ spec:
 	return s.writeFile(t, "Clusterfile", string(text))
 }
 
-func testShippedImage(t *testing.T, image, kubernetesVersion string) {
+func testStandardImage(t *testing.T, image, kubernetesVersion string) {
 	s := newTestSetup(t, "cp1", "edge1", "edge3")
 	s.yurtadm(t, "init", "--schedulable", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", image), "one edge1 edge3"))
 	s.connect(t)

@@ -32,8 +32,8 @@ type powerCutSuite struct {
 	guestSuite
 	// programs has the SHA-256 digests of all programs that a guest may have.
 	programs map[[sha256.Size]byte]bool
-	// commands lets one yurtadm run at a time, because of the cluster lock.
-	commands sync.Mutex
+	// yurtadmMu lets one yurtadm run at a time, because of the cluster lock.
+	yurtadmMu sync.Mutex
 }
 
 func testPowerCuts(t *testing.T) {
@@ -162,8 +162,8 @@ func (p *powerCutSuite) join(t *testing.T, guest string, random *rand.Rand) {
 }
 
 func (p *powerCutSuite) startUpgrade(t *testing.T, pool string, flags ...string) {
-	p.commands.Lock()
-	defer p.commands.Unlock()
+	p.yurtadmMu.Lock()
+	defer p.yurtadmMu.Unlock()
 	p.yurtadm(t, append([]string{"upgrade", "--pool", pool, "--no-wait"}, flags...)...)
 }
 

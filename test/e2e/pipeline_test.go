@@ -19,8 +19,8 @@ import (
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// manualSection returns the code blocks of one language in a section of docs/gitops.md.
-func manualSection(t *testing.T, heading, language string) (code string) {
+// gitopsDocCode returns the code blocks of one language in a section of docs/gitops.md.
+func gitopsDocCode(t *testing.T, heading, language string) (code string) {
 	page, err := os.ReadFile(repoPath(t, "docs", "gitops.md"))
 	require.NoError(t, err)
 	_, section, _ := strings.Cut(string(page), "\n## "+heading+"\n")
@@ -72,7 +72,7 @@ func (p pipeline) tryJob(t *testing.T, heading string, file *exportedClusterfile
 	defer cancel()
 	dir := p.checkOut(t, file)
 	runner := &testSetup{lab: p.lab, home: t.TempDir(), env: []string{"PATH=" + repoPath(t, "bin") + ":" + os.Getenv("PATH")}}
-	out, err := runner.command(ctx, "sh", "-ec", "cd \"$1\"\n"+manualSection(t, heading, "sh"), "job", dir).CombinedOutput()
+	out, err := runner.command(ctx, "sh", "-ec", "cd \"$1\"\n"+gitopsDocCode(t, heading, "sh"), "job", dir).CombinedOutput()
 	t.Logf("%s:\n%s", heading, out)
 	require.NoDirExists(t, filepath.Join(runner.home, ".yurtadm", "clusters"))
 	return pipelineJob{dir, string(out), err}
@@ -152,9 +152,9 @@ func (s *testSetup) pipelineShipsFromGit(t *testing.T, kubeconfig, signedV1, sig
 	require.Contains(t, job.output, "These changes need SSH. Nothing was changed.")
 	p.requireNothingToDoOverSSH(t, commit("demo-v1.tar"))
 
-	t.Log("The page's commit reaches the first ring, and the second waits for the soak.")
+	t.Log("The example commit of docs/gitops.md reaches the first wave of pools, and the second waits for the soak.")
 	upgrade := commit("demo-v1.tar")
-	maps.Copy(upgrade.Spec.Other, parseExported(t, manualSection(t, setUp, "yaml")).Spec.Other)
+	maps.Copy(upgrade.Spec.Other, parseExported(t, gitopsDocCode(t, setUp, "yaml")).Spec.Other)
 	comment := p.job(t, pullRequest, upgrade).read(t, "comment.md")
 	require.True(t, hasLineWithAll(comment, "demo-v1", "demo-v2"), comment)
 	require.Contains(t, comment, "the hosts were not checked")
@@ -168,7 +168,7 @@ func (s *testSetup) pipelineShipsFromGit(t *testing.T, kubeconfig, signedV1, sig
 	p.job(t, follow, nil)
 	require.Equal(t, []string{"1", "1"}, versions())
 
-	t.Log("With a short soak, the cluster finishes the rings after the job has ended.")
+	t.Log("With a short soak, the cluster finishes the waves after the job has ended.")
 	upgrade.Spec.Other["rollout"] = yamlValue(t, "{poolWaves: [1, 100%], poolSoak: 15s}")
 	p.job(t, merge, upgrade)
 	p.requireUnfinishedPoolRollout(t)

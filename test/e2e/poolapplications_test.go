@@ -14,7 +14,8 @@ import (
 	"github.com/yurtadm/yurtadm/test/lab"
 )
 
-// shopSuite has the per-pool application till, whose pod serves its version, its pool's greeting and the pool's name.
+// shopSuite has a pool for each shop, and the sample per-pool application "till" (a cash register). Its pod serves its
+// version, its pool's greeting and the pool's name.
 type shopSuite struct{ clusterfileSetup }
 
 // buildImage derives an image from a demo image. Its till exits if the version is "crash". A hook logs each upgrade in
@@ -44,7 +45,7 @@ func (s shopSuite) buildImage(t *testing.T, demo, version string) string {
 `, volume, `[ "${0%% *}" != crash ] || exit 1; `+serveVersion, version)})
 }
 
-func (s shopSuite) instances(t *testing.T, pool string) []string {
+func (s shopSuite) applicationPodInstances(t *testing.T, pool string) []string {
 	return podInstances(s.awaitPods(t, 1, withAppName("till"), client.InNamespace("till-"+pool)))
 }
 
@@ -69,7 +70,7 @@ func testPoolApplications(t *testing.T) {
 			require.Contains(t, s.yurtadmOutput(t, "config", "export"), "greeting: servus")
 		}},
 		chapter{"one shop is upgraded and undone", func(t *testing.T) {
-			south := s.instances(t, "south")
+			south := s.applicationPodInstances(t, "south")
 			require.Contains(t, s.yurtadm(t, "upgrade", "--pool", "north", "--image", second), "update till from 1 to 2")
 			require.Equal(t, "2 moin north", s.servedVersion(t, "till", "edge1"))
 			require.Equal(t, "2", s.servedVersion(t, "hello", "edge1"))
@@ -78,14 +79,14 @@ func testPoolApplications(t *testing.T) {
 			require.Equal(t, "1 moin north", s.servedVersion(t, "till", "edge1"))
 			require.Equal(t, "1", s.servedVersion(t, "hello", "edge1"))
 			require.Equal(t, "2 1", s.runOn(t, "edge1", "xargs </var/lib/till/upgrades | tr -d '\n'"))
-			require.Equal(t, south, s.instances(t, "south"))
+			require.Equal(t, south, s.applicationPodInstances(t, "south"))
 		}},
 		chapter{"a version that crashes stops in the first wave and goes back", func(t *testing.T) {
-			south := s.instances(t, "south")
+			south := s.applicationPodInstances(t, "south")
 			s.requireFailure(t, []string{"upgrade", shops, "--image", s.buildImage(t, "demo-v1", "crash"), "--pool-waves", "1", "--rollback-on-failure"},
 				"(RolledBack): 1 pool failed in wave 1 of 2, such as north (till: pod ", "is in a crash loop")
 			require.Equal(t, "1 moin north", s.servedVersion(t, "till", "edge1"))
-			require.Equal(t, south, s.instances(t, "south"))
+			require.Equal(t, south, s.applicationPodInstances(t, "south"))
 			require.Contains(t, s.yurtadm(t, "status"), "the application till 1 is RolledBack")
 			s.yurtadm(t, "rollout", "undo", shops)
 			s.awaitHealthy(t)
@@ -105,10 +106,10 @@ func testPoolApplications(t *testing.T) {
 			require.Equal(t, "1 hello market", s.servedVersion(t, "till", "edge3"))
 		}},
 		chapter{"upgrade --all moves the shops that are not pinned", func(t *testing.T) {
-			north := s.instances(t, "north")
+			north := s.applicationPodInstances(t, "north")
 			require.Contains(t, s.yurtadm(t, "upgrade", "--all", "--yes", "--image", s.buildImage(t, "demo-v1", "3")), "Cluster shops is up to date.")
 			require.Equal(t, "3 hello market", s.servedVersion(t, "till", "edge3"))
-			require.Equal(t, north, s.instances(t, "north"))
+			require.Equal(t, north, s.applicationPodInstances(t, "north"))
 			s.awaitHealthy(t)
 		}},
 		chapter{"deleting a pool keeps its volume", func(t *testing.T) {

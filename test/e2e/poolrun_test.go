@@ -18,7 +18,7 @@ import (
 	"github.com/yurtadm/yurtadm/test/lab"
 )
 
-// testPoolRun has one shop of two boxes behind NAT.
+// testPoolRun has one pool, "shop", of two nodes ("boxes") behind NAT.
 func testPoolRun(t *testing.T) {
 	s := newTestSetup(t, "cp1")
 	runChapters(t,

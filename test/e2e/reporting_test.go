@@ -45,19 +45,19 @@ func testReporting(t *testing.T) {
 }
 
 // buildImage adds to demo-v1 the ConfigMap "prices", the application "catalog" and a plain file. Only the
-// last two depend on the edition.
-func (r reportingSuite) buildImage(t *testing.T, edition string) string {
+// last two depend on the variant.
+func (r reportingSuite) buildImage(t *testing.T, variant string) string {
 	configMap := func(name, value string) string {
 		return fmt.Sprintf("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: %s, namespace: default}\ndata: {key: %s}\n", name, value)
 	}
 	catalog, err := yaml.JSONToYAML([]byte(deploymentYAML("catalog", "registry.k8s.io/pause:3.10.2", nodeSelectorFor("edge1"), "")))
 	require.NoError(t, err)
 	return r.deriveImage(t, repoPath(t, "dist", "demo-v1.tar"),
-		"LABEL org.opencontainers.image.title=edition-"+edition+"\nMANIFEST prices.yaml\nCOPY --role=control-plane till.conf /etc/\nAPP catalog local://catalog.yaml\nLAUNCH catalog",
+		"LABEL org.opencontainers.image.title=edition-"+variant+"\nMANIFEST prices.yaml\nCOPY --role=control-plane till.conf /etc/\nAPP catalog local://catalog.yaml\nLAUNCH catalog",
 		map[string][]byte{
 			"prices.yaml":  []byte(configMap("prices", "first")),
-			"catalog.yaml": []byte(configMap("opening-hours", edition) + "---\n" + string(catalog)),
-			"till.conf":    []byte(edition + "\n"),
+			"catalog.yaml": []byte(configMap("opening-hours", variant) + "---\n" + string(catalog)),
+			"till.conf":    []byte(variant + "\n"),
 		})
 }
 

@@ -58,8 +58,8 @@ func (s *testSetup) controlPlaneRunsWorkloads(t *testing.T) {
 	s.requireFailure(t, []string{"pool", "delete", "office"}, "still has control plane cp3")
 	s.requireFailure(t, []string{"reset", "--pool", "office", "--yes"}, "does not reset control planes")
 	releaser := s.writeFile(t, "office.conf", s.yurtadmOutput(t, "user", "add", "office", "--role", "releaser", "--pool-selector", "!retired"))
-	member := &testSetup{lab: s.lab, home: t.TempDir()}
-	member.requireFailure(t, []string{"rollout", "pause", "--pool", "office", "--kubeconfig", releaser}, "which has a control plane")
+	withoutSSHKey := &testSetup{lab: s.lab, home: t.TempDir()}
+	withoutSSHKey.requireFailure(t, []string{"rollout", "pause", "--pool", "office", "--kubeconfig", releaser}, "which has a control plane")
 	s.yurtadm(t, "user", "remove", "office")
 
 	s.kubectl(t, "taint", "node", "cp3", controlPlaneTaint)

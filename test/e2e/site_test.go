@@ -28,7 +28,9 @@ const (
 	shopScript = `trap exit TERM; mkdir -p /www /data; busybox ln -s /data /www/data; echo -n $HOSTNAME >/www/index.html; sleep 3; httpd -p 8080 -h /www; sleep infinity & wait`
 )
 
-// siteSuite has the sites oslo, with two boxes, and bergen, with one. Each also has a register, which is not a node.
+// siteSuite runs the shop of docs/site.md in two sites: oslo, with two nodes ("boxes"), and bergen, with one. Each site also
+// has a cash register, which is a client on the LAN and not a node. The sample applications are "till", the checkout
+// service that the register calls, "books", which keeps the accounts on a volume, and "printer".
 type siteSuite struct {
 	*testSetup
 	oslo, bergen natSite
@@ -69,7 +71,7 @@ func (s *siteSuite) join(t *testing.T) {
 	require.Equal(t, s.lab.Host("oslo1").Address, s.lab.Host("bergen1").Address)
 }
 
-// openShops applies the manifests of the manual. All of oslo's Deployments start on oslo1.
+// openShops applies the manifests of docs/site.md. All of oslo's Deployments start on oslo1.
 func (s *siteSuite) openShops(t *testing.T) {
 	manual, err := os.ReadFile(repoPath(t, "docs", "site.md"))
 	require.NoError(t, err)
@@ -194,8 +196,8 @@ func (s *siteSuite) deadUplink(t *testing.T) {
 	require.Equal(t, before, podInstances(s.awaitOslo(t, corev1.ConditionTrue)))
 }
 
-// holder returns the box to which oslo's register sends its requests, and the other box.
-func (s *siteSuite) holder(t *testing.T) (holder, other string) {
+// lanAddressHolder returns the box to which oslo's register sends its requests, and the other box.
+func (s *siteSuite) lanAddressHolder(t *testing.T) (holder, other string) {
 	neighbor := s.runOn(t, "oslo-register", "curl -sSf -m 3 -o /dev/null http://"+lanAddress+"; ip neighbor show "+lanAddress)
 	for _, boxes := range [][2]string{{"oslo1", "oslo2"}, {"oslo2", "oslo1"}} {
 		if strings.Contains(neighbor, s.runOn(t, boxes[0], "cat /sys/class/net/eth0/address")) {
@@ -211,7 +213,7 @@ func (s *siteSuite) offlineFailures(t *testing.T) {
 	printer := s.podOn(t, "printer", "oslo1").Name
 	s.awaitAnswers(t, "oslo", lanAddress, tills["oslo1"], tills["oslo2"])
 	require.NoError(t, s.oslo.Disconnect())
-	holder, other := s.holder(t)
+	holder, other := s.lanAddressHolder(t)
 
 	// The register asks ten times a second, and prints the times of its failures.
 	poll := func(seconds int) <-chan []string {

@@ -43,16 +43,16 @@ func testTeam(t *testing.T) {
 
 func (s teamSuite) path(name string) string { return filepath.Join(s.home, name) }
 
-// member is a user with an empty home directory, and so without an SSH key.
-type member struct {
+// teamUser is a user with an empty home directory, and so without an SSH key.
+type teamUser struct {
 	*testSetup
 }
 
-func (s teamSuite) as(t *testing.T, user string) member {
-	return member{&testSetup{lab: s.lab, home: t.TempDir(), kubeconfig: s.path(user + ".conf")}}
+func (s teamSuite) as(t *testing.T, user string) teamUser {
+	return teamUser{&testSetup{lab: s.lab, home: t.TempDir(), kubeconfig: s.path(user + ".conf")}}
 }
 
-func (m member) args(args ...string) []string { return append(args, "--kubeconfig", m.kubeconfig) }
+func (u teamUser) args(args ...string) []string { return append(args, "--kubeconfig", u.kubeconfig) }
 
 func (s teamSuite) create(t *testing.T) {
 	s.yurtadm(t, "image", "keygen", s.path("site"))
@@ -110,7 +110,7 @@ func (s teamSuite) releaserShipsToOneShop(t *testing.T) {
 }
 
 // callStore sends a request with a user's credential to the image store's port, and returns the status code.
-func (s teamSuite) callStore(t *testing.T, user member, method, path string) int {
+func (s teamSuite) callStore(t *testing.T, user teamUser, method, path string) int {
 	config, err := clientcmd.BuildConfigFromFlags("", user.kubeconfig)
 	require.NoError(t, err)
 	config.Dial, config.Proxy = s.lab.DialContext, func(*http.Request) (*url.URL, error) { return nil, nil }

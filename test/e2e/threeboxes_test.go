@@ -21,7 +21,7 @@ import (
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// threeBoxSuite has three schedulable control planes in the pool shop.
+// threeBoxSuite has only three hosts ("boxes"), which are schedulable control planes in the pool shop.
 type threeBoxSuite struct {
 	*testSetup
 	boxes []string

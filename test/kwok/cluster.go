@@ -126,14 +126,14 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 
 // Stop kills every program and deletes etcd's data. The logs stay in Dir for the caller to remove.
 func (c *Cluster) Stop() {
-	c.Freeze()
+	c.KillAPIClients()
 	c.kill(APIServer)
 	c.kill(Etcd)
 	_ = os.RemoveAll(filepath.Join(c.Dir, "etcd"))
 }
 
-// Freeze kills every program but etcd and the API server, so that only the caller changes objects.
-func (c *Cluster) Freeze() {
+// KillAPIClients kills every program but etcd and the API server, so that only the caller changes objects.
+func (c *Cluster) KillAPIClients() {
 	for _, name := range []string{Controller, Kwok, Scheduler, ControllerManager} {
 		c.kill(name)
 	}

@@ -189,7 +189,7 @@ func TestNoUpdateStartsOnANodeWhoseLeaseIsNotRenewed(t *testing.T) {
 	require.Equal(t, len(online), checkInvariants(s.history).disruptions)
 }
 
-func TestANodeThatDisconnectsDuringItsUpdateKeepsItsSlotAndThenFails(t *testing.T) {
+func TestANodeThatDisconnectsDuringItsUpdateCountsAgainstTheBudgetAndThenFails(t *testing.T) {
 	s := newScenario(t, "cut")
 	s.join(4, "a")
 	d := s.createRunningDaemon(v1alpha1.Strategy{ProgressDeadline: seconds(25)})

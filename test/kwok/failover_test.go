@@ -60,17 +60,17 @@ func TestPodsMoveFromANodeThatItsPeerReports(t *testing.T) {
 		}}))
 	}
 	pinned := awaitReadyPods("dead", 2, func() error { return nil }).Items[0]
-	require.NoError(t, c.Join(ctx, site, "witness"))
+	require.NoError(t, c.Join(ctx, site, "peer"))
 
 	require.NoError(t, c.Disconnect(ctx, "dead"))
 	died := time.Now()
-	awaitReadyPods("witness", 1, func() error {
+	awaitReadyPods("peer", 1, func() error {
 		report := fmt.Appendf(nil, `{"status": {"conditions": [{"type": "SitePeersLost", "status": "True", "reason": "NoAnswer", "message": "dead",
 			"lastTransitionTime": %q, "lastHeartbeatTime": %q}]}}`, died.Format(time.RFC3339), time.Now().Format(time.RFC3339))
-		return c.Status().Patch(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "witness"}}, client.RawPatch(types.StrategicMergePatchType, report))
+		return c.Status().Patch(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "peer"}}, client.RawPatch(types.StrategicMergePatchType, report))
 	})
 	require.GreaterOrEqual(t, time.Since(died), 45*time.Second)
-	awaitCondition("it does not answer witness on the site's LAN; pods that wait for it: default/" + pinned.Name + " (pinned to the node)")
+	awaitCondition("it does not answer peer on the site's LAN; pods that wait for it: default/" + pinned.Name + " (pinned to the node)")
 
 	require.NoError(t, c.Reconnect(ctx, "dead"))
 	awaitCondition("")

@@ -82,7 +82,7 @@ func (checker *invariantChecker) recordNode(c change, node *corev1.Node) {
 	record := cmp.Or(checker.nodes[node.Name], &nodeRecord{images: sets.New[string]()})
 	checker.nodes[node.Name] = record
 	// A node that changes pool during its update does not count against the new budget, because no controller
-	// could have reserved a slot for it.
+	// could have kept a part of that budget free for it.
 	if pool := node.Labels[openyurt.NodePoolLabel]; pool != record.pool {
 		record.pool, record.unavailableIn = pool, ""
 	}

@@ -16,16 +16,16 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// shops is a scenario with one daemon, and pools of two nodes that are listed in one subset.
-type shops struct {
+// poolsScenario is a scenario with one daemon, and pools of two nodes that are listed in one subset.
+type poolsScenario struct {
 	daemon
 	pools []string
 	// nodesOf has the nodes of each pool, in the same order.
 	nodesOf [][]string
 }
 
-func newShops(t *testing.T, name string, count int) *shops {
-	s, f := newScenario(t, name), &shops{}
+func newPoolsScenario(t *testing.T, name string, count int) *poolsScenario {
+	s, f := newScenario(t, name), &poolsScenario{}
 	for i := range count {
 		f.pools = append(f.pools, fmt.Sprint(name, "-", i))
 		f.nodesOf = append(f.nodesOf, s.addNodes(2, f.pools[i]))
@@ -35,12 +35,12 @@ func newShops(t *testing.T, name string, count int) *shops {
 	return f
 }
 
-func (f *shops) yurtadm(args ...string) error {
+func (f *poolsScenario) yurtadm(args ...string) error {
 	_, err := cluster.Yurtadm(f.Context(), append(args, "--kubeconfig", cluster.Kubeconfig, "--daemon", f.name+"/agent", "--pool", strings.Join(f.pools, ","))...)
 	return err
 }
 
-func (f *shops) awaitPoolRollout(phase v1alpha1.Phase) {
+func (f *poolsScenario) awaitPoolRollout(phase v1alpha1.Phase) {
 	f.Helper()
 	f.must(read(f.scenario, f.UnitedDaemonSet))
 	poolRollout := &v1alpha1.PoolRollout{}
@@ -54,7 +54,7 @@ func (f *shops) awaitPoolRollout(phase v1alpha1.Phase) {
 }
 
 func TestPoolWavesContinueWithoutTheCommandAndSkipOfflinePools(t *testing.T) {
-	f := newShops(t, "shops", 6)
+	f := newPoolsScenario(t, "shops", 6)
 	f.must(cluster.Disconnect(t.Context(), f.nodesOf[0]...))
 	f.awaitNodes(corev1.ConditionUnknown, f.nodesOf[0]...)
 	f.must(f.yurtadm("upgrade", "--set", "agent="+v2, "--pool-waves", "1,50%,100%", "--soak", "2s", "--no-wait"))
@@ -73,7 +73,7 @@ func TestPoolWavesContinueWithoutTheCommandAndSkipOfflinePools(t *testing.T) {
 }
 
 func TestAFailedPoolWaveStopsTheRestAndRollsBack(t *testing.T) {
-	f := newShops(t, "kiosks", 4)
+	f := newPoolsScenario(t, "kiosks", 4)
 	require.ErrorContains(t, f.yurtadm("upgrade", "--set", "agent=agent:crash", "--pool-waves", "1", "--rollback-on-failure"), "(RolledBack): 1 pool failed in wave 1 of 2")
 	require.Len(t, f.nodesOfPodsCreatedWith("agent:crash"), 1)
 	f.awaitImage(v1, f.nodes...)

@@ -23,7 +23,7 @@ import (
 )
 
 // It is not parallel, because the other tests' commands would find its daemon "programs".
-func TestPoolRunStopsAtAFailureAndNeedsThePermissionOfTheShell(t *testing.T) {
+func TestPoolRunStopsAtAFailureAndNeedsThePermissionForNodeShell(t *testing.T) {
 	s := &scenario{T: t, name: "pool-run"}
 	kubeconfig, file := cluster.Kubeconfig, filepath.Join(t.TempDir(), "patch.sh")
 	s.must(os.WriteFile(file, []byte("exit 3\r\n"), 0o600))

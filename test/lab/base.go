@@ -31,8 +31,8 @@ func buildBase(ctx context.Context) (string, error) {
 	return base, buildOnce(base, func(dir string) error { return bootstrap(ctx, debianRelease, dir, "--include="+packages) })
 }
 
-// cachePath returns a path in the cache that changes with recipe.
-func cachePath(name, recipe string) (string, error) {
+// cachePath returns a path in the cache that changes with buildInputs.
+func cachePath(name, buildInputs string) (string, error) {
 	cache := os.Getenv("YURTADM_CACHE")
 	if cache == "" {
 		home, err := os.UserHomeDir()
@@ -41,7 +41,7 @@ func cachePath(name, recipe string) (string, error) {
 		}
 		cache = filepath.Join(home, ".cache", "yurtadm")
 	}
-	key := sha256.Sum256([]byte(recipe))
+	key := sha256.Sum256([]byte(buildInputs))
 	return filepath.Abs(filepath.Join(cache, "lab", fmt.Sprintf("%s-%x", name, key[:8])))
 }
 

@@ -26,7 +26,7 @@ func (l *Lab) Delay(roundTrip time.Duration) (undo func() error, err error) {
 		copiers                  sync.WaitGroup
 	)
 	bridge, address := &netlink.Bridge{LinkAttrs: linkAttrs(bridgeName)}, l.lan(nil).address(gatewayOctet)
-	err = l.workstationNetns().do(func() (err error) {
+	err = l.operatorNetns().do(func() (err error) {
 		if operatorSide, err = openTap(operatorTap); err != nil {
 			return err
 		}
@@ -48,7 +48,7 @@ func (l *Lab) Delay(roundTrip time.Duration) (undo func() error, err error) {
 	return func() error {
 		err := errors.Join(operatorSide.Close(), bridgeSide.Close())
 		copiers.Wait()
-		return errors.Join(err, l.workstationNetns().do(func() error {
+		return errors.Join(err, l.operatorNetns().do(func() error {
 			return errors.Join(netlink.LinkSetHardwareAddr(bridge, hardwareAddress(gatewayOctet)), netlink.LinkSetARPOn(bridge), bringUp(bridgeName, address))
 		}))
 	}, nil

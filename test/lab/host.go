@@ -36,9 +36,9 @@ type Host struct {
 // bootState is the content of boot.json. The file is written before the host's cgroups are created, and is removed
 // after they are removed.
 type bootState struct {
-	// Machine is the real kernel's boot id. If that has changed, the other fields are stale.
-	Machine string  `json:"machine"`
-	Cgroups cgroups `json:"cgroups"`
+	// MachineBootID is the real kernel's boot id. If that has changed, the other fields are stale.
+	MachineBootID string  `json:"machine"`
+	Cgroups       cgroups `json:"cgroups"`
 	// PID is that of the host's systemd, or of a guest's QEMU. It is valid only while the process is in Cgroups.
 	PID int `json:"pid"`
 }
@@ -132,7 +132,7 @@ func (h *Host) start(options BootOptions) error {
 		return err
 	}
 	state := bootState{}
-	if state.Machine, err = readBootID(); err != nil {
+	if state.MachineBootID, err = readBootID(); err != nil {
 		return err
 	}
 	if state.Cgroups, err = planCgroups(h.lab.Name+"-"+lab.ID, h.Name); err != nil {
@@ -190,7 +190,7 @@ func (h *Host) bootState() (bootState, error) {
 	if err != nil {
 		return state, err
 	}
-	if state.Machine != machine {
+	if state.MachineBootID != machine {
 		return state, errPoweredOff
 	}
 	return state, state.Cgroups.validate()

@@ -118,7 +118,7 @@ func Open(name string) (*Lab, error) {
 		return nil, err
 	}
 	_, err = l.state()
-	if errors.Is(err, fs.ErrNotExist) || !l.workstationNetns().exists() {
+	if errors.Is(err, fs.ErrNotExist) || !l.operatorNetns().exists() {
 		return nil, fmt.Errorf("lab %s is %w", name, ErrNotRunning)
 	}
 	if err != nil {
@@ -158,7 +158,7 @@ func (l *Lab) destroy() error {
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	if err := errors.Join(l.removeRouters(), l.workstationNetns().remove()); err != nil {
+	if err := errors.Join(l.removeRouters(), l.operatorNetns().remove()); err != nil {
 		return err
 	}
 	return removeTree(l.dir)

@@ -200,9 +200,9 @@ func TestAStalePidIsNotKilled(t *testing.T) {
 	require.NoError(t, h.PowerOff())
 
 	// Simulate a reboot of this machine: the files remain, but the namespace is no longer mounted.
-	state.Machine = "an earlier boot"
+	state.MachineBootID = "an earlier boot"
 	require.NoError(t, writeState(h.path("boot.json"), state))
-	require.NoError(t, l.workstationNetns().remove())
+	require.NoError(t, l.operatorNetns().remove())
 	_, err = Open(l.Name)
 	require.ErrorIs(t, err, ErrNotRunning)
 	require.NoError(t, Remove(l.Name))

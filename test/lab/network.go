@@ -38,7 +38,7 @@ type lan struct {
 // lan returns a site's network, or for nil the lab's own.
 func (l *Lab) lan(site *Site) lan {
 	if site == nil {
-		return lan{router: l.workstationNetns(), prefix: "10.77.0.", knownHosts: l.KnownHosts()}
+		return lan{router: l.operatorNetns(), prefix: "10.77.0.", knownHosts: l.KnownHosts()}
 	}
 	return lan{router: site.router(), prefix: "192.168.7.", knownHosts: l.path("sites", site.Name, "known_hosts"), behindNAT: true}
 }
@@ -92,9 +92,9 @@ func runOnLockedThread(switchNamespace, action func() error) error {
 	return <-result
 }
 
-// workstationNetns returns the network namespace in which yurtadm runs. This and the sites' namespaces are the only
+// operatorNetns returns the network namespace in which yurtadm runs. This and the sites' namespaces are the only
 // mounts that the lab adds to this machine.
-func (l *Lab) workstationNetns() namespace { return namespace(l.path("netns")) }
+func (l *Lab) operatorNetns() namespace { return namespace(l.path("netns")) }
 
 func (n namespace) exists() bool {
 	var stat unix.Statfs_t

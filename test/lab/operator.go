@@ -16,12 +16,12 @@ import (
 // Command is exec.CommandContext in the operator's network namespace. The program sees this machine's files and
 // the lab's network. Proxy variables are removed from its Env, because the proxy is unreachable from there.
 func (l *Lab) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
-	return l.workstationNetns().command(ctx, program, args...)
+	return l.operatorNetns().command(ctx, program, args...)
 }
 
 // DialContext connects from the operator's network namespace. The address must have an IP address, not a name.
 func (l *Lab) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	return l.workstationNetns().dial(ctx, network, address)
+	return l.operatorNetns().dial(ctx, network, address)
 }
 
 func (n namespace) command(ctx context.Context, program string, args ...string) *exec.Cmd {

@@ -84,7 +84,7 @@ func (s *Site) createRouter() error {
 	}
 	defer router.Close()
 	number := firstRouterOctet + s.index
-	err = s.lab.workstationNetns().do(func() error {
+	err = s.lab.operatorNetns().do(func() error {
 		if err := deleteLink(s.bridgePort()); err != nil {
 			return err
 		}
@@ -152,7 +152,7 @@ func (s *Site) setRateLimit(ctx context.Context, rate int64) error {
 		burst := max(rate/8/50, 3200)
 		queue = []string{"tbf", "rate", fmt.Sprintf("%dbit", rate), "burst", strconv.FormatInt(burst, 10), "latency", "200ms"}
 	}
-	for link, n := range map[string]namespace{uplink: s.router(), s.bridgePort(): s.lab.workstationNetns()} {
+	for link, n := range map[string]namespace{uplink: s.router(), s.bridgePort(): s.lab.operatorNetns()} {
 		if _, err := n.output(ctx, "", "tc", append([]string{"qdisc", "replace", "dev", link, "root"}, queue...)...); err != nil {
 			return err
 		}

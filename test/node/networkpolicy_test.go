@@ -35,6 +35,7 @@ const (
 )
 
 // workload is a pod in the API and in a network namespace. It answers on the TCP ports 7, which is named echo, 8 and 9.
+// Names such as "till" (a cash register) and "guest" are those of sample applications.
 type workload struct {
 	namespace
 	pod     *corev1.Pod
@@ -93,9 +94,12 @@ func (h *host) restartPodNetwork(flags ...string) {
 	h.stopPodNetwork = h.startDaemon("+net_admin", append([]string{"network", "--node-name", h.node.Name, "--pod-subnet=10.244.0.0/16", "--service-subnet=10.96.0.0/16"}, flags...)...)
 }
 
-func (h *host) filters() bool { return strings.Contains(h.run("nft list ruleset"), "hook forward") }
+func (h *host) hasPolicyRules() bool {
+	return strings.Contains(h.run("nft list ruleset"), "hook forward")
+}
 
-// startPolicyCluster runs the real controller, and tells it by a DaemonSet without pods that the pod network enforces.
+// startPolicyCluster runs the real controller, and tells it by a DaemonSet without pods that the pod network enforces
+// NetworkPolicies.
 func startPolicyCluster(t *testing.T) *api {
 	cluster, err := kwok.Start(t.Context(), kwok.Options{Lease: time.Hour})
 	require.NoError(t, err)
@@ -156,7 +160,7 @@ func TestNetworkPolicy(t *testing.T) {
 	t.Log("Without a policy there are no rules.")
 	remoteGuest.awaitAllowed(till.address + ":7")
 	guest.awaitAllowed(service)
-	require.False(t, a.filters())
+	require.False(t, a.hasPolicyRules())
 	require.Empty(t, ruleSets())
 
 	t.Log("A policy applies on the bridge, between nodes and through a Service, but not to the pod's node or to replies.")
@@ -202,7 +206,7 @@ spec:
 
 	t.Log("Flushed rules come back.")
 	a.run("nft flush ruleset")
-	require.Eventually(t, a.filters, 5*time.Second, pollInterval)
+	require.Eventually(t, a.hasPolicyRules, 5*time.Second, pollInterval)
 	guest.awaitDenied(till.address + ":7")
 
 	t.Log("A new pod waits for its rules, unless its namespace has no policy.")
@@ -247,7 +251,7 @@ spec:
 	scanner.awaitAllowed(guest.address + ":8")
 	require.False(t, guest.reaches(till.address+":7"))
 
-	t.Log("The rules lapse under a daemon that does not know them.")
+	t.Log("The rules stop applying under a pod network daemon without NetworkPolicy support.")
 	a.stopYurtNode = cluster.startYurtNode(a.namespace, a.node.Name, "controlPlanes: [127.0.0.1]")
 	a.restartPodNetwork()
 	guest.awaitAllowed(till.address + ":7")
@@ -255,14 +259,16 @@ spec:
 	require.False(t, guest.reaches(till.address+":7"))
 
 	t.Log("Turning enforcement off, or deleting the last policy, removes the rules everywhere.")
-	setSwitch := func(value string) {
+	setFeatureLabel := func(value string) {
 		patch := fmt.Appendf(nil, `{"metadata": {"labels": {"yurtadm.io/network-policy": %s}}}`, value)
 		require.NoError(t, cluster.Patch(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem}}, client.RawPatch(types.MergePatchType, patch)))
 	}
-	isRemoved := func() bool { return !a.filters() && !b.filters() && a.command("test", "-e", saved).Run() != nil }
-	setSwitch(`"disabled"`)
+	isRemoved := func() bool {
+		return !a.hasPolicyRules() && !b.hasPolicyRules() && a.command("test", "-e", saved).Run() != nil
+	}
+	setFeatureLabel(`"disabled"`)
 	require.Eventually(t, isRemoved, settleTimeout, 5*pollInterval)
-	setSwitch("null")
+	setFeatureLabel("null")
 	guest.awaitDenied(till.address + ":7")
 	require.NoError(t, cluster.Delete(t.Context(), policy))
 	require.Eventually(t, isRemoved, settleTimeout, 5*pollInterval)

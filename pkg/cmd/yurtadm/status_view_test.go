@@ -33,7 +33,7 @@ func requireOneScreen(t *testing.T, s *status.Status) string {
 }
 
 func fleetWithAFewCauses() *status.Status {
-	return statustest.Fleet(1, 2000, 0.02, statustest.Offline, statustest.CrashingTill, statustest.AwaitingApproval, statustest.OwnVersion, statustest.FailedRollout, statustest.MissingFix)
+	return statustest.Fleet(1, 2000, 0.02, statustest.Offline, statustest.CrashingApplication, statustest.AwaitingApproval, statustest.OwnVersion, statustest.FailedRollout, statustest.MissingFix)
 }
 
 func TestAHealthyFleetIsFoldedByVersion(t *testing.T) {
@@ -63,12 +63,12 @@ func TestTheSummaryHasEachCauseOnceWithItsCount(t *testing.T) {
 }
 
 func TestTheSummaryFitsOneScreenWhateverIsBroken(t *testing.T) {
-	out := requireOneScreen(t, statustest.Fleet(1, 2000, 1, statustest.Offline, statustest.CrashingTill, statustest.FailedRollout, statustest.Unique))
+	out := requireOneScreen(t, statustest.Fleet(1, 2000, 1, statustest.Offline, statustest.CrashingApplication, statustest.FailedRollout, statustest.UniqueCause))
 	t.Log("\n" + out)
 	require.Regexp(t, `Not shown: \d+ more problems, \d+ more warnings\. Problems: `, out)
 
 	for seed := range uint64(40) {
-		s := statustest.Fleet(seed, 100, float64(seed)/200, statustest.Unique, statustest.OwnVersion, statustest.AwaitingApproval)
+		s := statustest.Fleet(seed, 100, float64(seed)/200, statustest.UniqueCause, statustest.OwnVersion, statustest.AwaitingApproval)
 		s.Transient = []string{"from an older control plane"}
 		out := requireOneScreen(t, s)
 		require.Contains(t, out, "Waiting: 1 recent change")
@@ -101,7 +101,7 @@ func TestOnlyALargeClusterIsSummarized(t *testing.T) {
 	require.Equal(t, listed.String(), viewOf(t, statusView{}, small))
 
 	requireOneScreen(t, statustest.Fleet(1, maxListedPools+1, 0))
-	requireOneScreen(t, statustest.Fleet(1, maxListedPools, 1, statustest.Unique, statustest.Offline))
+	requireOneScreen(t, statustest.Fleet(1, maxListedPools, 1, statustest.UniqueCause, statustest.Offline))
 }
 
 func TestAllAndJSONOmitNothing(t *testing.T) {

@@ -55,11 +55,11 @@ func (s *server) act(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "The dashboard was started with --read-only.", http.StatusForbidden)
 		return
 	}
-	if !s.acting.TryLock() {
+	if !s.actionMu.TryLock() {
 		http.Error(w, "Another action is still running. Nothing was changed.", http.StatusConflict)
 		return
 	}
-	defer s.acting.Unlock()
+	defer s.actionMu.Unlock()
 	var confirmed *action
 	if current := s.monitor.await(r.Context(), 0); current != nil && current.Status != nil {
 		confirmed = lists.Find(current.findRollout(r.PostFormValue("rollout")).Actions, func(a *action) bool { return a.Question == r.PostFormValue("question") })

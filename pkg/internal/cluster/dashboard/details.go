@@ -77,18 +77,18 @@ func readDetails(ctx context.Context, api *kube.Client, current *snapshot, nodes
 	defer cancel()
 	rows := nodeRows(nodes, maxDetailedNodes)
 	d := details{Time: time.Now(), Nodes: excerpt[nodeDetails]{make([]nodeDetails, len(rows.Items)), rows.More}}
-	var subjects []corev1.ObjectReference
+	var involvedObjects []corev1.ObjectReference
 	var reading sync.WaitGroup
 	_, metricsErr := getRaw(ctx, api, metricsPath)
 	for i, row := range rows.Items {
-		subjects = append(subjects, corev1.ObjectReference{Kind: "Node", Namespace: metav1.NamespaceDefault, Name: row.Name})
-		reading.Go(func() { d.Nodes.Items[i] = readContact(ctx, api, row.Node) })
+		involvedObjects = append(involvedObjects, corev1.ObjectReference{Kind: "Node", Namespace: metav1.NamespaceDefault, Name: row.Name})
+		reading.Go(func() { d.Nodes.Items[i] = readLastContact(ctx, api, row.Node) })
 	}
 	unhealthy := lists.Filter(current.podRows(nodes).Items, func(pod podRow) bool { return pod.Health != status.HealthOK })
 	for _, pod := range newExcerpt(unhealthy, maxDetailedPods).Items {
-		subjects = append(subjects, corev1.ObjectReference{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name})
+		involvedObjects = append(involvedObjects, corev1.ObjectReference{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name})
 	}
-	d.Events, d.EventsErr = readEvents(ctx, api, subjects)
+	d.Events, d.EventsErr = readEvents(ctx, api, involvedObjects)
 	reading.Wait()
 	// Usage comes last, because a metrics server that is down can take all the time.
 	for i := 0; i < len(rows.Items) && metricsErr == nil; i++ {
@@ -112,7 +112,7 @@ func getRaw(ctx context.Context, api *kube.Client, path string) ([]byte, error) 
 	return body, result.Error() // Unlike that of Raw, it has the server's message.
 }
 
-func readContact(ctx context.Context, api *kube.Client, node *corev1.Node) nodeDetails {
+func readLastContact(ctx context.Context, api *kube.Client, node *corev1.Node) nodeDetails {
 	var lease coordinationv1.Lease
 	err := api.Get(ctx, client.ObjectKey{Namespace: corev1.NamespaceNodeLease, Name: node.Name}, &lease)
 	return nodeDetails{Name: node.Name, ContactErr: client.IgnoreNotFound(err), LastContact: cmp.Or(lease.Spec.RenewTime, &metav1.MicroTime{}).Time}
@@ -135,12 +135,12 @@ func (n *nodeDetails) readUsage(ctx context.Context, api *kube.Client, node *cor
 }
 
 // readEvents returns the newest first, and sets LastTimestamp in all.
-func readEvents(ctx context.Context, api *kube.Client, subjects []corev1.ObjectReference) (events []corev1.Event, _ error) {
-	found, errs := make([]corev1.EventList, len(subjects)), make([]error, len(subjects))
+func readEvents(ctx context.Context, api *kube.Client, involvedObjects []corev1.ObjectReference) (events []corev1.Event, _ error) {
+	found, errs := make([]corev1.EventList, len(involvedObjects)), make([]error, len(involvedObjects))
 	var reading sync.WaitGroup
-	for i, subject := range subjects {
+	for i, object := range involvedObjects {
 		reading.Go(func() {
-			errs[i] = api.List(ctx, &found[i], client.InNamespace(subject.Namespace), client.MatchingFields{"involvedObject.kind": subject.Kind, "involvedObject.name": subject.Name})
+			errs[i] = api.List(ctx, &found[i], client.InNamespace(object.Namespace), client.MatchingFields{"involvedObject.kind": object.Kind, "involvedObject.name": object.Name})
 		})
 	}
 	reading.Wait()

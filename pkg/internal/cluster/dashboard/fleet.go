@@ -30,7 +30,7 @@ type filter struct {
 	Health         status.Health
 }
 
-// URL returns the address of the fleet with this filter.
+// URL returns the address of the fleetPage with this filter.
 func (f filter) URL() string {
 	query := url.Values{"q": {f.Search}, "labels": {f.Labels}, "health": {string(f.Health)}}
 	maps.DeleteFunc(query, func(_ string, values []string) bool { return values[0] == "" })
@@ -40,15 +40,15 @@ func (f filter) URL() string {
 // IsSet reports whether any pool may be hidden.
 func (f filter) IsSet() bool { return f != filter{} }
 
-// choice is a link that turns one condition of the filter on or off.
-type choice struct {
+// filterLink is a link that turns one condition of the filter on or off.
+type filterLink struct {
 	Text     string
 	Count    int
 	Selected bool
 	Filter   filter
 }
 
-// tileGroup is the pools under one heading.
+// tileGroup is the pools under one heading. The page shows each pool as a tile: a small box with its name and health.
 type tileGroup struct {
 	Title string
 	// Compact tiles have only the pool's name, because the title says the rest.
@@ -56,14 +56,15 @@ type tileGroup struct {
 	Tiles   []tile
 }
 
+// fleetPage is the start page, an overview of all pools.
 type fleetPage struct {
 	*snapshot
 	Filter      filter
 	FilterError error
 	ReadyNodes  int
 	Approvals   int
-	Healths     []choice
-	Labels      []choice
+	Healths     []filterLink
+	Labels      []filterLink
 	Problems    []problem
 	Groups      []tileGroup
 	// Nodes are those that the search finds, or else those that are in no pool.
@@ -75,7 +76,7 @@ func (fleetPage) template() string { return "fleet" }
 func newFleetPage(r *http.Request, s *snapshot) page {
 	f := filter{r.FormValue("q"), r.FormValue("labels"), status.Health(r.FormValue("health"))}
 	p := fleetPage{
-		snapshot: s, Filter: f, Labels: labelChoices(s.tiles, f),
+		snapshot: s, Filter: f, Labels: labelFilterLinks(s.tiles, f),
 		ReadyNodes: len(lists.Filter(s.Status.Nodes, func(node status.NodeStatus) bool { return node.Ready })),
 		Approvals: len(lists.Filter(s.tiles, func(t tile) bool {
 			return slices.ContainsFunc(t.Daemons, func(d status.DaemonStatus) bool { return d.Phase == apps.PhaseWaitingForApproval })
@@ -89,7 +90,7 @@ func newFleetPage(r *http.Request, s *snapshot) page {
 	found := lists.Filter(s.tiles, func(t tile) bool { return selector.Matches(t.Labels) && s.matches(t, search) })
 	byHealth := lists.GroupBy(found, func(t tile) status.Health { return t.Health })
 	for _, health := range status.Healths() {
-		c := choice{Text: string(health), Count: len(byHealth[health]), Selected: health == f.Health, Filter: filter{f.Search, f.Labels, health}}
+		c := filterLink{Text: string(health), Count: len(byHealth[health]), Selected: health == f.Health, Filter: filter{f.Search, f.Labels, health}}
 		if c.Selected {
 			c.Filter.Health, found = "", byHealth[health]
 		}
@@ -136,7 +137,7 @@ func groupTiles(tiles []tile) (groups []tileGroup) {
 	return lists.Filter(groups, func(g tileGroup) bool { return len(g.Tiles) > 0 })
 }
 
-func labelChoices(tiles []tile, f filter) (choices []choice) {
+func labelFilterLinks(tiles []tile, f filter) (links []filterLink) {
 	counts := map[string]map[string]int{}
 	for _, t := range tiles {
 		for key, value := range t.Labels {
@@ -152,14 +153,14 @@ func labelChoices(tiles []tile, f filter) (choices []choice) {
 			if len(counts[key]) > maxLabelValues || counts[key][value] == len(tiles) {
 				continue
 			}
-			c := choice{Text: key + "=" + value, Count: counts[key][value], Filter: f}
+			c := filterLink{Text: key + "=" + value, Count: counts[key][value], Filter: f}
 			next := lists.Filter(terms, func(term string) bool { return !strings.HasPrefix(term, key+"=") })
 			if c.Selected = slices.Contains(terms, c.Text); !c.Selected {
 				next = append(next, c.Text)
 			}
 			c.Filter.Labels = strings.Join(next, ",")
-			choices = append(choices, c)
+			links = append(links, c)
 		}
 	}
-	return newExcerpt(choices, maxLabelLinks).Items
+	return newExcerpt(links, maxLabelLinks).Items
 }

@@ -22,9 +22,9 @@ func isLoopback(host string) bool {
 	return host == "localhost" || err == nil && ip.IsLoopback()
 }
 
-// guard refuses the requests of other websites. One whose name resolves to loopback has the right Origin, but the wrong
+// rejectCrossSite refuses the requests of other websites. One whose name resolves to loopback has the right Origin, but the wrong
 // Host. Any port is accepted, because ssh -L may change it.
-func guard(next http.Handler) http.Handler {
+func rejectCrossSite(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Security-Policy", contentSecurityPolicy)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -45,7 +45,7 @@ func guard(next http.Handler) http.Handler {
 // logins exchanges one-time tokens for the key that a browser sends with each request. The key is not a cookie, because
 // a browser sends those to every port of a host, and so to other users' servers on this machine.
 type logins struct {
-	key string
+	browserKey string
 	// announce is called with each token after the first.
 	announce func(token string)
 
@@ -54,7 +54,7 @@ type logins struct {
 }
 
 func newLogins(announce func(token string)) *logins {
-	return &logins{key: rand.Text(), token: rand.Text(), announce: announce}
+	return &logins{browserKey: rand.Text(), token: rand.Text(), announce: announce}
 }
 
 func hasBearer(r *http.Request, secret string) bool {
@@ -71,13 +71,13 @@ func (l *logins) logIn(w http.ResponseWriter, r *http.Request) {
 	}
 	l.token = rand.Text()
 	l.announce(l.token)
-	_, _ = io.WriteString(w, l.key)
+	_, _ = io.WriteString(w, l.browserKey)
 }
 
 func (l *logins) require(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "no-store")
-		if !hasBearer(r, l.key) {
+		if !hasBearer(r, l.browserKey) {
 			http.Error(w, "This browser has not logged in.", http.StatusUnauthorized)
 			return
 		}

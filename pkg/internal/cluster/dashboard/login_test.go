@@ -59,7 +59,7 @@ func TestATokenLogsInOnce(t *testing.T) {
 
 func TestRequestsNeedTheKeyAndTheRightHostAndOrigin(t *testing.T) {
 	s := newTestServer(newShops().snapshot(), Options{})
-	key := s.logins.key
+	key := s.logins.browserKey
 	for _, test := range []struct {
 		method, url, origin, key string
 		want                     int

@@ -55,7 +55,7 @@ func newShops() *shops {
 func (f *shops) snapshot() *snapshot { return newSnapshot(f.Objects, &f.check, f.user, time.Now()) }
 
 func view(t *testing.T, s *server, path string) string {
-	response := send(s, http.MethodGet, ownOrigin+"/view"+path, "", s.logins.key, nil)
+	response := send(s, http.MethodGet, ownOrigin+"/view"+path, "", s.logins.browserKey, nil)
 	require.Equal(t, http.StatusOK, response.Code, response.Body.String())
 	return response.Body.String()
 }
@@ -126,7 +126,7 @@ func TestAnActionRunsOnlyAsItWasConfirmed(t *testing.T) {
 	post := func(options Options) int {
 		s := newTestServer(f.snapshot(), options)
 		form := url.Values{"rollout": {"pool:oslo"}, "question": {approve.Question}}
-		return send(s, http.MethodPost, ownOrigin+"/actions", ownOrigin, s.logins.key, strings.NewReader(form.Encode())).Code
+		return send(s, http.MethodPost, ownOrigin+"/actions", ownOrigin, s.logins.browserKey, strings.NewReader(form.Encode())).Code
 	}
 	require.Equal(t, http.StatusForbidden, post(Options{ReadOnly: true}))
 	f.Daemons[0].Status.Subsets[0].Wave++

@@ -33,30 +33,30 @@ type phaseGroup struct {
 	Pools excerpt[string]
 }
 
-// members collects the state of a PoolRollout's pools.
-type members struct {
+// poolProgress collects the state of a PoolRollout's pools.
+type poolProgress struct {
 	// phases has the worst phase in each pool.
 	phases                  map[string]apps.Phase
 	targets                 sets.Set[string]
 	hasPaused, hasNotPaused bool
 }
 
-func (m *members) add(pool, name, version string, phase apps.Phase, paused bool) {
-	if before, isKnown := m.phases[pool]; !isKnown || compareHealth(healthOfPhase(phase), healthOfPhase(before)) < 0 {
-		m.phases[pool] = phase
+func (progress *poolProgress) add(pool, name, version string, phase apps.Phase, paused bool) {
+	if before, isKnown := progress.phases[pool]; !isKnown || compareHealth(healthOfPhase(phase), healthOfPhase(before)) < 0 {
+		progress.phases[pool] = phase
 	}
-	m.targets.Insert(name + " " + version)
-	m.hasPaused, m.hasNotPaused = m.hasPaused || paused, m.hasNotPaused || !paused
+	progress.targets.Insert(name + " " + version)
+	progress.hasPaused, progress.hasNotPaused = progress.hasPaused || paused, progress.hasNotPaused || !paused
 }
 
-func (s *snapshot) membersOf(name string) *members {
-	m := &members{phases: map[string]apps.Phase{}, targets: sets.New[string]()}
+func (s *snapshot) progressOfPools(name string) *poolProgress {
+	progress := &poolProgress{phases: map[string]apps.Phase{}, targets: sets.New[string]()}
 	for _, d := range s.objects.Daemons {
 		for _, entry := range lists.Filter(d.Spec.Subsets, func(entry apps.Subset) bool { return entry.PoolRollout == name }) {
 			for _, pool := range entry.NamedPools() {
 				if t := s.findTile(pool); t != nil {
-					for _, cell := range lists.Filter(t.Daemons, func(cell status.DaemonStatus) bool { return cell.Name == d.Name && cell.Namespace == d.Namespace }) {
-						m.add(pool, d.Name, cell.Version, cell.Phase, entry.Paused)
+					for _, inPool := range lists.Filter(t.Daemons, func(inPool status.DaemonStatus) bool { return inPool.Name == d.Name && inPool.Namespace == d.Namespace }) {
+						progress.add(pool, d.Name, inPool.Version, inPool.Phase, entry.Paused)
 					}
 				}
 			}
@@ -66,39 +66,39 @@ func (s *snapshot) membersOf(name string) *members {
 		for pool, release := range application.Releases {
 			if t := s.findTile(pool); t != nil {
 				if settings := application.Settings(t.pool()); settings.PoolRollout == name {
-					m.add(pool, application.Name, release.TargetVersion, release.Phase, settings.Paused)
+					progress.add(pool, application.Name, release.TargetVersion, release.Phase, settings.Paused)
 				}
 			}
 		}
 	}
-	return m
+	return progress
 }
 
 func (s *snapshot) newPoolRollout(object apps.PoolRollout) poolRollout {
-	m := s.membersOf(object.Name)
+	progress := s.progressOfPools(object.Name)
 	r := poolRollout{
 		rollout: rollout{ID: poolRolloutPrefix + object.Name, Title: object.Name},
-		Status:  object.Status, Targets: ui.JoinTruncated(sets.List(m.targets)), Waves: wavesOfPools(object),
+		Status:  object.Status, Targets: ui.JoinTruncated(sets.List(progress.targets)), Waves: wavesOfPools(object),
 	}
 	names := lists.Filter(object.Spec.Pools, func(name string) bool {
-		_, isMember := m.phases[name]
+		_, isMember := progress.phases[name]
 		return isMember
 	})
-	for _, same := range lists.Partition(names, func(name string) apps.Phase { return m.phases[name] }) {
-		r.Groups = append(r.Groups, phaseGroup{m.phases[same[0]], newExcerpt(same, maxPoolsPerPhase)})
+	for _, same := range lists.Partition(names, func(name string) apps.Phase { return progress.phases[name] }) {
+		r.Groups = append(r.Groups, phaseGroup{progress.phases[same[0]], newExcerpt(same, maxPoolsPerPhase)})
 	}
 	slices.SortStableFunc(r.Groups, func(a, b phaseGroup) int { return compareHealth(healthOfPhase(a.Phase), healthOfPhase(b.Phase)) })
 
 	offer := func(name management.RolloutAction, question string, names []string) {
 		selected := lists.Map(names, func(name string) daemons.Pool { return s.findTile(name).pool() })
 		question = fmt.Sprintf("%s %s in %s (%s)?", question, r.Targets, ui.Count(len(names), "pool"), ui.JoinTruncated(names))
-		r.Actions = append(r.Actions, s.offer([]action{{Name: name, Question: question}}, selected, scopeOf(object.Spec))...)
+		r.Actions = append(r.Actions, s.allowedActions([]action{{Name: name, Question: question}}, selected, scopeOf(object.Spec))...)
 	}
-	offer(management.Approve, "Approve the waiting waves of", lists.Filter(names, func(name string) bool { return m.phases[name] == apps.PhaseWaitingForApproval }))
-	if m.hasPaused || object.Status.FailedAt != nil {
+	offer(management.Approve, "Approve the waiting waves of", lists.Filter(names, func(name string) bool { return progress.phases[name] == apps.PhaseWaitingForApproval }))
+	if progress.hasPaused || object.Status.FailedAt != nil {
 		offer(management.Resume, "Resume or retry", names)
 	}
-	if m.hasNotPaused && object.Status.IsRunning() {
+	if progress.hasNotPaused && object.Status.IsRunning() {
 		offer(management.Pause, "Pause", names)
 	}
 	offer(management.Undo, "Roll back the last upgrade, from", names)

@@ -150,7 +150,7 @@ func (s *snapshot) rolloutOfPool(t tile) rollout {
 		}
 	}
 	r.Parts = lists.Filter(parts, func(p part) bool { return p.Paused || p.Status.Phase != apps.PhaseDone })
-	r.Actions = s.offer(actionsFor(parts, "pool "+t.Name), []daemons.Pool{pool}, pools.Scope{})
+	r.Actions = s.allowedActions(actionsFor(parts, "pool "+t.Name), []daemons.Pool{pool}, pools.Scope{})
 	return r
 }
 
@@ -162,8 +162,8 @@ func (s *snapshot) rolloutOfSubset(id string, d daemons.Daemon, subset apps.Subs
 	using := lists.Filter(s.objects.Pools, func(pool daemons.Pool) bool { return d.SubsetName(pool) == subset.Name })
 	r := rollout{ID: id, Title: "Subset " + subset.Name + " of " + d.Key(), Parts: []part{{Name: d.Name, Status: subset, Nodes: s.progressOf(d, &subset, nodes)}}}
 	// Pause and undo would give each pool a subset of its own. The page of a pool offers them.
-	decisions := lists.Filter(actionsFor(r.Parts, "the subset "+subset.Name), func(a action) bool { return a.Name == management.Approve || a.Name == management.Resume })
-	r.Actions = s.offer(decisions, using, pools.Scope{Daemon: d.Key()})
+	approveOrResume := lists.Filter(actionsFor(r.Parts, "the subset "+subset.Name), func(a action) bool { return a.Name == management.Approve || a.Name == management.Resume })
+	r.Actions = s.allowedActions(approveOrResume, using, pools.Scope{Daemon: d.Key()})
 	return r
 }
 
@@ -188,8 +188,9 @@ func actionsFor(parts []part, where string) (actions []action) {
 	return actions
 }
 
-// offer completes actions, or drops them if the user may not run them or the snapshot is stale.
-func (s *snapshot) offer(actions []action, selected []daemons.Pool, scope pools.Scope) []action {
+// allowedActions returns the actions with their pools and scope set, or none if the user may not run them or the
+// snapshot is stale.
+func (s *snapshot) allowedActions(actions []action, selected []daemons.Pool, scope pools.Scope) []action {
 	if s.Err != nil || !s.User.mayChange(selected) {
 		return nil
 	}

@@ -82,8 +82,8 @@ type server struct {
 	cluster *session.Session
 	monitor *monitor
 	logins  *logins
-	// acting is held while an action runs.
-	acting sync.Mutex
+	// actionMu is held while an action runs.
+	actionMu sync.Mutex
 }
 
 func (s *server) routes() http.Handler {
@@ -102,7 +102,7 @@ func (s *server) routes() http.Handler {
 	public.HandleFunc("POST /login", s.logins.logIn)
 	public.Handle("GET /view/", s.logins.require(views))
 	public.Handle("POST /actions", s.logins.require(http.HandlerFunc(s.act)))
-	return guard(public)
+	return rejectCrossSite(public)
 }
 
 // pageBuilder returns what a request shows of a snapshot, which has data.

@@ -35,7 +35,7 @@ type snapshot struct {
 	podsOn  map[string][]*corev1.Pod
 }
 
-// tile is a pool's summary.
+// tile is a pool's summary, which the start page shows as a small box.
 type tile struct {
 	status.PoolStatus
 	Health status.Health

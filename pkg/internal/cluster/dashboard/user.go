@@ -19,8 +19,8 @@ import (
 type user struct {
 	Name     string
 	ReadOnly bool
-	// limit is nil for a user who may change all pools.
-	limit *access.PoolLimit
+	// poolLimit is nil for a user who may change all pools.
+	poolLimit *access.PoolLimit
 }
 
 func identify(ctx context.Context, cluster *session.Session, options Options) (user, error) {
@@ -39,11 +39,11 @@ func identify(ctx context.Context, cluster *session.Session, options Options) (u
 	if err != nil {
 		return u, err
 	}
-	u.limit, err = reviewer.ReadPoolLimit(ctx)
-	u.ReadOnly = u.ReadOnly || u.limit.IsEmpty()
+	u.poolLimit, err = reviewer.ReadPoolLimit(ctx)
+	u.ReadOnly = u.ReadOnly || u.poolLimit.IsEmpty()
 	return u, err
 }
 
 func (u user) mayChange(pools []daemons.Pool) bool {
-	return !u.ReadOnly && len(pools) > 0 && !slices.ContainsFunc(pools, func(pool daemons.Pool) bool { return u.limit.CheckPool(pool.Name, pool.Labels) != nil })
+	return !u.ReadOnly && len(pools) > 0 && !slices.ContainsFunc(pools, func(pool daemons.Pool) bool { return u.poolLimit.CheckPool(pool.Name, pool.Labels) != nil })
 }

@@ -54,12 +54,12 @@ func (s *server) authenticate(r *http.Request) (*caller, error) {
 		return nil, management.Errorf(http.StatusServiceUnavailable, "control plane %s cannot read its credential", s.Node)
 	}
 	admin.QPS, admin.UserAgent = -1, maintenance.Name
-	own, err := callerConfig(r, admin)
+	asCaller, err := callerConfig(r, admin)
 	if err != nil {
 		return nil, err
 	}
-	reviews, reviewsErr := authenticationclient.NewForConfig(own)
-	reviewer, err := access.NewReviewer(own)
+	reviews, reviewsErr := authenticationclient.NewForConfig(asCaller)
+	reviewer, err := access.NewReviewer(asCaller)
 	if err := cmp.Or(reviewsErr, err); err != nil {
 		return nil, err
 	}
@@ -135,8 +135,8 @@ func (c *caller) requireReleaser(ctx context.Context, action string) (*access.Po
 	return limit, err
 }
 
-// requireUnsigned allows content without a signature if the cluster has no image key.
-func (c *caller) requireUnsigned(ctx context.Context, record *state.Record, action string) error {
+// authorizeUnsignedContent allows content without a signature if the cluster has no image key.
+func (c *caller) authorizeUnsignedContent(ctx context.Context, record *state.Record, action string) error {
 	if record.ImageKey == "" {
 		return nil
 	}
@@ -146,7 +146,7 @@ func (c *caller) requireUnsigned(ctx context.Context, record *state.Record, acti
 // requireImageAdd needs all pools, because a tag in the image store has the same meaning in each.
 func (c *caller) requireImageAdd(ctx context.Context, record *state.Record, limit *access.PoolLimit) error {
 	const action = "add container images to the image store"
-	return cmp.Or(c.requireUnsigned(ctx, record, action), limit.CheckAllPools(action+", which all pools share"))
+	return cmp.Or(c.authorizeUnsignedContent(ctx, record, action), limit.CheckAllPools(action+", which all pools share"))
 }
 
 // checkSignature applies to administrators too.

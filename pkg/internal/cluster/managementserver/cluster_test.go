@@ -66,14 +66,14 @@ type testCluster struct {
 	admin, storeDir string
 	lockFile        string
 	signer          crypto.Signer
-	link            *link
+	storeProxy      *countingProxy
 	// refuseReboots makes ReserveReboot fail. reservations counts those that are not released.
 	refuseReboots *atomic.Bool
 	reservations  *atomic.Int32
 }
 
-// link forwards TCP connections, and can cut them.
-type link struct {
+// countingProxy forwards TCP connections, and can cut them.
+type countingProxy struct {
 	sent atomic.Int64
 	// cutAt, if not zero, is the value of sent at which a connection is closed, once.
 	cutAt atomic.Int64
@@ -83,13 +83,13 @@ type link struct {
 
 type countedConn struct {
 	net.Conn
-	link *link
+	proxy *countingProxy
 }
 
 func (c countedConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	if at := c.link.cutAt.Load(); c.link.sent.Add(int64(n)) > at && at > 0 && c.link.cutAt.CompareAndSwap(at, 0) {
-		if onCut := c.link.onCut.Swap(nil); onCut != nil {
+	if at := c.proxy.cutAt.Load(); c.proxy.sent.Add(int64(n)) > at && at > 0 && c.proxy.cutAt.CompareAndSwap(at, 0) {
+		if onCut := c.proxy.onCut.Swap(nil); onCut != nil {
 			(*onCut)()
 		}
 		return 0, net.ErrClosed
@@ -97,17 +97,17 @@ func (c countedConn) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (c *testCluster) forward(port int, to string) *link {
+func (c *testCluster) forward(port int, to string) *countingProxy {
 	listener, err := net.Listen("tcp", net.JoinHostPort(c.address, strconv.Itoa(port)))
 	require.NoError(c, err)
 	c.Cleanup(func() { listener.Close() })
-	l := &link{}
+	proxy := &countingProxy{}
 	go relay.Accept(c.Context(), listener, nodetest.Log(), func(from net.Conn) {
 		if server, err := net.Dial("tcp", to); err == nil {
-			relay.CopyBothWays(c.Context(), countedConn{from, l}, server)
+			relay.CopyBothWays(c.Context(), countedConn{from, proxy}, server)
 		}
 	})
-	return l
+	return proxy
 }
 
 func startCluster(t *testing.T) *testCluster {
@@ -132,8 +132,8 @@ func startCluster(t *testing.T) *testCluster {
 	mux := http.NewServeMux()
 	mux.Handle("/", managementproxy.New(socket, nodetest.Log()))
 	(&remotelink.Hub{CheckRevoked: func(*x509.Certificate) error { return nil }, Log: nodetest.Log()}).Register(t.Context(), mux)
-	front, _ := c.ca.Serve("127.0.0.1:0", mux)
-	c.link = c.forward(nodeconfig.StorePort, front.String())
+	yurtNodeAddress, _ := c.ca.Serve("127.0.0.1:0", mux)
+	c.storeProxy = c.forward(nodeconfig.StorePort, yurtNodeAddress.String())
 	c.install()
 	return c
 }
@@ -179,10 +179,10 @@ func (c *testCluster) install() {
 		Spec: spec, Image: state.NewImageRef(first.Image), ImageKey: string(c.readFile(keys + ".pub")),
 		HostEntries: []state.HostEntry{{Address: c.address, Node: "cp1", IP: netip.MustParseAddr(c.address)}},
 	}))
-	shipped, err := render.ImageDaemons(first.Image, spec)
+	imageDaemons, err := render.ImageDaemons(first.Image, spec)
 	require.NoError(c, err)
-	shipped[0].Spec.Strategy.Waves = []apps.Wave{{UpTo: intstr.FromString("100%"), Soak: &metav1.Duration{}}}
-	require.NoError(c, c.Create(ctx, shipped[0].UnitedDaemonSet))
+	imageDaemons[0].Spec.Strategy.Waves = []apps.Wave{{UpTo: intstr.FromString("100%"), Soak: &metav1.Duration{}}}
+	require.NoError(c, c.Create(ctx, imageDaemons[0].UnitedDaemonSet))
 	for _, pool := range []string{"north", "south"} {
 		c.succeed(c.admin, "pool", "create", pool, "--labels", "region="+pool)
 		require.NoError(c, c.Join(ctx, map[string]string{openyurt.NodePoolLabel: pool}, pool+"-1"))
@@ -231,7 +231,7 @@ func (c *testCluster) succeed(kubeconfig string, args ...string) string {
 	return string(out)
 }
 
-func (c *testCluster) refuse(kubeconfig, cause string, args ...string) {
+func (c *testCluster) requireRefused(kubeconfig, cause string, args ...string) {
 	c.Helper()
 	_, err := c.Yurtadm(c.Context(), append(args, "--kubeconfig", kubeconfig)...)
 	require.ErrorContains(c, err, cause)

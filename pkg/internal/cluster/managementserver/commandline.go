@@ -18,10 +18,10 @@ import (
 
 // commandLine returns a command as the history shows it. The client does not send its own text, which could say anything.
 func commandLine(c management.Command) string {
-	line := words{"yurtadm"}
+	line := commandWords{"yurtadm"}
 	switch {
 	case c.AddImages != nil:
-		return strings.Join(append(words{"yurtadm image add"}, lists.Map(c.AddImages.Containers, func(added image.ContainerImage) string { return added.Name })...), " ")
+		return strings.Join(append(commandWords{"yurtadm image add"}, lists.Map(c.AddImages.Containers, func(added image.ContainerImage) string { return added.Name })...), " ")
 	case c.SetValues != nil:
 		changes, _ := clusterfile.ParseValueChanges(c.SetValues.Changes) // The command fails with the same error.
 		line = append(append(line, "pool set", c.Pools[0]), lists.Map(changes, clusterfile.ValueChange.Redacted)...)
@@ -48,9 +48,9 @@ func commandLine(c management.Command) string {
 	return strings.Join(line, " ")
 }
 
-type words []string
+type commandWords []string
 
-func (w *words) addFlag(name, value string) {
+func (w *commandWords) addFlag(name, value string) {
 	if strings.ContainsAny(value, ` "'`) {
 		value = strconv.Quote(value)
 	}
@@ -59,32 +59,32 @@ func (w *words) addFlag(name, value string) {
 	}
 }
 
-func (w *words) addSwitch(name string, isSet bool) {
+func (w *commandWords) addSwitch(name string, isSet bool) {
 	if isSet {
 		*w = append(*w, "--"+name)
 	}
 }
 
-func (w *words) addAmounts(name string, amounts ...intstr.IntOrString) {
-	w.addFlag(name, strings.Join(lists.Map(amounts, func(amount intstr.IntOrString) string { return amount.String() }), ","))
+func (w *commandWords) addCountsOrPercentages(name string, values ...intstr.IntOrString) {
+	w.addFlag(name, strings.Join(lists.Map(values, func(value intstr.IntOrString) string { return value.String() }), ","))
 }
 
-func (w *words) addUpgradeFlags(u management.Upgrade) {
+func (w *commandWords) addUpgradeFlags(u management.Upgrade) {
 	for _, container := range slices.Sorted(maps.Keys(u.ContainerImages)) {
 		w.addFlag("set", container+"="+u.ContainerImages[container])
 	}
 	w.addSwitch("unpin", u.Unpin)
 	w.addSwitch("allow-downgrade", u.AllowDowngrade)
-	w.addAmounts("waves", u.Waves...)
-	w.addAmounts("pool-waves", u.PoolWaves.Waves...)
+	w.addCountsOrPercentages("waves", u.Waves...)
+	w.addCountsOrPercentages("pool-waves", u.PoolWaves.Waves...)
 	if soak := cmp.Or(u.Soak, u.PoolWaves.Soak); soak != nil {
 		w.addFlag("soak", soak.Duration.String())
 	}
 	if u.MaxUnavailable != nil {
-		w.addAmounts("max-unavailable", *u.MaxUnavailable)
+		w.addCountsOrPercentages("max-unavailable", *u.MaxUnavailable)
 	}
 	if u.PoolWaves.MaxFailed != nil {
-		w.addAmounts("max-failed-pools", *u.PoolWaves.MaxFailed)
+		w.addCountsOrPercentages("max-failed-pools", *u.PoolWaves.MaxFailed)
 	}
 	if rollBack := u.PoolWaves.RollBack; rollBack != nil {
 		*w = append(*w, fmt.Sprintf("--rollback-on-failure=%t", *rollBack))

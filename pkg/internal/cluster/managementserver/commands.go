@@ -125,12 +125,12 @@ func (a authorizedCommand) authorizeContent(ctx context.Context, c *caller, reco
 	case a.AddImages != nil:
 		return c.requireImageAdd(ctx, record, a.limit)
 	case a.SetValues != nil:
-		return c.requireUnsigned(ctx, record, "set a pool's values")
+		return c.authorizeUnsignedContent(ctx, record, "set a pool's values")
 	case a.Upgrade == nil:
 		return nil
 	}
 	if len(a.Upgrade.ContainerImages) > 0 {
-		if err := c.requireUnsigned(ctx, record, "set a container's image with --set"); err != nil {
+		if err := c.authorizeUnsignedContent(ctx, record, "set a container's image with --set"); err != nil {
 			return err
 		}
 	}

@@ -34,8 +34,8 @@ func TestDashboardSpeed(t *testing.T) {
 		shops[i] = fmt.Sprintf("shop-%04d", i)
 	}
 	c.addShops(shops[0])
-	c.listPools(shops)
-	c.Freeze()
+	c.makeListedPools(shops)
+	c.KillAPIClients()
 	c.copyShop(shops[0], shops[1:])
 
 	measure := func(what string, work func()) {
@@ -67,8 +67,8 @@ func TestDashboardSpeed(t *testing.T) {
 	}
 }
 
-// listPools gives each pool a DaemonPoolStatus, as an upgrade of the fleet does.
-func (c *testCluster) listPools(names []string) {
+// makeListedPools gives each pool a DaemonPoolStatus, as an upgrade of the fleet does.
+func (c *testCluster) makeListedPools(names []string) {
 	agent := c.agent()
 	require.NoError(c, agent.Edit(c.Context(), c, func(d daemons.Daemon) error {
 		d.Spec.Subsets = []apps.Subset{{Name: "shops", Pools: names}}

@@ -66,21 +66,22 @@ func checkRemoteShell(ctx context.Context, cluster *session.Session, name string
 	return nil
 }
 
-// hubs reaches nodes through the control planes' yurt-node. Each request of a user has its own connections, so that a
-// session that does not read its input cannot use up the flow control window of the others.
-type hubs struct {
+// linkClient reaches nodes over their links for remote access, which end at the control planes' yurt-node. Each request of
+// a user has its own connections, so that a session that does not read its input cannot use up the flow control window
+// of the others.
+type linkClient struct {
 	endpoints []nodeconfig.Endpoint
 	transport *trust.Transport
 }
 
-func (s *server) newHubs(record *state.Record) hubs {
-	return hubs{append(s.peers(record).Stores(), s.Self), &trust.Transport{CAFile: s.CAFile, Identity: s.LinkIdentity, HTTP2: true}}
+func (s *server) newLinkClient(record *state.Record) linkClient {
+	return linkClient{append(s.peers(record).Stores(), s.Self), &trust.Transport{CAFile: s.CAFile, Identity: s.LinkIdentity, HTTP2: true}}
 }
 
-func (h hubs) close() { h.transport.CloseIdleConnections() }
+func (l linkClient) close() { l.transport.CloseIdleConnections() }
 
-func (h hubs) find(ctx context.Context, node *corev1.Node) (*remotelink.Node, error) {
-	found, err := remotelink.Find(ctx, h.transport, h.endpoints, node.Name)
+func (l linkClient) find(ctx context.Context, node *corev1.Node) (*remotelink.Node, error) {
+	found, err := remotelink.Find(ctx, l.transport, l.endpoints, node.Name)
 	if !errors.Is(err, remotelink.ErrNoLink) {
 		return found, err
 	}
@@ -108,9 +109,9 @@ func (s *server) describeHost(w http.ResponseWriter, r *http.Request, c *caller)
 	if err != nil {
 		return err
 	}
-	hubs := s.newHubs(cluster.StoredRecord)
-	defer hubs.close()
-	linked, err := hubs.find(ctx, node)
+	links := s.newLinkClient(cluster.StoredRecord)
+	defer links.close()
+	linked, err := links.find(ctx, node)
 	if err != nil {
 		return err
 	}

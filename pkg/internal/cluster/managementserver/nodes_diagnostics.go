@@ -40,8 +40,8 @@ func (s *server) collectDiagnostics(w http.ResponseWriter, r *http.Request, c *c
 	if err != nil {
 		return err
 	}
-	hubs := s.newHubs(cluster.StoredRecord)
-	defer hubs.close()
+	links := s.newLinkClient(cluster.StoredRecord)
+	defer links.close()
 	text := fmt.Sprintf("yurtadm support-bundle (nodes: %s)", ui.JoinTruncated(selected.Nodes))
 	ctx, finish := history.Track(history.WithCommand(ctx, history.Command{Text: string(remote.Printable([]byte(text))), LocalUser: selected.Client}), cluster)
 	history.Begin(ctx)
@@ -55,7 +55,7 @@ func (s *server) collectDiagnostics(w http.ResponseWriter, r *http.Request, c *c
 	for _, name := range selected.Nodes {
 		group.Go(func() (err error) {
 			result := management.NodeDiagnostics{Node: name}
-			if result.Files, err = hubs.collect(ctx, cluster, name); err != nil {
+			if result.Files, err = links.collect(ctx, cluster, name); err != nil {
 				result.Error = err.Error()
 			}
 			writing.Lock()
@@ -69,14 +69,14 @@ func (s *server) collectDiagnostics(w http.ResponseWriter, r *http.Request, c *c
 	return nil
 }
 
-func (h hubs) collect(ctx context.Context, cluster *session.Session, name string) ([]remote.File, error) {
+func (l linkClient) collect(ctx context.Context, cluster *session.Session, name string) ([]remote.File, error) {
 	ctx, cancel := context.WithTimeout(ctx, diagnosticsTimeout)
 	defer cancel()
 	node, err := cluster.FindNode(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	linked, err := h.find(ctx, node)
+	linked, err := l.find(ctx, node)
 	if err != nil {
 		return nil, err
 	}

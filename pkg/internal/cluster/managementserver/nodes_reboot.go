@@ -22,7 +22,7 @@ func isControlPlane(record *state.Record, node string) bool {
 }
 
 // rebootControlPlane calls reboot if etcd can spare the node's member. That member still looks healthy while its host
-// shuts down, so the reservation lasts until the host has booted.
+// shuts down, so the maintenance lock, which ReserveReboot takes, is held until the host has booted.
 func (s *server) rebootControlPlane(ctx context.Context, cluster *session.Session, n nodeSession, bootID string, reboot func(context.Context) error) error {
 	// An apply or an upgrade may be about to restart another member.
 	if _, err := cluster.LockLease(history.Untracked(ctx)); err != nil {
@@ -40,18 +40,18 @@ func (s *server) rebootControlPlane(ctx context.Context, cluster *session.Sessio
 		release()
 		return err
 	}
-	hubs := s.newHubs(cluster.StoredRecord)
+	links := s.newLinkClient(cluster.StoredRecord)
 	go func() {
 		defer release()
-		defer hubs.close()
-		hubs.awaitBoot(context.WithoutCancel(ctx), n.node, bootID)
+		defer links.close()
+		links.awaitBoot(context.WithoutCancel(ctx), n.node, bootID)
 	}()
 	return err
 }
 
-func (h hubs) awaitBoot(ctx context.Context, node, oldBootID string) {
+func (l linkClient) awaitBoot(ctx context.Context, node, oldBootID string) {
 	for start := time.Now(); time.Since(start) < maxRebootTime; time.Sleep(2 * time.Second) {
-		if linked, err := remotelink.Find(ctx, h.transport, h.endpoints, node); err == nil && linked.BootID != oldBootID {
+		if linked, err := remotelink.Find(ctx, l.transport, l.endpoints, node); err == nil && linked.BootID != oldBootID {
 			return
 		}
 	}

@@ -45,10 +45,10 @@ func (n nodeSession) access() access.NodeAccess {
 
 // commandLine has only the program of a shell's command: any argument may be a secret, and viewers read the history.
 func (n nodeSession) commandLine() string {
-	var line words
+	var line commandWords
 	switch {
 	case n.Journal != nil:
-		line = words{history.NodeLogsCommand, n.node}
+		line = commandWords{history.NodeLogsCommand, n.node}
 		for _, unit := range n.Journal.Units {
 			line.addFlag("unit", unit)
 		}
@@ -60,7 +60,7 @@ func (n nodeSession) commandLine() string {
 		}
 		line.addSwitch("follow", n.Journal.Follow)
 	case n.Shell != nil:
-		line = words{"yurtadm node shell", n.node}
+		line = commandWords{"yurtadm node shell", n.node}
 		command := n.Shell.Command
 		if len(command) > 0 {
 			line = append(line, "--")
@@ -72,7 +72,7 @@ func (n nodeSession) commandLine() string {
 			line = append(line, history.Hidden)
 		}
 	default:
-		line = words{"yurtadm node reboot", n.node}
+		line = commandWords{"yurtadm node reboot", n.node}
 		line.addSwitch("force", n.Reboot.Force)
 	}
 	return strings.Join(line, " ")
@@ -163,9 +163,9 @@ func (s *server) runOnNode(ctx context.Context, cluster *session.Session, n node
 			return err
 		}
 	}
-	hubs := s.newHubs(cluster.StoredRecord)
-	defer hubs.close()
-	linked, err := hubs.find(ctx, node)
+	links := s.newLinkClient(cluster.StoredRecord)
+	defer links.close()
+	linked, err := links.find(ctx, node)
 	if err != nil {
 		return err
 	}

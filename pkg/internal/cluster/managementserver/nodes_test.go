@@ -48,7 +48,7 @@ func TestRemoteAccess(t *testing.T) {
 		{"an administrator uses it, and the history shows that", c.testRemoteUse},
 		{"RBAC decides, and nodes and pods are refused", c.testRemoteRights},
 		{"only a new pool allows the shell by default", c.testRemoteShellSetting},
-		{"a control plane reboots only with a reservation", c.testControlPlaneReboot},
+		{"a control plane reboots only with the maintenance lock", c.testControlPlaneReboot},
 	} {
 		t.Run(test.name, func(sub *testing.T) {
 			c.T = sub
@@ -104,8 +104,8 @@ func (c *testCluster) testRemoteUse() {
 	require.Equal(c, 3000000, head.Len())
 
 	require.Contains(c, c.succeed(ada, "node", "reboot", "north-1"), "has booted")
-	c.refuse(ada, "no link for remote access", "node", "logs", "south-1")
-	c.refuse(ada, `node "nowhere" not found`, "node", "logs", "nowhere")
+	c.requireRefused(ada, "no link for remote access", "node", "logs", "south-1")
+	c.requireRefused(ada, `node "nowhere" not found`, "node", "logs", "nowhere")
 	results := map[string]management.NodeDiagnostics{}
 	require.NoError(c, c.connect(ada).CollectDiagnostics(c.Context(), management.DiagnosticsRequest{Nodes: []string{"north-1", "south-1"}}, func(result management.NodeDiagnostics) {
 		results[result.Node] = result
@@ -141,22 +141,22 @@ func (c *testCluster) podKubeconfig() string {
 func (c *testCluster) testRemoteRights() {
 	rita := c.addUser("rita", "--role", "releaser")
 	c.grant("rita", rbacv1.PolicyRule{APIGroups: []string{"*"}, Resources: []string{"*"}, Verbs: []string{"get", "list", "watch", "create", "update", "patch", "delete"}})
-	c.refuse(rita, `"read journals"`, "node", "logs", "north-1")
-	c.refuse(rita, `"exec hosts"`, "node", "shell", "north-1")
+	c.requireRefused(rita, `"read journals"`, "node", "logs", "north-1")
+	c.requireRefused(rita, `"exec hosts"`, "node", "shell", "north-1")
 
 	sam := c.addUser("sam", "--role", "viewer")
 	c.grant("sam", access.ReadJournals.Rule("north-1"))
 	require.NoError(c, c.Await(c.Context(), "the role", func() error {
 		return nodeaccess.Journal(c.Context(), c.open(sam), "north-1", nodeaccess.JournalOptions{}, io.Discard)
 	}))
-	c.refuse(sam, `"read journals"`, "node", "logs", "cp1")
-	c.refuse(sam, `"exec hosts"`, "node", "shell", "north-1")
-	c.refuse(sam, `"exec hosts"`, "node", "reboot", "north-1")
+	c.requireRefused(sam, `"read journals"`, "node", "logs", "cp1")
+	c.requireRefused(sam, `"exec hosts"`, "node", "shell", "north-1")
+	c.requireRefused(sam, `"exec hosts"`, "node", "reboot", "north-1")
 	reboot := remote.Request{Reboot: &remote.Reboot{}}
 	requireCode(c, http.StatusForbidden, c.connect(sam).RunOnNode(c.Context(), "north-1", reboot, remote.Streams{}))
 	requireCode(c, http.StatusForbidden, c.connect(sam).CollectDiagnostics(c.Context(), management.DiagnosticsRequest{Nodes: []string{"cp1"}}, nil))
 
-	c.refuse(c.podKubeconfig(), "whatever its role", "node", "shell", "north-1")
+	c.requireRefused(c.podKubeconfig(), "whatever its role", "node", "shell", "north-1")
 	certificate := c.nodeCertificate("south-1")
 	config := &rest.Config{TLSClientConfig: rest.TLSClientConfig{CAFile: c.ca.File, CertFile: certificate, KeyFile: certificate}}
 	asNode, err := management.Connect(c.Context(), config, []nodeconfig.Endpoint{{Host: c.address, Port: nodeconfig.StorePort}})
@@ -179,7 +179,7 @@ func (c *testCluster) testRemoteShellSetting() {
 	pool := &openyurt.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "north"}}
 	require.NoError(c, c.Patch(c.Context(), pool, client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"annotations":null}}`))), "as an earlier yurtadm has left it")
 	c.succeed(c.admin, "pool", "create", "north", "--labels", "a=b")
-	c.refuse(c.admin, "the shell is turned off in pool north", "node", "shell", "north-1")
+	c.requireRefused(c.admin, "the shell is turned off in pool north", "node", "shell", "north-1")
 	c.succeed(c.admin, "node", "logs", "north-1")
 
 	c.succeed(c.admin, "pool", "create", "north", "--remote-shell")
@@ -190,13 +190,13 @@ func (c *testCluster) testRemoteShellSetting() {
 }
 
 func (c *testCluster) testControlPlaneReboot() {
-	c.refuse(c.admin, "the shell is turned off on node cp1", "node", "shell", "cp1")
+	c.requireRefused(c.admin, "the shell is turned off on node cp1", "node", "shell", "cp1")
 	allow := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"annotations":{"`+nodeconfig.RemoteShellAnnotation+`":"true"}}}`))
 	require.NoError(c, c.Patch(c.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "cp1"}}, allow))
 	_, err := c.shell(c.admin, "cp1", "true")
 	require.NoError(c, err)
 	c.refuseReboots.Store(true)
-	c.refuse(c.admin, "would lose quorum", "node", "reboot", "cp1")
+	c.requireRefused(c.admin, "would lose quorum", "node", "reboot", "cp1")
 	host, err := c.connect(c.admin).DescribeHost(c.Context(), "cp1")
 	require.NoError(c, err)
 	require.Empty(c, host.BootID, "it was rebooted")

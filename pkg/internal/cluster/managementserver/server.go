@@ -45,10 +45,11 @@ type Options struct {
 	StoreDir, LockFile string
 	// PeerTransport reaches the other control planes' image stores.
 	PeerTransport http.RoundTripper
-	// LinkIdentity is the certificate with which it may use the nodes' links. CAFile verifies the control planes that have them.
+	// LinkIdentity is the client certificate with which it may use the nodes' links for remote access. CAFile verifies
+	// the control planes at which those links end.
 	LinkIdentity trust.Identity
 	CAFile       string
-	// ReserveReboot is etcd.ReserveReboot through this control plane's member.
+	// ReserveReboot takes the maintenance lock in etcd, and checks that etcd keeps quorum while that node reboots.
 	ReserveReboot func(ctx context.Context, node string, force bool) (release func(), err error)
 	// BackUp takes a pre-upgrade backup, and returns its name.
 	BackUp func(context.Context) (string, error)

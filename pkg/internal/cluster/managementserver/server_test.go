@@ -103,15 +103,15 @@ func (c *testCluster) testReleaser() {
 	alice := c.addUser("alice", "--role", "releaser", "--pool-selector", "region=north")
 	signed, unsigned := imagetest.Save(c, c.sign(c.buildImage("2", 0))), imagetest.Save(c, c.buildImage("3", 0))
 	const onlyNorth = `"release pools" in the API group management.yurtadm.io, which the role yurtadm-releaser has; you have it only for the pools that match region=north`
-	c.refuse(alice, onlyNorth, "upgrade", "--pool", "south", "--image", signed)
-	c.refuse(alice, "release to pool south", "upgrade", "--pool-selector", "region", "--image", signed)
-	c.refuse(alice, "release to pool south", "rollout", "pause", "--pool", "north,south")
-	c.refuse(alice, "release to pool south", "rollout", "request", "--node", "south-1")
-	c.refuse(alice, "requires a signature by the cluster's image key", "upgrade", "--pool", "north", "--image", unsigned)
-	c.refuse(alice, `"release unsignedcontent"`, "upgrade", "--pool", "north", "--daemon", "agent", "--set", "main=example.com/other:1")
-	c.refuse(alice, `"release unsignedcontent"`, "pool", "set", "north", "till.image=other")
-	c.refuse(alice, `"release unsignedcontent"`, "image", "add", unsigned)
-	c.refuse(alice, "may not set the cluster's image key", "upgrade", "--pool", "north", "--image", signed, "--image-key", c.ca.File)
+	c.requireRefused(alice, onlyNorth, "upgrade", "--pool", "south", "--image", signed)
+	c.requireRefused(alice, "release to pool south", "upgrade", "--pool-selector", "region", "--image", signed)
+	c.requireRefused(alice, "release to pool south", "rollout", "pause", "--pool", "north,south")
+	c.requireRefused(alice, "release to pool south", "rollout", "request", "--node", "south-1")
+	c.requireRefused(alice, "requires a signature by the cluster's image key", "upgrade", "--pool", "north", "--image", unsigned)
+	c.requireRefused(alice, `"release unsignedcontent"`, "upgrade", "--pool", "north", "--daemon", "agent", "--set", "main=example.com/other:1")
+	c.requireRefused(alice, `"release unsignedcontent"`, "pool", "set", "north", "till.image=other")
+	c.requireRefused(alice, `"release unsignedcontent"`, "image", "add", unsigned)
+	c.requireRefused(alice, "may not set the cluster's image key", "upgrade", "--pool", "north", "--image", signed, "--image-key", c.ca.File)
 
 	require.Contains(c, c.succeed(alice, "upgrade", "--pool", "north", "--image", signed, "--dry-run"), "update agent from 1 to 2")
 	c.awaitVersions("north 1", "south 1")
@@ -136,8 +136,8 @@ func (c *testCluster) testControlPlaneInPool() {
 		require.NoError(c, c.Patch(c.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "north-1"}}, patch))
 	}
 	setRole(`""`)
-	c.refuse(limited, "which has a control plane", "upgrade", "--pool-selector", "region=north", "--unpin", "--dry-run")
-	c.refuse(limited, "which has a control plane", "rollout", "request", "--node", "north-1")
+	c.requireRefused(limited, "which has a control plane", "upgrade", "--pool-selector", "region=north", "--unpin", "--dry-run")
+	c.requireRefused(limited, "which has a control plane", "rollout", "request", "--node", "north-1")
 	c.succeed(unlimited, "upgrade", "--pool", "north", "--unpin", "--dry-run")
 	setRole("null")
 	c.succeed(limited, "upgrade", "--pool", "north", "--unpin", "--dry-run")
@@ -205,8 +205,8 @@ func (c *testCluster) testDirectRequests() {
 
 func (c *testCluster) testSharedRollouts() {
 	carol := c.addUser("carol", "--role", "releaser", "--pool-selector", "region=north")
-	c.refuse(c.admin, "has stopped", "upgrade", "--pool", "north,south", "--pool-waves", "1,100%", "--daemon", "agent", "--set", "main=agent:crash")
-	c.refuse(carol, "which includes pool south", "rollout", "resume", "--pool", "north")
+	c.requireRefused(c.admin, "has stopped", "upgrade", "--pool", "north,south", "--pool-waves", "1,100%", "--daemon", "agent", "--set", "main=agent:crash")
+	c.requireRefused(carol, "which includes pool south", "rollout", "resume", "--pool", "north")
 	c.succeed(c.admin, "upgrade", "--pool", "north,south", "--unpin")
 	c.awaitVersions("north 1", "south 1")
 }
@@ -223,11 +223,11 @@ func (c *testCluster) testViewer() {
 	}
 	require.Contains(c, c.succeed(dave, "status", "-o", "json"), string(status.HostsNotChecked))
 	require.Contains(c, c.succeed(dave, "status", "--pool", "north"), "Not shown: ")
-	c.refuse(dave, `pool "nort" not found`, "status", "--pool", "nort")
+	c.requireRefused(dave, `pool "nort" not found`, "status", "--pool", "nort")
 	for _, command := range []string{"backup -o " + filepath.Join(c.TempDir(), "backup"), "kubeconfig", "config export", "user add eve --role admin"} {
-		c.refuse(dave, "requires the role yurtadm-admin", strings.Fields(command)...)
+		c.requireRefused(dave, "requires the role yurtadm-admin", strings.Fields(command)...)
 	}
-	c.refuse(dave, `"release pools"`, "rollout", "pause", "--pool", "north")
+	c.requireRefused(dave, `"release pools"`, "rollout", "pause", "--pool", "north")
 }
 
 func (c *testCluster) testOtherUsers() {
@@ -255,9 +255,9 @@ func (c *testCluster) testOtherUsers() {
 
 func (c *testCluster) testRemoval() {
 	ctx, heidi := c.Context(), c.addUser("heidi", "--role", "admin", "--ttl", "2d")
-	c.refuse(c.admin, "already exists", "user", "add", "heidi", "--role", "viewer")
-	c.refuse(heidi, "cannot remove your own user", "user", "remove", "heidi")
-	c.refuse(c.admin, `user "ivan" not found`, "user", "remove", "heidi", "ivan")
+	c.requireRefused(c.admin, "already exists", "user", "add", "heidi", "--role", "viewer")
+	c.requireRefused(heidi, "cannot remove your own user", "user", "remove", "heidi")
+	c.requireRefused(c.admin, `user "ivan" not found`, "user", "remove", "heidi", "ivan")
 	all, err := users.List(ctx, c.open(heidi))
 	require.NoError(c, err)
 	require.WithinDuration(c, time.Now().Add(48*time.Hour), lists.Find(all, func(u *users.User) bool { return u.Name == "heidi" }).Expires.Time, time.Hour)
@@ -267,7 +267,7 @@ func (c *testCluster) testRemoval() {
 	c.succeed(c.admin, "user", "remove", "heidi")
 	_, _, err = api.ReadIndex(ctx)
 	require.Error(c, err)
-	c.refuse(heidi, "", "pool", "list")
+	c.requireRefused(heidi, "", "pool", "list")
 	revoked, err := c.open(c.admin).ReadRevoked(ctx)
 	require.NoError(c, err)
 	require.True(c, revoked.IsUserRevoked(string(account.UID)))
@@ -288,20 +288,20 @@ func (c *testCluster) testResume() {
 	api := c.connect(c.addUser("judy", "--role", "releaser"))
 	for _, isKilled := range []bool{false, true} {
 		img := c.sign(c.buildImage("6", size))
-		upload, before := c.uploadOf(img), c.link.sent.Load()
+		upload, before := c.uploadOf(img), c.storeProxy.sent.Load()
 		ctx, kill := context.WithCancel(c.Context())
 		if isKilled {
-			c.link.onCut.Store((*func())(&kill))
+			c.storeProxy.onCut.Store((*func())(&kill))
 		}
-		c.link.cutAt.Store(before + size*9/10)
+		c.storeProxy.cutAt.Store(before + size*9/10)
 		err := api.Upload(ctx, upload, img.Blobs)
 		if kill(); isKilled {
 			require.ErrorIs(c, err, context.Canceled)
 			err = api.Upload(c.Context(), upload, img.Blobs)
 		}
 		require.NoError(c, err)
-		require.Zero(c, c.link.cutAt.Load(), "the link was not cut")
-		require.Less(c, c.link.sent.Load()-before, int64(size*115/100))
+		require.Zero(c, c.storeProxy.cutAt.Load(), "the connection was not cut")
+		require.Less(c, c.storeProxy.sent.Load()-before, int64(size*115/100))
 		imagetest.RequireComplete(c, image.DirBlobs(c.storeDir), img.Image.Root)
 	}
 }
@@ -326,7 +326,7 @@ func (c *testCluster) testLock() {
 	}
 	first := c.open(c.admin)
 	require.NoError(c, lockOverSSH(first))
-	c.refuse(kim, "another run is changing this cluster: "+session.LockHolder()[:8], "upgrade", "--pool", "north", "--image", archive)
+	c.requireRefused(kim, "another run is changing this cluster: "+session.LockHolder()[:8], "upgrade", "--pool", "north", "--image", archive)
 	first.Unlock()
 
 	locked, err := first.LockLease(ctx)
@@ -341,7 +341,7 @@ func (c *testCluster) testLock() {
 	// An earlier yurtadm takes only the file lock.
 	unlock, err := host.Lock(ctx, host.Local(), c.lockFile, "an earlier yurtadm")
 	require.NoError(c, err)
-	c.refuse(c.admin, "an earlier yurtadm", "upgrade", "--pool", "north", "--image", archive)
+	c.requireRefused(c.admin, "an earlier yurtadm", "upgrade", "--pool", "north", "--image", archive)
 	unlock()
 
 	// A killed run leaves its Lease, which expires.
@@ -359,7 +359,7 @@ func (c *testCluster) testWithoutKey() {
 	c.succeed(leo, "upgrade", "--pool", "south", "--daemon", "agent", "--set", "main=example.com/agent:8")
 	c.awaitVersions("north 1", "south 8")
 	c.succeed(leo, "rollout", "undo", "--pool", "south")
-	c.refuse(leo, "which all pools share", "image", "add", "example.com/agent:9")
+	c.requireRefused(leo, "which all pools share", "image", "add", "example.com/agent:9")
 
 	img := c.buildImage("9", 0)
 	upload := management.Upload{Containers: img.Image.Containers}

@@ -77,8 +77,8 @@ func (o *observed) checkCertificates() (findings []Finding) {
 		if cert.Expires.Time.Before(o.now) {
 			verb, f.Severity, f.Since = "expired", Problem, timestamp(cert.Expires.Time)
 		}
-		if member := o.record.HostEntry(cert.Host); member != nil {
-			f.Node, f.Pool = member.Node, o.record.HostOf(member.Node).Pool
+		if entry := o.record.HostEntry(cert.Host); entry != nil {
+			f.Node, f.Pool = entry.Node, o.record.HostOf(entry.Node).Pool
 		}
 		switch {
 		case cert.CA:

@@ -54,13 +54,13 @@ func (o *observed) checkSafetyFixes() (findings []Finding) {
 // fixesMissingFromPrograms reads the termination message of the init container that downloaded a node's programs,
 // which lists their fixes. It omits FixVXLANPeers, which is in the pod network instead.
 func fixesMissingFromPrograms(pod *corev1.Pod) []release.Fix {
-	staged := lists.Find(pod.Status.InitContainerStatuses, func(s *corev1.ContainerStatus) bool {
+	download := lists.Find(pod.Status.InitContainerStatuses, func(s *corev1.ContainerStatus) bool {
 		return s.State.Terminated != nil && s.State.Terminated.ExitCode == 0
 	})
-	if staged == nil {
+	if download == nil {
 		return nil
 	}
-	return lists.Filter(release.MissingFixes(staged.State.Terminated.Message), func(fix release.Fix) bool { return fix != release.FixVXLANPeers })
+	return lists.Filter(release.MissingFixes(download.State.Terminated.Message), func(fix release.Fix) bool { return fix != release.FixVXLANPeers })
 }
 
 // fixesMissingFromPodNetwork reports nothing if the daemon pod-network runs a third-party program instead of yurt-node.

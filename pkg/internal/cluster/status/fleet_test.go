@@ -15,7 +15,7 @@ import (
 )
 
 func TestCausesThatDifferOnlyInNamesAndNumbersAreOneGroup(t *testing.T) {
-	s := statustest.Fleet(1, 2000, 0.1, statustest.Offline, statustest.CrashingTill, statustest.FailedRollout, statustest.MissingFix)
+	s := statustest.Fleet(1, 2000, 0.1, statustest.Offline, statustest.CrashingApplication, statustest.FailedRollout, statustest.MissingFix)
 	groups := status.GroupByCause(s.Findings, math.MaxInt)
 	require.Len(t, groups, 4)
 	for _, group := range groups {
@@ -68,7 +68,7 @@ func TestAVersionGroupNamesOnlyWhatItsImageDoesNotImply(t *testing.T) {
 	require.Equal(t, []int{197, 2, 1}, lists.Map(groups, func(g status.VersionGroup) int { return len(g.Pools) }))
 	require.Equal(t, *s.Image, groups[0].Image)
 	require.Empty(t, groups[1].Versions)
-	require.Equal(t, []status.Version{{Name: "agent", Version: "7", Own: true}}, groups[2].Versions)
+	require.Equal(t, []status.Version{{Name: "agent", Version: "7", IsOverride: true}}, groups[2].Versions)
 
 	s.Image = nil
 	require.Len(t, s.GroupByVersion(s.Pools[2:3])[0].Versions, 2)

@@ -45,8 +45,8 @@ type observedHost struct {
 // hostsToInspect skips nodes that are down, because a login would only time out.
 func (o *observed) hostsToInspect() []clusterfile.Host {
 	nodes, up := o.nodesByName(), map[string]bool{}
-	for _, member := range o.record.HostEntries {
-		up[member.Address] = isReady(nodes[member.Node])
+	for _, entry := range o.record.HostEntries {
+		up[entry.Address] = isReady(nodes[entry.Node])
 	}
 	return lists.Filter(o.record.Spec.Hosts, func(h clusterfile.Host) bool { return h.ControlPlane || up[h.Address] })
 }

@@ -53,14 +53,14 @@ func (s Status) Update(objects Objects, now time.Time) *Status {
 	s.Pools, s.Nodes = o.poolStatus(), nodeStatus(o.nodes)
 	for i := range s.Pools {
 		for _, earlier := range before[s.Pools[i].Name] {
-			s.Pools[i].copyPins(earlier)
+			s.Pools[i].copyPinnedVersions(earlier)
 		}
 	}
 	return &s
 }
 
-// copyPins copies the fields that come from the cluster record.
-func (p *PoolStatus) copyPins(from PoolStatus) {
+// copyPinnedVersions copies the fields that come from the cluster record.
+func (p *PoolStatus) copyPinnedVersions(from PoolStatus) {
 	p.Image = from.Image
 	for i, d := range p.Daemons {
 		p.Daemons[i].OwnVersion = slices.ContainsFunc(from.Daemons, func(o DaemonStatus) bool { return o.OwnVersion && o.Name == d.Name && o.Namespace == d.Namespace })

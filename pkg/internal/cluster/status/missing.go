@@ -122,13 +122,13 @@ func (o *observed) checkMissingFromCluster() (findings []Finding) {
 		}
 	}
 	nodes := o.nodesByName()
-	for _, member := range o.record.HostEntries {
-		if o.nodesListed && nodes[member.Node] == nil {
+	for _, entry := range o.record.HostEntries {
+		if o.nodesListed && nodes[entry.Node] == nil {
 			f := Finding{
-				Code: NodeMissing, Node: member.Node, Cause: "it is in the spec, but has no Node object",
-				NextStep: "run yurtadm apply to register it again, or remove it from the Clusterfile and add --prune", subjectKind: "node", subjectName: member.Node,
+				Code: NodeMissing, Node: entry.Node, Cause: "it is in the spec, but has no Node object",
+				NextStep: "run yurtadm apply to register it again, or remove it from the Clusterfile and add --prune", subjectKind: "node", subjectName: entry.Node,
 			}
-			if listed := state.FindHost(o.record.Spec, member.Address); listed != nil {
+			if listed := state.FindHost(o.record.Spec, entry.Address); listed != nil {
 				f.Pool = listed.Pool
 			}
 			findings = append(findings, f)

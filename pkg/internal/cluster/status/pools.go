@@ -63,17 +63,17 @@ func (o *observed) poolStatus() []PoolStatus {
 		}
 		row := PoolStatus{Name: pool.Name, Labels: pool.Labels, Image: imageStatus(pins.Image), Nodes: total[pool.Name], Ready: ready[pool.Name], Daemons: []DaemonStatus{}}
 		for i, d := range o.daemons {
-			cell := DaemonStatus{
+			inPool := DaemonStatus{
 				Name: d.Name, Namespace: d.Namespace, OwnVersion: slices.Contains(pins.Daemons, d.Key()),
 				Running: append([]RunningVersion{}, versions[i][pool.Name]...),
 			}
-			if len(cell.Running) == 0 && isDisabledInPool(d, pool, disabled) {
+			if len(inPool.Running) == 0 && isDisabledInPool(d, pool, disabled) {
 				continue
 			}
 			if progress := d.SubsetStatus(pool); progress != nil {
-				cell.Version, cell.Phase = progress.TargetVersion, progress.Phase
+				inPool.Version, inPool.Phase = progress.TargetVersion, progress.Phase
 			}
-			row.Daemons = append(row.Daemons, cell)
+			row.Daemons = append(row.Daemons, inPool)
 		}
 		for _, application := range o.applications {
 			if release := application.Releases[pool.Name]; release != nil && (release.TargetRevision != apps.NoRevision || application.IsInstalled(pool.Name)) {

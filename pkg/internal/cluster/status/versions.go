@@ -12,8 +12,8 @@ import (
 type Version struct {
 	Name, Version string
 	Application   bool
-	// Own is true for a version override.
-	Own bool
+	// IsOverride is true for a version override.
+	IsOverride bool
 }
 
 // VersionGroup is the pools that have the same image and the same target versions.
@@ -38,7 +38,7 @@ func (s *Status) GroupByVersion(pools []PoolStatus) []VersionGroup {
 			}
 		}
 		for _, same := range lists.Partition(sameImage, func(pool PoolStatus) string { return fmt.Sprint(pool.versions()) }) {
-			versions := lists.Filter(same[0].versions(), func(v Version) bool { return v.Own || image == ImageStatus{} || poolsWith[v] < len(sameImage) })
+			versions := lists.Filter(same[0].versions(), func(v Version) bool { return v.IsOverride || image == ImageStatus{} || poolsWith[v] < len(sameImage) })
 			groups = append(groups, VersionGroup{Image: image, Versions: versions, Pools: same})
 		}
 	}
@@ -48,10 +48,10 @@ func (s *Status) GroupByVersion(pools []PoolStatus) []VersionGroup {
 
 func (p PoolStatus) versions() (all []Version) {
 	for _, d := range p.Daemons {
-		all = append(all, Version{Name: d.Name, Version: d.Version, Own: d.OwnVersion})
+		all = append(all, Version{Name: d.Name, Version: d.Version, IsOverride: d.OwnVersion})
 	}
 	for _, application := range p.Applications {
-		all = append(all, Version{Name: application.Name, Version: application.Version, Application: true, Own: application.OwnVersion})
+		all = append(all, Version{Name: application.Name, Version: application.Version, Application: true, IsOverride: application.OwnVersion})
 	}
 	return all
 }

@@ -29,8 +29,8 @@ func nodeAt(s *session.Session, address string) string {
 	return s.StoredRecord.HostEntry(address).Node
 }
 
-// addLinkedNodes collects over their links from the nodes of a pool, or of all pools, that SSH has not reached. It
-// returns the nodes that have responded.
+// addLinkedNodes collects diagnostics from the nodes of a pool, or of all pools, that SSH has not reached. It uses their
+// links for remote access, and returns the nodes that have responded.
 func addLinkedNodes(ctx context.Context, s *session.Session, w *bundle.Writer, pool string, reached []*session.Host) sets.Set[string] {
 	collected := sets.New[string]()
 	missing, err := listOtherNodes(ctx, s, pool, reached)
@@ -45,10 +45,10 @@ func addLinkedNodes(ctx context.Context, s *session.Session, w *bundle.Writer, p
 			}
 		})
 	}
-	if silent := sets.List(missing.Difference(collected)); err != nil {
+	if unresponsive := sets.List(missing.Difference(collected)); err != nil {
 		s.Out.Warn("the bundle lacks the logs of nodes without SSH: " + failure.FirstLine(err))
-	} else if len(silent) > 0 {
-		s.Out.Warn(fmt.Sprintf("the bundle has no logs of %s; nodes/NAME/error.txt in it has the cause", ui.JoinTruncated(silent)))
+	} else if len(unresponsive) > 0 {
+		s.Out.Warn(fmt.Sprintf("the bundle has no logs of %s; nodes/NAME/error.txt in it has the cause", ui.JoinTruncated(unresponsive)))
 	}
 	return collected
 }

@@ -72,8 +72,8 @@ func Offline(r *rand.Rand, pool *status.PoolStatus, node *status.NodeStatus) []s
 	return finding(r, status.NodeNotReady, node, "offline", "check the host's power and network, then run journalctl -u kubelet on it")
 }
 
-// CrashingTill crashes a pod of a per-pool application.
-func CrashingTill(r *rand.Rand, pool *status.PoolStatus, node *status.NodeStatus) []status.Finding {
+// CrashingApplication crashes a pod of a per-pool application named "till".
+func CrashingApplication(r *rand.Rand, pool *status.PoolStatus, node *status.NodeStatus) []status.Finding {
 	namespace, pod := "till-"+pool.Name, fmt.Sprintf("till-%08x-x%c7kq", r.Uint32(), "bcdfghjk"[r.IntN(8)])
 	found := finding(r, status.WorkloadCrashing, node, fmt.Sprintf("CrashLoopBackOff: container till exited with code 1 (Error), after %d restarts", 2+r.IntN(90)),
 		fmt.Sprintf("run kubectl -n %s logs %s -c till", namespace, pod))
@@ -110,8 +110,8 @@ func OwnVersion(r *rand.Rand, pool *status.PoolStatus, _ *status.NodeStatus) []s
 	return nil
 }
 
-// Unique returns one of many codes, with a long cause that no other node has.
-func Unique(r *rand.Rand, _ *status.PoolStatus, node *status.NodeStatus) []status.Finding {
+// UniqueCause returns one of many codes, with a long cause that no other node has.
+func UniqueCause(r *rand.Rand, _ *status.PoolStatus, node *status.NodeStatus) []status.Finding {
 	codes := []status.Code{
 		status.CertificateExpiring, status.CheckFailed, status.ClaimPending, status.ClockSkew, status.ContainerCreateFailing, status.HostNetworkConflict,
 		status.HostSettingsFailing, status.ImagePullFailing, status.KubeletConfigStale, status.KubeletCrashing, status.LoopbackPortsExposed,

@@ -148,7 +148,7 @@ func (f *fieldSuite) podsUseLoopbackResolver(t *testing.T) {
 	f.deleteExposedPod(t)
 }
 
-func (f *fieldSuite) networkdLeavesOurLinks(t *testing.T) {
+func (f *fieldSuite) networkdIgnoresPodInterfaces(t *testing.T) {
 	const host = "shop2"
 	// This file matches every interface except lo and eth0. The extra bridge "control" shows that it is in effect.
 	f.runOn(t, host, `printf '%s\n' '[Match]' 'Name=!lo eth0' '[Network]' Address=192.0.2.78/32 ConfigureWithoutCarrier=yes >/etc/systemd/network/00-all.network
