@@ -147,8 +147,8 @@ type Application struct {
 	VerbatimFiles []string `json:"verbatimFiles,omitempty"`
 	// Commands, if any, run instead of the default installation for Kind.
 	Commands []string `json:"commands,omitempty"`
-	// Network is set for a pod network, without which no node becomes Ready.
-	Network bool `json:"network,omitempty"`
+	// IsPodNetwork is set for a CNI, without which no node becomes Ready.
+	IsPodNetwork bool `json:"network,omitempty"`
 	// PerPool is set for an application that is installed once in each pool that PoolSelector, if any, selects.
 	PerPool      bool   `json:"perPool,omitempty"`
 	PoolSelector string `json:"poolSelector,omitempty"`

@@ -60,7 +60,7 @@ func TestHarmlessLeftoversPassWithoutWarning(t *testing.T) {
 
 func TestLeftoversThatMayBeIntendedOnlyWarn(t *testing.T) {
 	p, hosts := newPreflightFixture()
-	calico := &image.Image{Applications: []image.Application{{Name: "calico", Network: true}}}
+	calico := &image.Image{Applications: []image.Application{{Name: "calico", IsPodNetwork: true}}}
 	require.False(t, state.HasCustomPodNetwork(calico), "bundled, but not launched")
 	calico.Launch = []string{"calico"}
 	p.CustomPodNetwork = state.HasCustomPodNetwork(calico)

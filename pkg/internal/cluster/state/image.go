@@ -68,7 +68,7 @@ func PlainFiles(img *image.Image, role image.Role) map[string][]image.File {
 
 // HasCustomPodNetwork reports whether an image launches a CNI application, which replaces the built-in pod network.
 func HasCustomPodNetwork(img *image.Image) bool {
-	return slices.ContainsFunc(img.Applications, func(app image.Application) bool { return app.Network && slices.Contains(img.Launch, app.Name) })
+	return slices.ContainsFunc(img.Applications, func(app image.Application) bool { return app.IsPodNetwork && slices.Contains(img.Launch, app.Name) })
 }
 
 // EtcdTag returns the version of an image's etcd.

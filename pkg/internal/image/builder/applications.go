@@ -35,7 +35,7 @@ const (
 
 // addApplication implements APP, CNI and CSI for one architecture.
 func (b *build) addApplication(ctx context.Context, l expandedInstruction) error {
-	app := image.Application{Name: l.args[0], Network: l.Keyword == kubefile.CNI}
+	app := image.Application{Name: l.args[0], IsPodNetwork: l.Keyword == kubefile.CNI}
 	if err := readPerPoolFlags(l, &app); err != nil {
 		return err
 	}
@@ -246,7 +246,7 @@ func (b *build) finalizeApplications(context.Context) error {
 			return fmt.Errorf("%s: the per-pool application %s must be a Helm chart or a set of manifests, without APPCMDS", cmp.Or(location, b.file.Name), app.Name)
 		case app.Kind == "" && len(app.Commands) == 0:
 			return fmt.Errorf("%s: %s is not a chart, a set of manifests or a set of scripts: set its install command with APPCMDS", location, app.Name)
-		case launched && app.Network: // The application is a pod network.
+		case launched && app.IsPodNetwork:
 			if err := b.removePodNetwork(); err != nil {
 				return err
 			}

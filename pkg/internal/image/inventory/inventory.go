@@ -3,6 +3,7 @@ package inventory
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -118,7 +119,10 @@ func newInventory(ctx context.Context, c *source.ClusterImage) (*Inventory, erro
 	inv.addManifests(Daemon, img.Daemons, img.Containers)
 	for _, app := range img.Applications {
 		component := Component{Kind: Application, Name: app.Name}
-		text := fmt.Appendf(nil, "%#v", app)
+		text, err := json.Marshal(app) // As in the image, so that every yurtadm computes the same digest.
+		if err != nil {
+			return nil, err
+		}
 		for _, file := range img.AllFiles() {
 			if strings.HasPrefix(file.Path, app.Dir()+"/") {
 				text = fmt.Appendf(text, "%q %s", file.Path, file.Digest)

@@ -96,7 +96,7 @@ func New(ctx context.Context, img *image.Image, blobs image.Blobs, arch string, 
 		if err != nil {
 			return nil, fmt.Errorf("application %s: %w", name, err)
 		}
-		step.IsPodNetwork = app.Network
+		step.IsPodNetwork = app.IsPodNetwork
 		plan.Steps = append(plan.Steps, step)
 	}
 	if slices.ContainsFunc(plan.Steps, func(step Step) bool { return step.Script != "" }) {
