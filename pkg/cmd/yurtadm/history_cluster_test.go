@@ -78,7 +78,7 @@ func TestCommandsAreRecordedInARealCluster(t *testing.T) {
 	require.ErrorContains(t, err, `pool "missing" not found`)
 	require.Regexp(t, `agent +\d +2 .* system:admin +- +rollout started +yurtadm upgrade`, mustRun(admin, "rollout history --pool one"))
 
-	t.Log("One rule is enough to read the history, and a user who cannot write it gets a warning.")
+	t.Log("One RBAC rule is enough to read the history, and a user who cannot write it gets a warning.")
 	name := metav1.ObjectMeta{Name: "alice"}
 	require.NoError(t, cluster.Create(t.Context(), &rbacv1.ClusterRole{ObjectMeta: name, Rules: []rbacv1.PolicyRule{
 		{APIGroups: []string{corev1.GroupName}, Resources: []string{"configmaps"}, ResourceNames: []string{history.Name}, Verbs: []string{"get"}},

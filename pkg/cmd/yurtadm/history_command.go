@@ -29,7 +29,7 @@ func enableHistory(cmd *cobra.Command) {
 	if isSet("dry-run") || slices.Contains([]string{"backup", "preflight", "support-bundle"}, name) || (name == "reset" && isSet("all")) {
 		return
 	}
-	// The control plane records these.
+	// The control plane that serves these commands adds them to the history.
 	if slices.Contains([]string{"node logs", "node shell", "node reboot"}, name) {
 		return
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 func newImageCommand() *cobra.Command {
-	// sources are the local store, the registry options and the key that all subcommands open images with.
+	// sources are the local store, the registry options and the image key that all subcommands open images with.
 	sources := &source.Options{}
 	cmd := newGroupCommand("image", "Build, sign, transfer and inspect cluster images",
 		newImageBuildCommand(sources),

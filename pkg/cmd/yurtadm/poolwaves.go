@@ -37,7 +37,7 @@ func (f *poolWaveFlags) parse(cmd *cobra.Command) (given rolloutpolicy.PoolWaves
 		}
 	}
 	if f.maxFailed != "" {
-		maxFailed, err := rolloutpolicy.ParseTolerance(f.maxFailed)
+		maxFailed, err := rolloutpolicy.ParseAmountOrZero(f.maxFailed)
 		if err != nil {
 			return given, fmt.Errorf("--max-failed-pools: %w", err)
 		}

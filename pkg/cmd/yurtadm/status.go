@@ -102,7 +102,7 @@ func printStatusWith(out io.Writer, s *status.Status, nodes, pools [][]string) e
 	for _, state := range s.Transient {
 		fmt.Fprintln(&summary, "Waiting:", state)
 	}
-	summary.WriteString(verdict(s))
+	summary.WriteString(closingLines(s))
 	sections := [][]byte{summary.Bytes()}
 	for _, rows := range [][][]string{controlPlaneRows(s), etcdRows(s), nodes, pools, versionRows(s)} {
 		if len(rows) == 1 {

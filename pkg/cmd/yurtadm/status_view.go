@@ -82,8 +82,9 @@ func (v *statusView) filter(s *status.Status) (*status.Status, error) {
 	return s.OnlyPools(sets.New(lists.Map(selected, func(pool daemons.Pool) string { return pool.Name })...)), nil
 }
 
-// verdict returns the lines that follow the findings. They never speak for the pools that a filter has removed.
-func verdict(s *status.Status) string {
+// closingLines returns the lines that follow the findings. They never say that nothing is wrong if a
+// filter has removed pools.
+func closingLines(s *status.Status) string {
 	nothingFound := len(s.Problems)+len(s.Warnings)+len(s.Transient) == 0
 	if s.Omitted == nil || s.Omitted.Pools == 0 {
 		return ifElse(nothingFound, "Nothing is wrong.\n", "")

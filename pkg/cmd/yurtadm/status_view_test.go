@@ -36,7 +36,7 @@ func fleetWithAFewCauses() *status.Status {
 	return statustest.Fleet(1, 2000, 0.02, statustest.Offline, statustest.CrashingTill, statustest.AwaitingApproval, statustest.OwnVersion, statustest.FailedRollout, statustest.MissingFix)
 }
 
-func TestAHealthyFleetIsFoldedByVersion(t *testing.T) {
+func TestAHealthyFleetIsGroupedByVersion(t *testing.T) {
 	require.Equal(t, `Cluster shops, image example.com/shop:v1 (sha256:111111111111)
 2000 pools: 2000 healthy
 4000 of 4000 nodes Ready, 3 of 3 API servers ready, 3 of 3 etcd members healthy
@@ -118,7 +118,7 @@ func TestAllAndJSONOmitNothing(t *testing.T) {
 	require.JSONEq(t, string(whole), viewOf(t, statusView{format: "json"}, s))
 }
 
-func TestAFilterDoesNotSpeakForTheOtherPools(t *testing.T) {
+func TestAFilterDoesNotHideThatOtherPoolsHaveProblems(t *testing.T) {
 	s := fleetWithAFewCauses()
 	out := viewOf(t, statusView{selection: pools.Selection{Pools: []string{"shop-0004"}}}, s)
 	require.Regexp(t, `No problem was found in this pool.\nNot shown: 1999 other pools, \d+ with problems, \d+ with warnings`, out)

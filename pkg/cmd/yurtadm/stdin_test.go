@@ -30,7 +30,7 @@ func TestEveryCommandThatReadsAFileByFlagReadsStandardInput(t *testing.T) {
 	t.Chdir(t.TempDir())
 	t.Setenv("YURTADM_HOME", t.TempDir())
 	script := filepath.Join(imagetest.Files{"patch.sh": "true\n"}.Write(t), "patch.sh")
-	needs := map[string]string{
+	requiredArgs := map[string]string{
 		"pool run": "--pool a --script " + script, "pool runs show": "a", "pool runs stop": "a", "pool runs retry": "a",
 		"join": "--pool a --hosts 127.0.0.1", "reset": "--all", "upgrade": "--all --image a.tar", "backup": "-o a", "restore": "a",
 		"image build": ".", "image lock": ".", "image list": "--store", "image rm": "--store a", "image add": "a.tar",
@@ -43,7 +43,7 @@ func TestEveryCommandThatReadsAFileByFlagReadsStandardInput(t *testing.T) {
 		if cmd.Flag("file") == nil || name == "config init" {
 			continue
 		}
-		more, listed := needs[name]
+		more, listed := requiredArgs[name]
 		if !listed && cmd.Flag("pool") != nil {
 			more = "--pool a"
 		}

@@ -135,7 +135,8 @@ func (o *upgradeOptions) parsePaceFlags(cmd *cobra.Command) (err error) {
 	if o.PoolWaves, err = o.poolWaves.parse(cmd); err != nil {
 		return err
 	}
-	// Which of the two soaks the flag sets depends on whether pools are upgraded in waves, which the cluster may decide.
+	// --soak applies to the waves of pools if there are any, and otherwise to the waves of nodes. Both are set here,
+	// because the waves of pools may come from the cluster's spec.
 	if soak := o.PoolWaves.Soak; soak != nil {
 		o.Pace.Soak = &soak.Duration
 	}

@@ -56,7 +56,7 @@ func (r Reviewer) RequireOnNode(ctx context.Context, a NodeAccess) error {
 	return a.result(review.Status)
 }
 
-// RequireOfUser is RequireOnNode for another user. The audit log has that question and its answer.
+// RequireOfUser is RequireOnNode for another user. The audit log records that check and its result.
 func (r Reviewer) RequireOfUser(ctx context.Context, user authenticationv1.UserInfo, a NodeAccess) error {
 	spec := authorizationv1.SubjectAccessReviewSpec{
 		ResourceAttributes: a.attributes(), User: user.Username, UID: user.UID, Groups: user.Groups, Extra: map[string]authorizationv1.ExtraValue{},

@@ -13,7 +13,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// PoolLimit is the set of pools that a user may release to. The methods of a nil limit allow every pool.
+// PoolLimit is the set of pools that a user may release to, which means upgrading them and managing their rollouts. The
+// methods of a nil limit allow every pool.
 type PoolLimit struct {
 	names     []string
 	selectors []labels.Selector

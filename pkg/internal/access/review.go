@@ -44,7 +44,7 @@ func (r Reviewer) Has(ctx context.Context, permission Permission) (bool, error) 
 	return review.Status.Allowed, nil
 }
 
-// ReadPoolLimit returns the pools that the user may release to, or nil for all pools.
+// ReadPoolLimit returns the pools that the user may upgrade, or nil for all pools.
 func (r Reviewer) ReadPoolLimit(ctx context.Context) (*PoolLimit, error) {
 	if all, err := r.Has(ctx, ReleasePools); all || err != nil {
 		return nil, err

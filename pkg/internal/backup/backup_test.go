@@ -43,13 +43,13 @@ func sample(snapshot []byte) Source {
 	}
 }
 
-func newKey(t *testing.T) (Encryption, Keys) {
+func newKey(t *testing.T) (Encryption, DecryptionKeys) {
 	t.Helper()
 	identity, err := age.GenerateX25519Identity()
 	require.NoError(t, err)
 	path := filepath.Join(t.TempDir(), "key")
 	require.NoError(t, os.WriteFile(path, []byte(identity.String()), 0o600))
-	return Encryption{Recipients: []string{identity.Recipient().String()}}, Keys{IdentityFiles: []string{path}}
+	return Encryption{Recipients: []string{identity.Recipient().String()}}, DecryptionKeys{IdentityFiles: []string{path}}
 }
 
 func writeBackup(t *testing.T, source Source, encryption Encryption) (path string, data []byte) {
@@ -61,7 +61,7 @@ func writeBackup(t *testing.T, source Source, encryption Encryption) (path strin
 	return path, data
 }
 
-func openError(t *testing.T, path string, data []byte, keys Keys) error {
+func openError(t *testing.T, path string, data []byte, keys DecryptionKeys) error {
 	t.Helper()
 	require.NoError(t, os.WriteFile(path, data, 0o600))
 	_, err := Open(t.Context(), path, keys)
@@ -76,11 +76,11 @@ func TestBackupRoundTrips(t *testing.T) {
 	toRecipient, identity := newKey(t)
 	for _, c := range []struct {
 		encryption Encryption
-		keys       Keys
+		keys       DecryptionKeys
 	}{
 		{},
 		{toRecipient, identity},
-		{Encryption{Passphrase: "open sesame"}, Keys{Passphrase: func() (string, error) { return "open sesame", nil }}},
+		{Encryption{Passphrase: "open sesame"}, DecryptionKeys{Passphrase: func() (string, error) { return "open sesame", nil }}},
 	} {
 		path, data := writeBackup(t, source, c.encryption)
 		plain := c.encryption.Passphrase == "" && c.encryption.Recipients == nil
@@ -88,7 +88,7 @@ func TestBackupRoundTrips(t *testing.T) {
 		info, err := os.Stat(path)
 		require.NoError(t, err)
 		require.Equal(t, fs.FileMode(0o600), info.Mode())
-		if _, err = Open(t.Context(), path, Keys{}); !plain {
+		if _, err = Open(t.Context(), path, DecryptionKeys{}); !plain {
 			require.ErrorIs(t, err, ErrEncrypted)
 		}
 
@@ -133,10 +133,10 @@ func TestFlippedByteOrTruncationIsDetectedAnywhere(t *testing.T) {
 
 func TestOpenErrorNamesCause(t *testing.T) {
 	path, data := writeBackup(t, sample(nil), Encryption{})
-	require.ErrorContains(t, openError(t, path, bytes.Replace(data, []byte(layer), bytes.ToUpper([]byte(layer)), 1), Keys{}), `its part "blobs/sha256/`)
-	require.ErrorIs(t, openError(t, path, bytes.Replace(data, []byte("format 1"), []byte("format 3"), 1), Keys{}), ErrCorrupt)
-	require.ErrorIs(t, openError(t, path, []byte("yurtadm backup, format 2\nanything"), Keys{}), ErrNewerFormat)
-	require.ErrorIs(t, openError(t, path, []byte("kind: Cluster"), Keys{}), ErrNotABackup)
+	require.ErrorContains(t, openError(t, path, bytes.Replace(data, []byte(layer), bytes.ToUpper([]byte(layer)), 1), DecryptionKeys{}), `its part "blobs/sha256/`)
+	require.ErrorIs(t, openError(t, path, bytes.Replace(data, []byte("format 1"), []byte("format 3"), 1), DecryptionKeys{}), ErrCorrupt)
+	require.ErrorIs(t, openError(t, path, []byte("yurtadm backup, format 2\nanything"), DecryptionKeys{}), ErrNewerFormat)
+	require.ErrorIs(t, openError(t, path, []byte("kind: Cluster"), DecryptionKeys{}), ErrNotABackup)
 
 	encryption, _ := newKey(t)
 	_, other := newKey(t)

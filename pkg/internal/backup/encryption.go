@@ -63,8 +63,8 @@ type unencrypted struct{ io.Writer }
 
 func (unencrypted) Close() error { return nil }
 
-// Keys decrypt an encrypted backup.
-type Keys struct {
+// DecryptionKeys decrypt an encrypted backup.
+type DecryptionKeys struct {
 	// IdentityFiles are paths of files as age-keygen writes them.
 	IdentityFiles []string
 	// Passphrase is called only for a backup that is encrypted with a passphrase. It may be nil.
@@ -73,7 +73,7 @@ type Keys struct {
 
 // keyring is an age.Identity that reads or prompts for only the kind of key that a backup needs.
 type keyring struct {
-	Keys
+	DecryptionKeys
 	// err is the reason why no key was found. age would wrap it in a less clear message.
 	err error
 }
@@ -99,7 +99,7 @@ func (k *keyring) Unwrap(stanzas []*age.Stanza) (fileKey []byte, err error) {
 	return nil, ErrWrongKey
 }
 
-func (k Keys) passphrase() ([]age.Identity, error) {
+func (k DecryptionKeys) passphrase() ([]age.Identity, error) {
 	if k.Passphrase == nil {
 		return nil, fmt.Errorf("%w: provide its passphrase", ErrEncrypted)
 	}
@@ -114,7 +114,7 @@ func (k Keys) passphrase() ([]age.Identity, error) {
 	return []age.Identity{identity}, nil
 }
 
-func (k Keys) identities() ([]age.Identity, error) {
+func (k DecryptionKeys) identities() ([]age.Identity, error) {
 	if len(k.IdentityFiles) == 0 {
 		return nil, fmt.Errorf("%w: provide the identity file of one of its recipients", ErrEncrypted)
 	}
@@ -134,7 +134,7 @@ func (k Keys) identities() ([]age.Identity, error) {
 }
 
 // decrypt returns a view of the plain text, or file itself if that is not encrypted.
-func (k Keys) decrypt(file *io.SectionReader) (*io.SectionReader, error) {
+func (k DecryptionKeys) decrypt(file *io.SectionReader) (*io.SectionReader, error) {
 	head := make([]byte, len(ageHeader))
 	if _, err := file.ReadAt(head, 0); err != nil && !errors.Is(err, io.EOF) {
 		return nil, fmt.Errorf("cannot be read: %w", err)
@@ -142,7 +142,7 @@ func (k Keys) decrypt(file *io.SectionReader) (*io.SectionReader, error) {
 	if string(head) != ageHeader {
 		return file, nil
 	}
-	ring := &keyring{Keys: k}
+	ring := &keyring{DecryptionKeys: k}
 	plain, size, err := age.DecryptReaderAt(file, file.Size(), ring)
 	switch {
 	case ring.err != nil:

@@ -44,7 +44,7 @@ type Backup struct {
 }
 
 // Open opens a backup, and verifies the checksum of the whole file.
-func Open(ctx context.Context, path string, keys Keys) (*Backup, error) {
+func Open(ctx context.Context, path string, keys DecryptionKeys) (*Backup, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
@@ -66,7 +66,7 @@ func Open(ctx context.Context, path string, keys Keys) (*Backup, error) {
 }
 
 // Decode is Open for a backup that is not in a file. name is used in errors.
-func Decode(ctx context.Context, name string, data *io.SectionReader, keys Keys) (*Backup, error) {
+func Decode(ctx context.Context, name string, data *io.SectionReader, keys DecryptionKeys) (*Backup, error) {
 	b := &Backup{file: io.NopCloser(data)}
 	plain, err := keys.decrypt(data)
 	if err == nil {

@@ -39,7 +39,7 @@ type RestoreOptions struct {
 	// Backup is a file path, or the name of a backup that is stored on control planes.
 	Backup string
 	// Keys decrypt the backup.
-	Keys backup.Keys
+	Keys backup.DecryptionKeys
 	// Cluster is the saved cluster that has a backup of that name. It may be empty if there is only one.
 	Cluster string
 	// Image is needed unless a control plane still has its image store.

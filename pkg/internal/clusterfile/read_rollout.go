@@ -38,7 +38,7 @@ func (r *reader) readRollout(spec *rolloutSpec) rolloutpolicy.Policy {
 func (r *reader) readPoolWaves(spec *clusterRolloutSpec) rolloutpolicy.PoolWaves {
 	return rolloutpolicy.PoolWaves{
 		Waves: r.readWaves("poolWaves", &spec.PoolWaves), Soak: r.readDuration("poolSoak", &spec.PoolSoak, 0),
-		MaxFailed: r.readAmount("maxFailedPools", &spec.MaxFailedPools, rolloutpolicy.ParseTolerance), RollBack: spec.RollbackOnFailure,
+		MaxFailed: r.readAmount("maxFailedPools", &spec.MaxFailedPools, rolloutpolicy.ParseAmountOrZero), RollBack: spec.RollbackOnFailure,
 	}
 }
 

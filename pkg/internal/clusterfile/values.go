@@ -15,7 +15,7 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 )
 
-// reservedValue is the value in which yurtadm describes the pool.
+// reservedValue is the top-level key of the Helm values under which yurtadm describes the pool.
 const reservedValue = "yurtadm"
 
 var (
@@ -23,8 +23,8 @@ var (
 	// are read as text.
 	plainNumberPattern = regexp.MustCompile(`^(0|-?[1-9]\d{0,14}|-?(0|[1-9]\d{0,4})\.\d{0,3}[1-9])$`)
 	// ambiguousBoolPattern matches what is a boolean in Helm's values files, and text in YAML 1.2.
-	ambiguousBoolPattern = regexp.MustCompile(`^(y|Y|yes|Yes|YES|n|N|no|No|NO|on|On|ON|off|Off|OFF)$`)
-	valuesOwnerPattern   = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`)
+	ambiguousBoolPattern   = regexp.MustCompile(`^(y|Y|yes|Yes|YES|n|N|no|No|NO|on|On|ON|off|Off|OFF)$`)
+	applicationNamePattern = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`)
 )
 
 // PoolValues are one pool's Helm values, by application. Each is a JSON object with sorted keys, and is not empty.
@@ -86,7 +86,7 @@ func ParseValueChange(text string) (c ValueChange, err error) {
 	switch c.value = value; {
 	case !hasValue && !c.IsRemoval:
 		return c, errors.New("it must be APPLICATION.KEY=VALUE, or APPLICATION.KEY- to remove a value")
-	case !valuesOwnerPattern.MatchString(c.Application) || slices.Contains(parts, ""):
+	case !applicationNamePattern.MatchString(c.Application) || slices.Contains(parts, ""):
 		return c, fmt.Errorf("%q must be an application's name, a dot and a key, as in till.printer.address", path)
 	case strings.ContainsAny(c.key, `\, `) || (c.IsRemoval && strings.Contains(c.key, "[")):
 		return c, fmt.Errorf("the key %q is not supported here: edit pools[].values in the Clusterfile", c.key)
@@ -154,7 +154,7 @@ func (r *reader) decodePoolValues(n *yaml.Node, path string) PoolValues {
 		decoded := r.decodeHelmValue(p.value, own)
 		tree, isMapping := decoded.(map[string]any)
 		switch _, isReserved := tree[reservedValue]; {
-		case !valuesOwnerPattern.MatchString(p.key) || (decoded != nil && !isMapping):
+		case !applicationNamePattern.MatchString(p.key) || (decoded != nil && !isMapping):
 			r.failf(p.line, "%s must be an application's name, with a mapping of its values below it, as in till: {printer: 192.168.7.20}", own)
 		case isReserved:
 			r.failf(p.line, "%s.%s is set by yurtadm: remove it", own, reservedValue)

@@ -18,7 +18,7 @@ import (
 const savedPatchesAnnotation = "apps.yurtadm.io/held-patches-v1"
 
 type savedPatch struct {
-	// Pools are annotation keys: see annotationKey.
+	// Pools has the name of each pool, or "subset/NAME" for all pools of the list NAME in spec.subsets.
 	Pools []string              `json:"pools"`
 	Patch *runtime.RawExtension `json:"patch"`
 }

@@ -46,12 +46,12 @@ func (d Daemon) WasUpdatedByYurtadm(pool Pool) bool { return !d.LastUpdate(pool)
 
 // HasUserPatch reports whether the pool uses a patch that yurtadm did not write.
 func (d Daemon) HasUserPatch(pool Pool) bool {
-	return d.entry(pool).Patch != nil && !d.WasUpdatedByYurtadm(pool) && !d.HasSavedPatch(pool)
+	return d.subsetEntry(pool).Patch != nil && !d.WasUpdatedByYurtadm(pool) && !d.HasSavedPatch(pool)
 }
 
 // SetLastUpdate records an update.
 func (d Daemon) SetLastUpdate(pool Pool, update Update) {
-	d.unlist(pool)
+	d.moveOutOfList(pool)
 	text := update.At.UTC().Format(metav1.RFC3339Micro)
 	if update.Undo {
 		text += undoSuffix
@@ -67,8 +67,8 @@ func (d Daemon) MarkAsUpdated(pool Pool) {
 	}
 }
 
-// IsOnlyAMark reports whether the update comes from MarkAsUpdated, or there is none.
-func (u Update) IsOnlyAMark() bool { return u.At.Unix() <= 0 }
+// IsPlaceholder reports whether the update comes from MarkAsUpdated, or there is none.
+func (u Update) IsPlaceholder() bool { return u.At.Unix() <= 0 }
 
 func (u Update) equal(other Update) bool { return u.At.Equal(other.At) && u.Undo == other.Undo }
 

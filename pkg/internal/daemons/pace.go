@@ -36,7 +36,7 @@ func (d Daemon) SetPace(pool Pool, pace Pace) {
 	pace.AsPolicy().ApplyTo(subset.Strategy, d.Spec.Strategy)
 }
 
-// AsPolicy returns the same settings as a policy.
+// AsPolicy returns the same settings in the form of the Clusterfile's spec.rollout.
 func (p Pace) AsPolicy() rolloutpolicy.Policy {
 	policy := rolloutpolicy.Policy{Waves: p.Waves, MaxUnavailable: p.Budget}
 	if p.Soak != nil {

@@ -19,7 +19,7 @@ func (d Daemon) IsPinned(pool Pool) bool {
 	var top struct {
 		Directive string `json:"$patch"`
 	}
-	patch := d.entry(pool).Patch
+	patch := d.subsetEntry(pool).Patch
 	return patch != nil && json.Unmarshal(patch.Raw, &top) == nil && top.Directive == "replace"
 }
 
@@ -88,7 +88,7 @@ func (d Daemon) RemovePatch(pool Pool) {
 
 // RemovePool removes the pool's own subsets, and its entries in the daemon's annotations.
 func (d Daemon) RemovePool(pool Pool) {
-	d.unlist(pool)
+	d.moveOutOfList(pool)
 	d.removeFromLists(sets.New(pool.Name))
 	d.Spec.Subsets = lists.Filter(d.Spec.Subsets, func(subset apps.Subset) bool { return subset.Pool != pool.Name })
 	delete(d.Annotations, updatedAtPrefix+pool.Name)

@@ -32,8 +32,8 @@ func (d Daemon) appliedPolicy() (applied appliedPolicy) {
 	return applied
 }
 
-// SetPolicy writes a cluster's policy to spec.strategy. A field that only an earlier policy has set gets back the value
-// that it had before.
+// SetPolicy writes a cluster's policy, the Clusterfile's spec.rollout, to spec.strategy. A field that only an earlier
+// policy has set gets back the value that it had before.
 func (d Daemon) SetPolicy(policy rolloutpolicy.Policy) {
 	previous := d.appliedPolicy()
 	original := d.Spec.Strategy.DeepCopy()
@@ -55,21 +55,21 @@ func (d Daemon) SetPoolPolicy(pool Pool, policy rolloutpolicy.PoolPolicy) {
 	if !d.HasPoolSubset(pool) && policy.Own.IsZero() {
 		return
 	}
-	own := d.entry(pool).Strategy
+	own := d.subsetEntry(pool).Strategy
 	if wanted := policy.SubsetStrategy(own, d.Spec.Strategy); !equality.Semantic.DeepEqual(own, wanted) {
 		d.EnsurePoolSubset(pool).Strategy = wanted
 	}
 }
 
 // SubsetStrategy returns the strategy of the subset that the pool uses, or nil. It must not be modified.
-func (d Daemon) SubsetStrategy(pool Pool) *apps.Strategy { return d.entry(pool).Strategy }
+func (d Daemon) SubsetStrategy(pool Pool) *apps.Strategy { return d.subsetEntry(pool).Strategy }
 
 // alwaysOpen is the only way for a subset to have no window while spec.strategy has one.
 func alwaysOpen() *apps.Window {
 	return &apps.Window{Start: "* * * * *", Duration: metav1.Duration{Duration: 24 * time.Hour}}
 }
 
-// OpenDefaultWindow lifts the policy's window for the default subset, unless that has a window of its own.
+// OpenDefaultWindow exempts the default subset from the policy's window, unless that has a window of its own.
 func (d Daemon) OpenDefaultWindow() {
 	if d.appliedPolicy().Policy.Window == nil {
 		return

@@ -28,7 +28,7 @@ func isListedPool(subset string) bool {
 	return listed
 }
 
-func (d Daemon) isListed(pool Pool) bool { return len(d.entry(pool).Pools) > 0 }
+func (d Daemon) isListed(pool Pool) bool { return len(d.subsetEntry(pool).Pools) > 0 }
 
 // HasPoolLists reports whether any pool is listed.
 func (d Daemon) HasPoolLists() bool {
@@ -38,7 +38,7 @@ func (d Daemon) HasPoolLists() bool {
 // annotationKey returns the name under which annotations store a pool's unedited template and saved patch. The pools
 // of a list share them.
 func (d Daemon) annotationKey(pool Pool) string {
-	if entry := d.entry(pool); len(entry.Pools) > 0 {
+	if entry := d.subsetEntry(pool); len(entry.Pools) > 0 {
 		return listKey(entry.Name)
 	}
 	return pool.Name
@@ -54,7 +54,7 @@ type PoolClass struct {
 
 // ClassOf returns a pool's class.
 func (d Daemon) ClassOf(pool Pool) PoolClass {
-	return PoolClass{d.Key(), d.entry(pool).Name, d.WasUpdatedByYurtadm(pool)}
+	return PoolClass{d.Key(), d.subsetEntry(pool).Name, d.WasUpdatedByYurtadm(pool)}
 }
 
 // EditPools makes the same edit for many pools. It may call edit for only one pool of each class.
@@ -63,7 +63,7 @@ func (d Daemon) EditPools(pools []Pool, edit func(Pool) error) error {
 	useLists := d.HasPoolLists() || (d.SupportsPoolLists() && needed > MaxSubsetsWithoutLists)
 	for _, class := range lists.Partition(pools, d.ClassOf) {
 		// The controller carries a pool's history over to a list only from an entry of the pool's own name.
-		if entry := d.entry(class[0]); useLists && (entry.Pool == "" || (entry.Name == entry.Pool && entry.PoolSelector == nil)) {
+		if entry := d.subsetEntry(class[0]); useLists && (entry.Pool == "" || (entry.Name == entry.Pool && entry.PoolSelector == nil)) {
 			if err := d.editClass(class, edit); err != nil {
 				return err
 			}
@@ -124,7 +124,7 @@ type poolSettings struct {
 }
 
 func (d Daemon) settingsOf(pool Pool) poolSettings {
-	return d.settingsOfEntry(d.entry(pool), d.annotationKey(pool))
+	return d.settingsOfEntry(d.subsetEntry(pool), d.annotationKey(pool))
 }
 
 func (d Daemon) settingsOfEntry(entry *apps.Subset, key string) poolSettings {
@@ -188,8 +188,8 @@ func (d Daemon) removeFromLists(names sets.Set[string]) {
 	d.Spec.Subsets = kept
 }
 
-// unlist gives a listed pool an entry of its own, with the settings of its list.
-func (d Daemon) unlist(pool Pool) {
+// moveOutOfList gives a listed pool an entry of its own, with the settings of its list.
+func (d Daemon) moveOutOfList(pool Pool) {
 	if !d.isListed(pool) {
 		return
 	}

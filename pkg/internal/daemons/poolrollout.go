@@ -43,7 +43,7 @@ func (d Daemon) ReplacePoolRollout(from, to string) (pools []Pool) {
 }
 
 // PoolRolloutOf returns the name of the PoolRollout that the pool is part of, or "".
-func (d Daemon) PoolRolloutOf(pool Pool) string { return d.entry(pool).PoolRollout }
+func (d Daemon) PoolRolloutOf(pool Pool) string { return d.subsetEntry(pool).PoolRollout }
 
 // PoolRolloutNames returns the PoolRollouts that the subsets of these daemons name.
 func PoolRolloutNames(all []Daemon) sets.Set[string] {

@@ -20,8 +20,9 @@ type ProgressPrinter struct {
 	shownAt, blockedSince time.Time
 }
 
-// Print prints a new line immediately if the stage has changed too, and otherwise at intervals. It reports whether to
-// stop waiting for a rollout in this phase.
+// Print prints a new line immediately if stage has changed too, and otherwise at intervals. stage is any text that
+// changes only with real progress, such as the phase and a count. It reports whether to stop waiting for a rollout in
+// this phase.
 func (p *ProgressPrinter) Print(out *ui.Progress, line, stage string, phase apps.Phase) (finished bool) {
 	if line != p.line && (stage != p.stage || time.Since(p.shownAt) > messageInterval) {
 		out.Step(stepid.WaitRollout.Named(line))

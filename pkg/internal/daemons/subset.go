@@ -41,8 +41,8 @@ func (d Daemon) subsetIndex(pool Pool) int {
 	return len(d.Spec.Subsets)
 }
 
-// entry returns the entry of spec.subsets that the pool uses. It must not be modified.
-func (d Daemon) entry(pool Pool) *apps.Subset {
+// subsetEntry returns the entry of spec.subsets that the pool uses. It must not be modified.
+func (d Daemon) subsetEntry(pool Pool) *apps.Subset {
 	if i := d.subsetIndex(pool); i < len(d.Spec.Subsets) {
 		return &d.Spec.Subsets[i]
 	}
@@ -52,7 +52,7 @@ func (d Daemon) entry(pool Pool) *apps.Subset {
 // Subset returns a copy of the subset that the pool uses, which other pools may share. For a listed pool, that is the
 // subset which its list stands for.
 func (d Daemon) Subset(pool Pool) apps.Subset {
-	subset := *d.entry(pool)
+	subset := *d.subsetEntry(pool)
 	if len(subset.Pools) > 0 {
 		subset.Name, subset.Pool, subset.Pools = subset.NameFor(pool.Name), pool.Name, nil
 	}
@@ -60,18 +60,18 @@ func (d Daemon) Subset(pool Pool) apps.Subset {
 }
 
 // SubsetName returns the name of the subset that the pool uses.
-func (d Daemon) SubsetName(pool Pool) string { return d.entry(pool).NameFor(pool.Name) }
+func (d Daemon) SubsetName(pool Pool) string { return d.subsetEntry(pool).NameFor(pool.Name) }
 
 // EntryName returns the name in spec.subsets under which a user finds the pool's patch.
-func (d Daemon) EntryName(pool Pool) string { return d.entry(pool).Name }
+func (d Daemon) EntryName(pool Pool) string { return d.subsetEntry(pool).Name }
 
 // HasPoolSubset reports whether the pool has a subset that it does not share.
-func (d Daemon) HasPoolSubset(pool Pool) bool { return len(d.entry(pool).NamedPools()) > 0 }
+func (d Daemon) HasPoolSubset(pool Pool) bool { return len(d.subsetEntry(pool).NamedPools()) > 0 }
 
 // EnsurePoolSubset returns an entry of spec.subsets for the pool alone, for editing. A new one starts as a copy of the
 // subset that the pool used before, so creating it restarts no pod.
 func (d Daemon) EnsurePoolSubset(pool Pool) *apps.Subset {
-	d.unlist(pool)
+	d.moveOutOfList(pool)
 	if !d.HasPoolSubset(pool) {
 		d.insertPoolSubset(pool)
 	}
@@ -100,7 +100,7 @@ func (d Daemon) SubsetStatus(pool Pool) *apps.SubsetStatus {
 }
 
 // IsPaused reports whether the subset that the pool uses is paused.
-func (d Daemon) IsPaused(pool Pool) bool { return d.entry(pool).Paused }
+func (d Daemon) IsPaused(pool Pool) bool { return d.subsetEntry(pool).Paused }
 
 // SetPaused gives the pools their own subsets, and pauses or resumes those.
 func (d Daemon) SetPaused(pools []Pool, paused bool) error {

@@ -26,7 +26,7 @@ const (
 
 // uneditedEntry is one unedited template, and the pools that share it.
 type uneditedEntry struct {
-	// Pools are annotation keys: see annotationKey.
+	// Pools has the name of each pool, or "subset/NAME" for all pools of the list NAME in spec.subsets.
 	Pools    []string                `json:"pools"`
 	Template *corev1.PodTemplateSpec `json:"template"`
 }
@@ -57,7 +57,7 @@ func (d Daemon) storedUneditedTemplate(key string) *corev1.PodTemplateSpec {
 // setUneditedTemplate stores a pool's unedited template, or deletes it if template is nil. A user-written
 // patch that was saved when the pool was pinned belongs to the previous template, so it is deleted.
 func (d Daemon) setUneditedTemplate(pool Pool, template *corev1.PodTemplateSpec) {
-	d.unlist(pool)
+	d.moveOutOfList(pool)
 	d.storeSavedPatch(pool.Name, nil)
 	d.storeUneditedTemplate(pool.Name, template)
 }

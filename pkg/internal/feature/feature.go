@@ -4,7 +4,8 @@ package feature
 // Name is a feature, as the Clusterfile's spec.disable lists it.
 type Name string
 
-// The features that can be turned off.
+// The features that can be turned off. LoadBalancer serves Services of type LoadBalancer. SiteServices limits a Service
+// and its endpoints to one site. Failover moves the pods of a dead node to the other nodes.
 const (
 	LocalStorage  Name = "local-storage"
 	LoadBalancer  Name = "load-balancer"

@@ -10,7 +10,8 @@ import (
 
 // History describes all stored revisions of a release.
 type History struct {
-	// Exists is set if Helm has any revision. IsForeign is as in Release.
+	// Exists is set if Helm has any revision. IsForeign is set if the release is installed, and yurtadm has created none
+	// of those revisions.
 	Exists, IsForeign bool
 	// Objects are those of the revisions since the last one that succeeded, without hooks.
 	Objects kube.Objects

@@ -43,7 +43,7 @@ func Install(ctx context.Context, api *kube.Client, app launch.Step, otherSteps 
 		if hasSucceeded(revision) {
 			break
 		}
-		objects.abandoned = append(objects.abandoned, revision.Manifest)
+		objects.failedManifests = append(objects.failedManifests, revision.Manifest)
 	}
 	config.KubeClient = objects
 	if len(revisions) > 0 {
@@ -51,7 +51,8 @@ func Install(ctx context.Context, api *kube.Client, app launch.Step, otherSteps 
 		case latest.Info.Status == common.StatusDeployed && latest.Info.Description == describe(app.InputsDigest):
 			return nil // An upgrade would run hooks, and generate new passwords.
 		case latest.Info.Status.IsPending() || latest.Info.Status == common.StatusUninstalling:
-			// Helm would assume that this is still in progress. But the caller holds the cluster lock, or is the leader.
+			// Helm would assume that this is still in progress. But the caller holds the cluster lock, or is the daemon
+			// controller's leader.
 			latest.SetStatus(common.StatusFailed, "Interrupted")
 			if err := config.Releases.Update(latest); err != nil {
 				return err

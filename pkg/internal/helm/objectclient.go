@@ -30,14 +30,16 @@ type objectClient struct {
 	// ctx ends retries and waits. Helm's interface has no parameter for it.
 	ctx    context.Context
 	mapper meta.RESTMapper
+	// others are the image's other applications, to which an object may have moved.
 	others otherApps
-	// abandoned are the manifests of the revisions that have failed since the last deployed one. Helm would never
+	// failedManifests are those of the revisions that have failed since the last deployed one. Helm would never
 	// delete the objects that only they have created.
-	abandoned []string
+	failedManifests []string
 }
 
-// Build gets false for the objects of an earlier revision, and for hooks that are to be deleted. It leaves validation
-// to the API server, as Helm does too, but only after it has downloaded and parsed the OpenAPI schemas to decide that.
+// Build is called without validate for the objects of an earlier revision, and for hooks that are to be deleted. It
+// leaves validation to the API server, as Helm does too, but only after it has downloaded and parsed the OpenAPI
+// schemas to decide that.
 func (c objectClient) Build(input io.Reader, validate bool) (resources helmkube.ResourceList, err error) {
 	text, err := io.ReadAll(input)
 	if err == nil && !validate {
@@ -75,7 +77,7 @@ func (c objectClient) Create(resources helmkube.ResourceList, options ...helmkub
 
 // Update deletes the objects that are only in before, except those that hold data or have moved to another application.
 func (c objectClient) Update(before, after helmkube.ResourceList, options ...helmkube.ClientUpdateOption) (*helmkube.Result, error) {
-	for _, text := range c.abandoned {
+	for _, text := range c.failedManifests {
 		objects, err := c.Build(strings.NewReader(text), false)
 		if err != nil {
 			return nil, err

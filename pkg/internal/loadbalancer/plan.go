@@ -1,4 +1,5 @@
 // Package loadbalancer decides which Services of type LoadBalancer the nodes serve, and at which addresses. It does no I/O.
+// It is unrelated to the load balancer for the API servers on each host.
 package loadbalancer
 
 import (

@@ -10,7 +10,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 )
 
-// LockTimeout is how long a task can make others wait for the host lock.
+// LockTimeout is how long a task, such as a backup, can make others wait for the host lock.
 const LockTimeout = 10 * time.Minute
 
 // IsOwnLock reports whether yurt-maintenance is the holder of a host lock. Others then wait instead of failing, because a

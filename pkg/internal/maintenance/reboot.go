@@ -19,12 +19,13 @@ const (
 // rebooter has what a control plane's reboot depends on.
 type rebooter struct {
 	node, lockFile string
-	reserve        func(context.Context) (release func(), err error)
-	reboot         func(context.Context) error
+	// reserve takes the maintenance lock in etcd, and checks the quorum.
+	reserve func(context.Context) (release func(), err error)
+	reboot  func(context.Context) error
 }
 
-// Reboot reboots this control plane once no command is changing the cluster, and etcd can spare its member. It returns
-// when the shutdown ends ctx.
+// Reboot reboots this control plane once no command is changing the cluster, and etcd keeps its quorum without it. It
+// returns when the shutdown ends ctx.
 func Reboot(ctx context.Context, node string) error {
 	r := rebooter{
 		node: node, lockFile: nodeconfig.LockFile,
@@ -47,8 +48,8 @@ func Reboot(ctx context.Context, node string) error {
 	return nil
 }
 
-// start begins the reboot, and returns the release of the host lock. The reservation in etcd is left to expire, because
-// the member looks healthy until late in the shutdown.
+// start begins the reboot, and returns the function that unlocks the host's lock file. The maintenance lock in etcd is
+// left to expire, because the member looks healthy until late in the shutdown.
 func (r rebooter) start(ctx context.Context) (unlock func(), err error) {
 	locked, unlock, err := tryHostLock(ctx, r.lockFile, rebootTask, r.node)
 	if err != nil {

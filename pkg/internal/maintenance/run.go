@@ -91,7 +91,7 @@ func Run(ctx context.Context, settings Settings, log *slog.Logger) {
 	}
 }
 
-// withHostLock runs work under the host lock.
+// withHostLock runs work under the host lock, which is this control plane's part of the cluster lock.
 func (a agent) withHostLock(ctx context.Context, task Task, work func(context.Context) error) error {
 	ctx, unlock, err := tryHostLock(ctx, nodeconfig.LockFile, task, a.Node)
 	if _, taken := errors.AsType[*host.LockedError](err); taken {

@@ -40,7 +40,8 @@ type Upgrade struct {
 	Unpin           bool              `json:"unpin,omitempty"`
 	AllowDowngrade  bool              `json:"allowDowngrade,omitempty"`
 	DryRun          bool              `json:"dryRun,omitempty"`
-	// ConfirmedPolicies repeats Result.UnconfirmedPolicies. So it is never sent to an earlier server, which does not know it.
+	// ConfirmedPolicies are the NetworkPolicies that the user has agreed to begin enforcing. They are copied from
+	// Result.UnconfirmedPolicies, so the field is never sent to an earlier server, which does not know it.
 	ConfirmedPolicies []string `json:"confirmedPolicies,omitempty"`
 
 	Waves          []intstr.IntOrString    `json:"waves,omitempty"`

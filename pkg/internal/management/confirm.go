@@ -4,7 +4,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// UnconfirmedError is the result of an upgrade that would begin to enforce policies that the user has not confirmed.
+// UnconfirmedError is the result of an upgrade that would begin to enforce NetworkPolicies that the user has not
+// confirmed.
 type UnconfirmedError struct{ Policies []string }
 
 // The text is shown only by an earlier yurtadm, or if a policy was created while the user was asked.

@@ -14,7 +14,8 @@ const (
 	// Group is the API group that metrics-server serves.
 	Group = "metrics.k8s.io"
 
-	// GatewayCAKey is the Secret's entry with the certificate and key with which the gateway signs its own certificates.
+	// GatewayCAKey is the Secret's entry with the certificate and key with which metrics-server's sidecar, the
+	// gateway, signs its own certificates.
 	GatewayCAKey = "gateway-ca.pem"
 	// IntervalLabel has an Interval. A NodePool puts it on its nodes.
 	IntervalLabel = "yurtadm.io/metrics-interval"

@@ -50,7 +50,8 @@ type poolState struct {
 	hasNewPods, finished bool
 }
 
-// newPoolState summarizes a pool. isRemoving is set if a removal has started there.
+// newPoolState summarizes a pool. isRemoving is set if the PoolRollout stops its daemons and applications
+// (spec.removal), and has started this pool.
 func newPoolState(pool Pool, isRemoving bool) *poolState {
 	state := &poolState{name: pool.Name, finished: true}
 	for _, daemon := range pool.Daemons {

@@ -45,6 +45,7 @@ type poolWaves struct {
 	watchedSince, now time.Time
 	requeueAfter      time.Duration
 
+	// members are the pools that are still part of the PoolRollout.
 	members []Pool
 	// pools are the members that have nodes.
 	pools []*poolState

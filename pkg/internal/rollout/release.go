@@ -28,21 +28,21 @@ type ReleaseInput struct {
 	Revision string
 	// Values is a digest of the pool's values, site and labels.
 	Values string
-	// Invalid is why the release must not be changed, or empty.
-	Invalid string
-	Status  v1alpha1.PoolReleaseStatus
+	// InvalidReason is why the release must not be changed, or empty.
+	InvalidReason string
+	Status        v1alpha1.PoolReleaseStatus
 	// PoolRollout is the one that Settings name, or nil if it does not exist.
 	PoolRollout *v1alpha1.PoolRollout
 
 	Nodes, ReadyNodes int
-	// StrandedOn is a node that is not Ready and has one of the application's pods, or empty.
-	StrandedOn string
+	// NotReadyNodeWithPod is a node that is not Ready and has one of the application's pods, or empty.
+	NotReadyNodeWithPod string
 	// UnfinishedDaemon is a daemon whose rollout in the pool comes first, or nil.
 	UnfinishedDaemon *PoolDaemon
 	Health           ReleaseHealth
 	// Result is that of the operation in Status.Installed, once it has ended.
 	Result *HelmResult
-	// Preparation answers the field Prepare of a plan for the same input.
+	// Preparation is the progress of what ReleasePlan.Prepare has requested, in an earlier plan for the same input.
 	Preparation *Preparation
 }
 
@@ -94,7 +94,7 @@ func PlanRelease(in ReleaseInput) ReleasePlan {
 
 	s := r.status
 	s.Phase, s.Message, s.ObservedSettings, s.HasNodes = phase, fmt.Sprintf("%.1000s", message), in.Settings, in.Nodes > 0
-	s.Offline = s.HasNodes && (in.ReadyNodes == 0 || (in.StrandedOn != "" && phase != v1alpha1.PhaseDone) || phase == v1alpha1.PhaseOnlyOfflineLeft)
+	s.Offline = s.HasNodes && (in.ReadyNodes == 0 || (in.NotReadyNodeWithPod != "" && phase != v1alpha1.PhaseDone) || phase == v1alpha1.PhaseOnlyOfflineLeft)
 	s.StableVersion, s.TargetVersion = VersionOf(in.Spec, s.StableRevision), VersionOf(in.Spec, s.TargetRevision)
 	if phase == v1alpha1.PhaseDone && s.StableRevision == s.TargetRevision && r.hasPoolStarted() {
 		s.PoolRollout.Finished = true
@@ -102,20 +102,20 @@ func PlanRelease(in ReleaseInput) ReleasePlan {
 	return r.plan
 }
 
-// advance judges what is installed, and then begins the operation that is needed, if any.
+// advance checks the health of what is installed, and then begins the operation that is needed, if any.
 func (r *release) advance() (v1alpha1.Phase, string) {
 	if r.installed.EndedAt == nil {
 		return r.describeOperation()
 	}
-	phase, message := r.judge()
+	phase, message := r.checkHealth()
 	if r.Nodes == 0 && !r.awaitsPoolWave() && r.status.Failure == "" {
 		r.setStable(r.status.TargetRevision)
 	}
 	wanted := r.operationFor(r.wantedRevision())
 	isInstalled := r.installed.Revision == wanted.Revision && r.installed.Values == wanted.Values
 	switch {
-	case r.Invalid != "":
-		return v1alpha1.PhaseInvalid, r.Invalid
+	case r.InvalidReason != "":
+		return v1alpha1.PhaseInvalid, r.InvalidReason
 	case r.Nodes == 0 && wanted.Revision != v1alpha1.NoRevision:
 		return v1alpha1.PhaseDone, "the pool has no nodes"
 	case !isInstalled:
@@ -161,7 +161,7 @@ func (r *release) checkMayBegin(revision string) (v1alpha1.Phase, string) {
 	case r.Settings.Paused:
 		return v1alpha1.PhasePaused, "the application is paused in this pool"
 	case revision == v1alpha1.NoRevision: // An uninstall runs no pod.
-	case r.ReadyNodes == 0 || (replacesPods && !isRolledBack && r.StrandedOn != ""):
+	case r.ReadyNodes == 0 || (replacesPods && !isRolledBack && r.NotReadyNodeWithPod != ""):
 		return r.describeOffline()
 	case r.UnfinishedDaemon != nil && !restores && revision != r.installed.Revision && !r.Settings.Undo && !isRolledBack:
 		return r.describeDaemon()
@@ -186,7 +186,7 @@ func (r *release) checkMayBegin(revision string) (v1alpha1.Phase, string) {
 
 // isRepairDue reports whether to repeat an operation that has failed, or whose workloads were deleted.
 func (r *release) isRepairDue() bool {
-	isBroken := r.installed.Error != "" || r.Health.IsIncomplete
+	isBroken := r.installed.Error != "" || r.Health.IsWorkloadMissing
 	if !isBroken || r.hasFailedUpgrade() || r.Settings.Paused || (r.installed.Revision != v1alpha1.NoRevision && r.ReadyNodes == 0) {
 		return false
 	}
@@ -236,7 +236,7 @@ func (r *release) describeOffline() (v1alpha1.Phase, string) {
 	if r.ReadyNodes == 0 {
 		return v1alpha1.PhaseOnlyOfflineLeft, "waiting for a node of the pool to be Ready"
 	}
-	return v1alpha1.PhaseOnlyOfflineLeft, fmt.Sprintf("waiting for the node %s, which has one of its pods and is not Ready", r.StrandedOn)
+	return v1alpha1.PhaseOnlyOfflineLeft, fmt.Sprintf("waiting for the node %s, which has one of its pods and is not Ready", r.NotReadyNodeWithPod)
 }
 
 func (r *release) describeDaemon() (v1alpha1.Phase, string) {

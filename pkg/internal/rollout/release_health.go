@@ -12,8 +12,8 @@ import (
 type ReleaseHealth struct {
 	// Problem describes a workload that does not have all its pods updated and available, or is empty.
 	Problem string
-	// IsIncomplete is whether that workload is missing.
-	IsIncomplete bool
+	// IsWorkloadMissing is whether that workload is missing.
+	IsWorkloadMissing bool
 	// Pods are those on Ready nodes, and those that are not scheduled.
 	Pods []ReleasePod
 }
@@ -25,9 +25,9 @@ type ReleasePod struct {
 	NodeReadySince time.Time
 }
 
-// judge returns the phase of the last Helm operation, which has ended. It records when that has failed, or has made
+// checkHealth returns the phase of the last Helm operation, which has ended. It records when that has failed, or has made
 // its revision stable.
-func (r *release) judge() (v1alpha1.Phase, string) {
+func (r *release) checkHealth() (v1alpha1.Phase, string) {
 	installed, crash := r.installed, r.findCrashLoop()
 	switch {
 	case r.hasFailedUpgrade():
@@ -35,8 +35,8 @@ func (r *release) judge() (v1alpha1.Phase, string) {
 	case installed.Error != "":
 		return r.fail(installed.Error)
 	case installed.Revision == v1alpha1.NoRevision:
-		return r.verify()
-	case r.ReadyNodes == 0 || (r.StrandedOn != "" && crash == ""):
+		return r.markVerified()
+	case r.ReadyNodes == 0 || (r.NotReadyNodeWithPod != "" && crash == ""):
 		// The pods' statuses are out of date, so the soak and the deadline start again afterwards.
 		if installed.SoakingSince, installed.UnhealthySince = nil, nil; installed.Verified {
 			return v1alpha1.PhaseDone, ""
@@ -44,10 +44,10 @@ func (r *release) judge() (v1alpha1.Phase, string) {
 		return r.describeOffline()
 	}
 	if crash != "" || r.Health.Problem != "" {
-		return r.judgeUnhealthy(crash)
+		return r.waitOrFail(crash)
 	}
 	if installed.Verified {
-		return r.verify()
+		return r.markVerified()
 	}
 	var restarts int32
 	for _, pod := range r.Health.Pods {
@@ -63,10 +63,10 @@ func (r *release) judge() (v1alpha1.Phase, string) {
 	if end := installed.SoakingSince.Add(r.strategy.Soak.Duration); r.strategy.Soak.Duration > 0 && !r.hasPassed(end) {
 		return v1alpha1.PhaseSoaking, "the workloads must stay healthy until " + end.UTC().Format(time.RFC3339)
 	}
-	return r.verify()
+	return r.markVerified()
 }
 
-func (r *release) judgeUnhealthy(crash string) (v1alpha1.Phase, string) {
+func (r *release) waitOrFail(crash string) (v1alpha1.Phase, string) {
 	installed, deadline := r.installed, r.strategy.ProgressDeadline.Duration
 	if installed.SoakingSince = nil; installed.UnhealthySince == nil {
 		installed.UnhealthySince = roundUp(r.Now)
@@ -97,7 +97,8 @@ func (r *release) findCrashLoop() string {
 	return ""
 }
 
-// fail ends an upgrade for good. Any other failure ends when its cause does: there is no better revision to return to.
+// fail marks an upgrade as failed until it is retried. Any other failure lasts only as long as its cause, because there is
+// no earlier revision to return to.
 func (r *release) fail(reason string) (v1alpha1.Phase, string) {
 	s := r.status
 	if r.installed.Revision == s.TargetRevision && r.installed.Values == s.TargetValues &&
@@ -112,7 +113,7 @@ func (r *release) hasFailedUpgrade() bool {
 	return r.status.Failure != "" && r.installed.Revision == r.status.TargetRevision
 }
 
-func (r *release) verify() (v1alpha1.Phase, string) {
+func (r *release) markVerified() (v1alpha1.Phase, string) {
 	if !r.installed.Verified {
 		r.setStable(r.installed.Revision)
 	}

@@ -95,7 +95,8 @@ func (r *release) awaitsPoolWave() bool {
 	return progress.Name != "" && !progress.Finished && !progress.RolledBack && (!r.hasPoolStarted() || r.hasPoolRolloutFailed())
 }
 
-// isRolledBackByPoolRollout follows the same rules as for a subset.
+// isRolledBackByPoolRollout reports whether a failed PoolRollout makes the revision from before it the target. The rules
+// are the same as for a daemon's subset.
 func (r *release) isRolledBackByPoolRollout() bool {
 	progress := r.status.PoolRollout
 	if progress.Name == "" || progress.PreviousRevision == r.Revision {

@@ -87,10 +87,10 @@ func TestAnUpgradeOfAReleaseWaitsForEachCondition(t *testing.T) {
 		{v1alpha1.PhasePaused, func(in *rollout.ReleaseInput) { in.Settings.Paused = true }},
 		{v1alpha1.PhaseWaitingForPoolWave, func(in *rollout.ReleaseInput) { in.Settings.PoolRollout = "missing" }},
 		{v1alpha1.PhaseOnlyOfflineLeft, func(in *rollout.ReleaseInput) { in.ReadyNodes = 0 }},
-		{v1alpha1.PhaseOnlyOfflineLeft, func(in *rollout.ReleaseInput) { in.Nodes, in.StrandedOn = 2, "box-2" }},
+		{v1alpha1.PhaseOnlyOfflineLeft, func(in *rollout.ReleaseInput) { in.Nodes, in.NotReadyNodeWithPod = 2, "box-2" }},
 		{v1alpha1.PhaseProgressing, func(in *rollout.ReleaseInput) { in.UnfinishedDaemon = daemonIs(v1alpha1.PhaseSoaking) }},
 		{v1alpha1.PhaseBlocked, func(in *rollout.ReleaseInput) { in.UnfinishedDaemon = daemonIs(v1alpha1.PhaseFailed) }},
-		{v1alpha1.PhaseInvalid, func(in *rollout.ReleaseInput) { in.Invalid = "the values were deleted" }},
+		{v1alpha1.PhaseInvalid, func(in *rollout.ReleaseInput) { in.InvalidReason = "the values were deleted" }},
 		{v1alpha1.PhaseWaitingForWindow, func(in *rollout.ReleaseInput) {
 			in.Settings.Strategy.Window = &v1alpha1.Window{Start: "0 12 * * *", Duration: metav1.Duration{Duration: time.Hour}}
 		}},
@@ -288,7 +288,7 @@ func TestAStableReleaseThatCrashesIsRolledBackDespiteAnOfflineNodeAndItsWindow(t
 	s.upgrade("2")
 	require.Equal(t, "Done 2", s.run(time.Minute))
 	s.in.Spec.Strategy.Window = &v1alpha1.Window{Start: "0 12 * * *", Duration: metav1.Duration{Duration: time.Hour}}
-	s.in.Nodes, s.in.StrandedOn, s.health.Pods = 2, "box-2", []rollout.ReleasePod{{Pod: rollout.Pod{CrashLooping: true, Restarts: 3}}}
+	s.in.Nodes, s.in.NotReadyNodeWithPod, s.health.Pods = 2, "box-2", []rollout.ReleasePod{{Pod: rollout.Pod{CrashLooping: true, Restarts: 3}}}
 	require.Equal(t, "Failed 2", s.run(time.Minute))
 	s.in.PoolRollout.Status.FailedAt = &metav1.Time{Time: s.in.Now}
 	require.Equal(t, "RolledBack 1", s.run(time.Minute))

@@ -38,7 +38,7 @@ type Run struct {
 
 // RunPool has the settings of a pool.
 type RunPool struct {
-	AllowsShell bool
+	AllowsRemoteShell bool
 	// Strategy and Override, which may be nil, are those with which the programs on the pool's nodes are upgraded.
 	Strategy, Override *v1alpha1.Strategy
 }

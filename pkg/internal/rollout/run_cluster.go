@@ -14,7 +14,7 @@ import (
 // pods' statuses from before.
 const runSettleTime = 30 * time.Second
 
-// runCluster is what the PoolRuns share during one plan. It decides which nodes the cluster can do without.
+// runCluster is what the PoolRuns share during one plan. It decides which nodes may start a script or reboot.
 type runCluster struct {
 	RunsInput
 	now           time.Time
@@ -28,7 +28,7 @@ type runCluster struct {
 	latest map[string]v1alpha1.NodeRunStatus
 }
 
-// siteKey groups the nodes that stand in for each other: those of a site, or without a site, those of a pool.
+// siteKey groups the nodes that can take over each other's pods: those of a site, or without a site, those of a pool.
 type siteKey struct{ site, pool string }
 
 func siteOf(n *RunNode) siteKey {

@@ -80,8 +80,8 @@ func (r *poolRun) reboot(status v1alpha1.NodeRunStatus, n *RunNode) v1alpha1.Nod
 		return r.waitOrFail(status, runStepDeadline, "the node has not returned from its reboot")
 	}
 	reason := r.downtimeObstacle(n, true).reason
-	if !r.Pool(n.Pool).AllowsShell {
-		reason = describeShellOff(n.Pool)
+	if !r.Pool(n.Pool).AllowsRemoteShell {
+		reason = describeRemoteShellOff(n.Pool)
 	} else if !r.isReachable(n) { // It would reboot whenever it returns.
 		reason = "it is offline"
 	}

@@ -64,7 +64,7 @@ func (r *poolRun) addNode(p *runProgress, n *RunNode) {
 }
 
 // waveLimit returns the size of the first wave that is larger than what has finished. So no wave number is stored, and
-// whatever is offline leaves its place to the next.
+// an offline node or pool is replaced by the next one.
 func waveLimit(sizes []intstr.IntOrString, finished, total int32) (limit int32, wave int) {
 	for i := range sizes {
 		if size := resolveIntOrPercent(&sizes[i], total); size > finished {
@@ -121,7 +121,7 @@ func (r *poolRun) startNodes(p *runProgress) (proceeds bool) {
 		switch {
 		case obstacle.phase != "":
 			r.wait(obstacle.phase, fmt.Sprintf("node %s cannot start: %s", n.Name, obstacle.reason))
-			if obstacle.phase != v1alpha1.PhaseBlocked && r.hasFailed(n) { // No other node overtakes it.
+			if obstacle.phase != v1alpha1.PhaseBlocked && r.hasFailed(n) { // No other node may start before it.
 				return true
 			}
 			proceeds = proceeds || obstacle.phase != v1alpha1.PhaseBlocked
@@ -137,8 +137,8 @@ func (r *poolRun) startNodes(p *runProgress) (proceeds bool) {
 }
 
 func (r *poolRun) poolObstacle(name string, settings RunPool, window *v1alpha1.Window) obstacle {
-	if !settings.AllowsShell {
-		return obstacle{v1alpha1.PhaseBlocked, describeShellOff(name)}
+	if !settings.AllowsRemoteShell {
+		return obstacle{v1alpha1.PhaseBlocked, describeRemoteShellOff(name)}
 	}
 	if window == nil {
 		return obstacle{}
@@ -152,7 +152,7 @@ func (r *poolRun) poolObstacle(name string, settings RunPool, window *v1alpha1.W
 	return obstacle{}
 }
 
-func describeShellOff(pool string) string { return "remoteShell is off in pool " + pool }
+func describeRemoteShellOff(pool string) string { return "remoteShell is off in pool " + pool }
 
 func (r *poolRun) start(n *RunNode) {
 	r.active.Insert(n.Name)

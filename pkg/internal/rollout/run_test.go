@@ -38,7 +38,7 @@ type runSimulator struct {
 // newRunSimulator has one site for each size, which is also a pool.
 func newRunSimulator(t *testing.T, sizes ...int) *runSimulator {
 	s := &runSimulator{t: t, now: time.Date(2027, 1, 1, 12, 0, 0, 0, time.UTC), hosts: map[string]*runHost{}, losesStart: func() bool { return false }}
-	s.settings = RunPool{AllowsShell: true, Strategy: &v1alpha1.Strategy{MaxUnavailable: new(intstr.FromString("100%"))}}
+	s.settings = RunPool{AllowsRemoteShell: true, Strategy: &v1alpha1.Strategy{MaxUnavailable: new(intstr.FromString("100%"))}}
 	s.in.Pool = func(string) RunPool { return s.settings }
 	for i, size := range sizes {
 		for j := range size {
@@ -85,7 +85,7 @@ func (s *runSimulator) step() {
 		run.Status = plan.Status
 		for _, status := range plan.Changed {
 			if status.Phase == v1alpha1.NodeRunRebooting && run.Started[status.Node].Phase != status.Phase {
-				s.requireDispensable(s.node(status.Node))
+				s.requireMayReboot(s.node(status.Node))
 			}
 			run.Started[status.Node] = status
 		}
@@ -103,7 +103,7 @@ func (s *runSimulator) isActive(name string) bool {
 	return slices.ContainsFunc(s.in.Runs, func(run Run) bool { return run.Started[name].Phase.IsActive() })
 }
 
-func (s *runSimulator) requireDispensable(n *RunNode) {
+func (s *runSimulator) requireMayReboot(n *RunNode) {
 	var site, siteUp, members, membersUp int
 	for _, other := range s.in.Nodes {
 		up := int(countIf(other.Name != n.Name && other.Ready && !s.isActive(other.Name)))
@@ -254,9 +254,9 @@ func TestASingleControlPlaneRunsAScriptButNeverReboots(t *testing.T) {
 func TestARunHonoursRemoteShellTheWindowAndThePoolSoak(t *testing.T) {
 	s := newRunSimulator(t, 1, 1)
 	run := s.addRun(false)
-	run.Spec.Soak.Duration, s.settings.AllowsShell = 45*time.Minute, false
+	run.Spec.Soak.Duration, s.settings.AllowsRemoteShell = 45*time.Minute, false
 	s.requirePhase(run, v1alpha1.PhaseBlocked, "remoteShell is off in pool p0", 0)
-	s.settings.AllowsShell = true
+	s.settings.AllowsRemoteShell = true
 	s.settings.Override = &v1alpha1.Strategy{Window: &v1alpha1.Window{Start: "5 13 * * *", Duration: metav1.Duration{Duration: 2 * time.Hour}}}
 	s.requirePhase(run, v1alpha1.PhaseWaitingForWindow, "opens at 2027-01-01T13:05:00Z", 0)
 	s.requirePhase(run, v1alpha1.PhaseSoaking, "soaking", 1)

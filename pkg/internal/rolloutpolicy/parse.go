@@ -49,8 +49,8 @@ func ParseWaves(items []string) ([]intstr.IntOrString, error) {
 	return waves, nil
 }
 
-// ParseTolerance is ParseAmount that also accepts zero.
-func ParseTolerance(text string) (intstr.IntOrString, error) {
+// ParseAmountOrZero is ParseAmount that also accepts zero.
+func ParseAmountOrZero(text string) (intstr.IntOrString, error) {
 	if strings.TrimSuffix(strings.TrimSpace(text), "%") == "0" {
 		return intstr.IntOrString{}, nil
 	}

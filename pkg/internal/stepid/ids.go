@@ -126,7 +126,7 @@ const (
 	DeletePool               ID = "delete-pool"
 )
 
-// Steps that remove what no image in use has.
+// Steps that remove what no image in use has. The inventory lists what yurtadm has installed from images.
 const (
 	UpdateInventory       ID = "update-inventory"
 	RemoveDaemon          ID = "remove-daemon"
@@ -174,7 +174,7 @@ const (
 	JoinNodes                 ID = "join-nodes"
 )
 
-// Steps of backup and restore.
+// Steps of backup and restore. The revocations are the list of revoked nodes, which a restore must not lose.
 const (
 	BackUp                   ID = "back-up"
 	RestoreBackup            ID = "restore-backup"

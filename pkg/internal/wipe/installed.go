@@ -96,12 +96,12 @@ func parseInstallRecord(data []byte) (installRecord, error) {
 
 // etcdDataDirs returns the recorded directories and those in yurtadm's etcd manifests. A host that an earlier
 // yurtadm installed has only the manifests.
-func etcdDataDirs(ctx context.Context, h host.Host, found inventory) ([]string, error) {
-	manifests, err := found.call(ctx, h, "print_etcd_manifests")
+func etcdDataDirs(ctx context.Context, h host.Host, inputs scriptInputs) ([]string, error) {
+	manifests, err := inputs.call(ctx, h, "print_etcd_manifests")
 	if err != nil {
 		return nil, err
 	}
-	dirs := slices.Clone(found.installRecord.EtcdDataDirs)
+	dirs := slices.Clone(inputs.installRecord.EtcdDataDirs)
 	for manifest := range bytes.SplitSeq(manifests, []byte{0}) {
 		if dir := manifestDataDir(manifest); isHostPath(dir) {
 			dirs = append(dirs, path.Clean(dir))

@@ -95,21 +95,21 @@ func (p Step) Do(ctx context.Context, h host.Host) error {
 }
 
 func (p Step) run(ctx context.Context, h host.Host, function string) ([]byte, error) {
-	found, err := readInventory(ctx, h)
+	inputs, err := readScriptInputs(ctx, h)
 	if err != nil {
 		return nil, err
 	}
 	var args []string
 	if p.function == removeDataFunction {
-		if args, err = etcdDataDirs(ctx, h, found); err != nil {
+		if args, err = etcdDataDirs(ctx, h, inputs); err != nil {
 			return nil, err
 		}
 	}
-	return found.call(ctx, h, function, args...)
+	return inputs.call(ctx, h, function, args...)
 }
 
-// inventory is what the scripts need from files that a shell cannot parse.
-type inventory struct {
+// scriptInputs are what the scripts need from files that a shell cannot parse.
+type scriptInputs struct {
 	// criSocket is the socket of the host's own container runtime, if it has one.
 	criSocket string
 	// releasePaths are the paths of the programs and settings of every release on the host.
@@ -119,33 +119,33 @@ type inventory struct {
 }
 
 // call runs a function of steps.sh.
-func (i inventory) call(ctx context.Context, h host.Host, function string, args ...string) ([]byte, error) {
+func (i scriptInputs) call(ctx context.Context, h host.Host, function string, args ...string) ([]byte, error) {
 	args = append([]string{function, i.criSocket, strings.Join(i.releasePaths, "\n")}, args...)
 	return host.Output(ctx, h, host.Script(host.FirewalldFunctions+pathsScript+helpersScript+stepsScript, args...))
 }
 
-// readInventory accepts unknown fields in the settings file and invalid release manifests, since a host with other
+// readScriptInputs accepts unknown fields in the settings file and invalid release manifests, since a host with other
 // versions of these files must still be reset.
-func readInventory(ctx context.Context, h host.Host) (inventory, error) {
+func readScriptInputs(ctx context.Context, h host.Host) (scriptInputs, error) {
 	const script = `[ ! -e "$1" ] || tr -d '\0' <"$1"
 printf '\0'
 [ ! -e "$2" ] || tr '\0' '?' <"$2"
 for manifest in "$3"/releases/*/"$4"; do [ ! -e "$manifest" ] || { printf '\0'; cat "$manifest"; }; done`
 	out, err := host.Output(ctx, h, host.Script(script, nodeconfig.SettingsFile, installedFile, release.Dir, release.ManifestFile))
 	if err != nil {
-		return inventory{}, err
+		return scriptInputs{}, err
 	}
 	settings, rest, _ := bytes.Cut(out, []byte{0})
 	files := bytes.Split(rest, []byte{0})
 	record, err := parseInstallRecord(files[0])
 	if err != nil {
-		return inventory{}, err
+		return scriptInputs{}, err
 	}
 	var config struct {
 		CRISocket string `json:"criSocket"`
 	}
 	if err := yaml.Unmarshal(settings, &config); err != nil {
-		return inventory{}, fmt.Errorf("%s cannot be parsed, so it is unknown whether yurtadm installed the container runtime: %w\nrepair it, or remove it", nodeconfig.SettingsFile, err)
+		return scriptInputs{}, fmt.Errorf("%s cannot be parsed, so it is unknown whether yurtadm installed the container runtime: %w\nrepair it, or remove it", nodeconfig.SettingsFile, err)
 	}
 	var paths []string
 	for _, manifest := range files[1:] {
@@ -159,5 +159,5 @@ for manifest in "$3"/releases/*/"$4"; do [ ! -e "$manifest" ] || { printf '\0'; 
 		}
 	}
 	slices.Sort(paths)
-	return inventory{criSocket: config.CRISocket, releasePaths: slices.Compact(paths), installRecord: record}, nil
+	return scriptInputs{criSocket: config.CRISocket, releasePaths: slices.Compact(paths), installRecord: record}, nil
 }

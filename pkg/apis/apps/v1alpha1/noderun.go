@@ -40,7 +40,7 @@ type NodeRunPhase string
 // The phases, in their order. A node can fail in any step.
 const (
 	NodeRunRunning NodeRunPhase = "Running"
-	// NodeRunWaitingToReboot lasts until the node's site and etcd can do without it.
+	// NodeRunWaitingToReboot lasts until another node of its site is up, and etcd would keep its quorum.
 	NodeRunWaitingToReboot NodeRunPhase = "WaitingToReboot"
 	// NodeRunRebooting lasts until the node reports another boot ID.
 	NodeRunRebooting NodeRunPhase = "Rebooting"

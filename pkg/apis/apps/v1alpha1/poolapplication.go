@@ -50,7 +50,8 @@ type PoolApplicationSpec struct {
 	// +optional
 	Groups []PoolGroup `json:"groups,omitempty"`
 
-	// Strategy determines when a pool's release changes, and how it is judged. A group may override each field.
+	// Strategy determines when a pool's release changes, and when it counts as stable or failed. A group may override each
+	// field.
 	// +optional
 	Strategy ReleaseStrategy `json:"strategy,omitzero"`
 }
@@ -114,7 +115,7 @@ type ReleaseSettings struct {
 	Strategy ReleaseStrategy `json:"strategy,omitzero"`
 }
 
-// ReleaseStrategy determines when a pool's release changes, and how it is judged.
+// ReleaseStrategy determines when a pool's release changes, and when it counts as stable or failed.
 type ReleaseStrategy struct {
 	// Window limits when upgrades begin. A first installation, and the rollback of an unfinished upgrade, ignore it.
 	// +optional

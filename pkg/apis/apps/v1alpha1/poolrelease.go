@@ -91,7 +91,7 @@ type HelmOperation struct {
 	// Values is a digest of the pool's values, site and labels.
 	// +optional
 	Values string `json:"values,omitempty"`
-	// Attempt counts the repetitions.
+	// Attempt counts how often the operation was repeated, after a failure or a retry.
 	// +optional
 	Attempt int32 `json:"attempt,omitempty"`
 }

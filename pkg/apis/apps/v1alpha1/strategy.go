@@ -91,7 +91,7 @@ type Strategy struct {
 	// +optional
 	Waves []Wave `json:"waves,omitempty"`
 
-	// Window limits when moves begin. Rollbacks and first pods ignore it.
+	// Window limits when moves begin. Rollbacks and a node's first pod ignore it.
 	// +optional
 	Window *Window `json:"window,omitempty"`
 

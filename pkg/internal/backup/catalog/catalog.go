@@ -122,7 +122,7 @@ func LastTime(entries []Entry, kind Kind) time.Time {
 }
 
 // Open reads a backup into memory, so that no copy is left on the local disk.
-func (c Catalog) Open(ctx context.Context, name string, keys backup.Keys) (*backup.Backup, error) {
+func (c Catalog) Open(ctx context.Context, name string, keys backup.DecryptionKeys) (*backup.Backup, error) {
 	data, err := host.ReadFile(ctx, c.Host, path.Join(c.Dir, name, backupFile))
 	if err != nil {
 		return nil, err

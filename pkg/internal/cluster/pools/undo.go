@@ -197,7 +197,7 @@ func (r *Rollouts) selectLastUpgrade(updates []*poolUpdate) []*poolUpdate {
 			}
 		}
 	}
-	isLatest := func(u *poolUpdate) bool { return !latest.IsOnlyAMark() && u.lastUpdate().At.Equal(latest.At) }
+	isLatest := func(u *poolUpdate) bool { return !latest.IsPlaceholder() && u.lastUpdate().At.Equal(latest.At) }
 	// That command's PoolRollout has also taken over the unfinished rollouts of earlier ones.
 	poolRollouts := sets.New(lists.Map(lists.Filter(updates, isLatest), (*poolUpdate).currentPoolRollout)...).Delete("")
 	return lists.Filter(updates, func(u *poolUpdate) bool {

@@ -29,7 +29,8 @@ import (
 const (
 	// installerAccount is the ServiceAccount that the controller impersonates for all it does in an application's namespace.
 	installerAccount = "installer"
-	// maxOperations limits the controller's memory. An operation keeps its place while it waits for a hook.
+	// maxOperations limits the controller's memory. An operation is one Helm install, upgrade or uninstall, and also
+	// counts while it waits for a hook.
 	maxOperations = 8
 	// outageTolerance is how long an operation is repeated while the API server is unavailable.
 	outageTolerance = 5 * time.Minute
@@ -44,14 +45,14 @@ type installer struct {
 	apiReader client.Reader
 	discovery discovery.ServerVersionInterface
 	slots     *semaphore.Weighted
-	requeue   func(key)
+	requeue   func(releaseKey)
 
 	mu sync.Mutex
 	// operations has the last one of each release.
-	operations map[key]*operation
-	// running counts those without a result. waiting are the releases that hasRoom has refused, in that order.
+	operations map[releaseKey]*operation
+	// running counts those without a result. waiting are the releases that canStartNow has refused, in that order.
 	running int
-	waiting []key
+	waiting []releaseKey
 }
 
 type operation struct {
@@ -77,11 +78,11 @@ func newInstaller(config *rest.Config, apiReader client.Reader) (*installer, err
 		return nil, err
 	}
 	version, err := discovery.NewDiscoveryClientForConfig(api.RESTConfig())
-	return &installer{api: api, apiReader: apiReader, discovery: version, slots: semaphore.NewWeighted(maxOperations), operations: map[key]*operation{}}, err
+	return &installer{api: api, apiReader: apiReader, discovery: version, slots: semaphore.NewWeighted(maxOperations), operations: map[releaseKey]*operation{}}, err
 }
 
 // resultOf returns nil unless this process has finished the operation.
-func (i *installer) resultOf(k key, installed v1alpha1.InstalledRelease) *rollout.HelmResult {
+func (i *installer) resultOf(k releaseKey, installed v1alpha1.InstalledRelease) *rollout.HelmResult {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if last := i.operations[k]; last != nil && last.id == idOf(installed) {
@@ -90,7 +91,7 @@ func (i *installer) resultOf(k key, installed v1alpha1.InstalledRelease) *rollou
 	return nil
 }
 
-func (i *installer) forget(k key) {
+func (i *installer) forget(k releaseKey) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if last := i.operations[k]; last != nil && last.result != nil {
@@ -98,9 +99,9 @@ func (i *installer) forget(k key) {
 	}
 }
 
-// hasRoom reports whether an operation would start now. One that had to queue would run even after its rollout has
+// canStartNow reports whether an operation would start now. One that had to queue would run even after its rollout has
 // failed or was paused.
-func (i *installer) hasRoom(k key) bool {
+func (i *installer) canStartNow(k releaseKey) bool {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if i.running >= maxOperations && !slices.Contains(i.waiting, k) {
@@ -110,7 +111,7 @@ func (i *installer) hasRoom(k key) bool {
 }
 
 // finish records a result, and requeues the release and the next one that waits.
-func (i *installer) finish(k key, ended *operation, result *rollout.HelmResult) {
+func (i *installer) finish(k releaseKey, ended *operation, result *rollout.HelmResult) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	ended.result = result
@@ -141,7 +142,7 @@ func (i *installer) start(ctx context.Context, o *observed, installed v1alpha1.I
 	defer i.mu.Unlock()
 	i.operations[o.key] = next
 	i.running++
-	i.waiting = slices.DeleteFunc(i.waiting, func(k key) bool { return k == o.key })
+	i.waiting = slices.DeleteFunc(i.waiting, func(k releaseKey) bool { return k == o.key })
 	go func() {
 		workloads, err := i.runWithRetries(ctx, o, installed.HelmOperation)
 		if ctx.Err() != nil {
@@ -175,7 +176,7 @@ func (i *installer) runWithRetries(ctx context.Context, o *observed, operation v
 	}, backoff.WithMaxElapsedTime(0))
 }
 
-// isOutage reports whether an error says nothing about the chart.
+// isOutage reports whether an error means that the API server is unavailable, and so says nothing about the chart.
 func isOutage(err error) bool {
 	_, unreachable := errors.AsType[*url.Error](err)
 	return unreachable || apierrors.IsServiceUnavailable(err) || apierrors.IsServerTimeout(err) || apierrors.IsTimeout(err) || apierrors.IsTooManyRequests(err)
@@ -191,8 +192,8 @@ func (i *installer) run(ctx context.Context, o *observed, operation v1alpha1.Hel
 		}
 		return nil, helm.Uninstall(ctx, i.api, o.namespace, o.key.application)
 	}
-	if o.input.Invalid != "" { // The pool's values are unknown.
-		return nil, errors.New(o.input.Invalid)
+	if o.input.InvalidReason != "" { // The pool's values are unknown.
+		return nil, errors.New(o.input.InvalidReason)
 	}
 	step, err := i.render(ctx, o, operation.Revision)
 	if err != nil {

@@ -16,7 +16,7 @@ import (
 )
 
 // newNamespace returns a release's namespace. An admission policy reads its labels, and keeps its pods in the pool.
-func newNamespace(k key) *corev1.Namespace {
+func newNamespace(k releaseKey) *corev1.Namespace {
 	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
 		Name: launch.PoolNamespace(k.application, k.pool), Labels: map[string]string{v1alpha1.ApplicationLabel: k.application, v1alpha1.PoolLabel: k.pool},
 	}}
@@ -24,7 +24,7 @@ func newNamespace(k key) *corev1.Namespace {
 
 // ensureNamespace fails if the namespace exists for another purpose, which may be another application and pool whose
 // names give the same result.
-func (i *installer) ensureNamespace(ctx context.Context, k key, site string) error {
+func (i *installer) ensureNamespace(ctx context.Context, k releaseKey, site string) error {
 	wanted, live := newNamespace(k), &corev1.Namespace{}
 	// Its Services get this label when they are created. The Service controller follows later changes.
 	wanted.Labels[nodeconfig.SiteLabel] = cmp.Or(site, nodeconfig.AllSites)
@@ -34,7 +34,7 @@ func (i *installer) ensureNamespace(ctx context.Context, k key, site string) err
 		return i.api.Create(ctx, wanted)
 	}
 	switch {
-	case keyOf(live) != k:
+	case releaseKeyOf(live) != k:
 		return fmt.Errorf("the namespace %s exists, and yurtadm did not create it for this application and pool; delete it, or give the application another name", live.Name)
 	case live.DeletionTimestamp != nil:
 		return fmt.Errorf("the namespace %s is being deleted, and will be created again once it is gone", live.Name)
@@ -43,16 +43,16 @@ func (i *installer) ensureNamespace(ctx context.Context, k key, site string) err
 }
 
 // readOwnNamespace returns nil if the release has no namespace.
-func (i *installer) readOwnNamespace(ctx context.Context, k key) (*corev1.Namespace, error) {
+func (i *installer) readOwnNamespace(ctx context.Context, k releaseKey) (*corev1.Namespace, error) {
 	live := &corev1.Namespace{}
-	if err := i.api.Get(ctx, client.ObjectKeyFromObject(newNamespace(k)), live); err != nil || keyOf(live) != k {
+	if err := i.api.Get(ctx, client.ObjectKeyFromObject(newNamespace(k)), live); err != nil || releaseKeyOf(live) != k {
 		return nil, client.IgnoreNotFound(err)
 	}
 	return live, nil
 }
 
 // deleteNamespaceWithoutData keeps a namespace that has a PersistentVolumeClaim.
-func (i *installer) deleteNamespaceWithoutData(ctx context.Context, k key) error {
+func (i *installer) deleteNamespaceWithoutData(ctx context.Context, k releaseKey) error {
 	namespace, err := i.readOwnNamespace(ctx, k)
 	if namespace == nil {
 		return err

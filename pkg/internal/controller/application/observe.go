@@ -26,7 +26,7 @@ import (
 
 // observed is the state of one release. Only its release may be modified: the rest is shared with the caches.
 type observed struct {
-	key         key
+	key         releaseKey
 	namespace   string
 	application *v1alpha1.PoolApplication
 	// release has no UID until it is stored.
@@ -44,7 +44,7 @@ type observed struct {
 }
 
 // observe returns nil if there is nothing to do, or to record.
-func (r *reconciler) observe(ctx context.Context, k key) (*observed, error) {
+func (r *reconciler) observe(ctx context.Context, k releaseKey) (*observed, error) {
 	o := &observed{
 		key: k, namespace: launch.PoolNamespace(k.application, k.pool),
 		application: &v1alpha1.PoolApplication{}, release: &v1alpha1.PoolRelease{ObjectMeta: metav1.ObjectMeta{Name: k.String()}},
@@ -94,7 +94,7 @@ func (r *reconciler) observePool(ctx context.Context, o *observed) (isNeeded boo
 	var listed bool
 	in.Settings, listed = in.Spec.EffectiveSettingsOf(o.key.pool)
 	if in.Revision, err = (poolapps.Application{PoolApplication: o.application}).Select(daemons.Pool{Name: o.pool.Name, Labels: o.pool.Labels}, in.Settings.Revision); err != nil {
-		in.Invalid = err.Error()
+		in.InvalidReason = err.Error()
 	}
 	return hasStatus || listed || in.Revision != v1alpha1.NoRevision, nil
 }
@@ -103,7 +103,7 @@ func (r *reconciler) observeValues(ctx context.Context, o *observed) error {
 	secret, status := poolapps.ValuesSecret(o.key.pool), &o.release.Status
 	err := r.cache.Get(ctx, client.ObjectKeyFromObject(secret), secret)
 	if apierrors.IsNotFound(err) && status.ObservedValues != "" && o.input.Revision != v1alpha1.NoRevision {
-		o.input.Invalid = fmt.Sprintf("the Secret %s with the pool's values was deleted; run yurtadm apply", client.ObjectKeyFromObject(secret))
+		o.input.InvalidReason = fmt.Sprintf("the Secret %s with the pool's values was deleted; run yurtadm apply", client.ObjectKeyFromObject(secret))
 		o.input.Values, o.observedValues = status.TargetValues, status.ObservedValues
 		return nil
 	}
@@ -122,7 +122,7 @@ func (r *reconciler) observeWorkloads(ctx context.Context, o *observed) (err err
 	if o.workloads, err = readWorkloads(ctx, r.cache, o.namespace); err != nil {
 		return err
 	}
-	o.input.Health, o.input.StrandedOn, err = o.workloads.health(ctx, r.client, o.release.Status.Installed.Workloads)
+	o.input.Health, o.input.NotReadyNodeWithPod, err = o.workloads.health(ctx, r.client, o.release.Status.Installed.Workloads)
 	return err
 }
 

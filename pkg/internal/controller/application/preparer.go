@@ -32,7 +32,7 @@ type preparer struct {
 
 	mu sync.Mutex
 	// rendered has the pod templates of the revision that each release is preparing.
-	rendered map[key]renderedPods
+	rendered map[releaseKey]renderedPods
 }
 
 type renderedPods struct {
@@ -41,7 +41,7 @@ type renderedPods struct {
 	err       error
 }
 
-func (p *preparer) forget(k key) {
+func (p *preparer) forget(k releaseKey) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.rendered, k)

@@ -23,7 +23,8 @@ import (
 const staleCacheDelay = 250 * time.Millisecond
 
 type reconciler struct {
-	// client reads from the manager's cache, cache from the one of newCache, and apiReader from the API server.
+	// client reads from the manager's cache, and apiReader from the API server. cache has the pools' values, and the
+	// applications' workloads and pods.
 	client    client.Client
 	cache     client.Reader
 	apiReader client.Reader
@@ -33,7 +34,7 @@ type reconciler struct {
 }
 
 // Reconcile implements reconcile.TypedReconciler.
-func (r *reconciler) Reconcile(ctx context.Context, k key) (reconcile.Result, error) {
+func (r *reconciler) Reconcile(ctx context.Context, k releaseKey) (reconcile.Result, error) {
 	ctx = log.IntoContext(ctx, log.FromContext(ctx).WithValues("application", k.application, "pool", k.pool))
 	o, err := r.observe(ctx, k)
 	if err != nil {
@@ -67,7 +68,7 @@ func (r *reconciler) plan(ctx context.Context, o *observed) (plan rollout.Releas
 	if err != nil {
 		return plan, err
 	}
-	if preparation.Phase == "" && !r.installer.hasRoom(o.key) {
+	if preparation.Phase == "" && !r.installer.canStartNow(o.key) {
 		preparation = rollout.Preparation{Phase: v1alpha1.PhaseProgressing, Message: "waiting for Helm to finish in other pools"}
 	}
 	// The cache may not have the change of the daemons that was made just before that of the application.

@@ -39,20 +39,20 @@ const (
 	valuesDelay = 2 * time.Second
 )
 
-// key identifies a release.
-type key struct{ application, pool string }
+// releaseKey identifies a release.
+type releaseKey struct{ application, pool string }
 
-func (k key) String() string { return v1alpha1.PoolReleaseName(k.application, k.pool) }
+func (k releaseKey) String() string { return v1alpha1.PoolReleaseName(k.application, k.pool) }
 
-func keyOf(object client.Object) key {
-	return key{object.GetLabels()[v1alpha1.ApplicationLabel], object.GetLabels()[v1alpha1.PoolLabel]}
+func releaseKeyOf(object client.Object) releaseKey {
+	return releaseKey{object.GetLabels()[v1alpha1.ApplicationLabel], object.GetLabels()[v1alpha1.PoolLabel]}
 }
 
-type queue = workqueue.TypedRateLimitingInterface[key]
+type queue = workqueue.TypedRateLimitingInterface[releaseKey]
 
 // Setup adds the reconciler to a manager that also has the one for NodePools. pauseImage is for pre-pulling images.
 func Setup(mgr manager.Manager, pauseImage string) error {
-	own, err := newCache(mgr)
+	workloadCache, err := newCache(mgr)
 	if err != nil {
 		return err
 	}
@@ -61,26 +61,28 @@ func Setup(mgr manager.Manager, pauseImage string) error {
 		return err
 	}
 	r := &reconciler{
-		client: mgr.GetClient(), cache: own, apiReader: mgr.GetAPIReader(), events: mgr.GetEventRecorder("application"),
-		installer: installer, preparer: &preparer{installer: installer, pauseImage: pauseImage, rendered: map[key]renderedPods{}},
+		client: mgr.GetClient(), cache: workloadCache, apiReader: mgr.GetAPIReader(), events: mgr.GetEventRecorder("application"),
+		installer: installer, preparer: &preparer{installer: installer, pauseImage: pauseImage, rendered: map[releaseKey]renderedPods{}},
 	}
-	self := func(_ context.Context, object client.Object) []key { return []key{keyOf(object)} }
-	b := builder.TypedControllerManagedBy[key](mgr).Named("application").
-		WithOptions(controller.TypedOptions[key]{MaxConcurrentReconciles: workers}).
+	self := func(_ context.Context, object client.Object) []releaseKey { return []releaseKey{releaseKeyOf(object)} }
+	b := builder.TypedControllerManagedBy[releaseKey](mgr).Named("application").
+		WithOptions(controller.TypedOptions[releaseKey]{MaxConcurrentReconciles: workers}).
 		Watches(&v1alpha1.PoolApplication{}, enqueue(0, r.releasesOfApplication)).
 		Watches(&v1alpha1.PoolRelease{}, enqueue(0, self)).
 		// A NodePool's status changes with the readiness of its nodes.
-		Watches(&openyurt.NodePool{}, enqueue(0, func(ctx context.Context, pool client.Object) []key { return r.releasesInPool(ctx, pool.GetName()) })).
+		Watches(&openyurt.NodePool{}, enqueue(0, func(ctx context.Context, pool client.Object) []releaseKey {
+			return r.releasesInPool(ctx, pool.GetName())
+		})).
 		Watches(&v1alpha1.PoolRollout{}, enqueue(0, releasesOfPoolRollout), builder.WithPredicates(predicate.Funcs{UpdateFunc: startsOrStopsPools})).
-		WatchesRawSource(source.TypedKind(own, client.Object(&corev1.Secret{}), enqueue(valuesDelay, func(ctx context.Context, values client.Object) []key {
-			return r.releasesInPool(ctx, keyOf(values).pool)
+		WatchesRawSource(source.TypedKind(workloadCache, client.Object(&corev1.Secret{}), enqueue(valuesDelay, func(ctx context.Context, values client.Object) []releaseKey {
+			return r.releasesInPool(ctx, releaseKeyOf(values).pool)
 		}))).
-		WatchesRawSource(source.TypedFunc[key](func(_ context.Context, q queue) error {
+		WatchesRawSource(source.TypedFunc[releaseKey](func(_ context.Context, q queue) error {
 			installer.requeue = q.Add
 			return nil
 		}))
 	for _, kind := range []client.Object{&corev1.Pod{}, &appsv1.Deployment{}, &appsv1.StatefulSet{}, &appsv1.DaemonSet{}} {
-		b = b.WatchesRawSource(source.TypedKind(own, kind, enqueue(podDelay, self)))
+		b = b.WatchesRawSource(source.TypedKind(workloadCache, kind, enqueue(podDelay, self)))
 	}
 	return b.Complete(r)
 }
@@ -91,7 +93,7 @@ func newCache(mgr manager.Manager) (cache.Cache, error) {
 	if err != nil {
 		return nil, err
 	}
-	own, err := cache.New(mgr.GetConfig(), cache.Options{
+	workloadCache, err := cache.New(mgr.GetConfig(), cache.Options{
 		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(),
 		DefaultLabelSelector: inPools, DefaultTransform: strip,
 		ByObject: map[client.Object]cache.ByObject{&corev1.Secret{}: {Namespaces: map[string]cache.Config{poolapps.Namespace: {}}}},
@@ -99,7 +101,7 @@ func newCache(mgr manager.Manager) (cache.Cache, error) {
 	if err != nil {
 		return nil, fmt.Errorf("create a cache: %w", err)
 	}
-	return own, mgr.Add(own)
+	return workloadCache, mgr.Add(workloadCache)
 }
 
 // strip drops what the reconciler does not read. The cache holds the pods of every pool.
@@ -122,39 +124,39 @@ func strip(object any) (any, error) {
 	return object, nil
 }
 
-func enqueue(delay time.Duration, keysOf func(context.Context, client.Object) []key) handler.TypedEventHandler[client.Object, key] {
+func enqueue(delay time.Duration, keysOf func(context.Context, client.Object) []releaseKey) handler.TypedEventHandler[client.Object, releaseKey] {
 	add := func(ctx context.Context, object client.Object, q queue) {
 		for _, k := range keysOf(ctx, object) {
 			q.AddAfter(k, delay)
 		}
 	}
-	return handler.TypedFuncs[client.Object, key]{
+	return handler.TypedFuncs[client.Object, releaseKey]{
 		CreateFunc: func(ctx context.Context, e event.CreateEvent, q queue) { add(ctx, e.Object, q) },
 		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, q queue) { add(ctx, e.ObjectNew, q) },
 		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q queue) { add(ctx, e.Object, q) },
 	}
 }
 
-func (r *reconciler) releasesOfApplication(ctx context.Context, application client.Object) []key {
+func (r *reconciler) releasesOfApplication(ctx context.Context, application client.Object) []releaseKey {
 	var pools openyurt.NodePoolList
 	if err := r.client.List(ctx, &pools, client.UnsafeDisableDeepCopy); err != nil {
 		log.FromContext(ctx).Error(err, "Cannot list NodePools")
 	}
-	return lists.Map(pools.Items, func(pool openyurt.NodePool) key { return key{application.GetName(), pool.Name} })
+	return lists.Map(pools.Items, func(pool openyurt.NodePool) releaseKey { return releaseKey{application.GetName(), pool.Name} })
 }
 
-func (r *reconciler) releasesInPool(ctx context.Context, pool string) []key {
+func (r *reconciler) releasesInPool(ctx context.Context, pool string) []releaseKey {
 	var all v1alpha1.PoolApplicationList
 	if err := r.client.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
 		log.FromContext(ctx).Error(err, "Cannot list PoolApplications")
 	}
-	return lists.Map(all.Items, func(application v1alpha1.PoolApplication) key { return key{application.Name, pool} })
+	return lists.Map(all.Items, func(application v1alpha1.PoolApplication) releaseKey { return releaseKey{application.Name, pool} })
 }
 
-func releasesOfPoolRollout(_ context.Context, object client.Object) (keys []key) {
+func releasesOfPoolRollout(_ context.Context, object client.Object) (keys []releaseKey) {
 	spec := &object.(*v1alpha1.PoolRollout).Spec
 	for _, application := range spec.Applications {
-		keys = append(keys, lists.Map(spec.Pools, func(pool string) key { return key{application, pool} })...)
+		keys = append(keys, lists.Map(spec.Pools, func(pool string) releaseKey { return releaseKey{application, pool} })...)
 	}
 	return keys
 }

@@ -78,8 +78,8 @@ func (w *workloads) ofRelease(name string) (versions []v1alpha1.WorkloadVersion)
 	return versions
 }
 
-// health judges the expected workloads. strandedOn is a node that has a pod and is not Ready.
-func (w *workloads) health(ctx context.Context, nodes client.Reader, expected []v1alpha1.WorkloadVersion) (health rollout.ReleaseHealth, strandedOn string, err error) {
+// health checks the expected workloads. notReadyNodeWithPod is a node that has a pod and is not Ready.
+func (w *workloads) health(ctx context.Context, nodes client.Reader, expected []v1alpha1.WorkloadVersion) (health rollout.ReleaseHealth, notReadyNodeWithPod string, err error) {
 	for i := range w.pods {
 		pod, node := &w.pods[i], &corev1.Node{}
 		if pod.Spec.NodeName != "" {
@@ -88,12 +88,12 @@ func (w *workloads) health(ctx context.Context, nodes client.Reader, expected []
 			}
 		}
 		switch {
-		case node.Name != "" && node.Labels[openyurt.NodePoolLabel] != keyOf(pod).pool:
+		case node.Name != "" && node.Labels[openyurt.NodePoolLabel] != releaseKeyOf(pod).pool:
 			if pod.DeletionTimestamp == nil {
 				w.misplaced = append(w.misplaced, pod)
 			}
 		case pod.Spec.NodeName != "" && !pool.IsReady(node):
-			strandedOn = pod.Spec.NodeName
+			notReadyNodeWithPod = pod.Spec.NodeName
 		default:
 			health.Pods = append(health.Pods, rollout.ReleasePod{Pod: pods.Observe(pod), NodeReadySince: kube.NodeReadyCondition(node).LastTransitionTime.Time})
 		}
@@ -102,7 +102,7 @@ func (w *workloads) health(ctx context.Context, nodes client.Reader, expected []
 		found := lists.Find(w.all, func(object *workload) bool { return object.kind == version.Kind && object.GetName() == version.Name })
 		// An earlier generation is from a cache that is out of date, or the workload was deleted and created again.
 		if found == nil || found.GetGeneration() < version.Generation {
-			health.Problem, health.IsIncomplete = fmt.Sprintf("%s %s is missing", version.Kind, version.Name), true
+			health.Problem, health.IsWorkloadMissing = fmt.Sprintf("%s %s is missing", version.Kind, version.Name), true
 			break
 		}
 		if health.Problem == "" {
@@ -111,7 +111,7 @@ func (w *workloads) health(ctx context.Context, nodes client.Reader, expected []
 			}
 		}
 	}
-	return health, strandedOn, err
+	return health, notReadyNodeWithPod, err
 }
 
 // describeProblem applies the rules of helm --wait, and returns "" for a workload that is ready.

@@ -115,7 +115,7 @@ func (d *daemonCache) selectPoolStatusesToWrite(planned []v1alpha1.SubsetStatus)
 	return append(urgent, progress[:min(len(progress), maxProgressWrites)]...)
 }
 
-// haveSamePoolWaveInput reports whether two statuses are equal in the fields by which a PoolRollout judges a pool.
+// haveSamePoolWaveInput reports whether two statuses are equal in the fields that a PoolRollout reads.
 func haveSamePoolWaveInput(a, b *v1alpha1.SubsetStatus) bool {
 	return a.Phase == b.Phase && a.Desired == b.Desired && a.Offline == b.Offline
 }

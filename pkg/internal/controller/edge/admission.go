@@ -28,7 +28,8 @@ const (
 // The errors in this file are shown to the user who runs the join.
 type joinRequest struct {
 	name, keyDigest, arch, nodeType string
-	tokenScope                      nodeconfig.TokenScope
+	// tokenScope is what the join token allows: a pool, and possibly the replacement of one node.
+	tokenScope nodeconfig.TokenScope
 	// tokenAnnotation is the name of the annotation that records which key has used the join token.
 	tokenAnnotation string
 }

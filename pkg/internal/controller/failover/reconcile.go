@@ -20,12 +20,13 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// maxNames is how many witnesses, and how many pods, a message names.
+// maxNames is how many witnesses, and how many pods, a message names. A witness is a peer that reports, in a condition
+// of its own Node, that a node does not answer it.
 const maxNames = 10
 
 type reconciler struct {
 	client client.Client
-	// apiReader reads all but the site's Nodes. Deaths are rare, so nothing is cached for them.
+	// apiReader reads all but the site's Nodes. Dead nodes are rare, so nothing is cached for them.
 	apiReader client.Reader
 	events    events.EventRecorder
 	now       func() time.Time
@@ -40,7 +41,7 @@ func (r *reconciler) Reconcile(ctx context.Context, site string) (reconcile.Resu
 	if err := r.client.List(ctx, &nodes, client.MatchingFields{siteIndex: site}, client.UnsafeDisableDeepCopy); err != nil {
 		return reconcile.Result{}, err
 	}
-	verdicts := r.observe(site, lists.Map(nodes.Items, newMember))
+	verdicts := r.observe(site, lists.Map(nodes.Items, newSiteNode))
 	if len(verdicts) > 0 {
 		var system corev1.Namespace
 		if err := r.apiReader.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &system); err != nil {
@@ -62,18 +63,18 @@ func (r *reconciler) Reconcile(ctx context.Context, site string) (reconcile.Resu
 	return reconcile.Result{}, errors.Join(errs...)
 }
 
-func (r *reconciler) observe(site string, members []member) (verdicts map[string]verdict) {
+func (r *reconciler) observe(site string, siteNodes []siteNode) (verdicts map[string]verdict) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.detectors[site], verdicts = r.detectors[site].observe(r.now(), members); len(r.detectors[site]) == 0 {
+	if r.detectors[site], verdicts = r.detectors[site].observe(r.now(), siteNodes); len(r.detectors[site]) == 0 {
 		delete(r.detectors, site)
 	}
 	return verdicts
 }
 
-func newMember(node corev1.Node) member {
+func newSiteNode(node corev1.Node) siteNode {
 	ready := conditionOf(&node, corev1.NodeReady)
-	m := member{name: node.Name, offline: ready == nil || ready.Status == corev1.ConditionUnknown}
+	m := siteNode{name: node.Name, offline: ready == nil || ready.Status == corev1.ConditionUnknown}
 	if c := conditionOf(&node, nodeconfig.PeersLostCondition); c != nil && c.Status == corev1.ConditionTrue {
 		m.report = report{lost: nodeconfig.ParseLostPeers(c.Reason, c.Message), began: c.LastTransitionTime.Time, renewed: c.LastHeartbeatTime.Time}
 	}
@@ -87,7 +88,7 @@ func conditionOf(node *corev1.Node, kind corev1.NodeConditionType) *corev1.NodeC
 // failOver deletes the pods that can run elsewhere, and names the others in the Node's condition.
 func (r *reconciler) failOver(ctx context.Context, name string, witnesses []string) error {
 	var node corev1.Node // The cache may not show yet that it has returned.
-	if err := r.apiReader.Get(ctx, client.ObjectKey{Name: name}, &node); err != nil || !newMember(node).offline {
+	if err := r.apiReader.Get(ctx, client.ObjectKey{Name: name}, &node); err != nil || !newSiteNode(node).offline {
 		return client.IgnoreNotFound(err)
 	}
 	var pods corev1.PodList

@@ -48,14 +48,14 @@ func TestOnlyPodsThatCanRunElsewhereMove(t *testing.T) {
 	}
 }
 
-// shop has the offline node b with four pods, and the online node a, which reports b.
+// shop has the offline node b with four pods, and the online node a, which reports that b does not answer.
 type shop struct {
 	*reconciler
 	t     *testing.T
 	clock time.Time
 }
 
-func newShop(t *testing.T, siteOfWitness string, kubeSystemLabels map[string]string) *shop {
+func newShop(t *testing.T, siteOfA string, kubeSystemLabels map[string]string) *shop {
 	node := func(name, site string, ready corev1.ConditionStatus) *corev1.Node {
 		return &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{nodeconfig.SiteLabel: site}},
@@ -65,7 +65,7 @@ func newShop(t *testing.T, siteOfWitness string, kubeSystemLabels map[string]str
 	api := fake.NewClientBuilder().WithIndex(&corev1.Node{}, siteIndex, sitesOf).
 		WithIndex(&corev1.Pod{}, "spec.nodeName", func(pod client.Object) []string { return []string{pod.(*corev1.Pod).Spec.NodeName} }).
 		WithObjects(
-			node("a", siteOfWitness, corev1.ConditionTrue), node("b", "shop", corev1.ConditionUnknown),
+			node("a", siteOfA, corev1.ConditionTrue), node("b", "shop", corev1.ConditionUnknown),
 			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem, Labels: kubeSystemLabels}},
 			&corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "data"}, Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "disk"}},
 			&corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "disk"}, Spec: corev1.PersistentVolumeSpec{NodeAffinity: &corev1.VolumeNodeAffinity{}}},
@@ -109,7 +109,7 @@ func (s *shop) pods() []string {
 
 func TestDeadNodeLosesItsPodsAndHasAConditionUntilItReturns(t *testing.T) {
 	s := newShop(t, "shop", nil)
-	s.renewReport(outageHold - time.Second)
+	s.renewReport(minReportDurationAfterOutage - time.Second)
 	require.Len(t, s.pods(), 4)
 	s.renewReport(time.Second)
 	s.renewReport(time.Second)
@@ -125,7 +125,7 @@ func TestDeadNodeLosesItsPodsAndHasAConditionUntilItReturns(t *testing.T) {
 
 func TestNothingMovesForAnotherSitesReportOrWhenFailoverIsOff(t *testing.T) {
 	for _, s := range []*shop{newShop(t, "depot", nil), newShop(t, "shop", map[string]string{feature.Failover.Label(): feature.Disabled})} {
-		s.renewReport(outageHold)
+		s.renewReport(minReportDurationAfterOutage)
 		require.Len(t, s.pods(), 4)
 		require.Nil(t, conditionOf(s.node("b"), nodeconfig.DeadCondition))
 	}

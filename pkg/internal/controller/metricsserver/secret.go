@@ -28,7 +28,8 @@ const (
 	serverName  = metrics.Name + "." + metrics.Namespace + ".svc"
 )
 
-// ensureSecret keeps metrics-server's serving certificate, and the gateway's CA. Each is self-signed, and has one client.
+// ensureSecret keeps metrics-server's serving certificate, and the CA of its sidecar, metrics-gateway. Each is
+// self-signed, and has one client.
 func (r *reconciler) ensureSecret(ctx context.Context, owner *corev1.PodTemplate) (*corev1.Secret, error) {
 	secret := &corev1.Secret{ObjectMeta: ownMeta()}
 	_, err := controllerutil.CreateOrUpdate(ctx, r.api, secret, func() error {

@@ -46,7 +46,7 @@ func siteOf(node client.Object) site {
 	return site(fmt.Sprintf("site.%x", sum[:16]))
 }
 
-func enforces(daemonSet *appsv1.DaemonSet) bool {
+func enforcesPolicies(daemonSet *appsv1.DaemonSet) bool {
 	return netpol.Enforces(&daemonSet.Spec.Template.Spec)
 }
 
@@ -122,7 +122,7 @@ func (r *reconciler) isActive(ctx context.Context) (bool, error) {
 	}
 	var daemonSets appsv1.DaemonSetList
 	err := r.cache.List(ctx, &daemonSets, client.InNamespace(metav1.NamespaceSystem), client.UnsafeDisableDeepCopy)
-	return lists.Find(daemonSets.Items, enforces) != nil, err
+	return lists.Find(daemonSets.Items, enforcesPolicies) != nil, err
 }
 
 func (r *reconciler) ensurePodWatch(ctx context.Context) (err error) {
@@ -197,7 +197,7 @@ func (r *reconciler) deleteRules(ctx context.Context, s site) error {
 	return client.IgnoreNotFound(r.client.Delete(ctx, &rules))
 }
 
-// annotate removes the annotation if value is empty.
+// annotate sets the annotation that names the ConfigMap with a node's rules, or removes it if value is empty.
 func (r *reconciler) annotate(ctx context.Context, nodes []corev1.Node, value string) error {
 	var errs []error
 	for i := range nodes {

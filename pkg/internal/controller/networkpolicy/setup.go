@@ -41,7 +41,7 @@ type queue = workqueue.TypedRateLimitingInterface[site]
 
 // Setup adds the controller to a manager.
 func Setup(ctx context.Context, mgr manager.Manager) error {
-	own, err := cache.New(mgr.GetConfig(), cache.Options{
+	policyCache, err := cache.New(mgr.GetConfig(), cache.Options{
 		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), DefaultTransform: strip,
 		ByObject: map[client.Object]cache.ByObject{
 			&corev1.ConfigMap{}: {Namespaces: map[string]cache.Config{nodeconfig.PolicyNamespace: {}}},
@@ -51,24 +51,24 @@ func Setup(ctx context.Context, mgr manager.Manager) error {
 	if err != nil {
 		return fmt.Errorf("create a cache: %w", err)
 	}
-	if err := mgr.Add(own); err != nil {
+	if err := mgr.Add(policyCache); err != nil {
 		return err
 	}
 	if err := mgr.GetFieldIndexer().IndexField(ctx, &corev1.Node{}, siteIndex, func(node client.Object) []string { return []string{string(siteOf(node))} }); err != nil {
 		return err
 	}
-	r := &reconciler{client: mgr.GetClient(), cache: own}
+	r := &reconciler{client: mgr.GetClient(), cache: policyCache}
 	r.watchPods = func(reconcileCtx context.Context) error {
-		if err := own.IndexField(reconcileCtx, &corev1.Pod{}, nodeIndex, func(pod client.Object) []string { return []string{pod.(*corev1.Pod).Spec.NodeName} }); err != nil {
+		if err := policyCache.IndexField(reconcileCtx, &corev1.Pod{}, nodeIndex, func(pod client.Object) []string { return []string{pod.(*corev1.Pod).Spec.NodeName} }); err != nil {
 			return err
 		}
-		return source.TypedKind(own, client.Object(&corev1.Pod{}), enqueue(r.sitesOfPod, isSamePod)).Start(ctx, r.queue)
+		return source.TypedKind(policyCache, client.Object(&corev1.Pod{}), enqueue(r.sitesOfPod, isSamePod)).Start(ctx, r.queue)
 	}
 	all := func(context.Context, client.Object) []site { return []site{allSites} }
 	ofNode := func(_ context.Context, node client.Object) []site { return []site{siteOf(node)} }
 	ofConfigMap := func(_ context.Context, rules client.Object) []site { return []site{site(rules.GetName())} }
 	ofDaemonSet := func(_ context.Context, daemonSet client.Object) []site {
-		if !enforces(daemonSet.(*appsv1.DaemonSet)) {
+		if !enforcesPolicies(daemonSet.(*appsv1.DaemonSet)) {
 			return nil
 		}
 		return []site{allSites}
@@ -86,10 +86,10 @@ func Setup(ctx context.Context, mgr manager.Manager) error {
 			MaxConcurrentReconciles: workers, RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[site](batchDelay, maxRetryDelay),
 		}).
 		Watches(&corev1.Node{}, enqueue(ofNode, sameNode)).
-		WatchesRawSource(source.TypedKind(own, client.Object(&networkingv1.NetworkPolicy{}), enqueue(all, sameSpec))).
-		WatchesRawSource(source.TypedKind(own, client.Object(&corev1.Namespace{}), enqueue(all, sameLabels))).
-		WatchesRawSource(source.TypedKind(own, client.Object(&appsv1.DaemonSet{}), enqueue(ofDaemonSet, sameSpec))).
-		WatchesRawSource(source.TypedKind(own, client.Object(&corev1.ConfigMap{}), enqueue(ofConfigMap, sameVersion))).
+		WatchesRawSource(source.TypedKind(policyCache, client.Object(&networkingv1.NetworkPolicy{}), enqueue(all, sameSpec))).
+		WatchesRawSource(source.TypedKind(policyCache, client.Object(&corev1.Namespace{}), enqueue(all, sameLabels))).
+		WatchesRawSource(source.TypedKind(policyCache, client.Object(&appsv1.DaemonSet{}), enqueue(ofDaemonSet, sameSpec))).
+		WatchesRawSource(source.TypedKind(policyCache, client.Object(&corev1.ConfigMap{}), enqueue(ofConfigMap, sameVersion))).
 		WatchesRawSource(source.TypedFunc[site](func(_ context.Context, q queue) error {
 			r.queue = q
 			return nil

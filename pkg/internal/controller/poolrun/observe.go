@@ -67,7 +67,7 @@ func (r *reconciler) observe(ctx context.Context, now time.Time) (*observation, 
 		runPods corev1.PodList
 	)
 	if err := errors.Join(
-		r.apiReader.List(ctx, &runs), // A stop takes effect at once.
+		r.apiReader.List(ctx, &runs), // Not from the cache, so that stopping a run takes effect at once.
 		r.client.List(ctx, &nodes, client.UnsafeDisableDeepCopy),
 		r.apiReader.List(ctx, &runPods, client.InNamespace(v1alpha1.PoolRunNamespace), client.HasLabels{v1alpha1.PoolRunLabel}),
 	); err != nil {
@@ -128,8 +128,8 @@ func (r *reconciler) observePools(ctx context.Context, o *observation) error {
 	o.Pool = func(name string) rollout.RunPool {
 		pool := cmp.Or(pools[name], &openyurt.NodePool{})
 		return rollout.RunPool{
-			AllowsShell: pool.Annotations[nodeconfig.RemoteShellAnnotation] == "true",
-			Strategy:    &programs.Spec.Strategy, Override: programs.Subset(daemons.Pool{Name: name, Labels: pool.Labels}).Strategy,
+			AllowsRemoteShell: pool.Annotations[nodeconfig.RemoteShellAnnotation] == "true",
+			Strategy:          &programs.Spec.Strategy, Override: programs.Subset(daemons.Pool{Name: name, Labels: pool.Labels}).Strategy,
 		}
 	}
 	return nil
@@ -140,7 +140,7 @@ func (r *reconciler) observeNodes(ctx context.Context, o *observation) error {
 	if err := r.apiReader.List(ctx, &etcdPods, client.InNamespace(metav1.NamespaceSystem), client.MatchingLabels{"component": "etcd", "tier": "control-plane"}); err != nil {
 		return err
 	}
-	members := byName(etcdPods.Items)
+	etcdPodsByName := byName(etcdPods.Items)
 	for _, name := range slices.Sorted(maps.Keys(o.nodes)) {
 		node := o.nodes[name]
 		observed := rollout.RunNode{
@@ -151,8 +151,8 @@ func (r *reconciler) observeNodes(ctx context.Context, o *observation) error {
 		observed.Ready = slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 		})
-		if member := members["etcd-"+name]; member != nil {
-			observed.EtcdReady = pods.Observe(member).Ready
+		if etcdPod := etcdPodsByName["etcd-"+name]; etcdPod != nil {
+			observed.EtcdReady = pods.Observe(etcdPod).Ready
 		}
 		if err := r.observeActiveNode(ctx, o, &observed); err != nil {
 			return err

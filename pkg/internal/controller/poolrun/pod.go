@@ -17,7 +17,8 @@ import (
 const (
 	program   = "/usr/local/bin/yurt-node"
 	secretDir = "/script"
-	// maxRestarts leaves room for a power failure, and for a script that restarts the container runtime.
+	// maxRestarts is the restart count at which a crashing pod has failed. It allows for a power failure, and for a
+	// script that restarts the container runtime.
 	maxRestarts = 4
 )
 
@@ -37,7 +38,8 @@ func newMeta(run *v1alpha1.PoolRun, namespace, name string) metav1.ObjectMeta {
 	}
 }
 
-// newPod returns the pod for a node's phase. It can run any number of times, because the host remembers what it has done.
+// newPod returns the pod for a node's phase. It can run any number of times, because yurt-node does not repeat a
+// script or a reboot on its host.
 func newPod(run *v1alpha1.PoolRun, status v1alpha1.NodeRunStatus, image string) *corev1.Pod {
 	container := corev1.Container{
 		Name: "run", Image: image, ImagePullPolicy: corev1.PullIfNotPresent, TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,

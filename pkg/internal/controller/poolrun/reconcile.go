@@ -42,7 +42,7 @@ func (r *reconciler) reconcile(ctx context.Context, now time.Time) (reconcile.Re
 	}
 	var errs []error
 	for i, plan := range plans {
-		// The conflict with a stop that came meanwhile also prevents the starts.
+		// If the run was stopped meanwhile, this write has a conflict, and no node starts.
 		err := r.storeStatus(ctx, o.Runs[i].PoolRun, plan.Status)
 		for j := 0; err == nil && j < len(plan.Starts); j++ {
 			err = r.start(ctx, o, o.Runs[i], plan.Starts[j])

@@ -59,8 +59,8 @@ func (s *shop) addRun(name string, stopped bool) *v1alpha1.PoolRun {
 	return run
 }
 
-// settle reconciles for a minute, and returns the runs' pods.
-func (s *shop) settle() []corev1.Pod {
+// reconcileForAMinute returns the runs' pods.
+func (s *shop) reconcileForAMinute() []corev1.Pod {
 	for range 6 {
 		s.now = s.now.Add(10 * time.Second)
 		_, err := s.reconcile(s.t.Context(), s.now)
@@ -73,7 +73,7 @@ func (s *shop) settle() []corev1.Pod {
 
 func (s *shop) requirePod(node, command string) *corev1.Pod {
 	s.t.Helper()
-	all := s.settle()
+	all := s.reconcileForAMinute()
 	require.Len(s.t, all, 1)
 	require.Equal(s.t, []string{node, command}, []string{all[0].Spec.NodeName, all[0].Spec.Containers[0].Command[1]})
 	require.Contains(s.t, s.node(node).Labels, v1alpha1.ActivePoolRunLabel)
@@ -102,9 +102,9 @@ func TestARunRebootsOneNodeAtATimeAndKeepsItsResults(t *testing.T) {
 	rebooted := s.node("a")
 	rebooted.Status.NodeInfo.BootID = "new"
 	require.NoError(t, s.client.Status().Update(t.Context(), rebooted))
-	s.settle()
+	s.reconcileForAMinute()
 	s.exit(s.requirePod("b", "run-script"), 3)
-	require.Empty(t, s.settle())
+	require.Empty(t, s.reconcileForAMinute())
 
 	for node, status := range map[string]int32{"a": 0, "b": 3} {
 		var result v1alpha1.NodeRun
@@ -120,7 +120,7 @@ func TestARunRebootsOneNodeAtATimeAndKeepsItsResults(t *testing.T) {
 	require.Contains(t, s.requirePod("b", "run-script").Spec.Containers[0].Command, "--retries=1")
 
 	require.NoError(t, s.client.Delete(t.Context(), run))
-	require.Empty(t, s.settle())
+	require.Empty(t, s.reconcileForAMinute())
 	require.NotContains(t, s.node("b").Labels, v1alpha1.ActivePoolRunLabel)
 }
 
@@ -136,14 +136,14 @@ func TestANewRunWaitsForTheWorkloadsThatAFailedRunLeftUnready(t *testing.T) {
 	pod := s.requirePod("a", "run-script")
 	till := addUnready("till")
 	s.exit(pod, 3)
-	require.Empty(t, s.settle())
+	require.Empty(t, s.reconcileForAMinute())
 
 	second := s.addRun("second", false)
 	second.Spec.Script.Reboot = false
 	require.NoError(t, s.client.Update(t.Context(), second))
 	s.exit(s.requirePod("a", "run-script"), 0)
-	s.settle()
-	require.Empty(t, s.settle(), "b must not start")
+	s.reconcileForAMinute()
+	require.Empty(t, s.reconcileForAMinute(), "b must not start")
 	require.NoError(t, s.client.Get(t.Context(), client.ObjectKeyFromObject(second), second))
 	require.Contains(t, second.Status.Message, "a pod of shop/till is not ready")
 
@@ -165,7 +165,7 @@ func TestOnlyTheNewestEndedRunsAreKept(t *testing.T) {
 	for i := range keptRuns + 3 {
 		s.addRun(fmt.Sprintf("run-%02d", i), i > 0)
 	}
-	s.settle()
+	s.reconcileForAMinute()
 	var runs v1alpha1.PoolRunList
 	require.NoError(t, s.client.List(t.Context(), &runs))
 	require.Len(t, runs.Items, keptRuns+1)
@@ -181,7 +181,7 @@ func TestPollingEndsWhenOnlyEndedRunsAreLeft(t *testing.T) {
 	}
 	run := s.addRun("patch", false)
 	s.exit(s.requirePod("a", "run-script"), 3)
-	s.settle()
+	s.reconcileForAMinute()
 	require.Equal(t, idlePoll, nextPoll())
 	require.NoError(t, s.client.Get(t.Context(), client.ObjectKeyFromObject(run), run))
 	run.Spec.Stopped = true

@@ -1,5 +1,6 @@
 // Package poolrun reconciles PoolRuns. It observes their nodes, plans with package rollout, and writes NodeRuns, the pods
-// that reach the hosts, and the node label that keeps daemons from being updated meanwhile. It never reads a script.
+// that run the scripts on the hosts, and the node label that keeps daemons from being updated meanwhile. It never reads
+// a script.
 package poolrun
 
 import (

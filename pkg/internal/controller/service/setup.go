@@ -1,4 +1,4 @@
-// Package service gives each Service the label of its site, and is the control-plane part of yurtadm's load balancer.
+// Package service gives each Service the label of its site, and writes the status of Services of type LoadBalancer.
 package service
 
 import (
@@ -42,25 +42,25 @@ type clients struct {
 
 // Setup adds the controllers to a manager. Each compares all Services in one pass, and writes only the differences.
 func Setup(mgr manager.Manager) error {
-	own, err := cache.New(mgr.GetConfig(), cache.Options{
+	serviceCache, err := cache.New(mgr.GetConfig(), cache.Options{
 		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), DefaultTransform: strip,
 	})
 	if err != nil {
 		return fmt.Errorf("create a cache: %w", err)
 	}
-	c := clients{mgr.GetClient(), own}
+	c := clients{mgr.GetClient(), serviceCache}
 	sameLabels := func(a, b client.Object) bool { return maps.Equal(a.GetLabels(), b.GetLabels()) }
 	sameVersion := func(a, b client.Object) bool { return a.GetResourceVersion() == b.GetResourceVersion() }
 	newController := func(name string) *builder.Builder {
 		return builder.ControllerManagedBy(mgr).Named(name).
 			WithOptions(controller.Options{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](batchDelay, maxRetryDelay)}).
-			WatchesRawSource(source.Kind(own, client.Object(&corev1.Service{}), enqueueUnless(sameVersion))).
-			WatchesRawSource(source.Kind(own, client.Object(&corev1.Namespace{}), enqueueUnless(sameLabels)))
+			WatchesRawSource(source.Kind(serviceCache, client.Object(&corev1.Service{}), enqueueUnless(sameVersion))).
+			WatchesRawSource(source.Kind(serviceCache, client.Object(&corev1.Namespace{}), enqueueUnless(sameLabels)))
 	}
 	return errors.Join(
-		mgr.Add(own),
+		mgr.Add(serviceCache),
 		newController("service-site").
-			WatchesRawSource(source.Kind(own, client.Object(&discoveryv1.EndpointSlice{}), enqueueUnless(sameLabels))).
+			WatchesRawSource(source.Kind(serviceCache, client.Object(&discoveryv1.EndpointSlice{}), enqueueUnless(sameLabels))).
 			Watches(&openyurt.NodePool{}, enqueueUnless(func(a, b client.Object) bool { return a.GetGeneration() == b.GetGeneration() })).
 			Complete(siteLabeler{c}),
 		newController("load-balancer").

@@ -36,11 +36,11 @@ func (l siteLabeler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 	}
 	siteOf, err := l.labelApplicationNamespaces(ctx)
 	err = errors.Join(err, l.labelLocalDNS(ctx))
-	var api *corev1.Service
+	var kubernetesService *corev1.Service
 	siteOfService := map[client.ObjectKey]string{}
 	for i := range services.Items {
 		if service := &services.Items[i]; client.ObjectKeyFromObject(service).String() == nodeconfig.APIService {
-			api = service
+			kubernetesService = service
 		} else {
 			site := cmp.Or(siteOf[service.Namespace], service.Labels[nodeconfig.SiteLabel], nodeconfig.AllSites)
 			siteOfService[client.ObjectKeyFromObject(service)], err = site, errors.Join(err, l.setSite(ctx, service, site))
@@ -56,10 +56,10 @@ func (l siteLabeler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		err = errors.Join(err, l.setSite(ctx, slice, site))
 	}
 	switch {
-	case api != nil && isDisabled:
-		err = errors.Join(err, l.setSite(ctx, api, ""))
-	case api != nil && err == nil:
-		err = l.setSite(ctx, api, nodeconfig.AllSites)
+	case kubernetesService != nil && isDisabled:
+		err = errors.Join(err, l.setSite(ctx, kubernetesService, ""))
+	case kubernetesService != nil && err == nil:
+		err = l.setSite(ctx, kubernetesService, nodeconfig.AllSites)
 	}
 	return reconcile.Result{}, err
 }
@@ -82,7 +82,8 @@ func (l siteLabeler) labelApplicationNamespaces(ctx context.Context) (map[string
 	return siteOf, err
 }
 
-// labelLocalDNS marks the DNS Service as long as it has the form that nodes assume when they derive its endpoint.
+// labelLocalDNS labels the DNS Service as long as each node uses only its own DNS pod, on the standard ports. Nodes then
+// do not watch its EndpointSlices.
 func (l siteLabeler) labelLocalDNS(ctx context.Context) error {
 	var (
 		dns   corev1.Service

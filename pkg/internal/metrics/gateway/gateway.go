@@ -43,7 +43,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if err != nil || !address.IP.IsLoopback() {
 		return fmt.Errorf("%q is not a loopback address with a port, such as 127.0.0.1:10251", options.Address)
 	}
-	// It listens before it has the nodes, so that metrics-server's first round waits instead of failing.
+	// It listens before it has the nodes, so that metrics-server's first scrapes wait instead of failing.
 	listener, err := net.ListenTCP("tcp", address)
 	if err != nil {
 		return err

@@ -56,7 +56,7 @@ func simulate(t *testing.T, name string, nodeLabels labels.Set) *simulation {
 	return s
 }
 
-// rounds returns what metrics-server gets in each of its next rounds, with "-" for nothing.
+// rounds returns what metrics-server gets from each of its next n requests, with "-" for nothing.
 func (s *simulation) rounds(t *testing.T, n int) string {
 	answers := make([]string, n)
 	for i := range answers {

@@ -83,7 +83,8 @@ func (s sample) isDue(now time.Time, interval, offset time.Duration) bool {
 	return now.Sub(s.triedAt) >= interval-metrics.Resolution/2
 }
 
-// offsetOf shortens a node's first interval, so that nodes that warmed up together fall due in different rounds.
+// offsetOf shortens a node's first interval, so that nodes whose first scrapes were together are not always scraped
+// together.
 func offsetOf(name string, interval time.Duration) time.Duration {
 	rounds := max(1, interval/metrics.Resolution)
 	return time.Duration(crc32.ChecksumIEEE([]byte(name))) % rounds * metrics.Resolution
