@@ -28,7 +28,7 @@ func Diagnostics() (all []Diagnostic) {
 	add("state.txt", `uptime; df -hl; systemctl --no-pager --failed; ls -l "$1" "$1/releases"; ip address; ip route; ctr -n k8s.io tasks ls`, release.Dir)
 	add("settings.txt", `tail -v -n +1 "$1" "$2"/*.yaml "$3" "$4"/* /etc/containerd/config.toml /etc/cni/net.d/*`,
 		nodeconfig.SettingsFile, nodeconfig.ManifestsDir, nodeconfig.KubeletConfigFile, nodeconfig.KubeletDropIns)
-	for _, unit := range []string{"yurt-node", "yurt-switch", "containerd", "kubelet", "yurthub", "konnectivity-agent", "konnectivity-server"} {
+	for _, unit := range []string{"yurt-node", "yurt-switch", "yurt-maintenance", "containerd", "kubelet", "yurthub", "konnectivity-agent", "konnectivity-server"} {
 		add(unit+".log", `journalctl -q --no-pager -o short-iso -n 3000 -u "$1" | cut -c1-2000`, unit)
 	}
 	add("system-pods.log", `tail -v -n 500 /var/log/pods/kube-system_*/*/*.log | cut -c1-2000`)
