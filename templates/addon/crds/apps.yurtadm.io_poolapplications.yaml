@@ -56,7 +56,7 @@ spec:
                       type: boolean
                     poolRollout:
                       description: PoolRollout is the name of a PoolRollout. The release
-                        does not change until that has started the pool.
+                        does not change until that has started the pool's upgrade.
                       type: string
                     pools:
                       description: Pools are their names.
@@ -186,8 +186,9 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               strategy:
-                description: Strategy determines when a pool's release changes, and
-                  how it is judged. A group may override each field.
+                description: |-
+                  Strategy determines when a pool's release changes, and when it counts as stable or failed. A group may override each
+                  field.
                 properties:
                   onFailure:
                     description: |-

@@ -100,7 +100,8 @@ spec:
                 description: Installed is what Helm has applied last, or is applying.
                 properties:
                   attempt:
-                    description: Attempt counts the repetitions.
+                    description: Attempt counts how often the operation was repeated,
+                      after a failure or a retry.
                     format: int32
                     type: integer
                   endedAt:
@@ -179,7 +180,7 @@ spec:
                     type: boolean
                   poolRollout:
                     description: PoolRollout is the name of a PoolRollout. The release
-                      does not change until that has started the pool.
+                      does not change until that has started the pool's upgrade.
                     type: string
                   retriedAt:
                     description: RetriedAt retries a failed revision whenever it changes.

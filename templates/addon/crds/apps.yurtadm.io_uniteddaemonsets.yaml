@@ -361,8 +361,8 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   window:
-                    description: Window limits when moves begin. Rollbacks and first
-                      pods ignore it.
+                    description: Window limits when moves begin. Rollbacks and a node's
+                      first pod ignore it.
                     properties:
                       duration:
                         description: Duration is how long it stays open, such as 3h.
@@ -718,7 +718,7 @@ spec:
                           x-kubernetes-list-type: atomic
                         window:
                           description: Window limits when moves begin. Rollbacks and
-                            first pods ignore it.
+                            a node's first pod ignore it.
                           properties:
                             duration:
                               description: Duration is how long it stays open, such

@@ -98,7 +98,7 @@ type ReleaseSettings struct {
 	// Paused prevents changes of the release.
 	// +optional
 	Paused bool `json:"paused,omitempty"`
-	// PoolRollout is the name of a PoolRollout. The release does not change until that has started the pool.
+	// PoolRollout is the name of a PoolRollout. The release does not change until that has started the pool's upgrade.
 	// +optional
 	PoolRollout string `json:"poolRollout,omitempty"`
 	// RetriedAt retries a failed revision whenever it changes.

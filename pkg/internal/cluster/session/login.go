@@ -12,7 +12,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
-	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
