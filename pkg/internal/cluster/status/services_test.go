@@ -17,7 +17,7 @@ func TestServicesThatCannotAnswerAreReported(t *testing.T) {
 		return metav1.ObjectMeta{Namespace: "shop", Name: name, Labels: map[string]string{nodeconfig.SiteLabel: site}}
 	}
 	o := &observed{nodesListed: true, nodes: []corev1.Node{{ObjectMeta: inSite("box", "oslo")}}}
-	o.nodes[0].Status.Conditions = []corev1.NodeCondition{{Type: nodeconfig.LANAddressCondition, Message: "the device uses it"}}
+	o.nodes[0].Status.Conditions = []corev1.NodeCondition{{Type: nodeconfig.LANAddressCondition, Status: corev1.ConditionTrue, Message: "the device uses it"}}
 	require.Empty(t, o.checkLANAddresses(), "a condition that is left after a rollback")
 
 	for name, address := range map[string]string{"good": "192.168.7.99", "bad": "fd00::1"} {
