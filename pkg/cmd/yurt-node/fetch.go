@@ -12,7 +12,7 @@ import (
 )
 
 func localMirror() fetch.Mirror {
-	return fetch.Mirror{URL: fmt.Sprintf("http://127.0.0.1:%d", nodeconfig.MirrorPort), ReleaseRootDir: release.Dir}
+	return fetch.Mirror{URL: fmt.Sprintf("http://127.0.0.1:%d", nodeconfig.MirrorPort), ReleaseRootDir: release.Dir, AskPeers: true}
 }
 
 func newFetch() *cobra.Command {

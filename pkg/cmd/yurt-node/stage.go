@@ -17,14 +17,17 @@ import (
 // newStage returns the command that stages a release: it downloads the release, which "yurt-node switch" then
 // activates.
 func newStage() *cobra.Command {
-	var attempt string
+	var (
+		attempt      string
+		downloadOnly bool
+	)
 	cmd := &cobra.Command{
 		Use:   "stage --attempt ID",
 		Short: "Download a release of this host's programs, and wait until the host runs it or rejects it",
 		Long:  "Download a release of this host's programs, and wait until the host runs it or rejects it.\nThe release is read from $" + release.EnvVar + ", or else from standard input.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if attempt == "" {
+			if attempt == "" && !downloadOnly {
 				return errors.New("--attempt requires an ID")
 			}
 			data := []byte(os.Getenv(release.EnvVar))
@@ -43,6 +46,9 @@ func newStage() *cobra.Command {
 			}
 			mirror := localMirror()
 			mirror.RetryTimeout, mirror.Log = math.MaxInt64, logger(cmd)
+			if downloadOnly {
+				return releases.New("/", mirror.Log).Download(cmd.Context(), mirror, r)
+			}
 			if err := releases.New("/", mirror.Log).Stage(cmd.Context(), mirror, r, attempt); err != nil {
 				return err
 			}
@@ -53,5 +59,7 @@ func newStage() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&attempt, "attempt", "", "the ID of this attempt; a rejected release is retried only with a new ID")
+	cmd.Flags().BoolVar(&downloadOnly, "download-only", false, "do not request a switch to the release")
+	cmd.MarkFlagsMutuallyExclusive("attempt", "download-only")
 	return cmd
 }

@@ -79,10 +79,11 @@ func newPoolCreateCommand() *cobra.Command {
 		pool        clusterfile.Pool
 		text        string
 		remoteShell bool
+		rateLimit   rateLimitFlag
 	)
 	cmd := &cobra.Command{
 		Use:     "create POOL",
-		Short:   "Create an empty pool, or set the labels, site or remote shell of an existing pool",
+		Short:   "Create an empty pool, or set the labels, site, remote shell or rate limit of an existing pool",
 		Example: "  yurtadm pool create hangzhou --labels ring=canary",
 		Args:    cobra.ExactArgs(1),
 		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, args []string) error {
@@ -94,42 +95,58 @@ func newPoolCreateCommand() *cobra.Command {
 			if cmd.Flags().Changed("remote-shell") {
 				pool.RemoteShell = &remoteShell
 			}
-			return pools.Create(cmd.Context(), c, pool)
+			if err := pools.Create(cmd.Context(), c, pool); err != nil || !rateLimit.isSet {
+				return err
+			}
+			return pools.SetRateLimit(cmd.Context(), c, pool.Name, rateLimit.value)
 		}),
 	}
 	cmd.Flags().Var(nonEmptyFlag{&text}, "labels", "`labels` for the pool itself, which upgrade --pool-selector matches")
 	cmd.Flags().Var(nonEmptyFlag{&pool.Site}, "site", siteUsage)
 	cmd.Flags().BoolVar(&remoteShell, "remote-shell", false, "allow node shell in the pool, or with =false forbid it (default: allowed in a new pool, unchanged in an existing one)")
 	cmd.Flags().BoolVar(&pool.Cloud, "cloud", false, "the pool's nodes have a reliable network connection, and need no local API cache")
+	rateLimit.bind(cmd)
 	conn.bind(cmd)
 	return cmd
 }
 
 func newPoolSetCommand() *cobra.Command {
 	var (
-		conn    connectionFlags
-		changes []clusterfile.ValueChange
-		noWait  bool
+		conn      connectionFlags
+		changes   []clusterfile.ValueChange
+		noWait    bool
+		rateLimit rateLimitFlag
 	)
 	cmd := &cobra.Command{
 		Use:   "set POOL APPLICATION.KEY=VALUE...",
-		Short: "Set a pool's own values for a per-pool application",
+		Short: "Set a pool's own values for a per-pool application, or its download rate limit",
 		Long: `Set a pool's own Helm values for a per-pool application, and wait until the pool runs it with them.
 APPLICATION.KEY- removes a value.
 
 A value is text, unless it is true, false, null or a plain number. Other users of this machine can
 see a command's arguments, so put a password in pools[].values of the Clusterfile instead.`,
-		Example: "  yurtadm pool set hangzhou till.printer.address=192.168.7.20 till.replicas=2\n  yurtadm pool set hangzhou till.replicas-",
-		Args:    cobra.MinimumNArgs(2),
+		Example: "  yurtadm pool set hangzhou till.printer.address=192.168.7.20 till.replicas=2\n  yurtadm pool set hangzhou till.replicas-\n  yurtadm pool set hangzhou --download-rate-limit 2M",
+		Args: func(cmd *cobra.Command, args []string) error {
+			if rateLimit.isSet {
+				return cobra.MinimumNArgs(1)(cmd, args)
+			}
+			return cobra.MinimumNArgs(2)(cmd, args)
+		},
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
 			changes, err = clusterfile.ParseValueChanges(args[1:])
 			return err
 		},
 		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, args []string) error {
+			if rateLimit.isSet {
+				if err := pools.SetRateLimit(cmd.Context(), c, args[0], rateLimit.value); err != nil || len(changes) == 0 {
+					return err
+				}
+			}
 			return delegate.SetValues(cmd.Context(), c, args[0], changes, noWait)
 		}),
 	}
 	cmd.Flags().BoolVar(&noWait, "no-wait", false, "save the values and exit")
+	rateLimit.bind(cmd)
 	conn.bind(cmd)
 	return cmd
 }

@@ -50,6 +50,7 @@ addons, and then every pool that is not pinned to its own image.`,
   yurtadm upgrade --pool-selector kind=shop --image site-v2.tar --pool-waves 1,10%,100% --soak 1h --no-wait
   yurtadm upgrade --pool hangzhou --daemon log-agent --set agent=example.com/agent:1.2
   yurtadm upgrade --pool hangzhou --app till --image site-v2.tar
+  yurtadm upgrade --pool hangzhou --image site-v2.tar --stage-only
   yurtadm upgrade --pool hangzhou --unpin
   yurtadm upgrade --all --image edge-v1.37.tar`,
 		Args:    cobra.NoArgs,
@@ -76,12 +77,13 @@ addons, and then every pool that is not pinned to its own image.`,
 	flags.Var(nonEmptyFlag{&o.waves}, "waves", "the total number of updated nodes at the end of each wave, such as `1,10%,100%`")
 	o.poolWaves.bind(flags, "how long each wave's pods must stay healthy; by default new pods are watched for 20s, and 0 disables that")
 	flags.Var(nonEmptyFlag{&o.maxUnavailable}, "max-unavailable", "how many nodes may be updated at the same time: a `count` or a percentage")
-	flags.BoolVar(&o.DryRun, "dry-run", false, "only print what would change")
+	flags.BoolVar(&o.DryRun, "dry-run", false, "only print what would change, and how much each site of the pools would download")
+	flags.BoolVar(&o.StageOnly, "stage-only", false, "only download the new programs and the daemons' images to the nodes; a later upgrade switches to them")
 	flags.BoolVar(&o.NoWait, "no-wait", false, "start the rollout and exit; without --all or waves of pools, all pools start at once")
 	flags.BoolVar(&o.all, "all", false, "upgrade the control planes, and every pool that is not pinned to its own image")
 	bindIgnorePreflight(flags, &o.ignore)
 	o.skipPrompt.bind(cmd)
-	for _, name := range []string{"pool", "pool-selector", "unpin", "daemon", "app", "set", "allow-downgrade"} {
+	for _, name := range []string{"pool", "pool-selector", "unpin", "daemon", "app", "set", "allow-downgrade", "stage-only"} {
 		cmd.MarkFlagsMutuallyExclusive("all", name)
 	}
 	bindSSH(flags, &conn.SSH)

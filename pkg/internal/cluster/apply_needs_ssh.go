@@ -32,7 +32,7 @@ func reviewedSpecFields() reviewedFields {
 			"Application", "Rollout", "PoolWaves", "Disable", "LocalStoragePath", "DefinedAt",
 		},
 		host: []string{"Address", "ControlPlane", "Schedulable", "Pool", "Labels", "Taints", "SSH", "Env", "DefinedAt"},
-		pool: []string{"Name", "Image", "Labels", "Site", "Cloud", "MTU", "MetricsInterval", "Values", "Rollout", "RemoteShell", "DefinedAt"},
+		pool: []string{"Name", "Image", "Labels", "Site", "Cloud", "MTU", "MetricsInterval", "DownloadRateLimit", "Values", "Rollout", "RemoteShell", "DefinedAt"},
 	}
 }
 

@@ -142,6 +142,8 @@ type poolSpec struct {
 
 	MetricsInterval string `json:"metricsInterval" doc:"How often metrics-server scrapes this pool's nodes: 15s to 1h, or off. The default is 1m for edge nodes and nodes in a site, and otherwise 15s."`
 
+	DownloadRateLimit string `json:"downloadRateLimit" doc:"Limits this pool's downloads from the image store, in bits per second, such as 500k or 10M. The nodes of a site share the limit. The default is off."`
+
 	Rollout rolloutSpec `json:"rollout" doc:"Overrides spec.rollout for this pool, field by field."`
 
 	RemoteShell *bool `json:"remoteShell" doc:"Allow yurtadm node shell on this pool's nodes. If unset, a new pool allows it, and an existing pool keeps its current setting."`

@@ -103,7 +103,7 @@ func (c *Cluster) toSpec(filter func(Secret) Secret) clusterSpec {
 	}
 	for _, p := range c.Pools {
 		entry := poolSpec{Name: p.Name, Image: p.Image, Site: p.Site, MTU: p.MTU, Labels: nilIfEmpty(p.Labels), Values: p.Values, Rollout: toRolloutSpec(p.Rollout), RemoteShell: p.RemoteShell}
-		entry.MetricsInterval = string(p.MetricsInterval)
+		entry.MetricsInterval, entry.DownloadRateLimit = string(p.MetricsInterval), string(p.DownloadRateLimit)
 		if p.Cloud {
 			entry.Type = typeCloud
 		}

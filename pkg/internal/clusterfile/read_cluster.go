@@ -12,6 +12,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/backup"
 	"github.com/yurtadm/yurtadm/pkg/internal/metrics"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 const (
@@ -91,11 +92,15 @@ func (r *reader) readPool(spec *poolSpec) Pool {
 	if err != nil {
 		r.failf(r.valueLines[&spec.MetricsInterval], "metricsInterval %v", err)
 	}
+	rateLimit, err := nodeconfig.ParseRateLimit(spec.DownloadRateLimit)
+	if err != nil {
+		r.failf(r.valueLines[&spec.DownloadRateLimit], "downloadRateLimit %v", err)
+	}
 	return Pool{
 		Name: spec.Name, Image: r.readPath(&spec.Image, resolveImage), Labels: nilIfEmpty(spec.Labels),
 		Site: spec.Site, Cloud: kind == typeCloud, MTU: r.readMTU(&spec.MTU), Values: spec.Values,
-		MetricsInterval: interval,
-		Rollout:         r.readRollout(&spec.Rollout), RemoteShell: spec.RemoteShell, DefinedAt: r.location(r.valueLines[spec]),
+		MetricsInterval: interval, DownloadRateLimit: rateLimit,
+		Rollout: r.readRollout(&spec.Rollout), RemoteShell: spec.RemoteShell, DefinedAt: r.location(r.valueLines[spec]),
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/backup"
 	"github.com/yurtadm/yurtadm/pkg/internal/feature"
 	"github.com/yurtadm/yurtadm/pkg/internal/metrics"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
 )
@@ -128,6 +129,8 @@ type Pool struct {
 	MTU int
 	// MetricsInterval is how often metrics-server scrapes the nodes.
 	MetricsInterval metrics.Interval
+	// DownloadRateLimit limits the nodes' downloads from the image store.
+	DownloadRateLimit nodeconfig.RateLimit
 	// Values are for the pool's per-pool applications. They may contain secrets.
 	Values PoolValues
 	// Rollout overrides the cluster's, field by field.

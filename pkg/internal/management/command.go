@@ -40,6 +40,8 @@ type Upgrade struct {
 	Unpin           bool              `json:"unpin,omitempty"`
 	AllowDowngrade  bool              `json:"allowDowngrade,omitempty"`
 	DryRun          bool              `json:"dryRun,omitempty"`
+	// StageOnly is rejected by an earlier server, as every unknown field is. So it cannot become a real upgrade.
+	StageOnly bool `json:"stageOnly,omitempty"`
 	// ConfirmedPolicies repeats Result.UnconfirmedPolicies. So it is never sent to an earlier server, which does not know it.
 	ConfirmedPolicies []string `json:"confirmedPolicies,omitempty"`
 

@@ -3,6 +3,9 @@ package nodeconfig
 // GossipPort is the TCP and UDP port on which the nodes of a site gossip.
 const GossipPort = 7450
 
+// SitePorts returns the ports that the nodes of a site use among themselves, each for TCP and UDP.
+func SitePorts() []uint16 { return []uint16{GossipPort, SharePort} }
+
 // Conditions that yurt-node sets on its Node only while it has the problem, each followed by its reasons.
 const (
 	AddressCondition = "AddressProblem"

@@ -148,8 +148,8 @@ firewalld_running_zones() {
 }
 # Only a reload removes yurtadm's zone, but it would also drop the administrator's runtime rules.
 close_firewalld() {
-	# On an upgraded node, yurt-node has opened the gossip port with runtime rules.
-	for zone in $(firewalld_running_zones); do firewall-cmd -q --zone="$zone" --remove-port=7450/tcp --remove-port=7450/udp || true; done
+	# On an upgraded node, yurt-node has opened the site's ports with runtime rules.
+	for zone in $(firewalld_running_zones); do firewall-cmd -q --zone="$zone" --remove-port=7450/tcp --remove-port=7450/udp --remove-port=7451/tcp --remove-port=7451/udp || true; done
 	if firewalld_has_runtime_rules; then
 		for zone in $(firewalld_running_zones); do firewall-cmd -q --zone="$zone" --remove-service=yurtadm; done
 	else

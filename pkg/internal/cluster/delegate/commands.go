@@ -78,7 +78,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts pools.UpgradeOptions)
 		command := newCommand(opts.Selection, opts.Scope, opts.NoWait)
 		command.Upgrade = &management.Upgrade{
 			ImageName: opts.Image, ContainerImages: opts.ContainerImages, Unpin: opts.Unpin, AllowDowngrade: opts.AllowDowngrade, DryRun: opts.DryRun,
-			Waves: opts.Pace.Waves, Soak: opts.Pace.AsPolicy().Soak, MaxUnavailable: opts.Pace.Budget, PoolWaves: opts.PoolWaves,
+			Waves: opts.Pace.Waves, Soak: opts.Pace.AsPolicy().Soak, MaxUnavailable: opts.Pace.Budget, PoolWaves: opts.PoolWaves, StageOnly: opts.StageOnly,
 		}
 		if opts.Image == "" {
 			return runConfirmed(ctx, s, api, command, opts.ConfirmPolicies)

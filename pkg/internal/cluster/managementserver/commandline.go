@@ -73,6 +73,7 @@ func (w *words) addUpgradeFlags(u management.Upgrade) {
 	for _, container := range slices.Sorted(maps.Keys(u.ContainerImages)) {
 		w.addFlag("set", container+"="+u.ContainerImages[container])
 	}
+	w.addSwitch("stage-only", u.StageOnly)
 	w.addSwitch("unpin", u.Unpin)
 	w.addSwitch("allow-downgrade", u.AllowDowngrade)
 	w.addAmounts("waves", u.Waves...)

@@ -209,6 +209,7 @@ func (s *server) upgradeOptions(ctx context.Context, upgrade management.Upgrade)
 	opts := pools.UpgradeOptions{
 		Image: upgrade.ImageName, ContainerImages: upgrade.ContainerImages, Unpin: upgrade.Unpin, AllowDowngrade: upgrade.AllowDowngrade, DryRun: upgrade.DryRun,
 		Pace: daemons.Pace{Waves: upgrade.Waves, Budget: upgrade.MaxUnavailable}, PoolWaves: upgrade.PoolWaves, ConfirmPolicies: upgrade.CheckConfirmed,
+		StageOnly: upgrade.StageOnly,
 	}
 	if upgrade.Soak != nil {
 		opts.Pace.Soak = &upgrade.Soak.Duration

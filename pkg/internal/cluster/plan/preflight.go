@@ -226,9 +226,10 @@ func (p *Preflight) checkConflicts(h *state.Host, found *findings) {
 		ports = append(ports, nodeconfig.APIServerPort, nodeconfig.StorePort, nodeconfig.TunnelServerPort, constants.EtcdListenClientPort, constants.EtcdListenPeerPort,
 			constants.EtcdMetricsPort, constants.KubeControllerManagerPort, constants.KubeSchedulerPort)
 	} else {
-		ports = append(ports, nodeconfig.GossipPort)
-		if slices.Contains(h.Observed.Facts.UDPPorts, nodeconfig.GossipPort) {
-			found.addIgnorable(fmt.Sprint("Port-", nodeconfig.GossipPort), fmt.Sprintf("UDP port %d is in use", nodeconfig.GossipPort), "stop that service (ss -ulpn shows which), "+orOmit)
+		for _, port := range nodeconfig.SitePorts() {
+			if ports = append(ports, int(port)); slices.Contains(h.Observed.Facts.UDPPorts, int(port)) {
+				found.addIgnorable(fmt.Sprint("Port-", port), fmt.Sprintf("UDP port %d is in use", port), "stop that service (ss -ulpn shows which), "+orOmit)
+			}
 		}
 	}
 	for _, port := range ports {

@@ -121,6 +121,9 @@ func Delete(ctx context.Context, s *session.Session, name string) error {
 	if err := deleteNodePool(ctx, s, name); err != nil {
 		return err
 	}
+	if err := stopStaging(ctx, s.API, func(stagingSet) []string { return []string{name} }); err != nil {
+		return err
+	}
 	if err := removeFromApplications(ctx, s, daemons.Pool{Name: name}); err != nil {
 		return err
 	}

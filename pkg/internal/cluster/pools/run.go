@@ -22,8 +22,8 @@ import (
 
 // poolPlan is what a command does in one pool.
 type poolPlan struct {
-	pool     daemons.Pool
-	hasNodes bool
+	pool  daemons.Pool
+	nodes []corev1.Node
 	// updates are written to the daemons. rolling are those of them that have a rollout to wait for.
 	updates, rolling []*poolUpdate
 }
@@ -32,7 +32,7 @@ func newPoolPlans(pools []daemons.Pool, updates, rolling []*poolUpdate, nodesIn 
 	poolOf := func(u *poolUpdate) string { return u.pool.Name }
 	updatesIn, rollingIn := lists.GroupBy(updates, poolOf), lists.GroupBy(rolling, poolOf)
 	return lists.Map(pools, func(pool daemons.Pool) poolPlan {
-		return poolPlan{pool, len(nodesIn[pool.Name]) > 0, updatesIn[pool.Name], rollingIn[pool.Name]}
+		return poolPlan{pool, nodesIn[pool.Name], updatesIn[pool.Name], rollingIn[pool.Name]}
 	})
 }
 
@@ -109,7 +109,7 @@ func (r *poolRun) finishEarlierPoolRollouts(ctx context.Context, plans []poolPla
 
 // runInTurn stops at the first pool that fails. The pools in which no pod changes come last, and all at once.
 func (r *poolRun) runInTurn(ctx context.Context, plans []poolPlan) error {
-	changesPods := func(p poolPlan) bool { return p.isRolling() && p.hasNodes }
+	changesPods := func(p poolPlan) bool { return p.isRolling() && len(p.nodes) > 0 }
 	busy, idle := lists.Filter(plans, changesPods), lists.Filter(plans, func(p poolPlan) bool { return !changesPods(p) })
 	for i, p := range busy {
 		end := r.session.Out.StartStage(stepid.RollOutPool.Named("roll out daemons in pool " + p.pool.Name))

@@ -37,6 +37,7 @@ func startUpdates(ctx context.Context, s *session.Session, updates []*poolUpdate
 		return err
 	}
 	noteRevisions(ctx, updates)
+	stopStagingOf(ctx, s, updates)
 	return nil
 }
 

@@ -75,8 +75,8 @@ type change struct {
 	isUndo           bool
 	overwrittenEdits []string
 
-	// newTemplate is the pool's template after the edit.
-	newTemplate *corev1.PodTemplateSpec
+	// newTemplate is the pool's template after the edit. oldTemplate is the one before, or nil if no node runs one.
+	oldTemplate, newTemplate *corev1.PodTemplateSpec
 	// imageSettings has the content of the settings copies that the update needs, and settingsChanges describes how they changed.
 	imageSettings   settings.Set
 	settingsChanges []string
@@ -332,7 +332,7 @@ func (c *change) simulate(ctx context.Context, snapshot poolsAndDaemons, d daemo
 	// An error is ignored: the upgrade may be meant to repair an invalid patch. A template that selects NoNodeLabel
 	// runs on no node, so its version is "none".
 	if from, err := d.Template(pool); err == nil && !render.RunsNowhere(from) {
-		c.fromVersion, c.replacesPods = apps.Version(from), !daemons.SameTemplate(from, to)
+		c.oldTemplate, c.fromVersion, c.replacesPods = from, apps.Version(from), !daemons.SameTemplate(from, to)
 		c.settingsChanges = snapshot.describeSettingsChanges(ctx, d.Namespace, from, to, slices.Concat(c.imageSettings, snapshot.knownSettings))
 	}
 	if render.RunsNowhere(to) {

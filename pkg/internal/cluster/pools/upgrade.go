@@ -56,6 +56,8 @@ type UpgradeOptions struct {
 
 	Pace           daemons.Pace
 	DryRun, NoWait bool
+	// StageOnly makes the nodes download the daemons' new versions, and switch to none.
+	StageOnly bool
 	// ConfirmPolicies is called only if the upgrade begins to enforce NetworkPolicies.
 	ConfirmPolicies ConfirmPoliciesFunc
 }
@@ -110,6 +112,12 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 			return err
 		}
 	}
+	if opts.DryRun {
+		printDownloads(ctx, s, from, plans)
+	}
+	if opts.StageOnly {
+		return opts.stage(ctx, s, from, key, plans)
+	}
 	if opts.PoolWaves.Waves != nil && len(rollingOf(plans)) > 0 {
 		s.Out.Print("The pools are updated in waves: " + opts.PoolWaves.String() + ".")
 	}
@@ -125,7 +133,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 		if err := updateInventory(ctx, s, pools, img); err != nil {
 			return err
 		}
-		if ctx, err = uploadImage(ctx, s, from, key, opts.ReplaceImageKey); err != nil {
+		if ctx, err = uploadImage(ctx, s, from, key, opts.ReplaceImageKey, createNewObjects(s, img)); err != nil {
 			return err
 		}
 	}
@@ -150,6 +158,38 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 		return nil // Such an upgrade needs no permissions for ConfigMaps and Secrets.
 	}
 	return cmp.Or(pruneSettings(ctx, s), poolapps.PruneRevisions(ctx, s.API))
+}
+
+// printDownloads prints how much each site will download. from is nil for an upgrade without an image.
+func printDownloads(ctx context.Context, s *session.Session, from *source.ClusterImage, plans []poolPlan) {
+	var blobs image.UnionBlobs
+	if from != nil {
+		blobs = append(blobs, from.Blobs)
+	}
+	if s.StoredRecord != nil {
+		blobs = append(blobs, session.LazyStoreBlobs{Session: s})
+	}
+	lines := estimateDownloads(ctx, newContentReader(blobs), plans).describe()
+	if hasApplicationUpdate(updatesOf(plans)) {
+		lines = append(lines, "The downloads of per-pool applications are not counted.")
+	}
+	if len(lines) > 0 {
+		s.Out.Print(lines...)
+	}
+}
+
+// stage is the rest of an upgrade with StageOnly. It creates none of the image's objects, which could start pods.
+func (opts UpgradeOptions) stage(ctx context.Context, s *session.Session, from *source.ClusterImage, key []byte, plans []poolPlan) (err error) {
+	if opts.DryRun {
+		s.Out.Print("Dry run: nothing was changed.")
+		return nil
+	}
+	if from != nil && len(downloadingUpdates(updatesOf(plans))) > 0 {
+		if ctx, err = uploadImage(ctx, s, from, key, opts.ReplaceImageKey); err != nil {
+			return err
+		}
+	}
+	return stage(ctx, s, updatesOf(plans), opts.NoWait)
 }
 
 // addUpgradeImage is addImage for a cluster whose controller may be too old for the image's applications.
@@ -281,10 +321,10 @@ func warnIfRecordForbidden(s *session.Session) {
 	}
 }
 
-// uploadImage uploads an image to the image store, and creates the missing objects that its daemons need. It
+// uploadImage uploads an image to the image store, and then runs the given steps. It
 // leaves the cluster locked, so that no other run garbage-collects the image before a subset references it,
 // and returns the lock's context.
-func uploadImage(ctx context.Context, s *session.Session, from *source.ClusterImage, key []byte, replaceKey bool) (context.Context, error) {
+func uploadImage(ctx context.Context, s *session.Session, from *source.ClusterImage, key []byte, replaceKey bool, then ...*steps.Step) (context.Context, error) {
 	ctx, store, err := imagestore.Lock(ctx, s)
 	if err != nil {
 		return nil, err
@@ -297,9 +337,14 @@ func uploadImage(ctx context.Context, s *session.Session, from *source.ClusterIm
 	if err != nil {
 		return nil, err
 	}
-	return ctx, steps.Do(ctx, s, steps.StoreRecord(s, withKey), d.Upload(), steps.CreateMissing(s, stepid.CreateNewObjects.Named("create new objects of the image"), steps.WholeCluster(), func() (kube.Objects, error) {
-		return render.DecodeManifests(from.Image.Manifests)
-	}))
+	return ctx, steps.Do(ctx, s, append([]*steps.Step{steps.StoreRecord(s, withKey), d.Upload()}, then...)...)
+}
+
+// createNewObjects creates the missing objects that an image's daemons need.
+func createNewObjects(s *session.Session, img *image.Image) *steps.Step {
+	return steps.CreateMissing(s, stepid.CreateNewObjects.Named("create new objects of the image"), steps.WholeCluster(), func() (kube.Objects, error) {
+		return render.DecodeManifests(img.Manifests)
+	})
 }
 
 // recordUpgrade writes the upgrade of one pool to the cluster record.

@@ -102,6 +102,9 @@ func NodePool(pool clusterfile.Pool) *openyurt.NodePool {
 	if pool.MetricsInterval != "" {
 		object.Spec.Labels = labels.Merge(object.Spec.Labels, labels.Set{metrics.IntervalLabel: string(pool.MetricsInterval)})
 	}
+	if pool.DownloadRateLimit != "" {
+		object.Spec.Labels = labels.Merge(object.Spec.Labels, labels.Set{nodeconfig.RateLimitLabel: string(pool.DownloadRateLimit)})
+	}
 	SetRemoteShell(object, pool.RemoteShell)
 	return object
 }

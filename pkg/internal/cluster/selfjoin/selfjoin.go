@@ -137,6 +137,7 @@ func (j *joiner) plan(ctx context.Context) (err error) {
 		return fmt.Errorf("read the programs of pool %s: %w", pool.Name, err)
 	}
 	h.SelectRelease(multiArch)
+	h.Desired.Downloads = nodeconfig.NewDownloadSettings(pool.Spec.Labels)
 	h.Desired.Files = j.desired.SharedNodeConfig.Files[h.Observed.Facts.Arch]
 	for key := range j.options.Labels {
 		if !isAllowedKubeletLabel(key) {
@@ -157,7 +158,7 @@ func (j *joiner) plan(ctx context.Context) (err error) {
 				"if they cannot, run yurtadm pool create %[1]s --site %[1]s", pool.Name))
 		}
 	}
-	j.desired.Blobs = newRemoteBlobs(j.options.ControlPlanes)
+	j.desired.Blobs, h.OpenPeer = newRemoteBlobs(j.options.ControlPlanes), openPeer
 
 	spec := &clusterfile.Cluster{PodSubnet: j.desired.SharedNodeConfig.PodSubnet, ServiceSubnet: j.desired.SharedNodeConfig.ServiceSubnet}
 	check := plan.Preflight{

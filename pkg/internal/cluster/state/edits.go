@@ -21,6 +21,7 @@ const (
 	hostItem, poolItem, poolImagePrefix          = "host ", "pool ", "the image of pool "
 	poolValuesPrefix                             = "the values field of pool "
 	poolShellPrefix                              = "the remoteShell field of pool "
+	poolRateLimitPrefix                          = "the downloadRateLimit of pool "
 )
 
 // HostItem is the item for the host at an address.
@@ -45,6 +46,11 @@ func (i SpecItem) IsPool() bool { return strings.HasPrefix(string(i), poolItem) 
 
 // IsRemoteShell reports whether the item is a pool's remoteShell.
 func (i SpecItem) IsRemoteShell() bool { return strings.HasPrefix(string(i), poolShellPrefix) }
+
+// RateLimitOf returns the pool if the item is a pool's downloadRateLimit.
+func (i SpecItem) RateLimitOf() (pool string, ok bool) {
+	return strings.CutPrefix(string(i), poolRateLimitPrefix)
+}
 
 // EditedAfter reports whether a command changed an item after the given generation.
 func (r *Record) EditedAfter(item SpecItem, generation int64) bool {
@@ -74,6 +80,9 @@ func (r *Record) SpecItemValues() map[SpecItem]string {
 		items[SpecItem(poolItem+pool.Name)] = fmt.Sprint(labels.Set(pool.Labels), " at ", pool.Site)
 		if pool.RemoteShell != nil {
 			items[SpecItem(poolShellPrefix+pool.Name)] = fmt.Sprint(*pool.RemoteShell)
+		}
+		if pool.DownloadRateLimit != "" {
+			items[SpecItem(poolRateLimitPrefix+pool.Name)] = string(pool.DownloadRateLimit)
 		}
 		if len(pool.Values) > 0 {
 			items[SpecItem(poolValuesPrefix+pool.Name)] = pool.Values.Digest()
@@ -159,6 +168,8 @@ func (r *Record) copyItem(stored *Record, item SpecItem) {
 		r.EnsurePool(pool).Values = stored.Pool(pool).Values
 	} else if pool, ok := strings.CutPrefix(string(item), poolShellPrefix); ok && stored.Pool(pool) != nil && r.Pool(pool) != nil {
 		r.Pool(pool).RemoteShell = stored.Pool(pool).RemoteShell
+	} else if pool, ok := strings.CutPrefix(string(item), poolRateLimitPrefix); ok && stored.Pool(pool) != nil && r.Pool(pool) != nil {
+		r.Pool(pool).DownloadRateLimit = stored.Pool(pool).DownloadRateLimit
 	} else if pool, ok := strings.CutPrefix(string(item), poolItem); ok {
 		if from := stored.Pool(pool); from != nil {
 			to := r.EnsurePool(pool)

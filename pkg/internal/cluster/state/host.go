@@ -73,6 +73,8 @@ type DesiredHost struct {
 	Architectures []string
 	// Files are the image's files for this host, other than programs.
 	Files []image.File
+	// Downloads are the settings of the pool, for a node that joins by token. Other hosts' are in the cluster record.
+	Downloads nodeconfig.DownloadSettings
 }
 
 // Name returns the name of the host's node.

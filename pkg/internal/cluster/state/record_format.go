@@ -24,6 +24,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/feature"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/metrics"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 	"github.com/yurtadm/yurtadm/pkg/internal/rolloutpolicy"
 )
@@ -47,7 +48,8 @@ const (
 	// recordVersionWithRollout is recordVersionWithValues with the rollout policy. It is used only if the spec has one.
 	recordVersionWithRollout = "yurtadm.io/v1alpha6"
 	// recordVersionWithSchedulable is recordVersionWithRollout with schedulable control planes, disabled features, the path of
-	// local volumes and the pools' remoteShell and metricsInterval. It is used only if the spec has one of these.
+	// local volumes and the pools' remoteShell, metricsInterval and downloadRateLimit. It is used only if the spec has one
+	// of these.
 	recordVersionWithSchedulable = "yurtadm.io/v1alpha7"
 
 	// v1alpha2 identifies the image's shell commands by their position in the list, and has no backup settings or deletion protection.
@@ -84,7 +86,9 @@ func (r *Record) Encode() (RecordData, error) {
 	}
 	switch {
 	case slices.ContainsFunc(r.Spec.Hosts, func(h clusterfile.Host) bool { return h.Schedulable }), len(r.Spec.Disable) > 0, r.Spec.LocalStoragePath != "",
-		slices.ContainsFunc(r.Spec.Pools, func(pool clusterfile.Pool) bool { return pool.RemoteShell != nil || pool.MetricsInterval != "" }):
+		slices.ContainsFunc(r.Spec.Pools, func(pool clusterfile.Pool) bool {
+			return pool.RemoteShell != nil || pool.MetricsInterval != "" || pool.DownloadRateLimit != ""
+		}):
 		return compressRecord(recordVersionWithSchedulable, whole)
 	case hasRollout(r.Spec):
 		return compressRecord(recordVersionWithRollout, whole)
@@ -246,16 +250,17 @@ type storedHost struct {
 }
 
 type storedPool struct {
-	Name            string                 `json:"name"`
-	Image           string                 `json:"image,omitempty"`
-	Labels          map[string]string      `json:"labels,omitempty"`
-	Site            string                 `json:"site,omitempty"`
-	Cloud           bool                   `json:"cloud,omitempty"`
-	MTU             int                    `json:"mtu,omitempty"`
-	MetricsInterval metrics.Interval       `json:"metricsInterval,omitempty"`
-	Values          clusterfile.PoolValues `json:"values,omitempty"`
-	Rollout         rolloutpolicy.Policy   `json:"rollout,omitzero"`
-	RemoteShell     *bool                  `json:"remoteShell,omitempty"`
+	Name              string                 `json:"name"`
+	Image             string                 `json:"image,omitempty"`
+	Labels            map[string]string      `json:"labels,omitempty"`
+	Site              string                 `json:"site,omitempty"`
+	Cloud             bool                   `json:"cloud,omitempty"`
+	MTU               int                    `json:"mtu,omitempty"`
+	MetricsInterval   metrics.Interval       `json:"metricsInterval,omitempty"`
+	DownloadRateLimit nodeconfig.RateLimit   `json:"downloadRateLimit,omitempty"`
+	Values            clusterfile.PoolValues `json:"values,omitempty"`
+	Rollout           rolloutpolicy.Policy   `json:"rollout,omitzero"`
+	RemoteShell       *bool                  `json:"remoteShell,omitempty"`
 	// DefinedAt is not stored. It exists so that the type can be converted to and from clusterfile.Pool.
 	DefinedAt string `json:"-"`
 }

@@ -87,6 +87,7 @@ func (r *Record) settings() settings {
 		}
 		s.putMTU("the mtu of "+string(item), pool.MTU, item)
 		s.put("the metricsInterval of "+string(item), setting{value: string(pool.MetricsInterval), owner: item})
+		s.put(poolRateLimitPrefix+pool.Name, setting{value: string(pool.DownloadRateLimit), owner: item})
 		s.put(poolValuesPrefix+pool.Name, setting{value: pool.Values.Digest(), secret: true, owner: item, parts: func() settings { return valuesParts(pool) }})
 		for _, field := range pool.Rollout.Fields() {
 			s.put("rollout."+field.Name+" of "+string(item), setting{value: field.Value, owner: item})

@@ -51,7 +51,7 @@ func (o *observed) findings() []Finding {
 		o.checkEtcd(), o.checkAPIServers(), o.checkRecord(), o.checkImageStores(), o.checkMissingFromCluster(), o.checkRetired(),
 		o.checkNodes(), o.checkDeadNodes(), o.checkSplitSites(), o.checkControlPlaneTaints(), o.checkAddressConflicts(), o.checkAddressConditions(), o.checkPortFilters(), o.checkClocks(),
 		o.checkHostNetworks(), o.checkHostSettings(), o.checkNetworkPolicies(), o.checkServices(), o.checkLANAddresses(), o.checkKubelets(), o.checkHosts(),
-		o.checkApplications(), o.checkPoolRollouts(), o.checkRollouts(), o.checkPoolRuns(), o.checkPrograms(), o.checkSafetyFixes(), o.checkPods(), o.checkVolumeClaims(), o.checkLocalVolumes(),
+		o.checkApplications(), o.checkPoolRollouts(), o.checkRollouts(), o.checkPoolRuns(), o.checkPrograms(), o.checkSafetyFixes(), o.checkPods(), o.checkDownloads(), o.checkVolumeClaims(), o.checkLocalVolumes(),
 		o.checkMetrics(), o.checkMaintenance(), o.checkHistory(), o.checkCertificates(), o.checkOfflineNodeCertificates(), o.failedChecks,
 	)
 	// The severities sort alphabetically: problem, transient, warning.

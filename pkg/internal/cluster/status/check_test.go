@@ -183,6 +183,17 @@ func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
 		{"gossip port in use", SiteGossipFailing, func(o *observed) {
 			o.nodes[0].Status.Conditions = append(o.nodes[0].Status.Conditions, corev1.NodeCondition{Type: nodeconfig.GossipCondition, Status: corev1.ConditionTrue})
 		}},
+		{"no room for the site's blobs", SiteSharingFailing, func(o *observed) {
+			o.nodes[0].Status.Conditions = append(o.nodes[0].Status.Conditions, corev1.NodeCondition{Type: nodeconfig.ShareCondition, Status: corev1.ConditionTrue})
+		}},
+		{"slow staged download", none, func(o *observed) {
+			o.addPod("kube-system", "ContainerCreating", old)
+			o.pods[len(o.pods)-1].Labels = map[string]string{nodeconfig.StagingLabel: "a"}
+		}},
+		{"failing staged download", StagingFailing, func(o *observed) {
+			o.addPod("kube-system", "ImagePullBackOff", old)
+			o.pods[len(o.pods)-1].Labels = map[string]string{nodeconfig.StagingLabel: "a"}
+		}},
 		{"lost address", NodeAddressStale, func(o *observed) { o.hosts[0].Observed.Facts.Addresses = nil }},
 		{"host that has just gone down", none, func(o *observed) { o.hosts[0].Observed, o.hosts[0].noHeartbeat = unreachable, true }},
 		{"host that only the cluster reaches", CheckFailed, func(o *observed) { o.hosts[0].Observed, o.hosts[0].reachableInCluster = unreachable, true }},

@@ -39,7 +39,7 @@ func (o *observed) checkPods() (findings []Finding) {
 		if !shouldRun(pod) || kube.CheckPodReady(pod) == nil {
 			continue
 		}
-		f := Finding{Severity: Problem, Node: nodeOf(pod), Object: "Pod " + keyOf(pod), subjectKind: "pod", subjectName: keyOf(pod)}
+		f := Finding{Severity: Problem, Node: kube.NodeOfPod(pod), Object: "Pod " + keyOf(pod), subjectKind: "pod", subjectName: keyOf(pod)}
 		since, fault := notReadySince(pod), faultOf(pod)
 		pastGrace := o.isPastGrace(since) || fault.crashLooping && o.isPastGrace(pod.CreationTimestamp.Time)
 		if f.Node != "" && o.nodesListed {
@@ -75,7 +75,7 @@ func keyOf(object client.Object) string { return client.ObjectKeyFromObject(obje
 func shouldRun(pod *corev1.Pod) bool {
 	switch {
 	case pod.DeletionTimestamp != nil, pod.Status.Phase == corev1.PodSucceeded, len(pod.Spec.SchedulingGates) > 0,
-		metav1.HasLabel(pod.ObjectMeta, apps.PullLabel), isDownloadingPrograms(pod):
+		metav1.HasLabel(pod.ObjectMeta, apps.PullLabel), metav1.HasLabel(pod.ObjectMeta, nodeconfig.StagingLabel), isDownloadingPrograms(pod):
 		return false
 	case pod.Status.Phase == corev1.PodFailed:
 		return daemonSetOf(pod) != "" // Other controllers replace a failed pod immediately, and do not delete it.
@@ -92,22 +92,6 @@ func isDownloadingPrograms(pod *corev1.Pod) bool {
 func daemonSetOf(pod *corev1.Pod) string {
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "DaemonSet" {
 		return owner.Name
-	}
-	return ""
-}
-
-// nodeOf also returns the node of a DaemonSet's pod that is not scheduled.
-func nodeOf(pod *corev1.Pod) string {
-	affinity := pod.Spec.Affinity
-	if pod.Spec.NodeName != "" || affinity == nil || affinity.NodeAffinity == nil || affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
-		return pod.Spec.NodeName
-	}
-	for _, term := range affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
-		for _, field := range term.MatchFields {
-			if daemonSetOf(pod) != "" && field.Operator == corev1.NodeSelectorOpIn && len(field.Values) == 1 {
-				return field.Values[0]
-			}
-		}
 	}
 	return ""
 }

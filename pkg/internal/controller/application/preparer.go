@@ -18,6 +18,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pods"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/manifest"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
@@ -148,7 +149,7 @@ func (p *preparer) pullPodsFor(o *observed, revision string, templates []corev1.
 				continue
 			}
 			covered.Insert(lists.Map(images, func(image corev1.ImageVolumeSource) nodeImage { return nodeImage{node.Name, image.Reference} })...)
-			pod := &corev1.Pod{Spec: pods.PullSpec(&templates[i].Spec, images, p.pauseImage)}
+			pod := &corev1.Pod{Spec: kube.PullSpec(&templates[i].Spec, images, p.pauseImage)}
 			// A ResourceQuota may require limits. Without requests, a node that is full still admits the pod.
 			pod.Spec.NodeName, pod.Spec.Containers[0].Resources = node.Name, corev1.ResourceRequirements{
 				Requests: corev1.ResourceList{corev1.ResourceCPU: {}, corev1.ResourceMemory: {}},

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
-	"github.com/yurtadm/yurtadm/pkg/internal/controller/pods"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
@@ -54,7 +54,7 @@ func (objs *daemonObjects) newRevisionDaemonSet(name string, template *corev1.Po
 
 // newPullDaemonSet returns the DaemonSet that pre-pulls a revision's images.
 func (objs *daemonObjects) newPullDaemonSet(r *revision, pauseImage string) *appsv1.DaemonSet {
-	template := corev1.PodTemplateSpec{Spec: pods.PullSpec(&r.template.Spec, r.Images, pauseImage)}
+	template := corev1.PodTemplateSpec{Spec: kube.PullSpec(&r.template.Spec, r.Images, pauseImage)}
 	ownLabels := labels.Set{v1alpha1.DaemonLabel: objs.id, v1alpha1.PullLabel: r.Name}
 	return objs.newChild(pullSuffix(r.Name), ownLabels, template, labels.Set{nodeLabel(objs.id, pullField): r.Name})
 }

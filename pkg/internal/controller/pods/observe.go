@@ -1,4 +1,4 @@
-// Package pods has what the reconcilers of daemons and of applications share: reading a pod's state, and pre-pulling images.
+// Package pods has what the reconcilers of daemons and of applications share: reading a pod's state.
 package pods
 
 import (

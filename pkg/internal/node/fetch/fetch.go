@@ -73,7 +73,9 @@ type Mirror struct {
 	RetryTimeout time.Duration
 	// ReleaseRootDir contains partial downloads and the host's releases, whose files are reused without a download.
 	ReleaseRootDir string
-	Log            *slog.Logger
+	// AskPeers makes the mirror look for each file on the site's other nodes, before its blob is downloaded.
+	AskPeers bool
+	Log      *slog.Logger
 }
 
 // Install installs the files that are missing or differ, and returns the paths that it changed. If one
@@ -108,6 +110,9 @@ func (m Mirror) install(ctx context.Context, transport http.RoundTripper, file i
 	}
 	if source, ok := m.findIdenticalFile(target); ok {
 		return true, target.LinkOrCopy(source)
+	}
+	if m.AskPeers && m.installFromPeer(ctx, transport, target) {
+		return true, nil
 	}
 	var blob *download
 	changed, err := target.Ensure(func() (content io.ReadCloser, err error) {

@@ -10,8 +10,8 @@ import (
 	"github.com/yurtadm/yurtadm/templates"
 )
 
-func TestGossipPortIsAddedAsApplyWouldAndAFailedReloadIsRepeated(t *testing.T) {
-	earlier, current := templates.Ports{TCP: []uint16{10250}, UDP: []uint16{8472}}, templates.Ports{TCP: []uint16{10250, 7450}, UDP: []uint16{7450, 8472}}
+func TestSitePortsAreAddedAsApplyWouldAndAFailedReloadIsRepeated(t *testing.T) {
+	earlier, current := templates.Ports{TCP: []uint16{10250}, UDP: []uint16{8472}}, templates.Ports{TCP: []uint16{10250, 7450, 7451}, UDP: []uint16{7450, 7451, 8472}}
 	for file, render := range map[string]func(templates.Ports) ([]byte, error){
 		"/etc/ufw/applications.d/yurtadm":     func(p templates.Ports) ([]byte, error) { return templates.UFWProfile(p).Render() },
 		"/etc/firewalld/services/yurtadm.xml": func(p templates.Ports) ([]byte, error) { return templates.FirewalldService(p).Render() },
@@ -20,9 +20,9 @@ func TestGossipPortIsAddedAsApplyWouldAndAFailedReloadIsRepeated(t *testing.T) {
 		before, err := render(earlier)
 		require.NoError(t, err)
 		require.NoError(t, host.write(file, 0o644, string(before)))
-		require.Error(t, host.OpenGossipPort(t.Context(), func(context.Context, string) error { return errors.New("busy") }))
+		require.Error(t, host.OpenSitePorts(t.Context(), func(context.Context, string) error { return errors.New("busy") }))
 		for range 2 {
-			require.NoError(t, host.OpenGossipPort(t.Context(), func(context.Context, string) error { reloads++; return nil }))
+			require.NoError(t, host.OpenSitePorts(t.Context(), func(context.Context, string) error { reloads++; return nil }))
 		}
 		require.Equal(t, 1, reloads)
 		want, err := render(current)

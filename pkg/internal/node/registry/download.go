@@ -52,9 +52,10 @@ func (d *download) Read(p []byte) (int, error) {
 	deadline := time.Now().Add(d.remote.RetryTimeout)
 	delays := backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, Multiplier: 3, MaxInterval: 5 * time.Second}
 	for {
-		n, err := d.readOnce(p)
+		n, err := d.readOnce(d.remote.Limiter.shorten(p))
 		if n > 0 || err == nil {
-			return n, nil
+			// The wait is outside readOnce, so it does not count as a stall.
+			return n, d.remote.Limiter.wait(d.ctx, n)
 		}
 		if errors.Is(err, ErrNotFound) || time.Now().After(deadline) {
 			return 0, fmt.Errorf("download %s, at byte %d of %d: %w", d.ref, d.offset, d.size, err)
@@ -70,7 +71,7 @@ func (d *download) Read(p []byte) (int, error) {
 func (d *download) readOnce(p []byte) (int, error) {
 	if d.current == nil || d.currentOffset != d.offset {
 		d.closeResponse()
-		got, err := d.remote.requestFromAny(d.ctx, http.MethodGet, d.ref, d.offset)
+		got, err := d.remote.requestFromAny(d.ctx, http.MethodGet, d.ref, byteRange{offset: d.offset})
 		if err != nil {
 			return 0, err
 		}

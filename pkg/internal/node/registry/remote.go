@@ -36,6 +36,8 @@ type Remote struct {
 	RetryTimeout time.Duration
 	// Log, if set, gets a line for each blob that was fetched.
 	Log *slog.Logger
+	// Limiter, if set, limits the rate of all downloads together.
+	Limiter *Limiter
 
 	mu            sync.Mutex
 	unreachableAt map[nodeconfig.Endpoint]time.Time
@@ -48,7 +50,7 @@ func (r *Remote) Open(ctx context.Context, ref Ref, fromStart bool) (Content, er
 	if fromStart {
 		method = http.MethodGet
 	}
-	got, err := r.requestFromAny(ctx, method, ref, 0)
+	got, err := r.requestFromAny(ctx, method, ref, byteRange{})
 	if err != nil {
 		return Content{}, err
 	}
@@ -71,11 +73,30 @@ func (r *Remote) Open(ctx context.Context, ref Ref, fromStart bool) (Content, er
 	return Content{ReadSeekCloser: d, Descriptor: desc}, nil
 }
 
+// OpenBlob opens a blob whose size is known. It makes no request, so the first Read already waits for an image store.
+func (r *Remote) OpenBlob(ctx context.Context, blob v1.Descriptor) io.ReadSeekCloser {
+	return &download{ctx: ctx, remote: r, ref: Ref{Kind: Blob, Digest: blob.Digest}, size: blob.Size, log: r.Log}
+}
+
+// ReadRange returns length bytes of a blob, which must have them. The image store sends no others.
+func (r *Remote) ReadRange(ctx context.Context, digest v1.Hash, offset, length int64) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, r.StallTimeout)
+	defer cancel()
+	got, err := r.requestFromAny(ctx, http.MethodGet, Ref{Kind: Blob, Digest: digest}, byteRange{offset, length})
+	if err != nil {
+		return nil, err
+	}
+	defer got.close()
+	data := make([]byte, length)
+	_, err = io.ReadFull(got.Body, data)
+	return data, err
+}
+
 // Index returns the index of one image store.
 func (r *Remote) Index(ctx context.Context, addr nodeconfig.Endpoint) (store.Index, error) {
 	ctx, cancel := context.WithTimeout(ctx, r.StallTimeout)
 	defer cancel()
-	got, err := r.request(ctx, addr, http.MethodGet, indexPath, 0)
+	got, err := r.request(ctx, addr, http.MethodGet, indexPath, byteRange{})
 	if err != nil {
 		return store.Index{}, err
 	}
@@ -116,12 +137,22 @@ func (r *storeResponse) close() {
 	r.cancel()
 }
 
-func (r *Remote) requestFromAny(ctx context.Context, method string, ref Ref, offset int64) (*storeResponse, error) {
+// byteRange is a part of a blob. A length of zero means up to the end.
+type byteRange struct{ offset, length int64 }
+
+func (b byteRange) header() string {
+	if b.length == 0 {
+		return fmt.Sprintf("bytes=%d-", b.offset)
+	}
+	return fmt.Sprintf("bytes=%d-%d", b.offset, b.offset+b.length-1)
+}
+
+func (r *Remote) requestFromAny(ctx context.Context, method string, ref Ref, part byteRange) (*storeResponse, error) {
 	var errs []error
 	for _, stores := range r.storesByReachability() {
 		missing := false
 		for _, addr := range stores {
-			got, err := r.request(ctx, addr, method, ref.Path(), offset)
+			got, err := r.request(ctx, addr, method, ref.Path(), part)
 			switch {
 			case err == nil:
 				return got, nil
@@ -132,7 +163,7 @@ func (r *Remote) requestFromAny(ctx context.Context, method string, ref Ref, off
 			}
 		}
 		// If the download has already started, some store has the content, so the unreachable ones are tried too.
-		if missing && offset == 0 {
+		if missing && part.offset == 0 {
 			return nil, ErrNotFound
 		}
 	}
@@ -142,14 +173,14 @@ func (r *Remote) requestFromAny(ctx context.Context, method string, ref Ref, off
 	return nil, errors.Join(errs...)
 }
 
-func (r *Remote) request(ctx context.Context, addr nodeconfig.Endpoint, method, path string, offset int64) (*storeResponse, error) {
+func (r *Remote) request(ctx context.Context, addr nodeconfig.Endpoint, method, path string, part byteRange) (*storeResponse, error) {
 	req, err := http.NewRequest(method, "https://"+addr.String()+path, nil)
 	if err != nil {
 		return nil, err
 	}
 	want := http.StatusOK
-	if offset > 0 {
-		req.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
+	if part != (byteRange{}) {
+		req.Header.Set("Range", part.header())
 		want = http.StatusPartialContent
 	}
 	ctx, cancel := context.WithCancel(ctx)

@@ -32,11 +32,7 @@ func (s *Store) Stage(ctx context.Context, mirror fetch.Mirror, r release.Releas
 		if isLastGood = st.lastGood == id; !isLastGood {
 			s.pruneBeforeDownload(st, r)
 		}
-		if err := atomicfile.MkdirAll(s.path(r.Dir()), 0o755); err != nil {
-			return err
-		}
-		// The lock prevents a switch that finishes meanwhile from deleting the directory.
-		dir, err = lockDir(s.path(r.Dir()), syscall.LOCK_SH)
+		dir, err = s.holdDir(r)
 		return err
 	})
 	if err != nil || finished {
@@ -55,6 +51,32 @@ func (s *Store) Stage(ctx context.Context, mirror fetch.Mirror, r release.Releas
 	// The systemd unit yurt-switch performs the switch. It starts when release.WantedLink exists.
 	s.log.Info("waiting for the host to switch to the release: see journalctl -u yurt-switch", "release", id)
 	return s.waitForOutcome(ctx, id, attemptID)
+}
+
+// Download downloads a release, and requests no switch. The release stays until the host has switched to another one, or
+// has begun to download two others.
+func (s *Store) Download(ctx context.Context, mirror fetch.Mirror, r release.Release) error {
+	if err := validate(r); err != nil {
+		return err
+	}
+	var dir *os.File
+	if err := s.withLock(func(st linkTargets) (err error) {
+		s.pruneBeforeDownload(st, r)
+		dir, err = s.holdDir(r)
+		return err
+	}); err != nil {
+		return err
+	}
+	defer dir.Close()
+	return s.download(ctx, mirror, r)
+}
+
+// holdDir creates and locks a release's directory, so that a switch that finishes meanwhile does not delete it.
+func (s *Store) holdDir(r release.Release) (*os.File, error) {
+	if err := atomicfile.MkdirAll(s.path(r.Dir()), 0o755); err != nil {
+		return nil, err
+	}
+	return lockDir(s.path(r.Dir()), syscall.LOCK_SH)
 }
 
 func (s *Store) download(ctx context.Context, mirror fetch.Mirror, r release.Release) error {

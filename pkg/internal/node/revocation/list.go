@@ -79,11 +79,18 @@ func Marshal(nodes nodeconfig.RevokedNodes) ([]byte, error) {
 
 // Apply enforces the content of nodeconfig.RevokedNodesConfigMap, even if saving it fails.
 func (l *List) Apply(source watch.ConfigMap) error {
-	if format := source.Metadata.Annotations[nodeconfig.FormatAnnotation]; format != "" && format != nodeconfig.APIVersion {
-		return fmt.Errorf("it has the format %q, but this yurt-node supports %q: upgrade this control plane", format, nodeconfig.APIVersion)
+	if err := checkFormat(source); err != nil {
+		return fmt.Errorf("%w: upgrade this control plane", err)
 	}
 	l.set(source.Data)
 	return durable.WriteJSON(l.File, savedList{Version: savedVersion, Nodes: source.Data})
+}
+
+func checkFormat(source watch.ConfigMap) error {
+	if format := source.Metadata.Annotations[nodeconfig.FormatAnnotation]; format != "" && format != nodeconfig.APIVersion {
+		return fmt.Errorf("it has the format %q, but this yurt-node supports %q", format, nodeconfig.APIVersion)
+	}
+	return nil
 }
 
 func (l *List) set(nodes nodeconfig.RevokedNodes) {

@@ -128,7 +128,8 @@ func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem fun
 	}
 	// containerd gives up on a pull that makes no progress for five minutes.
 	remote := &registry.Remote{Stores: s.imageStoreEndpoints, Transport: s.transport, StallTimeout: 15 * time.Second, RetryTimeout: 5 * time.Minute, Log: log}
-	defer s.serveHTTP(s.withMirrorTLS(mirror), s.httpServer(images.ObserveMirror(registry.Handler(log, registry.OCILayout(host.StoreDir), remote))))()
+	upstream := s.startDownloads(ctx, remote)
+	defer s.serveHTTP(s.withMirrorTLS(mirror), s.httpServer(upstream.WrapMirror(images.ObserveMirror(registry.Handler(log, registry.OCILayout(host.StoreDir), upstream)))))()
 
 	agents, err := listen(ctx, loopback(host.TunnelPort))
 	if err != nil {

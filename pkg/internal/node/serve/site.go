@@ -54,12 +54,12 @@ func (s *services) startSite(ctx context.Context) {
 	go condition.Report(ctx, s.api, s.name, nodeconfig.GossipCondition, membership.Problem)
 	go site.NewWitness(membership, s.api).Run(ctx)
 	go func() {
-		// A host that an earlier yurtadm installed does not allow this port yet.
+		// A host that an earlier yurtadm installed does not allow these ports yet.
 		open := func() (struct{}, error) {
-			return struct{}{}, migrate.Host{Root: s.host.Root}.OpenGossipPort(ctx, systemd.RunScript)
+			return struct{}{}, migrate.Host{Root: s.host.Root}.OpenSitePorts(ctx, systemd.RunScript)
 		}
 		if _, err := backoff.Retry(ctx, open); err != nil && ctx.Err() == nil {
-			s.log.Error("cannot open the gossip port in the host's firewall", "port", nodeconfig.GossipPort, "cause", err)
+			s.log.Error("cannot open the site's ports in the host's firewall", "ports", nodeconfig.SitePorts(), "cause", err)
 		}
 	}()
 }

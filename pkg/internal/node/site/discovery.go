@@ -1,17 +1,12 @@
 package site
 
 import (
-	"context"
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/ed25519"
-	"encoding/binary"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"net"
 	"net/netip"
-	"syscall"
 )
 
 // message is a query for the addresses of peers or, with a signature, a peer's reply. A reply signs the query's
@@ -55,21 +50,4 @@ func (c codec) open(packet []byte) (m message, ok bool) {
 	text, err := c.aead.Open(nil, nil, packet, nil)
 	ok = err == nil && json.Unmarshal(text, &m) == nil
 	return m, ok
-}
-
-// broadcastAddress returns the last address of an IPv4 subnet.
-func broadcastAddress(subnet netip.Prefix) netip.Addr {
-	ip := subnet.Addr().As4()
-	binary.BigEndian.PutUint32(ip[:], binary.BigEndian.Uint32(ip[:])|^uint32(0)>>subnet.Bits())
-	return netip.AddrFrom4(ip)
-}
-
-// listenBroadcast binds to the broadcast address, so that memberlist can have the same port on the node's address.
-// It shares the port with any other program that receives broadcasts there.
-func listenBroadcast(ctx context.Context, address netip.AddrPort) (net.PacketConn, error) {
-	config := net.ListenConfig{Control: func(_, _ string, conn syscall.RawConn) (err error) {
-		controlErr := conn.Control(func(fd uintptr) { err = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1) })
-		return errors.Join(controlErr, err)
-	}}
-	return config.ListenPacket(ctx, "udp4", address.String())
 }

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/memberlist"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/broadcast"
 )
 
 // A round is one period of the timer in run. After eagerRounds rounds with a peer missing, only every slowRounds-th
@@ -79,7 +81,7 @@ func startGossip(ctx context.Context, name string, lan netip.Prefix, port uint16
 	if g.list, err = memberlist.Create(config); err != nil {
 		return nil, err
 	}
-	if g.broadcast, err = listenBroadcast(ctx, netip.AddrPortFrom(broadcastAddress(lan), port)); err != nil {
+	if g.broadcast, err = broadcast.Listen(ctx, netip.AddrPortFrom(broadcast.Address(lan), port)); err != nil {
 		return nil, errors.Join(err, g.list.Shutdown())
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -148,7 +150,7 @@ func (g *gossip) query() {
 		return
 	}
 	packet := g.codec.seal(message{Node: g.name, Address: g.lan.Addr(), Nonce: g.nonces[0]})
-	_, _ = g.broadcast.WriteTo(packet, net.UDPAddrFromAddrPort(netip.AddrPortFrom(broadcastAddress(g.lan), g.port)))
+	_, _ = g.broadcast.WriteTo(packet, net.UDPAddrFromAddrPort(netip.AddrPortFrom(broadcast.Address(g.lan), g.port)))
 	g.mu.Lock()
 	hints := slices.AppendSeq(slices.Clone(g.hints), maps.Values(g.claimed))
 	g.mu.Unlock()

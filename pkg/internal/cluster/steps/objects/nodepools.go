@@ -36,6 +36,9 @@ func (b Builder) PlanNodePools(ctx context.Context, p *steps.Plan, current *stat
 				if changesRemoteShell(previous, pool) && (previous == nil || stored.Pool(pool.Name) != nil) {
 					stored.EnsurePool(pool.Name).RemoteShell = pool.RemoteShell
 				}
+				if previous == nil || previous.DownloadRateLimit != pool.DownloadRateLimit && stored.Pool(pool.Name) != nil {
+					stored.EnsurePool(pool.Name).DownloadRateLimit = pool.DownloadRateLimit
+				}
 				if previous != nil && (stored.Pool(pool.Name) == nil || maps.Equal(previous.Labels, pool.Labels) && previous.Site == pool.Site &&
 					previous.MetricsInterval == pool.MetricsInterval) {
 					continue
@@ -59,7 +62,7 @@ func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.S
 	edited := func() *openyurt.NodePool {
 		updated := existing.DeepCopy()
 		updated.Labels = render.MergeLabels(updated.Labels, previous.Labels, pool.Labels)
-		updated.Spec.Labels = render.MergeLabels(updated.Spec.Labels, labels.Set{nodeconfig.SiteLabel: "", metrics.IntervalLabel: ""}, render.NodePool(pool).Spec.Labels)
+		updated.Spec.Labels = render.MergeLabels(updated.Spec.Labels, labels.Set{nodeconfig.SiteLabel: "", metrics.IntervalLabel: "", nodeconfig.RateLimitLabel: ""}, render.NodePool(pool).Spec.Labels)
 		render.SetRemoteShell(updated, pool.RemoteShell)
 		return updated
 	}

@@ -27,8 +27,8 @@ func firewallFor(h *session.Host) firewall {
 	ports := templates.Ports{TCP: []uint16{constants.KubeletPort}, UDP: []uint16{nodeconfig.VXLANPort}}
 	if h.ControlPlane {
 		ports.TCP = append(ports.TCP, controlPlanePorts(true)...)
-	} else { // Only nodes in a site use the gossip port, but any node may get a site later.
-		ports.TCP, ports.UDP = append(ports.TCP, nodeconfig.GossipPort), slices.Insert(ports.UDP, 0, nodeconfig.GossipPort)
+	} else { // Only nodes in a site use these ports, but any node may get a site later.
+		ports.TCP, ports.UDP = append(ports.TCP, nodeconfig.SitePorts()...), append(nodeconfig.SitePorts(), ports.UDP...)
 	}
 	files := &steps.FileSet{}
 	if h.Observed.Facts.Firewall == host.UFW {

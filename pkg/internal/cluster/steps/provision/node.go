@@ -209,7 +209,7 @@ func (b Builder) checkNodeReady(ctx context.Context, h *session.Host) error {
 	}
 	for _, pod := range pods.Items {
 		terminated := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-		transient := terminated || pod.DeletionTimestamp != nil || metav1.HasLabel(pod.ObjectMeta, apps.PullLabel)
+		transient := terminated || pod.DeletionTimestamp != nil || metav1.HasLabel(pod.ObjectMeta, apps.PullLabel) || metav1.HasLabel(pod.ObjectMeta, nodeconfig.StagingLabel)
 		if err := kube.CheckPodReady(&pod); err != nil && !transient {
 			return err
 		}

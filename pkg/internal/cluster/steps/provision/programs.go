@@ -42,6 +42,11 @@ func (b Builder) UploadYurtNode(hosts []*session.Host) *steps.Step {
 			return h.Observed.Release != nil && len(differing) == 0 && err == nil && link(ctx, h, "--check") == nil, err
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
+			if h.Observed.Release == nil {
+				if err := b.prepareDownloads(ctx, h, program(ctx, h)); err != nil {
+					return err
+				}
+			}
 			ui.TaskFromContext(ctx).ExpectBytes(program(ctx, h).Size)
 			if err := host.Sync(ctx, h.Conn, program(ctx, h)); err != nil {
 				return err
