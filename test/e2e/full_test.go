@@ -22,6 +22,7 @@ func TestFull(t *testing.T) {
 	t.Run("remote", testRemote)
 	t.Run("edge", testEdge)
 	t.Run("site", testSite)
+	t.Run("downloads", testDownloads)
 	t.Run("metrics", testMetrics)
 	t.Run("lifecycle", testLifecycle)
 	t.Run("reset", testReset)
