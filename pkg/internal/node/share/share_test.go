@@ -133,6 +133,25 @@ func TestAFaultyPeerOnlyCostsTime(t *testing.T) {
 	}
 }
 
+func TestAPeerThatStallsInOutagesOfTheUplinkIsKept(t *testing.T) {
+	s := newTestSite(t)
+	blob, data := s.newBlob(1, blobSize)
+	var attempts atomic.Int64
+	s.addFaultyPeer(2, s.ca, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodGet && attempts.Add(1) <= maxStalls {
+			s.outage.Store(true)
+			<-r.Context().Done()
+		} else {
+			_, _ = w.Write(data)
+		}
+	})
+	node := s.addNode(3, func(service *Service) {
+		service.Sharer.Peers.StallTimeout, service.Sharer.Store.StallTimeout = time.Second, time.Second
+	})
+	require.NoError(t, node.pull(blob, data))
+	require.Zero(t, s.uplink.Load())
+}
+
 func TestAForeignDeviceGetsNoRequest(t *testing.T) {
 	s := newTestSite(t)
 	var requests atomic.Int64

@@ -38,6 +38,8 @@ type testSite struct {
 	port     uint16
 	// uplink counts the bytes of blobs that the image store has sent.
 	uplink atomic.Int64
+	// outage makes the image store's next request fail.
+	outage atomic.Bool
 	// beforeWrite, if set, is called before the image store sends each part of a blob.
 	beforeWrite atomic.Pointer[func(*http.Request)]
 }
@@ -60,6 +62,10 @@ func newTestSite(t *testing.T) *testSite {
 	s := &testSite{T: t, ca: nodetest.NewCA(t), storeDir: t.TempDir(), port: nodetest.FreePort(t)}
 	store := registry.Handler(nodetest.Log(), registry.OCILayout(s.storeDir))
 	s.store, _ = s.ca.Serve("127.0.0.1:0", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if s.outage.Swap(false) {
+			w.WriteHeader(http.StatusBadGateway)
+			return
+		}
 		store.ServeHTTP(countingWriter{w, s, r}, r)
 	}))
 	return s
