@@ -93,7 +93,8 @@ func (p *powerCutSuite) checkFiles(t *testing.T, host *lab.Host) (checked int) {
 	require.NoError(t, walkFiles(disk, func(path string, content []byte) {
 		path = strings.TrimPrefix(path, disk)
 		name := filepath.Base(path)
-		if strings.HasPrefix(name, ".") || strings.HasSuffix(name, "lock") || strings.HasPrefix(path, "/opt/yurtadm/downloads/") {
+		if strings.HasPrefix(name, ".") || strings.HasSuffix(name, "lock") || strings.HasPrefix(path, "/opt/yurtadm/downloads/") ||
+			strings.HasPrefix(path, "/var/lib/yurtadm/blob-cache/") { // Every reader verifies these.
 			return
 		}
 		checked++
