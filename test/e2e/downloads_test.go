@@ -38,7 +38,7 @@ func testDownloads(t *testing.T) {
 		chapter{"an upgrade crosses the uplink once, as the dry run says", s.upgradeBothAtOnce},
 		chapter{"programs are staged within the rate limit", s.stagePrograms},
 		chapter{"a second box joins over SSH from the first", s.joinOverSSH},
-		chapter{"staged images are not downloaded again", s.stageImages},
+		chapter{"images that a releaser has staged are not downloaded again", s.stageImages},
 	)
 }
 
@@ -85,13 +85,13 @@ func (s *downloadsSuite) upgradeBothAtOnce(t *testing.T) {
 }
 
 // stage runs upgrade --stage-only, which must leave the pods and the programs of a node as they are.
-func (s *downloadsSuite) stage(t *testing.T, pool, image string) {
+func (s *downloadsSuite) stage(t *testing.T, user *testSetup, pool, image string, flags ...string) {
 	node := pool + "1"
 	running := func() []string {
 		return append(podInstances(s.pods(t, onNode(node), client.HasLabels{"app.kubernetes.io/name"})), s.runOn(t, node, "readlink /opt/yurtadm/current"))
 	}
 	before := running()
-	require.Contains(t, s.yurtadm(t, upgradeAtOnce(pool, image, "--stage-only")...), "Downloaded on 2 of 2 nodes.")
+	require.Contains(t, user.yurtadm(t, upgradeAtOnce(pool, image, append(flags, "--stage-only")...)...), "Downloaded on 2 of 2 nodes.")
 	require.ElementsMatch(t, before, running())
 }
 
@@ -106,7 +106,7 @@ func (s *downloadsSuite) stagePrograms(t *testing.T) {
 	for _, host := range []string{"oslo1", "oslo2"} {
 		s.awaitScript(t, host, `grep -q '"2M"' /var/lib/yurtadm/downloads.json`)
 	}
-	require.InDelta(t, size, s.uplinkBytes(t, "staging a program of 3 MB", func() { s.stage(t, "oslo", v3) }), apiBudget)
+	require.InDelta(t, size, s.uplinkBytes(t, "staging a program of 3 MB", func() { s.stage(t, s.testSetup, "oslo", v3) }), apiBudget)
 	// The init container does nothing but download.
 	for _, pod := range s.pods(t, client.HasLabels{"apps.yurtadm.io/staging"}) {
 		run := pod.Status.InitContainerStatuses[0].State.Terminated
@@ -150,7 +150,10 @@ func (s *downloadsSuite) stageImages(t *testing.T) {
 		return s.runOn(t, "depot1", script) + s.runOn(t, "depot2", script)
 	}
 	beforeStaging := downloads()
-	s.stage(t, "depot", v2)
+	kubeconfig := s.writeFile(t, "alice.conf", s.yurtadmOutput(t, "user", "add", "alice", "--role", "releaser"))
+	releaser := &testSetup{lab: s.lab, home: t.TempDir(), kubeconfig: kubeconfig}
+	require.Contains(t, releaser.yurtadm(t, upgradeAtOnce("depot", v2, "--dry-run", "--kubeconfig", kubeconfig)...), "Site depot will download at most")
+	s.stage(t, releaser, "depot", v2, "--kubeconfig", kubeconfig)
 	staged := downloads()
 	require.Greater(t, len(staged), len(beforeStaging))
 	s.yurtadm(t, upgradeAtOnce("depot", v2)...)
