@@ -20,8 +20,9 @@ import (
 
 const (
 	secondJoinBudget = 5e6
-	// apiBudget is for what the API server sends two boxes during one command.
-	apiBudget = 1.5e6
+	// apiBudget is for what the API server sends two boxes during one command. It is less than that traffic and a second
+	// copy of any new layer or program.
+	apiBudget = 2.2e6
 )
 
 // downloadsSuite has the site oslo behind NAT, and the site depot, which SSH reaches. Each has two boxes.
