@@ -21,7 +21,7 @@ const (
 )
 
 // ErrNoRoom means that a blob would leave too little of the disk free.
-var ErrNoRoom = fmt.Errorf("less than %d%% of the disk would be free", minFreePercent)
+var ErrNoRoom = errors.New("too little of the disk would be free")
 
 // Cache is a directory with a file for each blob, which is named by the blob's digest. Its modification time is when
 // it was last used.

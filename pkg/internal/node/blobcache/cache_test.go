@@ -89,9 +89,14 @@ func TestParallelWritesNeverTakeTheReservedPartOfTheDisk(t *testing.T) {
 			require.NoError(t, w.Close())
 			open, committed = open[1:], committed+1
 			space, _ := c.DiskSpace(c.Dir)
-			require.GreaterOrEqual(t, space.Free, int64(diskSize*minFreePercent/100))
+			require.GreaterOrEqual(t, space.Free, int64(diskSize/5))
 		}
 	}
 	require.Positive(t, refused)
 	require.Greater(t, committed, 50)
+}
+
+func TestALargeDiskNeedsASmallerShareFree(t *testing.T) {
+	require.Equal(t, int64(4<<30), Space{Total: 20 << 30}.reserve())
+	require.Equal(t, int64(104<<30), Space{Total: 1000 << 30}.reserve())
 }

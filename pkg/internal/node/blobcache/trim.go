@@ -12,15 +12,15 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
-const (
-	// minFreePercent keeps the cache from causing the kubelet's image garbage collection or evictions, which begin at 15%.
-	minFreePercent = 20
-	// recentUse is how long a blob may exceed Cache.MaxBytes, so that a large one can still reach the site's other nodes.
-	recentUse = time.Hour
-)
+// recentUse is how long a blob may exceed Cache.MaxBytes, so that a large one can still reach the site's other nodes.
+const recentUse = time.Hour
 
 // Space is the size of a file system and its free part, in bytes.
 type Space struct{ Total, Free int64 }
+
+// reserve is what must stay free. On a small disk, the cache could otherwise start the kubelet's image garbage collection,
+// at 15%. It is a tiny part of a large disk, where it only has to stay clear of evictions.
+func (s Space) reserve() int64 { return min(s.Total/5, s.Total/10+4<<30) }
 
 // DiskSpace measures the file system of a directory.
 func DiskSpace(dir string) (Space, error) {
@@ -47,7 +47,7 @@ func (c *Cache) trim() error {
 	if err != nil {
 		return err
 	}
-	spare := space.Free - space.Total/100*minFreePercent
+	spare := space.Free - space.reserve()
 	for _, size := range c.writing {
 		spare -= size
 	}

@@ -38,13 +38,13 @@ type Service struct {
 	KnownPeers   func() []netip.Addr
 	CheckRevoked func(context.Context, *x509.Certificate) error
 
-	listening   placement
+	listening   lanAndSite
 	stop        func()
 	portProblem atomic.Pointer[condition.Problem]
 }
 
-// placement is where a node shares. It is the zero value for nowhere.
-type placement struct {
+// lanAndSite is where a node shares. It is the zero value for nowhere.
+type lanAndSite struct {
 	lan  netip.Prefix
 	site string
 }
@@ -78,11 +78,11 @@ func (s *Service) Problem() condition.Problem {
 }
 
 func (s *Service) sync(ctx context.Context) {
-	var wanted placement
+	var wanted lanAndSite
 	// Discovery needs a broadcast address, which IPv6 and the subnets /31 and /32 do not have.
 	if site := s.Sharer.Settings().Site; site != "" {
 		if lan := s.LAN(); lan.Addr().Is4() && lan.Bits() <= 30 {
-			wanted = placement{lan, site}
+			wanted = lanAndSite{lan, site}
 		}
 	}
 	var err error
@@ -98,7 +98,7 @@ func (s *Service) sync(ctx context.Context) {
 	}
 }
 
-func (s *Service) listen(ctx context.Context, at placement) error {
+func (s *Service) listen(ctx context.Context, at lanAndSite) error {
 	ca, err := os.ReadFile(s.TLS.CAFile)
 	if err != nil {
 		return err
@@ -130,5 +130,5 @@ func (s *Service) close() {
 	if s.stop != nil {
 		s.stop()
 	}
-	s.listening, s.stop = placement{}, nil
+	s.listening, s.stop = lanAndSite{}, nil
 }
