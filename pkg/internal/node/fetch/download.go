@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -45,11 +46,15 @@ type retryableError struct{ error }
 func (e retryableError) Unwrap() error { return e.error }
 
 func openDownload(ctx context.Context, dir string, blob v1.Descriptor) (*download, error) {
+	return openDownloadAs(ctx, dir, blob.Digest.Hex, blob)
+}
+
+func openDownloadAs(ctx context.Context, dir, name string, blob v1.Descriptor) (*download, error) {
 	if err := atomicfile.MkdirAll(dir, 0o755); err != nil {
 		return nil, err
 	}
 	for {
-		file, err := os.OpenFile(filepath.Join(dir, blob.Digest.Hex), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+		file, err := os.OpenFile(filepath.Join(dir, name), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
 		if err != nil {
 			return nil, err
 		}
@@ -190,7 +195,7 @@ func RemovePartialDownloads(parent string, keep ...image.File) {
 	dir := filepath.Join(parent, downloadsDir)
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if slices.ContainsFunc(keep, func(f image.File) bool { return f.Blob.Digest.Hex == entry.Name() }) {
+		if slices.ContainsFunc(keep, func(f image.File) bool { return strings.HasPrefix(entry.Name(), f.Blob.Digest.Hex) }) {
 			continue
 		}
 		if file, err := os.Open(filepath.Join(dir, entry.Name())); err == nil {

@@ -109,6 +109,9 @@ func (m Mirror) install(ctx context.Context, transport http.RoundTripper, file i
 	if source, ok := m.findIdenticalFile(target); ok {
 		return true, target.LinkOrCopy(source)
 	}
+	if installed, err := m.installFromDelta(ctx, transport, file); installed || err != nil {
+		return installed, err
+	}
 	var blob *download
 	changed, err := target.Ensure(func() (content io.ReadCloser, err error) {
 		if blob, err = openDownload(ctx, filepath.Join(m.ReleaseRootDir, downloadsDir), file.Blob); err != nil {

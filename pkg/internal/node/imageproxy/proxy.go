@@ -35,7 +35,9 @@ type Proxy struct {
 	Offline func() bool
 	// ResolveTimeout returns how long a pull may take to start its download, while the node is offline.
 	ResolveTimeout func() time.Duration
-	Log            *slog.Logger
+	// Prepare, if set, runs before each pull while the node is online. Its result is called after the pull.
+	Prepare func(ctx context.Context, image string) (release func())
+	Log     *slog.Logger
 
 	mu    sync.Mutex
 	pulls []*pull
@@ -82,7 +84,12 @@ func (p *Proxy) pullImage(ctx context.Context, body []byte) cri.Result {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	done := make(chan cri.Result, 1)
-	go func() { done <- p.forward(ctx, "PullImage", body) }()
+	go func() {
+		if p.Prepare != nil && !p.Offline() {
+			defer p.Prepare(ctx, image.Name)()
+		}
+		done <- p.forward(ctx, "PullImage", body)
+	}()
 
 	// If packets are dropped silently, containerd needs minutes to fail.
 	for timeout := time.After(p.ResolveTimeout()); ; timeout = time.After(time.Second) {

@@ -102,9 +102,10 @@ func (o observedSource) Open(ctx context.Context, ref Ref, fromStart bool) (Cont
 }
 
 // StoreHandler serves a layout and its index to the clients that auth accepts, and calls onServed for each blob.
-func StoreHandler(layout OCILayout, auth *Authenticator, onServed func(v1.Hash)) http.Handler {
+// Content that the layout does not have comes from the other sources.
+func StoreHandler(layout OCILayout, auth *Authenticator, onServed func(v1.Hash), others ...Source) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("/", Handler(auth.Log, observedSource{layout, onServed}))
+	mux.Handle("/", Handler(auth.Log, append([]Source{observedSource{layout, onServed}}, others...)...))
 	mux.Handle(indexPath, readOnly(func(w http.ResponseWriter, _ *http.Request) {
 		var data []byte
 		index, err := layout.Index()

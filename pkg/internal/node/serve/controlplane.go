@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/apihosts"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/deltastore"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/managementproxy"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
@@ -39,14 +40,15 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 	}
 	auth := &registry.Authenticator{API: s.api.URL, Transport: s.transport, CheckRevoked: s.revokedNodes.Check, Log: s.log}
 	scrubber := &scrub.Scrubber{Dir: s.host.StoreDir, Log: s.log}
+	ctx, cancel := context.WithCancel(ctx)
+	deltas := deltastore.New(ctx, deltastore.DefaultConfig(s.host.StoreDir, s.host.DeltaDir, s.log))
 	mux := http.NewServeMux()
 	mux.Handle("POST "+renewal.Path, renewal.Server{Admin: s.admin, CAFile: s.host.CACert, CheckRevoked: s.revokedNodes.Check, Log: s.log})
-	mux.Handle("/", registry.StoreHandler(registry.OCILayout(s.host.StoreDir), auth, scrubber.MarkServed))
+	mux.Handle("/", registry.StoreHandler(registry.OCILayout(s.host.StoreDir), auth, scrubber.MarkServed, deltas))
 	mux.Handle(nodeconfig.ManagementPath, managementproxy.New(nodeconfig.ManagementSocket, s.log))
 	mux.Handle("POST "+tunnel.ConnectPath, s.serverProxy)
 	mux.HandleFunc("POST "+nodeconfig.AuthorizePath, s.revokedNodes.Authorize)
 	mux.Handle("GET "+site.CredentialsPath, site.Issuer{SecretFile: s.host.SiteSecret, API: s.admin, CheckRevoked: s.revokedNodes.Check})
-	ctx, cancel := context.WithCancel(ctx)
 	links := &remotelink.Hub{CheckRevoked: s.revokedNodes.Check, Log: s.log}
 	links.Register(ctx, mux)
 	server := s.httpServer(mux)

@@ -25,6 +25,8 @@ type Host struct {
 	AdminKubeconfig trust.KubeconfigIdentity
 	// ServicesDir keeps the site's Services for an offline boot.
 	ServicesDir string
+	// DeltaDir has a control plane's cache of deltas, and the temporary files for making and applying them.
+	DeltaDir string
 	// RecordFile is a control plane's copy of the cluster record.
 	RecordFile string
 	// CNIConfig is the pod network's configuration, and IPAMDir has the addresses that pod sandboxes use.
@@ -56,6 +58,7 @@ func DefaultHost() Host {
 		PodNetworkStateDir: nodeconfig.PodNetworkStateDir,
 		RevokedNodesFile:   revocation.SavedFile,
 		ServicesDir:        nodeconfig.StateDir + "/services",
+		DeltaDir:           nodeconfig.StateDir + "/deltas",
 		RecordFile:         nodeconfig.RecordCopyFile,
 		CNIConfig:          "/etc/cni/net.d/" + nodeconfig.CNIConfigName,
 		IPAMDir:            ipam.AllocationsDir,

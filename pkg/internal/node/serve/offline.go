@@ -15,9 +15,11 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/certprune"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/containerd"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/cri"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hubcache"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/imageproxy"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/layerdelta"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
@@ -58,6 +60,10 @@ func (s *services) startImageProxy(ctx context.Context) (proxy *imageproxy.Proxy
 	if err := os.Chmod(socket, 0o600); err != nil {
 		return nil, nil, errors.Join(err, listener.Close())
 	}
+	layers := &layerdelta.Unpacker{
+		Containerd: containerd.New(s.imageServiceSocket), TempDir: s.host.DeltaDir, Log: s.log,
+		Mirror: layerdelta.Mirror{URL: "http://" + loopback(s.host.MirrorPort).String(), Transport: &http.Transport{DisableKeepAlives: true}},
+	}
 	proxy = &imageproxy.Proxy{
 		Runtime:      cri.NewDynamic(func() string { return *s.criSocket.Load() }),
 		ImageService: cri.NewDynamic(s.imageServiceSocket),
@@ -66,7 +72,8 @@ func (s *services) startImageProxy(ctx context.Context) (proxy *imageproxy.Proxy
 		ResolveTimeout: func() time.Duration {
 			return time.Duration(len(s.balancer.RankedEndpoints()))*storeDialTimeout + registryTimeout
 		},
-		Log: s.log,
+		Prepare: layers.Prepare,
+		Log:     s.log,
 	}
 	if s.edge.Load() { // Other hosts start no pods without the API.
 		go proxy.RecordExistingContainers(ctx)

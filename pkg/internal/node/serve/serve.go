@@ -14,6 +14,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/balancer"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/condition"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/deltastore"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hostdns"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hostnet"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hostsmount"
@@ -128,7 +129,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem fun
 	}
 	// containerd gives up on a pull that makes no progress for five minutes.
 	remote := &registry.Remote{Stores: s.imageStoreEndpoints, Transport: s.transport, StallTimeout: 15 * time.Second, RetryTimeout: 5 * time.Minute, Log: log}
-	defer s.serveHTTP(s.withMirrorTLS(mirror), s.httpServer(images.ObserveMirror(registry.Handler(log, registry.OCILayout(host.StoreDir), remote))))()
+	defer s.serveHTTP(s.withMirrorTLS(mirror), s.httpServer(images.ObserveMirror(registry.Handler(log, registry.OCILayout(host.StoreDir), deltastore.Local(host.StoreDir), remote))))()
 
 	agents, err := listen(ctx, loopback(host.TunnelPort))
 	if err != nil {

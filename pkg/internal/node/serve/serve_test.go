@@ -33,7 +33,7 @@ func newHost(t *testing.T, ca *nodetest.CA, config string) Host {
 	return Host{
 		ConfigFile: config, StoreDir: t.TempDir(), CACert: ca.File, ServingCert: serving, ServingKey: serving,
 		KubeletIdentity:    trust.KubeletIdentity{CertFile: ca.ClientCertFile(time.Hour, "system:node:a", "system:nodes")},
-		PodNetworkStateDir: dir, RevokedNodesFile: dir + "/removed", RecordFile: dir + "/record", ViewSocket: dir + "/view", ServicesDir: dir + "/services",
+		PodNetworkStateDir: dir, RevokedNodesFile: dir + "/removed", RecordFile: dir + "/record", ViewSocket: dir + "/view", ServicesDir: dir + "/services", DeltaDir: dir + "/deltas",
 		Offline:  OfflinePaths{ImageProxySocket: dir + "/images", YurthubCache: dir + "/cache"},
 		ViewPort: nodetest.FreePort(t), TunnelPort: nodetest.FreePort(t),
 		BalancerPort: nodetest.FreePort(t), MirrorPort: nodetest.FreePort(t), StorePort: nodetest.FreePort(t),
