@@ -12,6 +12,7 @@ import (
 
 func newImageSaveCommand(sources *source.Options) *cobra.Command {
 	var output, since string
+	var noDeltas bool
 	cmd := &cobra.Command{
 		Use:     "save IMAGE -o FILE",
 		Short:   "Write an image and its signatures to an archive",
@@ -26,7 +27,11 @@ func newImageSaveCommand(sources *source.Options) *cobra.Command {
 				}
 				defer old.Close()
 			}
-			if err := c.Save(cmd.Context(), output, old); err != nil {
+			save := c.Save
+			if old != nil && !noDeltas {
+				save = c.SaveWithDeltas
+			}
+			if err := save(cmd.Context(), output, old); err != nil {
 				return err
 			}
 			info, err := os.Stat(output)
@@ -38,6 +43,7 @@ func newImageSaveCommand(sources *source.Options) *cobra.Command {
 		}),
 	}
 	cmd.Flags().VarP(pathFlag{&output}, "output", "o", "the archive to write")
-	cmd.Flags().Var(nonEmptyFlag{&since}, "since", "omit the content that this older `image` already has")
+	cmd.Flags().Var(nonEmptyFlag{&since}, "since", "omit the content that this older `image` already has, and store changed files and layers as deltas")
+	cmd.Flags().BoolVar(&noDeltas, "no-deltas", false, "with --since, store changed files and layers whole, so that any yurtadm can read the archive")
 	return cmd
 }

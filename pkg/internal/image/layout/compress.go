@@ -44,8 +44,13 @@ func (f Directory) Compress(write func(io.Writer) error) (Compressed, error) {
 	return Compressed{Uncompressed: plain, Blob: blob}, err
 }
 
+// NewEncoder returns the compressor that Compress uses. Archives with deltas rely on its exact output.
+func NewEncoder(w io.Writer) (*zstd.Encoder, error) {
+	return zstd.NewWriter(w, zstd.WithEncoderLevel(zstdLevel), zstd.WithEncoderConcurrency(1), zstd.WithZeroFrames(true))
+}
+
 func compress(w io.Writer, write func(io.Writer) error, want v1.Hash) error {
-	encoder, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstdLevel), zstd.WithEncoderConcurrency(1), zstd.WithZeroFrames(true))
+	encoder, err := NewEncoder(w)
 	if err != nil {
 		return err
 	}

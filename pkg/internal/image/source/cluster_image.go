@@ -99,18 +99,32 @@ func (c *ClusterImage) IsSavedIn(ctx context.Context, path string) bool {
 // that image. It still contains every manifest, so it can be inspected alone. The file extension selects the
 // compression, except that the image's own archive keeps its current compression.
 func (c *ClusterImage) Save(ctx context.Context, path string, base *ClusterImage) error {
-	entries, blobs, err := c.entries(c.Image.Name)
+	content, err := c.archiveContent(ctx, base)
 	if err != nil {
 		return err
 	}
+	return c.writeArchive(ctx, path, content)
+}
+
+// archiveContent has the entries of an archive's index, the blobs to write, and their source.
+type archiveContent struct {
+	roots, parts []v1.Descriptor
+	blobs        image.Blobs
+}
+
+func (c *ClusterImage) archiveContent(ctx context.Context, base *ClusterImage) (archiveContent, error) {
+	entries, blobs, err := c.entries(c.Image.Name)
+	if err != nil {
+		return archiveContent{}, err
+	}
 	all, err := image.Walk(ctx, blobs, entries...)
 	if err != nil {
-		return err
+		return archiveContent{}, err
 	}
 	if base != nil {
 		old, err := image.Walk(ctx, base.Blobs, base.Image.Root)
 		if err != nil {
-			return err
+			return archiveContent{}, err
 		}
 		all = slices.DeleteFunc(all, func(desc v1.Descriptor) bool {
 			return (desc.MediaType == image.FileType || desc.MediaType.IsLayer()) &&
@@ -118,11 +132,17 @@ func (c *ClusterImage) Save(ctx context.Context, path string, base *ClusterImage
 		})
 		entries[0].Annotations[baseImageAnnotation] = base.Image.Name + "@" + base.Image.Root.Digest.String()
 	}
+	return archiveContent{entries, all, blobs}, nil
+}
+
+func (c *ClusterImage) writeArchive(ctx context.Context, path string, content archiveContent) error {
 	compression := compressionFor(path)
 	if path == c.Archive {
 		compression = c.compression
 	}
-	write := func(w io.Writer) error { return layout.WriteArchive(ctx, w, blobs, entries, all) }
+	write := func(w io.Writer) error {
+		return layout.WriteArchive(ctx, w, content.blobs, content.roots, content.parts)
+	}
 	return layout.WriteFile(path, func(w io.Writer) error {
 		if err := compress(w, compression, write); err != nil || path != c.Archive {
 			return err

@@ -10,6 +10,7 @@ import (
 	"regexp"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/partial"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/registry"
 )
 
@@ -107,11 +108,19 @@ func (o Options) openArchive(ctx context.Context, name string) (_ *ClusterImage,
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	c, err := readClusterImage(ctx, archive, index.Manifests[0], index.Manifests)
+	roots := index.Manifests
+	deltas, err := partial.ReadList(ctx, archive, roots[0])
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	c.Archive, c.Closer, c.baseImage = name, archive, index.Manifests[0].Annotations[baseImageAnnotation]
+	if deltas != nil && len(roots) > 1 {
+		roots = roots[1:]
+	}
+	c, err := readClusterImage(ctx, archive, roots[0], roots)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	c.Archive, c.Closer, c.baseImage = name, archive, roots[0].Annotations[baseImageAnnotation]
 	c.compression = compression
 	if c.baseImage != "" {
 		blobs := image.UnionBlobs{archive}
@@ -122,6 +131,10 @@ func (o Options) openArchive(ctx context.Context, name string) (_ *ClusterImage,
 			blobs = append(blobs, o.BaseImageBlobs)
 		}
 		c.Blobs = blobs
+	}
+	if deltas != nil {
+		rebuilt := &partial.Blobs{List: *deltas, From: c.Blobs}
+		c.Blobs, c.Closer = rebuilt, closers{rebuilt, archive}
 	}
 	return c, o.verifySignature(name, c)
 }

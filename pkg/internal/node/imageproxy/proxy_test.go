@@ -180,3 +180,24 @@ func TestKubeletDropInPointsToSocket(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, string(dropIn), "imageServiceEndpoint: unix://"+Socket+"\n")
 }
+
+func TestPullIsPreparedOnlyWhileOnline(t *testing.T) {
+	n, events := newFakeNode(t), make(chan string, 3)
+	n.proxy.Prepare = func(_ context.Context, image string) func() {
+		events <- "prepare " + image
+		return func() { events <- "release" }
+	}
+	onPull := pullFunc(func(context.Context) (string, error) {
+		events <- "pull"
+		return "id", nil
+	})
+	n.onPull.Store(&onPull)
+	for offline, want := range map[bool][]string{false: {"prepare web:1", "pull", "release"}, true: {"pull"}} {
+		n.offline.Store(offline)
+		_, err := n.client.PullImage(t.Context(), &api.PullImageRequest{Image: &api.ImageSpec{Image: "web:1"}})
+		require.NoError(t, err)
+		for _, event := range want {
+			require.Equal(t, event, <-events)
+		}
+	}
+}

@@ -14,8 +14,10 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/delta"
 	"github.com/yurtadm/yurtadm/pkg/internal/delta/lookup"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/containerd"
 )
 
@@ -143,22 +145,10 @@ func otherVersions(ctx context.Context, client containerd.Client, repository str
 	return versions, snapshotter, nil
 }
 
-// predecessor returns the layer of another version that the target's layer at an index most likely replaces. That is
-// one which the target no longer has: at the same index if the number of layers is the same, else the nearest in size.
+// predecessor returns the layer of another version that is the best base for the target's layer at an index.
 func predecessor(target platformImage, index int, other platformImage) (layer, bool) {
-	isKept := func(old layer) bool {
-		return slices.ContainsFunc(target.layers, func(l layer) bool { return l.diffID == old.diffID })
-	}
-	if len(other.layers) == len(target.layers) && !isKept(other.layers[index]) {
-		return other.layers[index], true
-	}
-	replaced := slices.DeleteFunc(slices.Clone(other.layers), isKept)
-	if len(replaced) == 0 {
-		return layer{}, false
-	}
-	distance := func(old layer) int64 {
-		difference := old.blob.Size - target.layers[index].blob.Size
-		return max(difference, -difference)
-	}
-	return slices.MinFunc(replaced, func(a, b layer) int { return cmp.Compare(distance(a), distance(b)) }), true
+	// Layers are compared by content, because two versions may have compressed the same layer differently.
+	byContent := func(l layer) v1.Descriptor { return v1.Descriptor{Digest: l.diffID, Size: l.blob.Size} }
+	at, found := delta.Predecessor(lists.Map(target.layers, byContent), index, lists.Map(other.layers, byContent))
+	return other.layers[at], found
 }
