@@ -35,6 +35,7 @@ func TestSpeed(t *testing.T) {
 	t.Run("init", b.init)
 	t.Run("join", b.join)
 	t.Run("bytes", b.bytes)
+	t.Run("delta-bytes", b.deltaBytes)
 	require.NoError(t, b.table.Flush())
 }
 

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/klauspost/compress/zstd"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/delta"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
@@ -57,7 +58,9 @@ func (e *Entry) make(ctx context.Context, into layout.Directory, current, old im
 	}
 	defer baseBlob.Close()
 	base, err := decompressToFile(baseBlob)
-	if err != nil {
+	if errors.Is(err, delta.ErrTooLarge) || errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		return false, nil
+	} else if err != nil {
 		return false, err
 	}
 	defer base.Close()

@@ -29,6 +29,9 @@ const maxLookups = 3
 // installFromDelta builds a file from its version in another release. If it returns false and no error, the caller
 // should download the whole blob. It returns an error only if that would fail too.
 func (m Mirror) installFromDelta(ctx context.Context, transport http.RoundTripper, file image.File) (bool, error) {
+	if m.needsNoDownload(file) {
+		return false, nil
+	}
 	bases := m.findBases(file)
 	answer, err := m.findDelta(ctx, transport, file.Blob, lists.Map(bases, func(base image.File) v1.Hash { return base.Blob.Digest }))
 	if err == nil && (answer.Status != lookup.Ready || m.remainingBytes(file.Blob) <= answer.Size) {
@@ -47,6 +50,16 @@ func (m Mirror) installFromDelta(ctx context.Context, transport http.RoundTrippe
 	}
 	m.Log.Warn("cannot use a delta, so the whole file is downloaded", "file", file.Path, "cause", err)
 	return false, nil
+}
+
+// needsNoDownload reports whether the host has the file with another mode, or its whole blob. Both work offline.
+func (m Mirror) needsNoDownload(file image.File) bool {
+	if info, err := os.Lstat(file.Path); err == nil {
+		if file.Mode = info.Mode(); TargetFile(file).Matches() {
+			return true
+		}
+	}
+	return m.remainingBytes(file.Blob) <= 0
 }
 
 // findBases returns the intact, other versions of a file in the host's releases. That of the current release is first,

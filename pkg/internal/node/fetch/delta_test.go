@@ -184,3 +184,11 @@ func TestInterruptedDeltaLeavesTheOldVersionAndResumes(t *testing.T) {
 	RemovePartialDownloads(u.ReleaseRootDir, u.next)
 	require.Equal(t, answer.Size-60, u.install())
 }
+
+func TestWrongModeIsRepairedWithoutALookup(t *testing.T) {
+	u := newUpgrade(t)
+	_, err := durable.Write(u.next.Path, 0o600, nodetest.Version(1, 2))
+	require.NoError(t, err)
+	u.URL, u.RetryTimeout = "", 0
+	require.Zero(t, u.install())
+}

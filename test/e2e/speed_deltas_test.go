@@ -1,0 +1,64 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"regexp"
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/test/lab"
+)
+
+// deltaBytes measures the upgrade from demo-v1 to demo-v2 on the uplink of a site with two nodes.
+func (b benchmark) deltaBytes(t *testing.T) {
+	nodes, next := []string{"market1", "market2"}, repoPath(t, "dist", "demo-v2.tar")
+	s := newTestSetup(t, "cp1")
+	nat := s.addNATSite(t, lab.SiteOptions{Name: "market"}, []string{"cp1"}, nodes...)
+	s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", "demo-v1.tar")))
+	join := nat.joinCommand(s.createToken(t, "--pool", "markets", "--site", "market"))
+	s.connect(t)
+	for _, node := range nodes {
+		s.runOn(t, node, join)
+	}
+	for _, node := range nodes {
+		s.awaitPods(t, 1, withAppName("hello"), onNode(node))
+	}
+	upgrade := func(image string) (megabytes float64) {
+		before, _, err := nat.Traffic()
+		require.NoError(t, err)
+		s.yurtadm(t, "upgrade", "--pool", "markets", "--image", image, "--soak", "0")
+		after, _, err := nat.Traffic()
+		require.NoError(t, err)
+		return float64(after-before) / 1e6
+	}
+
+	received := upgrade(next)
+	var deltas, whole int
+	for _, node := range nodes {
+		require.Equal(t, "2", s.servedVersion(t, "hello", node))
+		rebuilt := regexp.MustCompile(`rebuilt a layer from a delta.* bytes=(\d+) wholeBytes=(\d+)`).
+			FindAllStringSubmatch(s.runOn(t, node, "journalctl -q -o cat -u yurt-node"), -1)
+		require.Len(t, rebuilt, 2, "one layer of hello, and one of cni")
+		for _, layer := range rebuilt {
+			size, _ := strconv.Atoi(layer[1])
+			wholeSize, _ := strconv.Atoi(layer[2])
+			deltas, whole = deltas+size, whole+wholeSize
+		}
+	}
+	t.Logf("of %.0f kB for both nodes, the deltas were %d kB", received*1000, deltas/1000)
+	const targetMegabytes = 1.5
+	wholeMegabytes := float64(whole) / 1e6
+	b.addRow("bytes to a site of two for demo-v1 to demo-v2", "MB", received, wholeMegabytes, "whole layers", targetMegabytes/wholeMegabytes)
+
+	// This is no figure for the table, because one appended byte is not a realistic change.
+	kubelet := changedProgram(t, "kubernetes-1.36/kubelet", 1)
+	received = upgrade(s.deriveImage(t, next, "COPY kubelet /usr/local/bin/", map[string][]byte{"kubelet": kubelet}))
+	t.Logf("a changed kubelet cost %.0f kB", received*1000)
+	require.Less(t, received, 10.0, "one whole kubelet is larger")
+	for _, node := range nodes {
+		require.Equal(t, sha256sumOutput(kubelet), s.runOn(t, node, "sha256sum </proc/$(systemctl show -p MainPID --value kubelet)/exe"))
+	}
+}
