@@ -132,7 +132,7 @@ func isolated(script string, args ...string) *exec.Cmd {
 }
 
 func (n *node) startContainerd() {
-	cmd := isolated(`exec setpriv --pdeathsig=KILL "$@"`, n.programs+"/containerd", "--config", n.dir+"/config.toml")
+	cmd := isolated(`exec setpriv --pdeathsig=KILL "$@"`, n.programs+"/containerd", "--log-level=warn", "--config", n.dir+"/config.toml")
 	var log bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &log, &log
 	require.NoError(n.t, cmd.Start(), "this test needs root")
@@ -150,8 +150,11 @@ func (n *node) startContainerd() {
 }
 
 func (n *node) ctr(args ...string) string {
-	out, err := exec.Command(n.programs+"/ctr", append([]string{"--address", n.dir + "/containerd.sock", "--namespace", "k8s.io"}, args...)...).CombinedOutput()
-	require.NoError(n.t, err, "ctr %s: %s", args, out)
+	cmd := exec.Command(n.programs+"/ctr", append([]string{"--address", n.dir + "/containerd.sock", "--namespace", "k8s.io"}, args...)...)
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	require.NoError(n.t, err, "ctr %s: %s", args, &stderr)
 	return string(out)
 }
 
@@ -227,9 +230,8 @@ func (n *node) requireUsable(img testImage) {
 	status, err := n.kubelet.ImageStatus(n.t.Context(), &api.ImageStatusRequest{Image: &api.ImageSpec{Image: img.name}})
 	require.NoError(n.t, err)
 	require.Equal(n.t, []string{"example.com/shop/web@" + img.root.Digest.String()}, status.GetImage().GetRepoDigests())
-	n.ctr("snapshots", "view", "check", img.chainID)
+	mount := n.ctr("snapshots", "prepare", "--target", "/run", "check", img.chainID)
 	defer n.ctr("snapshots", "remove", "check")
-	mount := n.ctr("snapshots", "mounts", "/run", "check")
 	for _, f := range img.files {
 		content, err := isolated(`eval "$1"; cat "/run/$2"`, mount, fmt.Sprint(f.seed)).Output()
 		require.NoError(n.t, err, mount)
