@@ -11,7 +11,7 @@ import (
 
 func TestARateLimitIsStoredAndAnOlderClusterfileDoesNotRemoveIt(t *testing.T) {
 	file := &Record{Spec: &clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: "shop"}}}}
-	stored := &Record{Spec: storeSpec(&clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: "shop", DownloadRateLimit: "2M"}}}).load()}
+	stored := &Record{Spec: toStoredSpec(&clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: "shop", DownloadRateLimit: "2M"}}}).load()}
 	require.Equal(t, []string{"change the downloadRateLimit of pool shop from none to 2M"}, lists.Map(file.Diff(stored), Difference.String))
 
 	stored.AdvanceGeneration(file, "")

@@ -114,6 +114,9 @@ func (m Mirror) install(ctx context.Context, transport http.RoundTripper, file i
 	if m.AskPeers && m.installFromPeer(ctx, transport, target) {
 		return true, nil
 	}
+	if installed, err := m.installFromDelta(ctx, transport, file); installed || err != nil {
+		return installed, err
+	}
 	var blob *download
 	changed, err := target.Ensure(func() (content io.ReadCloser, err error) {
 		if blob, err = openDownload(ctx, filepath.Join(m.ReleaseRootDir, downloadsDir), file.Blob); err != nil {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/balancer"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/condition"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/deltastore"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hostdns"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hostnet"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hostsmount"
@@ -129,7 +130,8 @@ func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem fun
 	// containerd gives up on a pull that makes no progress for five minutes.
 	remote := &registry.Remote{Stores: s.imageStoreEndpoints, Transport: s.transport, StallTimeout: 15 * time.Second, RetryTimeout: 5 * time.Minute, Log: log}
 	upstream := s.startDownloads(ctx, remote)
-	defer s.serveHTTP(s.withMirrorTLS(mirror), s.httpServer(upstream.WrapMirror(images.ObserveMirror(registry.Handler(log, registry.OCILayout(host.StoreDir), upstream)))))()
+	blobs := registry.Handler(log, registry.OCILayout(host.StoreDir), deltastore.Local(host.StoreDir), upstream)
+	defer s.serveHTTP(s.withMirrorTLS(mirror), s.httpServer(upstream.WrapMirror(images.ObserveMirror(blobs))))()
 
 	agents, err := listen(ctx, loopback(host.TunnelPort))
 	if err != nil {
