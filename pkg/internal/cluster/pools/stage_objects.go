@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
@@ -68,18 +69,18 @@ func newStagingSet(u *poolUpdate, pauseImage string) (stagingSet, error) {
 	}}, err
 }
 
-// imagesOf returns the images of a pod's containers and image volumes, once each.
-func imagesOf(spec *corev1.PodSpec) (images []corev1.ImageVolumeSource) {
-	for _, c := range slices.Concat(spec.InitContainers, spec.Containers) {
-		images = append(images, corev1.ImageVolumeSource{Reference: c.Image, PullPolicy: c.ImagePullPolicy})
-	}
+// imagesOf returns the images of a pod's containers and image volumes, once each. It ignores their pull policies: with
+// Always, the kubelet would pull a volume's image at every sync of the pod, for days.
+func imagesOf(spec *corev1.PodSpec) []corev1.ImageVolumeSource {
+	images := sets.New(lists.Map(slices.Concat(spec.InitContainers, spec.Containers), func(c corev1.Container) string { return c.Image })...)
 	for _, volume := range spec.Volumes {
 		if volume.Image != nil {
-			images = append(images, *volume.Image)
+			images.Insert(volume.Image.Reference)
 		}
 	}
-	sameImage := lists.Partition(images, func(i corev1.ImageVolumeSource) string { return i.Reference })
-	return lists.Map(sameImage, func(same []corev1.ImageVolumeSource) corev1.ImageVolumeSource { return same[0] })
+	return lists.Map(sets.List(images), func(image string) corev1.ImageVolumeSource {
+		return corev1.ImageVolumeSource{Reference: image, PullPolicy: corev1.PullIfNotPresent}
+	})
 }
 
 // stagerOf returns the container that downloads a host's programs, or nil.

@@ -67,7 +67,8 @@ func TestStagingPodsRunNoDaemonAndRequestNoSwitch(t *testing.T) {
 	spec := set.Spec.Template.Spec
 	require.Empty(t, spec.InitContainers)
 	require.Equal(t, []string{"pause"}, lists.Map(spec.Containers, func(c corev1.Container) string { return c.Image }))
-	require.Equal(t, []string{"migrate:2", "agent:2"}, lists.Map(spec.Volumes, func(v corev1.Volume) string { return v.Image.Reference }))
+	require.Equal(t, []string{"agent:2 IfNotPresent", "migrate:2 IfNotPresent"},
+		lists.Map(spec.Volumes, func(v corev1.Volume) string { return v.Image.Reference + " " + string(v.Image.PullPolicy) }))
 
 	programs := programsTemplate(t)
 	set, err = newStagingSet(updatesIn(nodeconfig.ProgramsDaemon, nil, programs, "a")[0], "pause")

@@ -25,8 +25,12 @@ const (
 	waitBytesPerSecond = 1 << 20
 )
 
-// ErrUnavailable means that no image store responded.
-var ErrUnavailable = errors.New("the image store is unavailable")
+var (
+	// ErrUnavailable means that no image store responded.
+	ErrUnavailable = errors.New("the image store is unavailable")
+	// ErrBusy means that the image store is still making this delta, or others.
+	ErrBusy = errors.New("the image store has not made the delta")
+)
 
 // Client looks up deltas.
 type Client struct {
@@ -60,7 +64,7 @@ func (c Client) Find(ctx context.Context, target v1.Descriptor, bases []v1.Hash)
 		case <-time.After(pollDelay):
 		}
 	}
-	return Answer{}, fmt.Errorf("the image store has not made the delta within %s", wait)
+	return Answer{}, fmt.Errorf("%w within %s", ErrBusy, wait)
 }
 
 func (c Client) ask(ctx context.Context, query Query) (Answer, error) {

@@ -3,8 +3,8 @@ package blobcache
 
 import (
 	"errors"
-	"fmt"
 	"io"
+	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
@@ -46,16 +46,12 @@ func (c *Cache) Open(digest v1.Hash) (*os.File, error) {
 	return os.Open(path)
 }
 
-// OpenVerified is like Open, but removes a damaged blob and fails.
-func (c *Cache) OpenVerified(digest v1.Hash) (*os.File, error) {
-	file, err := c.Open(digest)
-	if err != nil {
-		return nil, err
+// Verify checks a file from Cache.Open. It removes a damaged one, and returns an fs.PathError.
+func Verify(file *os.File, digest v1.Hash) error {
+	if hasDigest(file, digest) {
+		return nil
 	}
-	if !hasDigest(file, digest) {
-		return nil, errors.Join(fmt.Errorf("the cached blob %s was corrupt", digest), os.Remove(file.Name()), file.Close())
-	}
-	return file, nil
+	return errors.Join(&fs.PathError{Op: "verify", Path: file.Name(), Err: errors.New("wrong digest")}, os.Remove(file.Name()))
 }
 
 func hasDigest(file io.ReaderAt, want v1.Hash) bool {

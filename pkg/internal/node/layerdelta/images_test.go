@@ -48,3 +48,10 @@ func TestOnlyOrdinaryLayersOfThisPlatformAreLoaded(t *testing.T) {
 	_, err = load(runtime.GOARCH, types.DockerLayer)
 	require.ErrorIs(t, err, errUnsupported)
 }
+
+func TestASmallLayerIsNotRebuiltAboveALargeOneWithoutADelta(t *testing.T) {
+	ofSize := func(mebibytes int64) layer { return layer{blob: v1.Descriptor{Size: mebibytes << 20}} }
+	require.True(t, isWorthRebuilding(ofSize(1), []missingLayer{{layer: ofSize(20)}}))
+	require.False(t, isWorthRebuilding(ofSize(1), []missingLayer{{layer: ofSize(20)}, {layer: ofSize(20)}}))
+	require.True(t, isWorthRebuilding(ofSize(600), []missingLayer{{layer: ofSize(500)}}))
+}

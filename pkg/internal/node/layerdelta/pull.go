@@ -56,9 +56,12 @@ func (p *pull) run(ctx context.Context, name imageName, snapshotter string) erro
 			continue
 		}
 		if missing.local, err = p.leased.FindLayer(ctx, current.diffID); errors.Is(err, containerd.ErrNotFound) {
-			missing.local, err = p.rebuild(ctx, target, i)
+			if err = nil; isWorthRebuilding(current, waiting) {
+				missing.local, err = p.rebuild(ctx, target, i)
+			}
 		}
-		if errors.Is(err, lookup.ErrUnavailable) || ctx.Err() != nil {
+		// Each of the remaining layers would wait as long.
+		if errors.Is(err, lookup.ErrUnavailable) || errors.Is(err, lookup.ErrBusy) || ctx.Err() != nil {
 			return errors.Join(err, ctx.Err())
 		} else if err != nil {
 			p.Log.Warn("cannot use a delta, so the whole layer is downloaded", "image", p.name, "layer", current.blob.Digest.String(), "cause", err)
@@ -73,6 +76,19 @@ func (p *pull) run(ctx context.Context, name imageName, snapshotter string) erro
 		waiting = nil
 	}
 	return nil
+}
+
+// isWorthRebuilding is false above much larger layers that have no delta. Those would have to be downloaded here, and only
+// containerd's own download resumes after a power failure.
+func isWorthRebuilding(l layer, below []missingLayer) bool {
+	const cheapToRepeat = 32 << 20
+	var whole int64
+	for _, missing := range below {
+		if missing.local.Digest.Hex == "" {
+			whole += missing.blob.Size
+		}
+	}
+	return whole <= max(cheapToRepeat, l.blob.Size)
 }
 
 // fetchDocument adds a downloaded manifest or config to containerd, so that the pull does not download it again.

@@ -63,7 +63,7 @@ type verifiedReader struct {
 	blob   v1.Descriptor
 
 	transfer *transfer
-	// direct reads from the image store when the disk cannot take the blob.
+	// direct reads from the image store when the disk cannot take the blob, or has damaged it.
 	direct io.ReadSeekCloser
 	// spare has bytes from the image store, of which the first is at spareOffset.
 	spare       []byte
@@ -83,7 +83,7 @@ func (r *verifiedReader) readFrom(p []byte, offset int64) (n int, err error) {
 		if r.ctx.Err() != nil {
 			return 0, err
 		}
-		r.sharer.Log.Warn("cannot store a blob for the site, so this node downloads its own copy", "digest", r.blob.Digest.String(), "cause", err)
+		r.sharer.Log.Warn("cannot use the cache for a blob, so this node downloads its own copy", "digest", r.blob.Digest.String(), "cause", err)
 		r.direct = r.sharer.Store.OpenBlob(r.ctx, r.blob)
 	}
 	if _, err := r.direct.Seek(offset, io.SeekStart); err != nil {

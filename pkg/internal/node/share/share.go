@@ -5,7 +5,6 @@ package share
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"log/slog"
 	"os"
 	"sync"
@@ -51,12 +50,6 @@ func (s *Sharer) Open(ctx context.Context, ref registry.Ref, fromStart bool) (re
 	s.OnDownload()
 	if s.discovery.Load() == nil {
 		return s.Store.Open(ctx, ref, fromStart)
-	}
-	file, err := s.Cache.OpenVerified(ref.Digest)
-	if err == nil {
-		return fileContent(file, ref.Digest)
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		s.Log.Warn("cannot use a cached blob, so it is downloaded again", "cause", err)
 	}
 	blob, err := s.describe(ctx, ref.Digest)
 	if err != nil {
@@ -104,9 +97,11 @@ func (s *Sharer) tryJoin(blob v1.Descriptor) (t *transfer, joined bool, err erro
 	if t = s.transfers[blob.Digest]; t != nil {
 		return t, t.addReader(), nil
 	}
-	// Another transfer may have ended since the caller looked into the cache.
 	if file, err := s.Cache.Open(blob.Digest); err == nil {
-		return newCompleteTransfer(blob, file), true, nil
+		// Hashing a large blob takes longer than containerd waits for a response, so it must not delay that.
+		verifying := newTransfer(blob, file, blob.Size, func() {})
+		go func() { verifying.end(blobcache.Verify(file, blob.Digest)) }()
+		return verifying, true, nil
 	}
 	partial, err := s.Cache.Create(blob)
 	s.diskFull.Store(errors.Is(err, blobcache.ErrNoRoom))

@@ -290,3 +290,19 @@ func TestACorruptImageStoreIsDownloadedOnceAndNotCached(t *testing.T) {
 	require.Equal(t, blob.Size, s.uplink.Load())
 	require.Eventually(t, func() bool { kept, err := os.ReadDir(node.Sharer.Cache.Dir); return err == nil && len(kept) == 0 }, time.Minute, time.Millisecond)
 }
+
+func TestACachedBlobIsUsedOnlyIfItIsIntact(t *testing.T) {
+	s := newTestSite(t)
+	node := s.addNode(2)
+	blob, data := s.newBlob(1, blobSize)
+	cached := filepath.Join(node.Sharer.Cache.Dir, blob.Digest.Hex)
+	require.NoError(t, os.MkdirAll(node.Sharer.Cache.Dir, 0o700))
+	require.NoError(t, os.WriteFile(cached, data, 0o600))
+	require.NoError(t, node.pull(blob, data))
+	require.Zero(t, s.uplink.Load())
+
+	require.NoError(t, os.Truncate(cached, blobSize/2))
+	require.NoError(t, node.pull(blob, data))
+	require.Equal(t, blob.Size, s.uplink.Load())
+	require.NoFileExists(t, cached)
+}

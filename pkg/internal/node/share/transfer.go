@@ -42,12 +42,6 @@ func newTransfer(blob v1.Descriptor, file blobFile, written int64, cancel contex
 	return &transfer{blob: blob, file: file, cancel: cancel, ended: make(chan struct{}), progress: progress{written: written}, changed: make(chan struct{}), readers: 1}
 }
 
-func newCompleteTransfer(blob v1.Descriptor, file blobFile) *transfer {
-	t := newTransfer(blob, file, blob.Size, func() {})
-	t.end(nil)
-	return t
-}
-
 // addReader fails if the transfer was cancelled.
 func (t *transfer) addReader() bool {
 	t.mu.Lock()
