@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"net/http"
 	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/balancer"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/bookmarks"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/condition"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hostdns"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hostnet"
@@ -40,7 +42,7 @@ type services struct {
 	balancer  *balancer.Balancer
 	transport *trust.Transport // as the kubelet
 	// sharedTransport also acts as the kubelet. It carries yurthub's requests and the watches of Services on one connection.
-	sharedTransport *trust.Transport
+	sharedTransport http.RoundTripper
 	api             watch.Client
 	admin           watch.Client        // works only on a control plane
 	agentProxy      *tunnel.AgentProxy  // forwards this host's tunnels to the control planes
@@ -77,7 +79,7 @@ func newServices(host Host, log *slog.Logger) *services {
 		revokedNodes: &revocation.List{File: host.RevokedNodesFile},
 	}
 	// An edge node's Lease keeps this connection busy, so it sends a ping only in an outage.
-	s.sharedTransport = &trust.Transport{CAFile: host.CACert, Identity: host.KubeletIdentity, HTTP2: true, PingAfter: 15 * time.Second}
+	s.sharedTransport = &bookmarks.Transport{Next: &trust.Transport{CAFile: host.CACert, Identity: host.KubeletIdentity, HTTP2: true, PingAfter: 15 * time.Second}}
 	s.api = watch.Client{URL: "https://" + loopback(host.BalancerPort).String(), Transport: s.transport, Log: log}
 	s.agentProxy = &tunnel.AgentProxy{IsUnreachable: s.balancer.IsUnreachable, Log: log}
 	s.serverProxy = &tunnel.ServerProxy{
