@@ -7,9 +7,11 @@ import (
 	"net/netip"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hubproxy"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/nodelease"
 	siteservices "github.com/yurtadm/yurtadm/pkg/internal/node/services"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/systemd"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/view"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
 )
 
 // listenForYurthub must come before the load balancer listens, or yurthub could connect to that instead. It returns nil
@@ -39,6 +41,7 @@ func (s *services) startHubProxy(ctx context.Context, listener net.Listener, cac
 		_ = listener.Close()
 		return func() {}
 	}
+	go nodelease.ClearManagedFields(ctx, watch.Client{URL: s.api.URL, Transport: s.sharedTransport}, s.name)
 	api := view.Upstream{Scheme: "https", Host: loopback(s.host.BalancerPort).String(), Transport: s.sharedTransport}
 	return s.serveHTTP(tls.NewListener(listener, config), s.httpServer(hubproxy.New(api, cache.Scope)))
 }
