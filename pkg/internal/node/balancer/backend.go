@@ -39,6 +39,7 @@ type backend struct {
 	local         bool
 	health        health
 	lastProbe     time.Time // when the last probe finished
+	lastWrite     time.Time // when a client last reported a successful write
 	notReadySince time.Time // when the first of the failed probes finished
 	failures      int       // consecutive failed probes
 	conns         map[*proxiedConn]struct{}

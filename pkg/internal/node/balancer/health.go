@@ -52,11 +52,24 @@ func (b *Balancer) monitor(ctx context.Context, be *backend) {
 			return
 		}
 		delay := b.recordProbe(be, result, err, be.reads.Load() != reads)
+		if !b.awaitNextProbe(ctx, be, delay) {
+			return
+		}
+	}
+}
+
+// awaitNextProbe returns false if ctx has ended.
+func (b *Balancer) awaitNextProbe(ctx context.Context, be *backend, delay time.Duration) bool {
+	for {
 		select {
 		case <-ctx.Done():
-			return
+			return false
 		case <-be.probeNow:
+			return true
 		case <-time.After(delay):
+			if !b.canSkipProbe(be) {
+				return true
+			}
 		}
 	}
 }

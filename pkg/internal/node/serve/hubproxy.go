@@ -42,7 +42,8 @@ func (s *services) startHubProxy(ctx context.Context, listener net.Listener, cac
 		return func() {}
 	}
 	go nodelease.ClearManagedFields(ctx, watch.Client{URL: s.api.URL, Transport: s.sharedTransport}, s.name)
-	api := view.Upstream{Scheme: "https", Host: loopback(s.host.BalancerPort).String(), Transport: s.sharedTransport}
+	transport := nodelease.Observer{Next: s.sharedTransport, OnRenewal: s.balancer.ReportWrite}
+	api := view.Upstream{Scheme: "https", Host: loopback(s.host.BalancerPort).String(), Transport: transport}
 	return s.serveHTTP(tls.NewListener(listener, config), s.httpServer(hubproxy.New(api, cache.Scope)))
 }
 

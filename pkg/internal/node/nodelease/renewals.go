@@ -1,0 +1,21 @@
+package nodelease
+
+import (
+	"net/http"
+	"strings"
+)
+
+// Observer is an http.RoundTripper that reports the result of each renewal of a node's Lease.
+type Observer struct {
+	Next      http.RoundTripper
+	OnRenewal func(succeeded bool)
+}
+
+// RoundTrip implements http.RoundTripper.
+func (o Observer) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := o.Next.RoundTrip(req)
+	if req.Method == http.MethodPut && strings.HasPrefix(req.URL.Path, leasesPath) {
+		o.OnRenewal(err == nil && resp.StatusCode == http.StatusOK)
+	}
+	return resp, err
+}

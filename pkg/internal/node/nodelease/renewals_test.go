@@ -1,0 +1,29 @@
+package nodelease
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestOnlyRenewalsAreReportedAndOnlyOKIsASuccess(t *testing.T) {
+	var reported []bool
+	send := func(method, path string, status int, failure error) {
+		observer := Observer{
+			Next:      roundTripFunc(func(*http.Request) (*http.Response, error) { return respond(status), failure }),
+			OnRenewal: func(succeeded bool) { reported = append(reported, succeeded) },
+		}
+		resp, err := observer.RoundTrip(httptest.NewRequest(method, path, nil))
+		require.Equal(t, failure, err)
+		require.NoError(t, resp.Body.Close())
+	}
+	send(http.MethodGet, leasesPath+"box", http.StatusOK, nil)
+	send(http.MethodPut, "/api/v1/nodes/box", http.StatusOK, nil)
+	send(http.MethodPut, leasesPath+"box", http.StatusOK, nil)
+	send(http.MethodPut, leasesPath+"box", http.StatusInternalServerError, nil)
+	send(http.MethodPut, leasesPath+"box", http.StatusOK, context.DeadlineExceeded)
+	require.Equal(t, []bool{true, false, false}, reported)
+}
