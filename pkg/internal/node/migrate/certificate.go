@@ -6,9 +6,11 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -35,7 +37,7 @@ func (h Host) replaceYurthubCertificate() error {
 	}
 	// yurthub itself replaces a corrupt certificate. One from hubcert.Issuer is already a replacement.
 	if pair, err := tls.X509KeyPair([]byte(text), []byte(text)); err == nil && pair.Leaf.Issuer.CommonName != hubcert.Issuer {
-		if err := h.installYurthubCertificate(pair.Leaf); err != nil {
+		if err := h.installYurthubCertificate(pair.Leaf, systemd.Yurthub); err != nil {
 			return fmt.Errorf("replace %s: %w", yurthubCertLink, err)
 		}
 	}
@@ -53,7 +55,20 @@ func (h Host) replaceYurthubCertificate() error {
 	return err
 }
 
-func (h Host) installYurthubCertificate(template *x509.Certificate) error {
+// EnsureYurthubCertificate gives a new edge node's yurthub a first serving certificate. yurthub would wait for one from
+// the cluster, and looks for it only every 5 s. This one has no names, so yurthub replaces it while it already runs.
+func (h Host) EnsureYurthubCertificate() error {
+	if _, err := os.Lstat(h.path(yurthubCertLink)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := atomicfile.MkdirAll(filepath.Dir(h.path(yurthubCertLink)), 0o700); err != nil {
+		return err
+	}
+	return h.installYurthubCertificate(&x509.Certificate{Subject: pkix.Name{CommonName: "yurthub"}})
+}
+
+// installYurthubCertificate takes the units to restart afterwards.
+func (h Host) installYurthubCertificate(template *x509.Certificate, readers ...string) error {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return err
@@ -67,7 +82,7 @@ func (h Host) installYurthubCertificate(template *x509.Certificate) error {
 		return err
 	}
 	pair := string(cert) + string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER}))
-	if err := h.write(yurthubCertFile, 0o600, pair, systemd.Yurthub); err != nil {
+	if err := h.write(yurthubCertFile, 0o600, pair, readers...); err != nil {
 		return err
 	}
 	return atomicfile.Symlink(filepath.Base(yurthubCertFile), h.path(yurthubCertLink))

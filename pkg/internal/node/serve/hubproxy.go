@@ -7,6 +7,7 @@ import (
 	"net/netip"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hubproxy"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/migrate"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/nodelease"
 	siteservices "github.com/yurtadm/yurtadm/pkg/internal/node/services"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/systemd"
@@ -49,6 +50,9 @@ func (s *services) startHubProxy(ctx context.Context, listener net.Listener, cac
 
 // configureYurthub returns the proxy's TLS settings, or nil.
 func (s *services) configureYurthub(ctx context.Context) *tls.Config {
+	if err := (migrate.Host{Root: s.host.Root}).EnsureYurthubCertificate(); err != nil {
+		s.log.Warn("cannot write yurthub's first certificate, so it waits for one from the cluster", "cause", err)
+	}
 	config, changed, err := hubproxy.Configure(s.host.Root, s.name)
 	if changed {
 		err = systemd.TryRestart(ctx, []string{systemd.Yurthub})
