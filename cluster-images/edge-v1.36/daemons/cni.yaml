@@ -24,6 +24,9 @@ spec:
       - name: install
         image: yurtadm.local/cni-plugins
         command: [/usr/local/bin/yurt-node, install]
+        env:
+        # A transparent huge page takes 2 MiB even if little of it is used.
+        - {name: GODEBUG, value: disablethp=1}
         # The program exits on failure, so an idle node needs no further probe.
         startupProbe:
           exec:

@@ -39,6 +39,8 @@ spec:
         - name: DNS_DOMAIN
           valueFrom:
             configMapKeyRef: {name: yurtadm-network, key: dnsDomain}
+        # A transparent huge page takes 2 MiB even if little of it is used.
+        - {name: GODEBUG, value: disablethp=1}
         ports:
         - {name: dns, containerPort: 53, protocol: UDP}
         - {name: dns-tcp, containerPort: 53, protocol: TCP}
@@ -68,6 +70,8 @@ spec:
       - name: relay
         image: yurtadm.local/yurt-node
         command: [/usr/local/bin/yurt-node, relay]
+        env:
+        - {name: GODEBUG, value: disablethp=1}
         resources:
           requests: {cpu: 1m, memory: 8Mi}
         securityContext:

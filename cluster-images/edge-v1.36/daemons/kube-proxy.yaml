@@ -33,6 +33,8 @@ spec:
         - name: NODE_NAME
           valueFrom:
             fieldRef: {fieldPath: spec.nodeName}
+        # A transparent huge page takes 2 MiB even if little of it is used.
+        - {name: GODEBUG, value: disablethp=1}
         startupProbe:
           httpGet: {host: 127.0.0.1, port: 10256, path: /livez}
           periodSeconds: 1

@@ -44,6 +44,8 @@ spec:
         - name: SERVICE_SUBNET
           valueFrom:
             configMapKeyRef: {name: yurtadm-network, key: serviceSubnet}
+        # A transparent huge page takes 2 MiB even if little of it is used.
+        - {name: GODEBUG, value: disablethp=1}
         # The program exits on failure, so an idle node needs no further probe.
         startupProbe:
           exec:

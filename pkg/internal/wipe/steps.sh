@@ -198,6 +198,8 @@ managed_files() {
 	for result in /var/lib/cni/results/yurtadm-*; do lines "$result"; done
 	for unit in $(managed_units); do lines "$unit_dir/$unit" "$unit_dir/multi-user.target.wants/$unit"; done
 	lines "$unit_dir/yurthub.service.d/50-api-proxy.conf"
+	for unit in yurt-node kubelet konnectivity-agent yurthub; do lines "$unit_dir/$unit.service.d/20-memory.conf"; done
+	[ -n "$host_cri_socket" ] || lines "$unit_dir/containerd.service.d/20-memory.conf"
 	for unit in $units; do drop_in_path "$unit"; done
 	lines /usr/local/bin/yurt-node
 }

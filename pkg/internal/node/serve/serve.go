@@ -51,6 +51,8 @@ type services struct {
 
 	edge      atomic.Bool
 	criSocket atomic.Pointer[string]
+	// ownRuntime is true if yurtadm has installed the container runtime.
+	ownRuntime atomic.Bool
 	// membership is nil until startSite has run, and on a control plane.
 	membership atomic.Pointer[site.Membership]
 	// ownImageStore is the address of this host's image store, or nil.
@@ -123,6 +125,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem fun
 	defer stopImages()
 	s.startCleanup(ctx)
 	s.startHostSettings(ctx)
+	s.configureMemory(ctx)
 
 	mirror, err := listen(ctx, loopback(host.MirrorPort))
 	if err != nil {

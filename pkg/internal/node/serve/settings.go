@@ -61,6 +61,7 @@ func (s *services) reload(ctx context.Context) error {
 	s.name = config.Name
 	s.edge.Store(config.Edge)
 	s.criSocket.Store(new(cmp.Or(config.CRISocket, s.host.CRISocket)))
+	s.ownRuntime.Store(config.CRISocket == "")
 	s.setClusterWatch(ctx, shouldWatchCluster(config))
 	var storeAddr netip.Addr
 	if config.ServesImageStore {

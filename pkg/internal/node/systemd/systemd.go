@@ -10,8 +10,10 @@ import (
 	"time"
 )
 
-// The units that yurt-node restarts.
+// The units that yurt-node restarts or configures.
 const (
+	YurtNode          = "yurt-node.service"
+	Containerd        = "containerd.service"
 	Kubelet           = "kubelet.service"
 	Yurthub           = "yurthub.service"
 	KonnectivityAgent = "konnectivity-agent.service"
@@ -25,11 +27,14 @@ func TryRestart(ctx context.Context, units []string) error {
 	for _, unit := range units {
 		restart = append(restart, "["+unit[:1]+"]"+unit[1:])
 	}
-	if err := run(ctx, "systemctl", "daemon-reload"); err != nil {
+	if err := Reload(ctx); err != nil {
 		return err
 	}
 	return run(ctx, "systemctl", restart...)
 }
+
+// Reload makes systemd read the units and their drop-ins again.
+func Reload(ctx context.Context) error { return run(ctx, "systemctl", "daemon-reload") }
 
 // MainPID returns the id of a unit's process, or 0 if it is not running.
 func MainPID(ctx context.Context, unit string) (int, error) {

@@ -12,6 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/memory"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
@@ -58,7 +59,11 @@ func (b Builder) UploadYurtNode(hosts []*session.Host) *steps.Step {
 
 // StartYurtNode runs yurt-node.
 func (b Builder) StartYurtNode(hosts []*session.Host) *steps.Step {
-	return steps.RunService(stepid.StartYurtNode, hosts, templates.YurtNodeService, nil)
+	return steps.RunService(stepid.StartYurtNode, hosts, templates.YurtNodeService, func(h *session.Host, s *steps.Service) {
+		if !h.ControlPlane { // yurt-node writes this file too, but too late for its own first start.
+			s.NoRestartFiles.Add(memory.DropInFile(string(templates.YurtNodeService)), 0o644, []byte(memory.DropIn), nil)
+		}
+	})
 }
 
 // InstallPrograms runs yurt-node to download the host's other programs and its plain files from the image store, and to

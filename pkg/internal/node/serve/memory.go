@@ -1,0 +1,22 @@
+package serve
+
+import (
+	"context"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/memory"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/systemd"
+)
+
+// configureMemory restarts nothing. An upgrade restarts the changed programs after yurt-node, and the others can wait.
+func (s *services) configureMemory(ctx context.Context) {
+	if s.host.Root == "" || s.controlPlane.addr.IsValid() {
+		return
+	}
+	changed, err := memory.Configure(s.host.Root, s.edge.Load(), s.ownRuntime.Load())
+	if changed && err == nil {
+		err = systemd.Reload(ctx)
+	}
+	if err != nil {
+		s.log.Warn("cannot configure the memory use of the node's services", "cause", err)
+	}
+}
