@@ -10,10 +10,9 @@ export CGO_ENABLED=0 GOFLAGS='-trimpath -buildvcs=false'
 # The compiler spends much of a cold build collecting garbage.
 export GOGC=300
 
-# compile DIR SETTING PACKAGE...: SETTING is NAME=VALUE for the linker's -X, or empty. Go does not rebuild a program
-# that is up to date.
+# compile DIR LINKER_FLAGS PACKAGE...: Go does not rebuild a program that is up to date.
 compile() {
-  GOTOOLCHAIN=${RELEASE_GO:-${GOTOOLCHAIN:-}} GOOS=linux GOARCH=$arch go build -ldflags "-s -w ${2:+-X $2}" -o "$1/" "${@:3}"
+  GOTOOLCHAIN=${RELEASE_GO:-${GOTOOLCHAIN:-}} GOOS=linux GOARCH=$arch go build -ldflags "-s -w $2" -o "$1/" "${@:3}"
 }
 
 # upstream PART DIR: builds another project's programs, such as runc, and copies them to DIR.
@@ -37,10 +36,11 @@ for arch in ${ARCHES:-amd64}; do
     to=dist/parts/$arch/$part
     case $part in
       yurtadm)
-        compile "$to" "${VERSION:+$(go list -m)/pkg/internal/version.release=$VERSION}" \
-          ./cmd/yurt-node ./cmd/yurt-maintenance ./cmd/yurt-daemon-controller ./cluster-images/programs/pause ./cluster-images/programs/volume-helper
+        compile "$to" "${VERSION:+-X $(go list -m)/pkg/internal/version.release=$VERSION}" \
+          ./cmd/yurt-node ./cmd/yurt-maintenance ./cmd/yurt-daemon-controller ./cluster-images/programs/volume-helper
+        compile "$to" "-E main.pause" ./cluster-images/programs/pause
         ;;
-      hello-*) compile "$to" "main.version=${part#hello-}" ./cluster-images/programs/hello ;;
+      hello-*) compile "$to" "-X main.version=${part#hello-}" ./cluster-images/programs/hello ;;
       nft) scripts/pack-nft.sh "$arch" "$to" ;;
       *) upstream "$part" "$to" ;;
     esac
