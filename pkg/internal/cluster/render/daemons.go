@@ -36,6 +36,9 @@ const PodNetworkKey = metav1.NamespaceSystem + "/pod-network"
 // runs only where that pool's subset replaces the template.
 const NoNodeLabel = "apps.yurtadm.io/nowhere"
 
+// statusReportDropIn is the image's default for nodeStatusReportFrequency. As a drop-in, it would override the user's value.
+const statusReportDropIn = state.KubeletDropIns + "/00-status-report.conf"
+
 // RunsNowhere reports whether a daemon's template selects no node.
 func RunsNowhere(template *corev1.PodTemplateSpec) bool {
 	return template.Spec.NodeSelector[NoNodeLabel] != ""
@@ -137,8 +140,12 @@ func MultiArchRelease(img *image.Image, spec *clusterfile.Cluster, role image.Ro
 	if err != nil {
 		return release.MultiArch{}, err
 	}
+	setsReportFrequency := spec.Kubelet != nil && spec.Kubelet.NodeStatusReportFrequency.Duration != 0
+	isIncluded := func(file image.File) bool {
+		return state.IsProgram(file) && (file.Path != statusReportDropIn || !setsReportFrequency)
+	}
 	return withHostSettings(release.MultiArch{
-		Format: release.Format, Files: state.FilesFor(img, role, state.IsProgram),
+		Format: release.Format, Files: state.FilesFor(img, role, isIncluded),
 		Settings: []release.ConfigFile{{Path: state.KubeletConfigFile, Text: string(settings)}},
 	}, img, spec, role)
 }

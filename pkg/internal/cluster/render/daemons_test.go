@@ -1,7 +1,9 @@
 package render
 
 import (
+	"path"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -33,6 +35,17 @@ func TestKubeletSettingsReachNodesUnchanged(t *testing.T) {
 	var received kubelet.KubeletConfiguration
 	require.NoError(t, yaml.Unmarshal([]byte(multiArch.Settings[0].Text), &received))
 	require.Equal(t, spec.Kubelet.ProviderID, received.ProviderID)
+}
+
+func TestUsersStatusReportFrequencyReplacesThatOfTheImage(t *testing.T) {
+	require.FileExists(t, "../../../../cluster-images/base/"+path.Base(statusReportDropIn))
+	img, spec := imageWithFiles(statusReportDropIn), clusterfile.Cluster{Kubelet: &kubelet.KubeletConfiguration{}}
+	r, _ := releaseOf(t, img, spec, image.Nodes)
+	require.Equal(t, img.Files["amd64"], r.Files)
+
+	spec.Kubelet.NodeStatusReportFrequency.Duration = time.Minute
+	r, _ = releaseOf(t, img, spec, image.Nodes)
+	require.Equal(t, img.Files["amd64"][1:], r.Files)
 }
 
 func TestDaemonIsCreatedWithPinnedVersionsOfPools(t *testing.T) {
