@@ -41,6 +41,8 @@ spec:
             configMapKeyRef: {name: yurtadm-network, key: dnsDomain}
         # A transparent huge page takes 2 MiB even if little of it is used.
         - {name: GODEBUG, value: disablethp=1}
+        # The heap grows by half between collections, instead of doubling.
+        - {name: GOGC, value: "50"}
         ports:
         - {name: dns, containerPort: 53, protocol: UDP}
         - {name: dns-tcp, containerPort: 53, protocol: TCP}

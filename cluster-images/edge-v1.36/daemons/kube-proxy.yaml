@@ -35,6 +35,8 @@ spec:
             fieldRef: {fieldPath: spec.nodeName}
         # A transparent huge page takes 2 MiB even if little of it is used.
         - {name: GODEBUG, value: disablethp=1}
+        # The heap grows by half between collections, instead of doubling.
+        - {name: GOGC, value: "50"}
         startupProbe:
           httpGet: {host: 127.0.0.1, port: 10256, path: /livez}
           periodSeconds: 1

@@ -16,6 +16,8 @@ const DropIn = `# Written by yurt-node. Override it in a drop-in with a higher n
 [Service]
 # A transparent huge page takes 2 MiB even if little of it is used.
 Environment=GODEBUG=disablethp=1
+# The heap grows by half between collections, instead of doubling.
+Environment=GOGC=50
 `
 
 // DropInFile returns the path of a unit's drop-in.
