@@ -41,7 +41,7 @@ type services struct {
 	log       *slog.Logger
 	balancer  *balancer.Balancer
 	transport *trust.Transport // as the kubelet
-	// sharedTransport also acts as the kubelet. It carries yurthub's requests and the watches of Services on one connection.
+	// sharedTransport also acts as the kubelet. It carries yurthub's requests and this program's watches on one connection.
 	sharedTransport http.RoundTripper
 	api             watch.Client
 	admin           watch.Client        // works only on a control plane

@@ -86,7 +86,8 @@ func (s *services) setClusterWatch(ctx context.Context, wanted bool) {
 	switch watching := s.stopClusterWatch != nil; {
 	case wanted && !watching:
 		ctx, s.stopClusterWatch = context.WithCancel(ctx)
-		go s.api.WatchConfigMap(ctx, nodeconfig.NodesConfigMap, s.onClusterConfig)
+		api := watch.Client{URL: s.api.URL, Transport: s.sharedTransport, Log: s.log}
+		go api.WatchConfigMap(ctx, nodeconfig.NodesConfigMap, s.onClusterConfig)
 	case watching && !wanted:
 		s.stopClusterWatch()
 		s.stopClusterWatch = nil
