@@ -19,5 +19,6 @@ bench-dashboard:
 	@scripts/install-packages.sh --only chromium
 	go test -count=1 -tags e2e -timeout 30m -v -run '^TestDashboardSpeed$$' ./pkg/internal/cluster/managementserver -dashboard-pools 2000 $(BENCH_FLAGS)
 
-bench-edge: root packages images
-	$(E2E) -timeout 3h -run '^TestIdleEdgeNode$$' $(BENCH_FLAGS)
+# PART is traffic, memory or small.
+bench-edge: root packages guest-packages images
+	$(E2E) -timeout 3h -run '^TestIdleEdgeNode$$/$(PART)' $(BENCH_FLAGS)

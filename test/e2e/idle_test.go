@@ -22,11 +22,71 @@ var idleFor = flag.Duration("idle", 5*time.Minute, "how long make bench-edge wat
 
 // TestIdleEdgeNode implements make bench-edge.
 func TestIdleEdgeNode(t *testing.T) {
-	s := newTestSetup(t, "cp1", "cp2", "cp3")
-	nat := s.addNATSite(t, lab.SiteOptions{Name: "market"}, []string{"cp1", "cp2", "cp3"}, "market1")
-	s.yurtadm(t, s.initArgs(t, "--image", repoPath(t, "dist", "edge-v1.36.tar"))...)
-	t.Log(s.runOn(t, "market1", nat.joinCommand(s.createToken(t, "--pool", "markets", "--site", "market"))))
+	g := newBenchCluster(t, "cp1", "cp2", "cp3")
+	t.Run("traffic", g.measureIdleNode)
+	t.Run("memory", g.measureGuestMemory)
+	t.Run("small", g.runSmallGuest)
+}
+
+func newBenchCluster(t *testing.T, controlPlanes ...string) guestSuite {
+	g := newGuestSuite(t, controlPlanes[1:]...)
+	for _, name := range controlPlanes { // An emulated guest would otherwise leave etcd too little CPU time.
+		require.NoError(t, g.lab.Host(name).SetCPUWeight(4))
+	}
+	g.yurtadm(t, "init", "-f", g.writeClusterfile(t, clusterfileContent{
+		image: repoPath(t, "dist", "edge-v1.36.tar"), controlPlanes: strings.Join(controlPlanes, " "), extraYAML: "  disable: [metrics-server]\n",
+	}))
+	g.connect(t)
+	return g
+}
+
+// measureGuestMemory prints how much less memory a guest has available once it is an idle node.
+func (g guestSuite) measureGuestMemory(t *testing.T) {
+	g.addGuestBehindNAT(t, "box", lab.Guest{Debian: 13})
+	before := g.availableMiB(t, "box")
+	g.joinByToken(t, "box")
 	time.Sleep(time.Minute)
+	after := g.availableMiB(t, "box")
+	fmt.Printf("MemAvailable of an idle guest fell by %d MiB, from %d to %d MiB\n", before-after, before, after)
+	t.Log(g.runOn(t, "box", "cat /proc/meminfo"))
+	require.NoError(t, g.lab.Host("box").PowerOff())
+}
+
+// runSmallGuest joins a guest with 512 MiB, and upgrades its kubelet while a pod holds 100 MiB.
+func (g guestSuite) runSmallGuest(t *testing.T) {
+	const name, script = "small", `busybox dd if=/dev/zero of=/memory/data bs=1M count=100 && busybox touch /full && sleep infinity`
+	g.addGuestBehindNAT(t, name, lab.Guest{Debian: 13, MemoryMiB: 512})
+	before := g.availableMiB(t, name)
+	g.joinByToken(t, name)
+	fmt.Printf("MemAvailable of a guest with 512 MiB: %d MiB at first, %d MiB after the join\n", before, g.availableMiB(t, name))
+
+	g.yurtadm(t, "image", "add", writeShellImage(t, "example.com/ballast:1", script))
+	g.kubectlApply(t, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: ballast, labels: {app.kubernetes.io/name: ballast}}, spec: {
+		nodeSelector: {kubernetes.io/hostname: %s}, volumes: [{name: memory, emptyDir: {medium: Memory}}],
+		containers: [{name: ballast, image: "example.com/ballast:1", resources: {requests: {memory: 100Mi}},
+		volumeMounts: [{name: memory, mountPath: /memory}], startupProbe: {exec: {command: [cat, /full]}, periodSeconds: 3, timeoutSeconds: 10, failureThreshold: 100}}]}}`, name))
+	pods := podInstances(g.awaitPods(t, 1, withAppName("ballast")))
+	fmt.Printf("MemAvailable of that guest with a workload of 100 MiB: %d MiB\n", g.availableMiB(t, name))
+
+	kubelet := changedProgram(t, "kubernetes-1.36/kubelet", 1)
+	next := g.deriveImage(t, repoPath(t, "dist", "edge-v1.36.tar"), "COPY kubelet /usr/local/bin/", map[string][]byte{"kubelet": kubelet})
+	g.yurtadm(t, "upgrade", "--pool", name, "--image", next, "--soak", "0")
+	require.Equal(t, pods, podInstances(g.awaitPods(t, 1, withAppName("ballast"))))
+	require.Equal(t, "oom_kill 0", g.runOn(t, name, "grep oom_kill /proc/vmstat"))
+	fmt.Printf("MemAvailable of that guest after an upgrade: %d MiB\n", g.availableMiB(t, name))
+}
+
+func (s *testSetup) availableMiB(t *testing.T, host string) int {
+	kib, err := strconv.Atoi(strings.Fields(s.runOn(t, host, "grep MemAvailable /proc/meminfo"))[1])
+	require.NoError(t, err)
+	return kib >> 10
+}
+
+// measureIdleNode prints the traffic and the resident memory of each program on a namespace host.
+func (s *testSetup) measureIdleNode(t *testing.T) {
+	nat := s.addNATSite(t, lab.SiteOptions{Name: "market"}, []string{"cp1", "cp2", "cp3"}, "market1")
+	t.Log(s.runOn(t, "market1", nat.joinCommand(s.createToken(t, "--pool", "markets", "--site", "market"))))
+	time.Sleep(2 * time.Minute) // The kubelet still updates the status of a pod in the second minute.
 
 	linkBytes := func() int {
 		in, out, err := nat.Traffic()
