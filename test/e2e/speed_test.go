@@ -22,6 +22,7 @@ import (
 
 var (
 	rounds = flag.Int("rounds", 3, "how many times make bench builds a cluster with each method")
+	quota  = flag.Float64("cpu-quota", 0, "the `cores` that each host may use while make bench builds a cluster, or 0 for no limit")
 	traces = flag.String("traces", "", "a `directory` in which make bench saves the trace of each command")
 )
 
@@ -74,24 +75,33 @@ func (b benchmark) init(t *testing.T) {
 		}))
 		return file
 	}
+	bootHosts := func(t *testing.T) *testSetup {
+		s := newTestSetup(t, slices.Concat(controlPlanes, nodes)...)
+		for _, host := range s.lab.Hosts() {
+			if *quota > 0 {
+				require.NoError(t, host.SetCPUQuota(*quota))
+			}
+		}
+		return s
+	}
 	var kubeadmTimes, initTimes, delayedTimes, noopApplyTimes []float64
 	for range *rounds {
 		require.True(t, t.Run("kubeadm", func(t *testing.T) {
-			s := newTestSetup(t, slices.Concat(controlPlanes, nodes)...)
+			s := bootHosts(t)
 			kubeadmTimes = append(kubeadmTimes, measureSeconds(func() {
 				s.installWithKubeadm(t, archives, controlPlanes, nodes)
 				s.runOn(t, "cp1", allReady)
 			}))
 		}))
 		require.True(t, t.Run("yurtadm", func(t *testing.T) {
-			s := clusterfileSetup{newTestSetup(t, slices.Concat(controlPlanes, nodes)...)}
+			s := clusterfileSetup{bootHosts(t)}
 			file := create(t, s, "init", &initTimes)
 			noopApplyTimes = append(noopApplyTimes, measureSeconds(func() {
 				require.Contains(t, s.yurtadm(t, withTraceFlag("apply", "apply", "-f", file)...), "nothing to do")
 			}))
 		}))
 		require.True(t, t.Run("delay", func(t *testing.T) {
-			s := clusterfileSetup{newTestSetup(t, slices.Concat(controlPlanes, nodes)...)}
+			s := clusterfileSetup{bootHosts(t)}
 			undo, err := s.lab.Delay(100 * time.Millisecond)
 			require.NoError(t, err)
 			t.Cleanup(func() { require.NoError(t, undo()) })

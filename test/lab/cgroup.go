@@ -181,6 +181,20 @@ func (groups cgroups) setCPUWeight(hosts int) error {
 	return errors.New("this machine has no cpu controller")
 }
 
+func (groups cgroups) setCPUQuota(cores float64) error {
+	const defaultPeriodMicroseconds = 100_000
+	quota := strconv.Itoa(int(cores * defaultPeriodMicroseconds))
+	for _, g := range groups {
+		switch {
+		case groups.isV2Only():
+			return writeCgroupFile(g.hostDir(), "cpu.max", quota)
+		case g.has("cpu"):
+			return writeCgroupFile(g.hostDir(), "cpu.cfs_quota_us", quota)
+		}
+	}
+	return errors.New("this machine has no cpu controller")
+}
+
 // readCgroupFile returns the fields of a control file, or none if the cgroup was removed.
 func readCgroupFile(dir, name string) []string {
 	text, _ := os.ReadFile(filepath.Join(dir, name))

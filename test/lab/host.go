@@ -96,6 +96,15 @@ func (h *Host) SetCPUWeight(hosts int) error {
 	return h.wrapError("set the CPU weight of", err)
 }
 
+// SetCPUQuota limits the host to a number of cores, such as 0.3, until it is powered off.
+func (h *Host) SetCPUQuota(cores float64) error {
+	state, err := h.bootState()
+	if err == nil {
+		err = state.Cgroups.setCPUQuota(cores)
+	}
+	return h.wrapError("set the CPU quota of", err)
+}
+
 // Disconnect drops all traffic to and from the host until Reconnect, also after a reboot.
 func (h *Host) Disconnect() error {
 	return h.setLink("disconnect", func(marker string) error { return os.WriteFile(marker, nil, 0o600) })
