@@ -7,9 +7,12 @@ import (
 	"net/netip"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hubproxy"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/migrate"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/nodelease"
 	siteservices "github.com/yurtadm/yurtadm/pkg/internal/node/services"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/systemd"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/view"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
 )
 
 // listenForYurthub must come before the load balancer listens, or yurthub could connect to that instead. It returns nil
@@ -39,12 +42,17 @@ func (s *services) startHubProxy(ctx context.Context, listener net.Listener, cac
 		_ = listener.Close()
 		return func() {}
 	}
-	api := view.Upstream{Scheme: "https", Host: loopback(s.host.BalancerPort).String(), Transport: s.sharedTransport}
+	go nodelease.ClearManagedFields(ctx, watch.Client{URL: s.api.URL, Transport: s.sharedTransport}, s.name)
+	transport := nodelease.Observer{Next: s.sharedTransport, OnRenewal: s.balancer.ReportWrite}
+	api := view.Upstream{Scheme: "https", Host: loopback(s.host.BalancerPort).String(), Transport: transport}
 	return s.serveHTTP(tls.NewListener(listener, config), s.httpServer(hubproxy.New(api, cache.Scope)))
 }
 
 // configureYurthub returns the proxy's TLS settings, or nil.
 func (s *services) configureYurthub(ctx context.Context) *tls.Config {
+	if err := (migrate.Host{Root: s.host.Root}).EnsureYurthubCertificate(); err != nil {
+		s.log.Warn("cannot write yurthub's first certificate, so it waits for one from the cluster", "cause", err)
+	}
 	config, changed, err := hubproxy.Configure(s.host.Root, s.name)
 	if changed {
 		err = systemd.TryRestart(ctx, []string{systemd.Yurthub})

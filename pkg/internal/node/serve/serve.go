@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"net/http"
 	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/balancer"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/bookmarks"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/condition"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/deltastore"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hostdns"
@@ -40,8 +42,8 @@ type services struct {
 	log       *slog.Logger
 	balancer  *balancer.Balancer
 	transport *trust.Transport // as the kubelet
-	// sharedTransport also acts as the kubelet. It carries yurthub's requests and the watches of Services on one connection.
-	sharedTransport *trust.Transport
+	// sharedTransport also acts as the kubelet. It carries yurthub's requests and this program's watches on one connection.
+	sharedTransport http.RoundTripper
 	api             watch.Client
 	admin           watch.Client        // works only on a control plane
 	agentProxy      *tunnel.AgentProxy  // forwards this host's tunnels to the control planes
@@ -50,6 +52,8 @@ type services struct {
 
 	edge      atomic.Bool
 	criSocket atomic.Pointer[string]
+	// ownRuntime is true if yurtadm has installed the container runtime.
+	ownRuntime atomic.Bool
 	// membership is nil until startSite has run, and on a control plane.
 	membership atomic.Pointer[site.Membership]
 	// ownImageStore is the address of this host's image store, or nil.
@@ -78,7 +82,7 @@ func newServices(host Host, log *slog.Logger) *services {
 		revokedNodes: &revocation.List{File: host.RevokedNodesFile},
 	}
 	// An edge node's Lease keeps this connection busy, so it sends a ping only in an outage.
-	s.sharedTransport = &trust.Transport{CAFile: host.CACert, Identity: host.KubeletIdentity, HTTP2: true, PingAfter: 15 * time.Second}
+	s.sharedTransport = &bookmarks.Transport{Next: &trust.Transport{CAFile: host.CACert, Identity: host.KubeletIdentity, HTTP2: true, PingAfter: 15 * time.Second}}
 	s.api = watch.Client{URL: "https://" + loopback(host.BalancerPort).String(), Transport: s.transport, Log: log}
 	s.agentProxy = &tunnel.AgentProxy{IsUnreachable: s.balancer.IsUnreachable, Log: log}
 	s.serverProxy = &tunnel.ServerProxy{
@@ -122,6 +126,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem fun
 	defer stopImages()
 	s.startCleanup(ctx)
 	s.startHostSettings(ctx)
+	s.configureMemory(ctx)
 
 	mirror, err := listen(ctx, loopback(host.MirrorPort))
 	if err != nil {

@@ -61,6 +61,7 @@ func (s *services) reload(ctx context.Context) error {
 	s.name = config.Name
 	s.edge.Store(config.Edge)
 	s.criSocket.Store(new(cmp.Or(config.CRISocket, s.host.CRISocket)))
+	s.ownRuntime.Store(config.CRISocket == "")
 	s.setClusterWatch(ctx, shouldWatchCluster(config))
 	var storeAddr netip.Addr
 	if config.ServesImageStore {
@@ -85,7 +86,8 @@ func (s *services) setClusterWatch(ctx context.Context, wanted bool) {
 	switch watching := s.stopClusterWatch != nil; {
 	case wanted && !watching:
 		ctx, s.stopClusterWatch = context.WithCancel(ctx)
-		go s.api.WatchConfigMap(ctx, nodeconfig.NodesConfigMap, s.onClusterConfig)
+		api := watch.Client{URL: s.api.URL, Transport: s.sharedTransport, Log: s.log}
+		go api.WatchConfigMap(ctx, nodeconfig.NodesConfigMap, s.onClusterConfig)
 	case watching && !wanted:
 		s.stopClusterWatch()
 		s.stopClusterWatch = nil
