@@ -17,7 +17,7 @@ func (b *Balancer) ReportWrite(succeeded bool) {
 		case !succeeded && be.health == ready:
 			be.triggerProbe()
 		case succeeded && len(inUse) == 1: // Otherwise it is unknown which server has responded.
-			be.lastWrite = time.Now()
+			be.lastWrite, b.lastReady = time.Now(), time.Now()
 		}
 	}
 }

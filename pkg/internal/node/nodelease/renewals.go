@@ -1,9 +1,12 @@
+// Package nodelease observes the renewals of an edge node's Lease, which yurthub sends every 10 s.
 package nodelease
 
 import (
 	"net/http"
 	"strings"
 )
+
+const leasesPath = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"
 
 // Observer is an http.RoundTripper that reports the result of each renewal of a node's Lease.
 type Observer struct {

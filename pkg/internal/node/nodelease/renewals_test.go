@@ -9,11 +9,17 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
 func TestOnlyRenewalsAreReportedAndOnlyOKIsASuccess(t *testing.T) {
 	var reported []bool
 	send := func(method, path string, status int, failure error) {
 		observer := Observer{
-			Next:      roundTripFunc(func(*http.Request) (*http.Response, error) { return respond(status), failure }),
+			Next: roundTripFunc(func(*http.Request) (*http.Response, error) {
+				return &http.Response{StatusCode: status, Body: http.NoBody}, failure
+			}),
 			OnRenewal: func(succeeded bool) { reported = append(reported, succeeded) },
 		}
 		resp, err := observer.RoundTrip(httptest.NewRequest(method, path, nil))

@@ -65,7 +65,8 @@ func (b Builder) UploadYurtNode(hosts []*session.Host) *steps.Step {
 // StartYurtNode runs yurt-node.
 func (b Builder) StartYurtNode(hosts []*session.Host) *steps.Step {
 	return steps.RunService(stepid.StartYurtNode, hosts, templates.YurtNodeService, func(h *session.Host, s *steps.Service) {
-		if !h.ControlPlane { // yurt-node writes this file too, but too late for its own first start.
+		// This file belongs to yurt-node, which writes it too late for its own first start.
+		if !h.ControlPlane && h.Observed.Release == nil {
 			s.NoRestartFiles.Add(memory.DropInFile(string(templates.YurtNodeService)), 0o644, []byte(memory.DropIn), nil)
 		}
 	})
