@@ -41,7 +41,7 @@ func (b benchmark) deltaBytes(t *testing.T) {
 		require.Equal(t, "2", s.servedVersion(t, "hello", node))
 		rebuilt := regexp.MustCompile(`rebuilt a layer from a delta.* bytes=(\d+) wholeBytes=(\d+)`).
 			FindAllStringSubmatch(s.runOn(t, node, "journalctl -q -o cat -u yurt-node"), -1)
-		require.Len(t, rebuilt, 2, "one layer of hello, and one of cni")
+		require.Len(t, rebuilt, 5, "a layer for hello, and one for each CNI plugin")
 		for _, layer := range rebuilt {
 			size, _ := strconv.Atoi(layer[1])
 			wholeSize, _ := strconv.Atoi(layer[2])
