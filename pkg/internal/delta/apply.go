@@ -62,7 +62,9 @@ func Apply(ctx context.Context, w io.Writer, base *io.SectionReader, delta io.Re
 }
 
 // damaged does not wrap its cause, because a reader would take a wrapped io.EOF for the regular end.
-func damaged(cause error) error { return fmt.Errorf("%w: %s", ErrDamaged, cause.Error()) }
+func damaged(cause error) error {
+	return fmt.Errorf("%w: %w", ErrDamaged, errors.New(cause.Error()))
+}
 
 func checkHeader(delta io.Reader, base *io.SectionReader) error {
 	header := make([]byte, headerSize)

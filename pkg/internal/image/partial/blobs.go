@@ -65,7 +65,7 @@ func (b *Blobs) rebuild(ctx context.Context, entry Entry) (*delta.TempFile, erro
 	}
 	defer baseBlob.Close()
 	// The cause is not wrapped, because a missing temporary directory must not look like a missing base.
-	explain := func(cause error) error { return fmt.Errorf("cannot rebuild it from its delta: %s", cause.Error()) }
+	explain := func(cause error) error { return errors.New("cannot rebuild it from its delta: " + cause.Error()) }
 	base, err := decompressToFile(baseBlob)
 	if err != nil {
 		return nil, explain(err)

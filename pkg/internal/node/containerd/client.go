@@ -82,7 +82,7 @@ func (c Client) open(ctx context.Context, method string, frames io.Reader) (stre
 	if c.lease != "" {
 		request.Header.Set("Containerd-Lease", c.lease)
 	}
-	response, err := c.transport.RoundTrip(request) //nolint:bodyclose // stream.Close closes it.
+	response, err := c.transport.RoundTrip(request)
 	if err != nil {
 		return stream{}, fmt.Errorf("containerd's %s: %w", method, err)
 	}
