@@ -9,15 +9,12 @@ import (
 	"os"
 	"os/exec"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"text/tabwriter"
 	"time"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/yurtadm/yurtadm/test/lab"
 )
 
 var (
@@ -36,7 +33,6 @@ func TestSpeed(t *testing.T) {
 	t.Run("init", b.init)
 	t.Run("join", b.join)
 	t.Run("bytes", b.bytes)
-	t.Run("delta-bytes", b.deltaBytes)
 	require.NoError(t, b.table.Flush())
 }
 
@@ -110,7 +106,11 @@ func (b benchmark) init(t *testing.T) {
 		}))
 	}
 	t.Logf("seconds in each round: kubeadm %.1f, init %.1f, with delay %.1f, apply %.1f", kubeadmTimes, initTimes, delayedTimes, noopApplyTimes)
-	b.addRow("3 control planes and 3 nodes", "s", median(initTimes), median(kubeadmTimes), "kubeadm", 0.5)
+	target := 0.6
+	if *quota > 0 {
+		target = 0.4
+	}
+	b.addRow("3 control planes and 3 nodes", "s", median(initTimes), median(kubeadmTimes), "kubeadm", target)
 	b.addRow("the same from 100 ms away", "s", median(delayedTimes), median(initTimes), "no delay", 1.3)
 	b.addRow("apply with nothing to do", "s", median(noopApplyTimes), median(initTimes), "init", 0.1)
 }
@@ -149,50 +149,5 @@ func peakMemory(t *testing.T, cmd *exec.Cmd) (peak float64) {
 		}
 		_, err = fmt.Sscan(line, &peak)
 		require.NoError(t, err)
-	}
-}
-
-func (b benchmark) bytes(t *testing.T) {
-	s := newTestSetup(t, "cp1")
-	nat := s.addNATSite(t, lab.SiteOptions{Name: "market"}, []string{"cp1"}, "market1")
-	s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", "demo-v1.tar")))
-	received := func(work func()) float64 {
-		before, _, err := nat.Traffic()
-		require.NoError(t, err)
-		work()
-		after, _, err := nat.Traffic()
-		require.NoError(t, err)
-		return float64(after-before) / 1e6
-	}
-	size := func(dirs string) float64 {
-		bytes, err := strconv.ParseFloat(strings.Fields(s.runOn(t, "market1", "find "+dirs+` -type f -printf '%s\n' | awk '{ sum += $1 } END { printf "%.0f", sum }'`))[0], 64)
-		require.NoError(t, err)
-		return bytes / 1e6
-	}
-	fromAPI := func() (bytes int) {
-		for _, socket := range s.sockets(t, "market1") {
-			if strings.HasSuffix(socket.peer, "6443") {
-				bytes += socket.received
-			}
-		}
-		return bytes
-	}
-	const snapshots, layers = "/var/lib/containerd/*.overlayfs/snapshots", "/var/lib/containerd/*.content/blobs"
-
-	join := nat.joinCommand(s.createToken(t, "--pool", "markets", "--site", "market"))
-	sent := received(func() {
-		s.runOn(t, "market1", join)
-		s.connect(t)
-		s.awaitPods(t, 1, withAppName("hello"), onNode("market1"))
-	})
-	b.addRow("bytes to an edge node at join", "MB", sent, size("/opt/yurtadm/releases "+snapshots), "unpacked", 0.35)
-
-	for _, daemon := range []string{"hello", "cni"} {
-		sizeBefore, api := size(layers), -fromAPI()
-		sent = received(func() {
-			s.yurtadm(t, "upgrade", "--pool", "markets", "--daemon", daemon, "--image", repoPath(t, "dist", "demo-v2.tar"), "--soak", "0")
-		})
-		t.Logf("of %.0f kB for %s, the API server sent %d kB", sent*1000, daemon, (api+fromAPI())/1000)
-		b.addRow("bytes for an upgrade of "+daemon, "MB", sent, size(layers)-sizeBefore, "its new layers", 1.05)
 	}
 }

@@ -5,6 +5,7 @@ package e2e
 import (
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -12,30 +13,52 @@ import (
 	"github.com/yurtadm/yurtadm/test/lab"
 )
 
-// deltaBytes measures the upgrade from demo-v1 to demo-v2 on the uplink of a site with two nodes.
-func (b benchmark) deltaBytes(t *testing.T) {
+// bytes measures what a site of two nodes receives for their joins, and for the upgrade from demo-v1 to demo-v2.
+func (b benchmark) bytes(t *testing.T) {
 	nodes, next := []string{"market1", "market2"}, repoPath(t, "dist", "demo-v2.tar")
 	s := newTestSetup(t, "cp1")
 	nat := s.addNATSite(t, lab.SiteOptions{Name: "market"}, []string{"cp1"}, nodes...)
 	s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", "demo-v1.tar")))
 	join := nat.joinCommand(s.createToken(t, "--pool", "markets", "--site", "market"))
 	s.connect(t)
-	for _, node := range nodes {
-		s.runOn(t, node, join)
-	}
-	for _, node := range nodes {
-		s.awaitPods(t, 1, withAppName("hello"), onNode(node))
-	}
-	upgrade := func(image string) (megabytes float64) {
+	megabytesDuring := func(work func()) float64 {
 		before, _, err := nat.Traffic()
 		require.NoError(t, err)
-		s.yurtadm(t, "upgrade", "--pool", "markets", "--image", image, "--soak", "0")
+		work()
 		after, _, err := nat.Traffic()
 		require.NoError(t, err)
 		return float64(after-before) / 1e6
 	}
+	joins := map[string]float64{}
+	for _, node := range nodes {
+		joins[node] = megabytesDuring(func() {
+			s.runOn(t, node, join)
+			s.awaitPods(t, 1, withAppName("hello"), onNode(node))
+			s.awaitPods(t, 1, withAppName("programs"), onNode(node))
+		})
+	}
+	unpacked, err := strconv.ParseFloat(s.runOn(t, nodes[0],
+		`find /opt/yurtadm/releases /var/lib/containerd/*.overlayfs/snapshots -type f -printf '%s\n' | awk '{ sum += $1 } END { printf "%.0f", sum }'`), 64)
+	require.NoError(t, err)
+	b.addRow("bytes for a site's first join", "MB", joins[nodes[0]], unpacked/1e6, "unpacked", 0.35)
+	b.addRow("bytes for its second join", "MB", joins[nodes[1]], secondJoinBudget/1e6, "the limit", 1)
 
+	upgrade := func(image string) float64 {
+		return megabytesDuring(func() { s.yurtadm(t, "upgrade", "--pool", "markets", "--image", image, "--soak", "0") })
+	}
+	fromAPI := func() (bytes int) {
+		for _, node := range nodes {
+			for _, socket := range s.sockets(t, node) {
+				if strings.HasSuffix(socket.peer, "6443") {
+					bytes += socket.received
+				}
+			}
+		}
+		return bytes
+	}
+	apiBefore := fromAPI()
 	received := upgrade(next)
+	api := fromAPI() - apiBefore
 	var deltas, whole int
 	for _, node := range nodes {
 		require.Equal(t, "2", s.servedVersion(t, "hello", node))
@@ -48,7 +71,7 @@ func (b benchmark) deltaBytes(t *testing.T) {
 			deltas, whole = deltas+size, whole+wholeSize
 		}
 	}
-	t.Logf("of %.0f kB for both nodes, the deltas were %d kB", received*1000, deltas/1000)
+	t.Logf("of %.0f kB for both nodes, the API server sent %d kB, and each node's deltas were %d kB", received*1000, api/1000, deltas/len(nodes)/1000)
 	const targetMegabytes = 1.5
 	wholeMegabytes := float64(whole) / 1e6
 	b.addRow("bytes to a site of two for demo-v1 to demo-v2", "MB", received, wholeMegabytes, "whole layers", targetMegabytes/wholeMegabytes)
