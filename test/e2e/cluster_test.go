@@ -20,34 +20,34 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// chapter is a named subtest. In runChapters each chapter depends on the earlier ones, so the first failure ends the test.
-type chapter struct {
+// subtest is one step of a case. In runInOrder each depends on the earlier ones, so the first failure ends the test.
+type subtest struct {
 	name string
 	run  func(*testing.T)
 }
 
-func runChapters(t *testing.T, chapters ...chapter) {
-	for _, c := range chaptersToRun(t, chapters) {
+func runInOrder(t *testing.T, subtests ...subtest) {
+	for _, c := range subtestsToRun(t, subtests) {
 		if !t.Run(c.name, c.run) {
 			t.FailNow()
 		}
 	}
 }
 
-// chaptersToRun returns the chapters from the first one whose name starts with the value of the test flag -resume.
-func chaptersToRun(t *testing.T, chapters []chapter) []chapter {
-	first := slices.IndexFunc(chapters, func(c chapter) bool { return strings.HasPrefix(c.name, *resume) })
-	require.NotEqual(t, -1, first, "-resume matches no chapter")
-	return chapters[first:]
+// subtestsToRun returns the subtests from the first one whose name starts with the value of the test flag -resume.
+func subtestsToRun(t *testing.T, subtests []subtest) []subtest {
+	first := slices.IndexFunc(subtests, func(c subtest) bool { return strings.HasPrefix(c.name, *resume) })
+	require.NotEqual(t, -1, first, "-resume matches no subtest")
+	return subtests[first:]
 }
 
-// runIndependently runs chapters that each need only the cluster from create, and must leave that cluster
-// healthy. After a failure the next chapter gets a new cluster. With the test flag -keep, the test stops instead.
-func (s *testSetup) runIndependently(t *testing.T, create func(*testing.T), chapters ...chapter) {
+// runIndependently runs subtests that each need only the cluster from create, and must leave that cluster
+// healthy. After a failure the next subtest gets a new cluster. With the test flag -keep, the test stops instead.
+func (s *testSetup) runIndependently(t *testing.T, create func(*testing.T), subtests ...subtest) {
 	if *resume == "" {
 		create(t)
 	}
-	for i, c := range chaptersToRun(t, chapters) {
+	for i, c := range subtestsToRun(t, subtests) {
 		passed := t.Run(c.name, func(t *testing.T) {
 			c.run(t)
 			s.awaitHealthy(t)
@@ -55,7 +55,7 @@ func (s *testSetup) runIndependently(t *testing.T, create func(*testing.T), chap
 		if passed {
 			continue
 		}
-		if *keep || i == len(chaptersToRun(t, chapters))-1 {
+		if *keep || i == len(subtestsToRun(t, subtests))-1 {
 			t.FailNow()
 		}
 		s.logClusterState(t)
@@ -67,25 +67,25 @@ func (s *testSetup) runIndependently(t *testing.T, create func(*testing.T), chap
 // TestSharedCluster is the part of make test that runs on a cluster in the lab, a set of simulated hosts on this machine.
 func TestSharedCluster(t *testing.T) {
 	s := newTestSetup(t, "cp1", "cp2", "cp3", "edge1", "edge2", "edge3", "edge4")
-	runChapters(t,
-		chapter{"bad input changes no host", s.badInputChangesNoHost},
-		chapter{"init and two joins create a cluster", s.initAndJoin},
-		chapter{"pods reach each other across nodes", s.podsReachEachOther},
-		chapter{"a NetworkPolicy isolates a pod", s.networkPolicyIsolatesAPod},
-		chapter{"kubeadm works on a control plane", s.kubeadmWorks},
-		chapter{"keys are private, and only the expected ports are open", s.secureByDefault},
-		chapter{"a support bundle contains no secret", s.bundleContainsNoSecret},
-		chapter{"the history and the audit log show who changed what", s.changesAreRecorded},
-		chapter{"a second init, join and apply change nothing", s.rerunChangesNothing},
-		chapter{"bad input changes no cluster", s.badInputChangesNoCluster},
-		chapter{"a control plane runs workloads in a pool, and stops again", s.controlPlaneRunsWorkloads},
-		chapter{"an upgrade changes only one pool", s.upgradeChangesOnePool},
-		chapter{"a node joins through NAT, boots offline and is removed", s.joinsThroughNAT},
-		chapter{"the cluster survives the loss of the first control plane", s.firstControlPlaneFails},
-		chapter{"a claim that names no class gets a local volume", s.claimsGetLocalVolumes},
-		chapter{"apply --prune removes and resets a node", s.pruneRemovesANode},
-		chapter{"reset removes and resets a node", s.resetRemovesANode},
-		chapter{"restore rolls back to a backup", s.restoreRollsBack},
+	runInOrder(t,
+		subtest{"bad input changes no host", s.badInputChangesNoHost},
+		subtest{"init and two joins create a cluster", s.initAndJoin},
+		subtest{"pods reach each other across nodes", s.podsReachEachOther},
+		subtest{"a NetworkPolicy isolates a pod", s.networkPolicyIsolatesAPod},
+		subtest{"kubeadm works on a control plane", s.kubeadmWorks},
+		subtest{"keys are private, and only the expected ports are open", s.secureByDefault},
+		subtest{"a support bundle contains no secret", s.bundleContainsNoSecret},
+		subtest{"the history and the audit log show who changed what", s.changesAreRecorded},
+		subtest{"a second init, join and apply change nothing", s.rerunChangesNothing},
+		subtest{"bad input changes no cluster", s.badInputChangesNoCluster},
+		subtest{"a control plane runs workloads in a pool, and stops again", s.controlPlaneRunsWorkloads},
+		subtest{"an upgrade changes only one pool", s.upgradeChangesOnePool},
+		subtest{"a node joins through NAT, boots offline and is removed", s.joinsThroughNAT},
+		subtest{"the cluster survives the loss of the first control plane", s.firstControlPlaneFails},
+		subtest{"a claim that names no class gets a local volume", s.claimsGetLocalVolumes},
+		subtest{"apply --prune removes and resets a node", s.pruneRemovesANode},
+		subtest{"reset removes and resets a node", s.resetRemovesANode},
+		subtest{"restore rolls back to a backup", s.restoreRollsBack},
 	)
 }
 

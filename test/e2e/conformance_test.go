@@ -19,8 +19,8 @@ func testConformance(t *testing.T) {
 	built := runRepoScript(t, "pack-conformance.sh")
 	suite := filepath.Join(built, "e2e.test")
 	s := newTestSetup(t, "cp1", "edge1", "edge2")
-	passes := func(name, focus string, tests int) chapter {
-		return chapter{name + " pass Kubernetes' own tests", func(t *testing.T) {
+	passes := func(name, focus string, tests int) subtest {
+		return subtest{name + " pass Kubernetes' own tests", func(t *testing.T) {
 			var out strings.Builder
 			// The lab's kernel may have no SCTP.
 			cmd := s.command(t.Context(), filepath.Join(built, "ginkgo"), "--procs=4", "--focus", focus, "--skip", "SCTPConnectivity", "--timeout=1h",
@@ -31,8 +31,8 @@ func testConformance(t *testing.T) {
 			require.Contains(t, out.String(), fmt.Sprintf("SUCCESS! -- %d Passed", tests))
 		}}
 	}
-	runChapters(t,
-		chapter{"a cluster gets the test images", func(t *testing.T) {
+	runInOrder(t,
+		subtest{"a cluster gets the test images", func(t *testing.T) {
 			s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", "edge-v1.36.tar"), "one edge1 edge2"))
 			s.connect(t)
 			files, err := os.ReadFile(filepath.Join(built, "agnhost.tar"))

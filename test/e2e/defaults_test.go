@@ -10,17 +10,17 @@ type defaultSettingsSuite struct{ clusterfileSetup }
 func testDefaults(t *testing.T) {
 	d := defaultSettingsSuite{clusterfileSetup{newTestSetup(t, "cp1", "edge1", "edge2", "edge3")}}
 	d.runIndependently(t, d.create,
-		chapter{"a version that crashes stops at one node", d.crashStopsAtOneNode},
-		chapter{"only root reaches yurthub", d.onlyRootReachesYurthub},
-		chapter{"no node can impersonate the API server", d.noNodeImpersonatesAPIServer},
-		chapter{"a corrupt image store is reported and repaired", d.storeIsRepaired},
-		chapter{"a node rolls back a release that disconnects it", d.disconnectedNodeRollsBack},
-		chapter{"a command runs once, wherever it is listed", d.commandsRunOnce},
-		chapter{"an index is pulled by its own digest", d.indexIsPulledByDigest},
-		chapter{"nothing is deleted without confirmation", d.deletionNeedsConfirmation},
-		chapter{"upgrades keep their backups on the control plane", d.upgradesKeepTheirBackups},
-		chapter{"a ConfigMap is versioned with its daemon", d.configMapIsVersioned},
-		chapter{"a daemon that left the image is pruned", d.retiredDaemonIsPruned},
+		subtest{"a version that crashes stops at one node", d.crashStopsAtOneNode},
+		subtest{"only root reaches yurthub", d.onlyRootReachesYurthub},
+		subtest{"no node can impersonate the API server", d.noNodeImpersonatesAPIServer},
+		subtest{"a corrupt image store is reported and repaired", d.storeIsRepaired},
+		subtest{"a node rolls back a release that disconnects it", d.disconnectedNodeRollsBack},
+		subtest{"a command runs once, wherever it is listed", d.commandsRunOnce},
+		subtest{"an index is pulled by its own digest", d.indexIsPulledByDigest},
+		subtest{"nothing is deleted without confirmation", d.deletionNeedsConfirmation},
+		subtest{"upgrades keep their backups on the control plane", d.upgradesKeepTheirBackups},
+		subtest{"a ConfigMap is versioned with its daemon", d.configMapIsVersioned},
+		subtest{"a daemon that left the image is pruned", d.retiredDaemonIsPruned},
 	)
 }
 

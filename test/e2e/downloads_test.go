@@ -34,12 +34,12 @@ type downloadsSuite struct {
 func testDownloads(t *testing.T) {
 	s := &downloadsSuite{testSetup: newTestSetup(t, "cp1", "depot1", "depot2")}
 	s.oslo = s.addNATSite(t, lab.SiteOptions{Name: "oslo"}, []string{"cp1"}, "oslo1", "oslo2")
-	runChapters(t,
-		chapter{"a second box joins by token from the first", s.joinByToken},
-		chapter{"an upgrade crosses the uplink once, as the dry run says", s.upgradeBothAtOnce},
-		chapter{"programs are staged within the rate limit", s.stagePrograms},
-		chapter{"a second box joins over SSH from the first", s.joinOverSSH},
-		chapter{"images that a releaser has staged are not downloaded again", s.stageImages},
+	runInOrder(t,
+		subtest{"a second box joins by token from the first", s.joinByToken},
+		subtest{"an upgrade crosses the uplink once, as the dry run says", s.upgradeBothAtOnce},
+		subtest{"programs are staged within the rate limit", s.stagePrograms},
+		subtest{"a second box joins over SSH from the first", s.joinOverSSH},
+		subtest{"images that a releaser has staged are not downloaded again", s.stageImages},
 	)
 }
 

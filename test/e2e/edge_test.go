@@ -33,17 +33,17 @@ func testEdge(t *testing.T) {
 	e := &edgeSuite{testSetup: newTestSetup(t, "cp1")}
 	e.north = e.addNATSite(t, lab.SiteOptions{Name: "north", Rate: 40e6, Loss: 1}, []string{"cp1"}, "north1", "north2")
 	e.south = e.addNATSite(t, lab.SiteOptions{Name: "south"}, []string{"cp1"}, "south1", "south2")
-	runChapters(t,
-		chapter{"init accepts OpenYurt's flags", e.initAsOpenYurt},
-		chapter{"rejected joins leave the host unchanged", e.rejectedJoins},
-		chapter{"a node joins over a link that is interrupted twice", e.joinOverUnreliableLink},
-		chapter{"two sites use the same addresses", e.twoSites},
-		chapter{"pods survive a network outage and a power failure", e.outageAndPowerFailure},
-		chapter{"a CNI upgrade disrupts no pod or connection", e.cniUpgrade},
-		chapter{"a power failure during installation leaves no partial file", e.powerFailureDuringInstall},
-		chapter{"an offline node's programs are upgraded when it reconnects", e.upgradePrograms},
-		chapter{"a kubelet that exits is rolled back", e.badKubelet},
-		chapter{"a removed node is denied all access", e.removedNode},
+	runInOrder(t,
+		subtest{"init accepts OpenYurt's flags", e.initAsOpenYurt},
+		subtest{"rejected joins leave the host unchanged", e.rejectedJoins},
+		subtest{"a node joins over a link that is interrupted twice", e.joinOverUnreliableLink},
+		subtest{"two sites use the same addresses", e.twoSites},
+		subtest{"pods survive a network outage and a power failure", e.outageAndPowerFailure},
+		subtest{"a CNI upgrade disrupts no pod or connection", e.cniUpgrade},
+		subtest{"a power failure during installation leaves no partial file", e.powerFailureDuringInstall},
+		subtest{"an offline node's programs are upgraded when it reconnects", e.upgradePrograms},
+		subtest{"a kubelet that exits is rolled back", e.badKubelet},
+		subtest{"a removed node is denied all access", e.removedNode},
 	)
 }
 

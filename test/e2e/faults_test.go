@@ -18,12 +18,12 @@ type faultsSuite struct {
 func testFaults(kind fault) func(*testing.T) {
 	return func(t *testing.T) {
 		f := faultsSuite{clusterfileSetup{newTestSetup(t, "cp1", "cp2", "cp3", "cp4", "edge1", "edge2")}, kind}
-		runChapters(t,
-			chapter{"init", f.init},
-			chapter{"join", f.join},
-			chapter{"upgrade --pool", f.upgradePool},
-			chapter{"replace a control plane", f.replace},
-			chapter{"upgrade Kubernetes", f.upgradeAll},
+		runInOrder(t,
+			subtest{"init", f.init},
+			subtest{"join", f.join},
+			subtest{"upgrade --pool", f.upgradePool},
+			subtest{"replace a control plane", f.replace},
+			subtest{"upgrade Kubernetes", f.upgradeAll},
 		)
 	}
 }

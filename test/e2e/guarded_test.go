@@ -34,15 +34,15 @@ const (
 func testGuardedHosts(t *testing.T) {
 	g := guardedSuite{newTestSetup(t, "cp1", "cp2", "cp3", "edge1", "edge3", "edge2", "edge4", "edge5")}
 	g.env = []string{"HTTPS_PROXY=" + unreachableProxy, "NO_PROXY=", "YURTADM_SSH_PASSWORD=" + secretPassword}
-	runChapters(t,
-		chapter{"hosts get firewalls, proxies and data disks", g.prepare},
-		chapter{"blocked ports are reported", g.blockedPorts},
-		chapter{"init leaks no secret", g.initLeaksNoSecret},
-		chapter{"pods reach each other through the firewalls", g.podsPassFirewalls},
-		chapter{"all hosts lose power at once", g.allHostsLosePower},
-		chapter{"a full disk fails only that host", g.fullDisk},
-		chapter{"a host's own containerd is not changed", g.ownRuntime},
-		chapter{"reset restores the firewall rules", g.resetRestoresFirewalls},
+	runInOrder(t,
+		subtest{"hosts get firewalls, proxies and data disks", g.prepare},
+		subtest{"blocked ports are reported", g.blockedPorts},
+		subtest{"init leaks no secret", g.initLeaksNoSecret},
+		subtest{"pods reach each other through the firewalls", g.podsPassFirewalls},
+		subtest{"all hosts lose power at once", g.allHostsLosePower},
+		subtest{"a full disk fails only that host", g.fullDisk},
+		subtest{"a host's own containerd is not changed", g.ownRuntime},
+		subtest{"reset restores the firewall rules", g.resetRestoresFirewalls},
 	)
 }
 

@@ -19,15 +19,15 @@ const year = 365 * 24 * time.Hour
 
 func testClock(t *testing.T) {
 	g := newGuestSuite(t)
-	runChapters(t,
-		chapter{"Debian 12 joins by token behind NAT", func(t *testing.T) {
+	runInOrder(t,
+		subtest{"Debian 12 joins by token behind NAT", func(t *testing.T) {
 			g.createCluster(t, "")
 			g.addGuestBehindNAT(t, "box", lab.Guest{Debian: 12})
 			g.joinByToken(t, "box")
 			g.runSamplePod(t, "box")
 		}},
-		chapter{"offline boots with the clock years ahead and behind", g.bootsWithWrongClocks},
-		chapter{"the clock is stepped while running", g.clockIsStepped},
+		subtest{"offline boots with the clock years ahead and behind", g.bootsWithWrongClocks},
+		subtest{"the clock is stepped while running", g.clockIsStepped},
 	)
 }
 
@@ -80,8 +80,8 @@ func testLongOutage(t *testing.T) {
 	others := func(t *testing.T) natSite {
 		return g.addNATSite(t, lab.SiteOptions{Name: "others"}, []string{"cp1"}, "reused", "removed")
 	}
-	runChapters(t,
-		chapter{"nodes join with short certificates", func(t *testing.T) {
+	runInOrder(t,
+		subtest{"nodes join with short certificates", func(t *testing.T) {
 			g.createCluster(t, "---\nkind: ClusterConfiguration\ncontrollerManager: {extraArgs: [{name: cluster-signing-duration, value: 5m}]}\n")
 			// A name that was once removed is accepted only with the certificates that the cluster lists for it.
 			site, token := others(t), g.createToken(t, "--pool", "others", "--site", "others")
@@ -98,7 +98,7 @@ func testLongOutage(t *testing.T) {
 			g.joinByToken(t, "box")
 			g.runSamplePod(t, "box")
 		}},
-		chapter{"an offline reboot with expired certificates starts the pods", func(t *testing.T) {
+		subtest{"an offline reboot with expired certificates starts the pods", func(t *testing.T) {
 			require.NoError(t, g.siteOf(t, "box").Disconnect())
 			for _, host := range []string{"box", "reused", "removed"} {
 				time.Sleep(time.Until(g.kubeletCertificateExpiry(t, host)))
@@ -106,7 +106,7 @@ func testLongOutage(t *testing.T) {
 			g.powerCycleBox(t, time.Time{})
 			g.awaitSamplePod(t, "box")
 		}},
-		chapter{"the nodes come back, except the removed one", func(t *testing.T) {
+		subtest{"the nodes come back, except the removed one", func(t *testing.T) {
 			require.NoError(t, errors.Join(g.siteOf(t, "box").Reconnect(), others(t).Reconnect()))
 			for _, node := range []string{"reused", "box"} {
 				g.awaitNode(t, node, corev1.ConditionTrue)

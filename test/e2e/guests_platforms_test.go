@@ -19,14 +19,14 @@ func testGuestControlPlane(t *testing.T) {
 	s := clusterfileSetup{newTestSetup(t)}
 	s.hasGuests = true
 	backup := filepath.Join(s.home, "shops.backup")
-	runChapters(t,
-		chapter{"init", func(t *testing.T) {
+	runInOrder(t,
+		subtest{"init", func(t *testing.T) {
 			s.addGuest(t, "cp1", lab.Guest{Debian: 13, MemoryMiB: 3072})
 			s.writeFile(t, "cp1.files", s.listFilesAndUnits(t, "cp1"))
 			s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", "demo-v1.tar")))
 			s.connect(t)
 		}},
-		chapter{"backup and restore", func(t *testing.T) {
+		subtest{"backup and restore", func(t *testing.T) {
 			s.kubectl(t, "create", "configmap", "in-time")
 			s.yurtadm(t, "backup", "-o", backup, "--overwrite")
 			s.kubectl(t, "delete", "configmap", "in-time")
@@ -36,7 +36,7 @@ func testGuestControlPlane(t *testing.T) {
 			require.Equal(t, "configmap/in-time\n", s.kubectl(t, "get", "configmap/in-time", "configmap/too-late", "--ignore-not-found", "-o", "name"))
 			s.awaitHealthy(t)
 		}},
-		chapter{"reset", func(t *testing.T) {
+		subtest{"reset", func(t *testing.T) {
 			s.yurtadm(t, "reset", "--all", "--yes")
 			s.requireClean(t, "cp1")
 			require.Equal(t, s.run(t, "", "cat", filepath.Join(s.home, "cp1.files")), s.listFilesAndUnits(t, "cp1"))
@@ -47,14 +47,14 @@ func testGuestControlPlane(t *testing.T) {
 
 func testArm64(t *testing.T) {
 	g := newGuestSuite(t, "intel")
-	runChapters(t,
-		chapter{"an arm64 guest and an amd64 host join one pool", func(t *testing.T) {
+	runInOrder(t,
+		subtest{"an arm64 guest and an amd64 host join one pool", func(t *testing.T) {
 			g.createCluster(t, "")
 			g.addGuest(t, "arm", lab.Guest{Debian: 13, Arch: "arm64"})
 			g.yurtadm(t, "join", "--pool", "mixed", "--hosts", g.addresses("intel", "arm"))
 			require.Equal(t, "arm64", g.node(t, "arm").Status.NodeInfo.Architecture)
 		}},
-		chapter{"each architecture runs its own version of a daemon", func(t *testing.T) {
+		subtest{"each architecture runs its own version of a daemon", func(t *testing.T) {
 			// The image store gets version 2 through a pool without nodes.
 			g.yurtadm(t, "pool", "create", "spare")
 			g.yurtadm(t, "upgrade", "--pool", "spare", "--image", repoPath(t, "dist", "demo-v2.tar"))

@@ -39,15 +39,15 @@ type powerCutSuite struct {
 func testPowerCuts(t *testing.T) {
 	p := &powerCutSuite{guestSuite: newGuestSuite(t), programs: map[[sha256.Size]byte]bool{}}
 	require.NoError(t, walkFiles(repoPath(t, "dist", "parts", "amd64"), func(_ string, content []byte) { p.programs[sha256.Sum256(content)] = true }))
-	runChapters(t,
-		chapter{"init", func(t *testing.T) { p.createCluster(t, "") }},
-		chapter{"four cuts during each join", p.onBothGuests(p.join)},
-		chapter{"three cuts during CNI upgrades", p.onBothGuests(p.upgradeCNI)},
-		chapter{"three cuts during switches of programs", func(t *testing.T) {
+	runInOrder(t,
+		subtest{"init", func(t *testing.T) { p.createCluster(t, "") }},
+		subtest{"four cuts during each join", p.onBothGuests(p.join)},
+		subtest{"three cuts during CNI upgrades", p.onBothGuests(p.upgradeCNI)},
+		subtest{"three cuts during switches of programs", func(t *testing.T) {
 			images := []string{p.buildChangedPrograms(t, 1), p.buildChangedPrograms(t, 2), p.buildChangedPrograms(t, 3)}
 			p.onBothGuests(func(t *testing.T, guest string, random *rand.Rand) { p.switchPrograms(t, guest, random, images) })(t)
 		}},
-		chapter{"the cluster is healthy", p.awaitHealthy},
+		subtest{"the cluster is healthy", p.awaitHealthy},
 	)
 }
 

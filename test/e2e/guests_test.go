@@ -28,14 +28,14 @@ func TestGuests(t *testing.T) {
 // TestGuestBootsOffline is the part of make test that runs a guest.
 func TestGuestBootsOffline(t *testing.T) {
 	g := newGuestSuite(t)
-	runChapters(t,
-		chapter{"Debian 13 joins over SSH", func(t *testing.T) {
+	runInOrder(t,
+		subtest{"Debian 13 joins over SSH", func(t *testing.T) {
 			g.createCluster(t, "")
 			g.addGuest(t, "box", lab.Guest{Debian: 13})
 			g.yurtadm(t, "join", "--pool", "box", "--hosts", g.addresses("box"))
 			g.runSamplePod(t, "box")
 		}},
-		chapter{"pods return after a power cut, with the clock in the past", func(t *testing.T) {
+		subtest{"pods return after a power cut, with the clock in the past", func(t *testing.T) {
 			require.NoError(t, g.lab.Host("box").Disconnect())
 			g.powerCycleBox(t, yearsFromNow(-7))
 			g.awaitSamplePod(t, "box")

@@ -43,15 +43,15 @@ spec:
 		s.addresses("edge1", "edge2"), repoPath(t, "dist", "demo-v1.tar")))
 	init := []string{"init", "-f", file}
 
-	runChapters(t,
-		chapter{"a second run reports who holds the lock", func(t *testing.T) {
+	runInOrder(t,
+		subtest{"a second run reports who holds the lock", func(t *testing.T) {
 			text, err := os.ReadFile(file)
 			require.NoError(t, err)
-			// The API server fails to start with this flag, so the next chapter also shows that the Clusterfile can be corrected.
+			// The API server fails to start with this flag, so the next subtest also shows that the Clusterfile can be corrected.
 			invalidFile := s.writeFile(t, "Mistaken", string(text)+"---\nkind: ClusterConfiguration\napiServer: {extraArgs: [{name: no-such-flag, value: x}]}\n")
 			s.killAndAwaitUnlock(t, stepEnd{id: "start-kubelet"}, []string{"init", "-f", invalidFile}, func() { s.requireFailure(t, init, "another run is changing this cluster: root on") })
 		}},
-		chapter{"a killed init resumes, with the same subnets", func(t *testing.T) {
+		subtest{"a killed init resumes, with the same subnets", func(t *testing.T) {
 			s.requireFailure(t, append(init, "--pod-subnet", "10.200.0.0/16"), "is 10.208.0.0/22, not 10.200.0.0/16")
 			for _, step := range []stepEnd{{id: "write-static-pods"}, {id: "upload-kubeadm-config"}, {id: "upload-yurt-node", hosts: 2}} {
 				s.killAndAwaitUnlock(t, step, init, func() {})
@@ -63,13 +63,13 @@ spec:
 			require.NoError(t, err)
 			require.NotContains(t, string(saved), "0123")
 		}},
-		chapter{"a pool's own image adds a daemon to that pool", func(t *testing.T) {
+		subtest{"a pool's own image adds a daemon to that pool", func(t *testing.T) {
 			require.Equal(t, "1", s.servedVersion(t, "hello", "edge1"))
 			s.requireCNI(t, "edge1", "1.8")
 			s.requireCNI(t, "cp1", "1.9")
 			require.Contains(t, s.yurtadm(t, init...), "Nothing was changed")
 		}},
-		chapter{"a large blob resumes by SFTP, and is also uploaded without SFTP", func(t *testing.T) {
+		subtest{"a large blob resumes by SFTP, and is also uploaded without SFTP", func(t *testing.T) {
 			const blobs = "cd /var/lib/yurtadm/store/blobs/sha256; "
 			blob := s.runOn(t, "cp1", blobs+"ls -S | sed -n 1p")
 			s.runOn(t, "cp1", blobs+fmt.Sprintf(`[ "$(stat -c %%s %s)" -ge $((16 << 20)) ]`, blob))
@@ -87,14 +87,14 @@ spec:
 			s.runOn(t, "cp1", blobs+"rm /usr/lib/openssh/sftp-server "+blob)
 			uploadAgain()
 		}},
-		chapter{"a second operator needs only the Clusterfile", func(t *testing.T) {
+		subtest{"a second operator needs only the Clusterfile", func(t *testing.T) {
 			other := &testSetup{lab: s.lab, home: t.TempDir()}
 			other.yurtadm(t, "join", "-f", file, "--pool", "two", "--hosts", s.addresses("edge3"))
 			require.Empty(t, s.pods(t, withAppName("hello"), onNode("edge3")))
 			other.yurtadm(t, "upgrade", "-f", file, "--pool", "one", "--unpin", "--soak", "0")
 			s.awaitPods(t, 0, withAppName("hello"))
 		}},
-		chapter{"join fails when the pod subnet is full", func(t *testing.T) {
+		subtest{"join fails when the pod subnet is full", func(t *testing.T) {
 			require.NoError(t, s.lab.AddHosts(t.Context(), "edge4"))
 			s.requireFailure(t, []string{"join", "-f", file, "--pool", "two", "--hosts", s.addresses("edge4")}, "10.208.0.0/22 has capacity for 4 nodes, but the cluster would have 5")
 			s.runOn(t, "edge4", "test ! -e /etc/yurtadm")

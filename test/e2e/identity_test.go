@@ -31,18 +31,18 @@ func controlPlanes() []string { return []string{"cp1", "cp2", "cp3"} }
 func testIdentity(t *testing.T) {
 	i := identitySuite{clusterfileSetup{newTestSetup(t, "cp1", "cp2", "cp3", "edge1", "edge2")}}
 	i.runIndependently(t, i.create,
-		chapter{"an alias or a second IP is an update", i.aliasIsAnUpdate},
-		chapter{"an address reused by another node is rejected", i.reusedAddress},
-		chapter{"a node is uncordoned after a blocked drain", i.blockedDrain},
-		chapter{"a lost lock stops a drain", i.lostLockStopsDrain},
-		chapter{"a lost lock keeps an etcd member", i.lostLockKeepsMember},
-		chapter{"a failed stage is retried", i.failedStage},
-		chapter{"a deleted record is restored", i.deletedRecord},
-		chapter{"a deleted Node works again", i.deletedNode},
-		chapter{"a deleted CRD is restored", i.deletedCRD},
-		chapter{"a declined prompt changes nothing while the API is down", i.declinedWhileAPIDown},
-		chapter{"a control plane gets another IP", i.controlPlaneChangesIP},
-		chapter{"another cluster reuses the hosts", i.replacedCluster},
+		subtest{"an alias or a second IP is an update", i.aliasIsAnUpdate},
+		subtest{"an address reused by another node is rejected", i.reusedAddress},
+		subtest{"a node is uncordoned after a blocked drain", i.blockedDrain},
+		subtest{"a lost lock stops a drain", i.lostLockStopsDrain},
+		subtest{"a lost lock keeps an etcd member", i.lostLockKeepsMember},
+		subtest{"a failed stage is retried", i.failedStage},
+		subtest{"a deleted record is restored", i.deletedRecord},
+		subtest{"a deleted Node works again", i.deletedNode},
+		subtest{"a deleted CRD is restored", i.deletedCRD},
+		subtest{"a declined prompt changes nothing while the API is down", i.declinedWhileAPIDown},
+		subtest{"a control plane gets another IP", i.controlPlaneChangesIP},
+		subtest{"another cluster reuses the hosts", i.replacedCluster},
 	)
 }
 

@@ -63,13 +63,13 @@ type ownImageSuite struct {
 func testOwnImage(t *testing.T) {
 	s := newTestSetup(t, "cp1", "edge1")
 	o := ownImageSuite{testSetup: s, author: &testSetup{lab: s.lab, home: t.TempDir()}}
-	runChapters(t,
-		chapter{"an image is built, signed, pushed and pulled", o.publish},
-		chapter{"it boots an air-gapped cluster", o.boot},
-		chapter{"the image store accepts only node credentials", s.storeRequiresAuthentication},
-		chapter{"upgrades need the same key, and may be partial", o.upgrade},
-		chapter{"the image store keeps images that are in use", o.garbageCollect},
-		chapter{"an image ten times the usual size is uploaded with little memory", o.uploadLargeImage},
+	runInOrder(t,
+		subtest{"an image is built, signed, pushed and pulled", o.publish},
+		subtest{"it boots an air-gapped cluster", o.boot},
+		subtest{"the image store accepts only node credentials", s.storeRequiresAuthentication},
+		subtest{"upgrades need the same key, and may be partial", o.upgrade},
+		subtest{"the image store keeps images that are in use", o.garbageCollect},
+		subtest{"an image ten times the usual size is uploaded with little memory", o.uploadLargeImage},
 	)
 }
 

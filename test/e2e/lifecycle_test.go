@@ -25,17 +25,17 @@ type lifecycleSuite struct{ clusterfileSetup }
 
 func testLifecycle(t *testing.T) {
 	l := lifecycleSuite{clusterfileSetup{newTestSetup(t, "cp1", "cp2", "cp3", "cp4", "edge1", "edge2", "edge3", "token1")}}
-	runChapters(t,
-		chapter{"apply creates the cluster", l.create},
-		chapter{"the control plane scales from one node to three", l.scaleControlPlane},
-		chapter{"drift is repaired", l.drift},
-		chapter{"a node is added and another changes its pool", l.addAndMove},
-		chapter{"removing a node respects disruption budgets", l.removeNode},
-		chapter{"an outdated file does not revert a join or an upgrade", l.outdatedFile},
-		chapter{"settings roll out, and bad ones are rolled back", l.changeSettings},
-		chapter{"a failed control plane is replaced", l.replaceFailed},
-		chapter{"a reinstalled control plane rejoins", l.reinstall},
-		chapter{"certificates are renewed before and after expiry", l.renew},
+	runInOrder(t,
+		subtest{"apply creates the cluster", l.create},
+		subtest{"the control plane scales from one node to three", l.scaleControlPlane},
+		subtest{"drift is repaired", l.drift},
+		subtest{"a node is added and another changes its pool", l.addAndMove},
+		subtest{"removing a node respects disruption budgets", l.removeNode},
+		subtest{"an outdated file does not revert a join or an upgrade", l.outdatedFile},
+		subtest{"settings roll out, and bad ones are rolled back", l.changeSettings},
+		subtest{"a failed control plane is replaced", l.replaceFailed},
+		subtest{"a reinstalled control plane rejoins", l.reinstall},
+		subtest{"certificates are renewed before and after expiry", l.renew},
 	)
 }
 

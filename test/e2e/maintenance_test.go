@@ -28,12 +28,12 @@ const (
 
 func testMaintenance(t *testing.T) {
 	m := maintenanceSuite{clusterfileSetup{newTestSetup(t, "cp1", "cp2", "cp3", "edge1", "edge2")}}
-	runChapters(t,
-		chapter{"each control plane takes a backup automatically", m.create},
-		chapter{"a lost quorum is restored, and a removed node stays revoked", m.restore},
-		chapter{"apply reclaims space when etcd is full of old revisions", m.etcdFullOfRevisions},
-		chapter{"apply raises the quota when etcd is full of objects", m.etcdFullOfObjects},
-		chapter{"certificates are renewed automatically for two validity periods", m.automaticRenewal},
+	runInOrder(t,
+		subtest{"each control plane takes a backup automatically", m.create},
+		subtest{"a lost quorum is restored, and a removed node stays revoked", m.restore},
+		subtest{"apply reclaims space when etcd is full of old revisions", m.etcdFullOfRevisions},
+		subtest{"apply raises the quota when etcd is full of objects", m.etcdFullOfObjects},
+		subtest{"certificates are renewed automatically for two validity periods", m.automaticRenewal},
 	)
 }
 
@@ -179,7 +179,7 @@ func (m maintenanceSuite) etcdFullOfObjects(t *testing.T) {
 		}
 		require.Less(t, round, 4, "apply keeps disarming the alarm although etcd is full")
 	}
-	// Also apply the next chapter's setting, to avoid another restart of the control planes.
+	// Also apply the next subtest's setting, to avoid another restart of the control planes.
 	m.requireStep(t, "raise-etcd-quota", "apply", "-f", m.writeQuotaClusterfile(t, 4*smallQuota, fastCompaction))
 	m.requireRepaired(t, stored)
 }

@@ -16,15 +16,15 @@ func testRolloutPolicy(t *testing.T) {
 		image: repoPath(t, "dist", "demo-v1.tar"), controlPlanes: "cp1", nodes: []string{"edge1 pool: one", "edge2 pool: two"},
 		extraYAML: "  rollout: {soak: 0s, poolWaves: [1]}\n  pools:\n  - {name: one, rollout: {onFailure: Rollback}}\n  - {name: two}\n",
 	}
-	runChapters(t,
-		chapter{"init sets the policy", func(t *testing.T) {
+	runInOrder(t,
+		subtest{"init sets the policy", func(t *testing.T) {
 			path := s.writeClusterfile(t, file)
 			s.yurtadm(t, "init", "-f", path)
 			s.connect(t)
 			require.Contains(t, s.kubectl(t, "-n", "kube-system", "get", "uds", "cni", "-o", "jsonpath={.spec.subsets}"), `"onFailure":"Rollback"`)
 			require.Zero(t, s.plan(t, path).exitStatus)
 		}},
-		chapter{"the file wins over commands", func(t *testing.T) {
+		subtest{"the file wins over commands", func(t *testing.T) {
 			path := s.writeClusterfile(t, file)
 			s.yurtadm(t, "upgrade", "--pool", "one", "--image", v2)
 			s.yurtadm(t, "upgrade", "--pool", "two", "--daemon", "hello", "--image", v2)
@@ -34,7 +34,7 @@ func testRolloutPolicy(t *testing.T) {
 			require.Equal(t, []string{"1", "1"}, s.servedVersions(t, "hello", "edge1", "edge2"))
 			require.NotContains(t, s.yurtadm(t, "apply", "-f", path, "--dry-run", "--exit-code"), "--force-conflicts")
 		}},
-		chapter{"a new image spreads after apply has ended", func(t *testing.T) {
+		subtest{"a new image spreads after apply has ended", func(t *testing.T) {
 			s.yurtadm(t, "rollout", "pause", "--pool", "one", "--daemon", "hello")
 			file.image = v2
 			path := s.writeClusterfile(t, file)

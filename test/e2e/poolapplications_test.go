@@ -57,8 +57,8 @@ func testPoolApplications(t *testing.T) {
 		extraYAML: "  pools:\n  - {name: north, labels: {kind: shop}, values: {till: {greeting: moin}}}\n  - {name: south, labels: {kind: shop}}\n",
 	}
 	var second, firstFile string
-	runChapters(t,
-		chapter{"each shop has its own values", func(t *testing.T) {
+	runInOrder(t,
+		subtest{"each shop has its own values", func(t *testing.T) {
 			firstFile, second = s.writeClusterfile(t, file), s.buildImage(t, "demo-v2", "2")
 			s.yurtadm(t, "init", "-f", firstFile)
 			s.connect(t)
@@ -69,7 +69,7 @@ func testPoolApplications(t *testing.T) {
 			require.Contains(t, s.yurtadm(t, "apply", "-f", firstFile, "--yes"), "the values field of pool south is left unchanged")
 			require.Contains(t, s.yurtadmOutput(t, "config", "export"), "greeting: servus")
 		}},
-		chapter{"one shop is upgraded and undone", func(t *testing.T) {
+		subtest{"one shop is upgraded and undone", func(t *testing.T) {
 			south := s.applicationPodInstances(t, "south")
 			require.Contains(t, s.yurtadm(t, "upgrade", "--pool", "north", "--image", second), "update till from 1 to 2")
 			require.Equal(t, "2 moin north", s.servedVersion(t, "till", "edge1"))
@@ -81,7 +81,7 @@ func testPoolApplications(t *testing.T) {
 			require.Equal(t, "2 1", s.runOn(t, "edge1", "xargs </var/lib/till/upgrades | tr -d '\n'"))
 			require.Equal(t, south, s.applicationPodInstances(t, "south"))
 		}},
-		chapter{"a version that crashes stops in the first wave and goes back", func(t *testing.T) {
+		subtest{"a version that crashes stops in the first wave and goes back", func(t *testing.T) {
 			south := s.applicationPodInstances(t, "south")
 			s.requireFailure(t, []string{"upgrade", shops, "--image", s.buildImage(t, "demo-v1", "crash"), "--pool-waves", "1", "--rollback-on-failure"},
 				"(RolledBack): 1 pool failed in wave 1 of 2, such as north (till: pod ", "is in a crash loop")
@@ -91,7 +91,7 @@ func testPoolApplications(t *testing.T) {
 			s.yurtadm(t, "rollout", "undo", shops)
 			s.awaitHealthy(t)
 		}},
-		chapter{"an offline shop catches up", func(t *testing.T) {
+		subtest{"an offline shop catches up", func(t *testing.T) {
 			require.NoError(t, s.lab.Host("edge2").Disconnect())
 			s.awaitNode(t, "edge2", corev1.ConditionUnknown)
 			require.Contains(t, s.yurtadm(t, "upgrade", shops, "--image", second, "--pool-waves", "1"), "1 pool will be updated once back online, such as south")
@@ -99,20 +99,20 @@ func testPoolApplications(t *testing.T) {
 			s.kubectl(t, "wait", "poolrollouts", "--all", "--for=jsonpath={.status.phase}=Done", "--timeout=5m")
 			require.Equal(t, []string{"2 moin north", "2 servus south"}, s.servedVersions(t, "till", "edge1", "edge2"))
 		}},
-		chapter{"a shop that joins by token gets the application", func(t *testing.T) {
+		subtest{"a shop that joins by token gets the application", func(t *testing.T) {
 			s.yurtadm(t, "pool", "create", "market", "--site", "market", "--labels", "kind=shop")
 			nat := s.addNATSite(t, lab.SiteOptions{Name: "market"}, []string{"cp1"}, "edge3")
 			t.Log(s.runOn(t, "edge3", nat.joinCommand(s.createToken(t, "--pool", "market"))))
 			require.Equal(t, "1 hello market", s.servedVersion(t, "till", "edge3"))
 		}},
-		chapter{"upgrade --all moves the shops that are not pinned", func(t *testing.T) {
+		subtest{"upgrade --all moves the shops that are not pinned", func(t *testing.T) {
 			north := s.applicationPodInstances(t, "north")
 			require.Contains(t, s.yurtadm(t, "upgrade", "--all", "--yes", "--image", s.buildImage(t, "demo-v1", "3")), "Cluster shops is up to date.")
 			require.Equal(t, "3 hello market", s.servedVersion(t, "till", "edge3"))
 			require.Equal(t, north, s.applicationPodInstances(t, "north"))
 			s.awaitHealthy(t)
 		}},
-		chapter{"deleting a pool keeps its volume", func(t *testing.T) {
+		subtest{"deleting a pool keeps its volume", func(t *testing.T) {
 			s.yurtadm(t, "pool", "move", "edge2", "--pool", "north")
 			require.Contains(t, s.yurtadm(t, "pool", "delete", "south"), "The namespace till-south is kept for the volumes of till: data.")
 			require.Equal(t, "Bound", s.kubectl(t, "-n", "till-south", "get", "pvc", "data", "-o", "jsonpath={.status.phase}"))

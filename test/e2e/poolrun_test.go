@@ -21,8 +21,8 @@ import (
 // testPoolRun has one pool, "shop", of two nodes ("boxes") behind NAT.
 func testPoolRun(t *testing.T) {
 	s := newTestSetup(t, "cp1")
-	runChapters(t,
-		chapter{"init", func(t *testing.T) {
+	runInOrder(t,
+		subtest{"init", func(t *testing.T) {
 			s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", "demo-v1.tar")))
 			s.connect(t)
 			nat := s.addNATSite(t, lab.SiteOptions{Name: "market"}, []string{"cp1"}, "box1", "box2")
@@ -31,8 +31,8 @@ func testPoolRun(t *testing.T) {
 			}
 			s.awaitHealthy(t)
 		}},
-		chapter{"a script that fails stops at one node", func(t *testing.T) { s.failingScriptStopsAtOneNode(t, "shop", "box1", "box2") }},
-		chapter{"a reboot never has both boxes down", func(t *testing.T) { s.rebootKeepsOneBoxUp(t, "shop", "box1", "box2") }},
+		subtest{"a script that fails stops at one node", func(t *testing.T) { s.failingScriptStopsAtOneNode(t, "shop", "box1", "box2") }},
+		subtest{"a reboot never has both boxes down", func(t *testing.T) { s.rebootKeepsOneBoxUp(t, "shop", "box1", "box2") }},
 	)
 }
 

@@ -28,12 +28,12 @@ func testPoolWaves(t *testing.T) {
 		}
 	}
 	const shops = "--pool-selector=kind=shop"
-	runChapters(t,
-		chapter{"init", func(t *testing.T) {
+	runInOrder(t,
+		subtest{"init", func(t *testing.T) {
 			s.yurtadm(t, "init", "-f", s.writeClusterfile(t, file))
 			s.connect(t)
 		}},
-		chapter{"kubelet settings reach the pools in waves", func(t *testing.T) {
+		subtest{"kubelet settings reach the pools in waves", func(t *testing.T) {
 			file.extraYAML += "---\nkind: KubeletConfiguration\nmaxPods: 77\n"
 			out := s.yurtadm(t, "apply", "-f", s.writeClusterfile(t, file), "--yes", "--pool-waves", "1")
 			require.Contains(t, out, "The rollout has updated 2 of 2 pools.")
@@ -43,7 +43,7 @@ func testPoolWaves(t *testing.T) {
 			require.NoError(t, s.api.Get(t.Context(), client.ObjectKey{Namespace: "kube-system", Name: "programs"}, &programs))
 			require.Len(t, programs.Spec.Subsets, 1)
 		}},
-		chapter{"status summarizes the pools", func(t *testing.T) {
+		subtest{"status summarizes the pools", func(t *testing.T) {
 			out := s.yurtadmOutput(t, "status")
 			require.Less(t, strings.Count(out, "\n"), 50, out)
 			require.Contains(t, out, fmt.Sprintf("\n%d pools: ", apps.MaxSubsets+20))
@@ -51,7 +51,7 @@ func testPoolWaves(t *testing.T) {
 			require.Contains(t, out, "edge2")
 			require.Contains(t, out, fmt.Sprintf("Not shown: %d other pools", apps.MaxSubsets+19))
 		}},
-		chapter{"a node that joins before its wave gets the old version", func(t *testing.T) {
+		subtest{"a node that joins before its wave gets the old version", func(t *testing.T) {
 			require.NoError(t, s.lab.Host("edge2").Disconnect())
 			s.yurtadm(t, "rollout", "pause", "--pool", "shop-0", "--daemon", "hello")
 			s.yurtadm(t, "upgrade", shops, "--image", repoPath(t, "dist", "demo-v2.tar"), "--pool-waves", "1", "--soak", "0", "--no-wait")
@@ -60,7 +60,7 @@ func testPoolWaves(t *testing.T) {
 			require.Equal(t, []string{"1", "1"}, s.servedVersions(t, "hello", "edge1", "edge3"))
 			require.Contains(t, s.yurtadm(t, "rollout", "status"), "wave 1 of 2: waiting for 1 pool to finish, such as shop-0")
 		}},
-		chapter{"an offline pool is skipped and catches up", func(t *testing.T) {
+		subtest{"an offline pool is skipped and catches up", func(t *testing.T) {
 			s.awaitNode(t, "edge2", corev1.ConditionUnknown)
 			s.yurtadm(t, "rollout", "resume", "--pool", "shop-0")
 			require.Contains(t, s.yurtadm(t, "rollout", "status", "--wait"), "1 pool will be updated once back online, such as shop-1")
@@ -69,7 +69,7 @@ func testPoolWaves(t *testing.T) {
 			s.kubectl(t, "wait", "poolrollouts", "--all", "--for=jsonpath={.status.phase}=Done", "--timeout=3m")
 			require.Equal(t, "2", s.servedVersion(t, "hello", "edge2"))
 		}},
-		chapter{"undo restores every pool", func(t *testing.T) {
+		subtest{"undo restores every pool", func(t *testing.T) {
 			s.yurtadm(t, "rollout", "undo", shops)
 			require.Equal(t, []string{"1", "1", "1"}, s.servedVersions(t, "hello", "edge1", "edge2", "edge3"))
 			require.NotContains(t, s.yurtadm(t, "pool", "list"), "demo-v2")

@@ -29,15 +29,15 @@ type fromReleaseSuite struct {
 func testFromRelease(t *testing.T) {
 	releaseDir := runRepoScript(t, "build-release.sh")
 	r := fromReleaseSuite{clusterfileSetup{newTestSetup(t, "cp1", "edge1", "edge2", "edge3", "token1")}, releaseDir}
-	runChapters(t,
-		chapter{"the release creates a cluster and a backup", r.create},
-		chapter{"status shows the released cluster", r.showStatus},
-		chapter{"restore reads the released backup", r.restore},
-		chapter{"upgrade --all restarts no user pod", r.upgradeAll},
-		chapter{"the unfinished rollout continues", r.finishRollout},
-		chapter{"the offline node is updated when it reconnects", r.updateOfflineNode},
-		chapter{"the released chart is upgraded as a Helm release", r.upgradeChart},
-		chapter{"a node follows the Services after a rollback to the released programs", r.rollBackPrograms},
+	runInOrder(t,
+		subtest{"the release creates a cluster and a backup", r.create},
+		subtest{"status shows the released cluster", r.showStatus},
+		subtest{"restore reads the released backup", r.restore},
+		subtest{"upgrade --all restarts no user pod", r.upgradeAll},
+		subtest{"the unfinished rollout continues", r.finishRollout},
+		subtest{"the offline node is updated when it reconnects", r.updateOfflineNode},
+		subtest{"the released chart is upgraded as a Helm release", r.upgradeChart},
+		subtest{"a node follows the Services after a rollback to the released programs", r.rollBackPrograms},
 	)
 }
 
@@ -90,7 +90,7 @@ func (r fromReleaseSuite) create(t *testing.T) {
 
 	r.kubectl(t, "create", "secret", "generic", "prices", "--from-literal=key=value")
 	t.Log(r.runReleased(t, "backup", "-o", r.backupFile()))
-	// Later chapters compare the state with this file.
+	// Later subtests compare the state with this file.
 	r.writeFile(t, "undisturbed", r.protectedState(t))
 }
 

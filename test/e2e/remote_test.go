@@ -21,15 +21,15 @@ type remoteSuite struct{ *testSetup }
 
 func testRemote(t *testing.T) {
 	s := remoteSuite{newTestSetup(t, "cp1")}
-	runChapters(t,
-		chapter{"a node joins by token behind NAT", s.create},
-		chapter{"its journal shows why it is down, and a shell repairs it", s.repair},
-		chapter{"a daemon outlives its shell and yurt-node", s.daemonSurvives},
-		chapter{"a viewer, another node and a pod are refused", s.othersAreRefused},
-		chapter{"remoteShell turns the shell off", s.shellIsTurnedOff},
-		chapter{"a support bundle has the node's logs", s.bundle},
-		chapter{"the node reboots", s.reboot},
-		chapter{"the history has each use", s.history},
+	runInOrder(t,
+		subtest{"a node joins by token behind NAT", s.create},
+		subtest{"its journal shows why it is down, and a shell repairs it", s.repair},
+		subtest{"a daemon outlives its shell and yurt-node", s.daemonSurvives},
+		subtest{"a viewer, another node and a pod are refused", s.othersAreRefused},
+		subtest{"remoteShell turns the shell off", s.shellIsTurnedOff},
+		subtest{"a support bundle has the node's logs", s.bundle},
+		subtest{"the node reboots", s.reboot},
+		subtest{"the history has each use", s.history},
 	)
 }
 

@@ -31,14 +31,14 @@ func testRollouts(t *testing.T) {
 	}
 	// It is Ready for a while first, so that only a soak can detect the crash.
 	s.yurtadm(t, "image", "add", writeShellImage(t, "example.com/agent:crash", `mkdir /www; echo >/www/index.html; httpd -p 8080 -h /www; sleep 4; exit 1`))
-	runChapters(t,
-		chapter{"a DaemonSet from Helm runs in two versions", s.helmDaemonInTwoVersions},
-		chapter{"a version that crashes is rolled back in wave one", s.crashIsRolledBack},
-		chapter{"a wrong tag causes no downtime", s.wrongTagCausesNoDowntime},
-		chapter{"an operator pauses, approves and requests a rollout", s.manualRolloutControl},
-		chapter{"pools are selected, rolled back, unpinned and deleted", s.poolsAreManaged},
-		chapter{"a scale-up is paced", s.scaleUpIsPaced},
-		chapter{"an offline node is reported, and updated when it reconnects", s.offlineNodeIsUpdatedLater},
+	runInOrder(t,
+		subtest{"a DaemonSet from Helm runs in two versions", s.helmDaemonInTwoVersions},
+		subtest{"a version that crashes is rolled back in wave one", s.crashIsRolledBack},
+		subtest{"a wrong tag causes no downtime", s.wrongTagCausesNoDowntime},
+		subtest{"an operator pauses, approves and requests a rollout", s.manualRolloutControl},
+		subtest{"pools are selected, rolled back, unpinned and deleted", s.poolsAreManaged},
+		subtest{"a scale-up is paced", s.scaleUpIsPaced},
+		subtest{"an offline node is reported, and updated when it reconnects", s.offlineNodeIsUpdatedLater},
 	)
 }
 

@@ -30,7 +30,7 @@ import (
 
 var (
 	keep   = flag.Bool("keep", false, "keep the lab of a failed test running, under the name e2e")
-	resume = flag.String("resume", "", "continue in the lab kept by -keep, at the first chapter whose name has this prefix")
+	resume = flag.String("resume", "", "continue in the lab kept by -keep, at the first subtest whose name has this prefix")
 )
 
 // testSetup is a lab (a set of simulated hosts on this machine) and one operator, whose home directory is empty at first.

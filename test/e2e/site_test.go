@@ -40,16 +40,16 @@ func testSite(t *testing.T) {
 	s := &siteSuite{testSetup: newTestSetup(t, "cp1")}
 	s.oslo = s.addNATSite(t, lab.SiteOptions{Name: "oslo"}, []string{"cp1"}, "oslo1", "oslo2", "oslo-register")
 	s.bergen = s.addNATSite(t, lab.SiteOptions{Name: "bergen"}, []string{"cp1"}, "bergen1", "bergen-register")
-	runChapters(t,
-		chapter{"two shops with the same addresses join", s.join},
-		chapter{"each register reaches its own till", s.openShops},
-		chapter{"a node uses only its own site's Services and endpoints", s.servicesBySite},
-		chapter{"addresses that cannot be used are reported", s.badAddresses},
-		chapter{"a dead uplink moves and restarts nothing", s.deadUplink},
-		chapter{"offline, the address moves, and all returns after a reboot", s.offlineFailures},
-		chapter{"a dead box's pods move, unless they have a volume", s.deadBox},
-		chapter{"a split LAN moves nothing", s.splitLAN},
-		chapter{"other sites' Services cost no traffic", s.otherSitesTraffic},
+	runInOrder(t,
+		subtest{"two shops with the same addresses join", s.join},
+		subtest{"each register reaches its own till", s.openShops},
+		subtest{"a node uses only its own site's Services and endpoints", s.servicesBySite},
+		subtest{"addresses that cannot be used are reported", s.badAddresses},
+		subtest{"a dead uplink moves and restarts nothing", s.deadUplink},
+		subtest{"offline, the address moves, and all returns after a reboot", s.offlineFailures},
+		subtest{"a dead box's pods move, unless they have a volume", s.deadBox},
+		subtest{"a split LAN moves nothing", s.splitLAN},
+		subtest{"other sites' Services cost no traffic", s.otherSitesTraffic},
 	)
 }
 

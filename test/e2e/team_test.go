@@ -28,16 +28,16 @@ type teamSuite struct{ *testSetup }
 
 func testTeam(t *testing.T) {
 	s := teamSuite{newTestSetup(t, "cp1", "cp2", "cp3", "edge1", "edge2")}
-	runChapters(t,
-		chapter{"a cluster with an image key", s.create},
-		chapter{"a releaser for one shop ships an image and undoes it", s.releaserShipsToOneShop},
-		chapter{"a viewer sees what an administrator sees", s.viewerSeesTheSame},
-		chapter{"an administrator's upload resumes without SSH", s.uploadResumes},
-		chapter{"runs with and without SSH exclude each other", s.runsExcludeEachOther},
-		chapter{"a pipeline ships from Git", func(t *testing.T) {
+	runInOrder(t,
+		subtest{"a cluster with an image key", s.create},
+		subtest{"a releaser for one shop ships an image and undoes it", s.releaserShipsToOneShop},
+		subtest{"a viewer sees what an administrator sees", s.viewerSeesTheSame},
+		subtest{"an administrator's upload resumes without SSH", s.uploadResumes},
+		subtest{"runs with and without SSH exclude each other", s.runsExcludeEachOther},
+		subtest{"a pipeline ships from Git", func(t *testing.T) {
 			s.pipelineShipsFromGit(t, s.path("ci.conf"), s.path("demo-v1.tar"), s.path("demo-v2.tar"))
 		}},
-		chapter{"a removed user stays removed after a restore", s.removalSurvivesRestore},
+		subtest{"a removed user stays removed after a restore", s.removalSurvivesRestore},
 	)
 }
 

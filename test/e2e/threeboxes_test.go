@@ -30,12 +30,12 @@ type threeBoxSuite struct {
 func testThreeBoxes(t *testing.T) {
 	boxes := []string{"cp1", "cp2", "cp3"}
 	s := threeBoxSuite{newTestSetup(t, boxes...), boxes}
-	runChapters(t,
-		chapter{"init", s.create},
-		chapter{"node reboot refuses a second control plane", s.rebootOne},
-		chapter{"the dashboard checks the control planes over SSH", s.dashboard},
-		chapter{"an autoscaler adds a replica", s.autoscale},
-		chapter{"pool run reboots one control plane at a time", s.rebootAll},
+	runInOrder(t,
+		subtest{"init", s.create},
+		subtest{"node reboot refuses a second control plane", s.rebootOne},
+		subtest{"the dashboard checks the control planes over SSH", s.dashboard},
+		subtest{"an autoscaler adds a replica", s.autoscale},
+		subtest{"pool run reboots one control plane at a time", s.rebootAll},
 	)
 }
 

@@ -17,11 +17,11 @@ type upgradeSuite struct{ clusterfileSetup }
 
 func testUpgradeAndRestore(t *testing.T) {
 	u := upgradeSuite{clusterfileSetup{newTestSetup(t, "cp1", "cp2", "cp3", "cp4", "cp5", "edge1", "edge2")}}
-	runChapters(t,
-		chapter{"apply creates the cluster", u.create},
-		chapter{"Kubernetes is upgraded to the next minor version", u.upgrade},
-		chapter{"restore recovers from the loss of two etcd members", u.restoreInPlace},
-		chapter{"restore moves to new hosts", u.restoreOnNewHosts},
+	runInOrder(t,
+		subtest{"apply creates the cluster", u.create},
+		subtest{"Kubernetes is upgraded to the next minor version", u.upgrade},
+		subtest{"restore recovers from the loss of two etcd members", u.restoreInPlace},
+		subtest{"restore moves to new hosts", u.restoreOnNewHosts},
 	)
 }
 

@@ -38,7 +38,7 @@ const (
 // details are what changes too often, or is too large, to watch for all nodes. A page asks for them separately.
 type details struct {
 	Time  time.Time
-	Nodes excerpt[nodeDetails]
+	Nodes truncatedList[nodeDetails]
 	// UsageNote says why no node has a usage.
 	UsageNote string
 	Events    []corev1.Event
@@ -76,7 +76,7 @@ func readDetails(ctx context.Context, api *kube.Client, current *snapshot, nodes
 	ctx, cancel := context.WithTimeout(ctx, detailsTimeout)
 	defer cancel()
 	rows := nodeRows(nodes, maxDetailedNodes)
-	d := details{Time: time.Now(), Nodes: excerpt[nodeDetails]{make([]nodeDetails, len(rows.Items)), rows.More}}
+	d := details{Time: time.Now(), Nodes: truncatedList[nodeDetails]{make([]nodeDetails, len(rows.Items)), rows.More}}
 	var involvedObjects []corev1.ObjectReference
 	var reading sync.WaitGroup
 	_, metricsErr := getRaw(ctx, api, metricsPath)
@@ -85,7 +85,7 @@ func readDetails(ctx context.Context, api *kube.Client, current *snapshot, nodes
 		reading.Go(func() { d.Nodes.Items[i] = readLastContact(ctx, api, row.Node) })
 	}
 	unhealthy := lists.Filter(current.podRows(nodes).Items, func(pod podRow) bool { return pod.Health != status.HealthOK })
-	for _, pod := range newExcerpt(unhealthy, maxDetailedPods).Items {
+	for _, pod := range truncate(unhealthy, maxDetailedPods).Items {
 		involvedObjects = append(involvedObjects, corev1.ObjectReference{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name})
 	}
 	d.Events, d.EventsErr = readEvents(ctx, api, involvedObjects)
@@ -151,7 +151,7 @@ func readEvents(ctx context.Context, api *kube.Client, involvedObjects []corev1.
 		}
 	}
 	slices.SortStableFunc(events, func(a, b corev1.Event) int { return b.LastTimestamp.Compare(a.LastTimestamp.Time) })
-	return newExcerpt(events, maxEvents).Items, cmp.Or(errs...)
+	return truncate(events, maxEvents).Items, cmp.Or(errs...)
 }
 
 // changes are the latest entries of yurtadm history, the newest first.
@@ -169,5 +169,5 @@ func (s *server) readHistory(r *http.Request, _ *snapshot) page {
 	pool := r.FormValue("pool")
 	entries := lists.Filter(all, func(e history.Entry) bool { return pool == "" || e.MayAffect(pool) })
 	slices.Reverse(entries)
-	return changes{newExcerpt(entries, maxChanges).Items, err}
+	return changes{truncate(entries, maxChanges).Items, err}
 }

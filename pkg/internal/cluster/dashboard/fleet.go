@@ -53,7 +53,7 @@ type tileGroup struct {
 	Title string
 	// Compact tiles have only the pool's name, because the title says the rest.
 	Compact bool
-	Tiles   []tile
+	Tiles   []poolSummary
 }
 
 // fleetPage is the start page, an overview of all pools.
@@ -68,7 +68,7 @@ type fleetPage struct {
 	Problems    []problem
 	Groups      []tileGroup
 	// Nodes are those that the search finds, or else those that are in no pool.
-	Nodes excerpt[nodeRow]
+	Nodes truncatedList[nodeRow]
 }
 
 func (fleetPage) template() string { return "fleet" }
@@ -76,9 +76,9 @@ func (fleetPage) template() string { return "fleet" }
 func newFleetPage(r *http.Request, s *snapshot) page {
 	f := filter{r.FormValue("q"), r.FormValue("labels"), status.Health(r.FormValue("health"))}
 	p := fleetPage{
-		snapshot: s, Filter: f, Labels: labelFilterLinks(s.tiles, f),
+		snapshot: s, Filter: f, Labels: labelFilterLinks(s.summaries, f),
 		ReadyNodes: len(lists.Filter(s.Status.Nodes, func(node status.NodeStatus) bool { return node.Ready })),
-		Approvals: len(lists.Filter(s.tiles, func(t tile) bool {
+		Approvals: len(lists.Filter(s.summaries, func(t poolSummary) bool {
 			return slices.ContainsFunc(t.Daemons, func(d status.DaemonStatus) bool { return d.Phase == apps.PhaseWaitingForApproval })
 		})),
 	}
@@ -87,8 +87,8 @@ func newFleetPage(r *http.Request, s *snapshot) page {
 		selector, p.FilterError = labels.Nothing(), err
 	}
 	search := strings.ToLower(strings.TrimSpace(f.Search))
-	found := lists.Filter(s.tiles, func(t tile) bool { return selector.Matches(t.Labels) && s.matches(t, search) })
-	byHealth := lists.GroupBy(found, func(t tile) status.Health { return t.Health })
+	found := lists.Filter(s.summaries, func(t poolSummary) bool { return selector.Matches(t.Labels) && s.matches(t, search) })
+	byHealth := lists.GroupBy(found, func(t poolSummary) status.Health { return t.Health })
 	for _, health := range status.Healths() {
 		c := filterLink{Text: string(health), Count: len(byHealth[health]), Selected: health == f.Health, Filter: filter{f.Search, f.Labels, health}}
 		if c.Selected {
@@ -96,7 +96,7 @@ func newFleetPage(r *http.Request, s *snapshot) page {
 		}
 		p.Healths = append(p.Healths, c)
 	}
-	shown := sets.New(lists.Map(found, func(t tile) string { return t.Name })...)
+	shown := sets.New(lists.Map(found, func(t poolSummary) string { return t.Name })...)
 	p.Problems = s.problems(func(finding status.Finding) bool { return !f.IsSet() || finding.Pool == "" || shown.Has(finding.Pool) })
 	p.Groups = groupTiles(found)
 
@@ -114,30 +114,30 @@ func newFleetPage(r *http.Request, s *snapshot) page {
 }
 
 // matches looks for a text in lower case in a pool's name, version, labels and nodes.
-func (s *snapshot) matches(t tile, search string) bool {
+func (s *snapshot) matches(t poolSummary, search string) bool {
 	return strings.Contains(t.Name, search) || strings.Contains(strings.ToLower(t.Version+"\n"+t.Labels.String()), search) ||
 		slices.ContainsFunc(s.nodesIn[t.Name], func(node *corev1.Node) bool { return strings.Contains(node.Name, search) })
 }
 
 // groupTiles puts the pools with faults first, then those that are updating, and then the others by version.
-func groupTiles(tiles []tile) (groups []tileGroup) {
-	byHealth := lists.GroupBy(tiles, func(t tile) status.Health { return t.Health })
-	queued := func(t tile) bool { return t.UnfinishedPhase() == apps.PhaseWaitingForPoolWave }
+func groupTiles(tiles []poolSummary) (groups []tileGroup) {
+	byHealth := lists.GroupBy(tiles, func(t poolSummary) status.Health { return t.Health })
+	queued := func(t poolSummary) bool { return t.UnfinishedPhase() == apps.PhaseWaitingForPoolWave }
 	groups = []tileGroup{
 		{Title: "Needs attention", Tiles: slices.Concat(byHealth[status.HealthProblem], byHealth[status.HealthWarning], byHealth[status.HealthWaiting])},
-		{Title: "Updating", Tiles: lists.Filter(byHealth[status.HealthUpdating], func(t tile) bool { return !queued(t) })},
+		{Title: "Updating", Tiles: lists.Filter(byHealth[status.HealthUpdating], func(t poolSummary) bool { return !queued(t) })},
 		{Title: "Waiting for their wave", Compact: true, Tiles: lists.Filter(byHealth[status.HealthUpdating], queued)},
 	}
-	byVersion := lists.Partition(byHealth[status.HealthOK], func(t tile) string { return t.Version })
+	byVersion := lists.Partition(byHealth[status.HealthOK], func(t poolSummary) string { return t.Version })
 	// A few canaries would be out of sight below thousands of tiles.
-	slices.SortStableFunc(byVersion, func(a, b []tile) int { return cmp.Compare(len(a), len(b)) })
+	slices.SortStableFunc(byVersion, func(a, b []poolSummary) int { return cmp.Compare(len(a), len(b)) })
 	for _, same := range byVersion {
 		groups = append(groups, tileGroup{Title: "Healthy on " + same[0].Version, Compact: true, Tiles: same})
 	}
 	return lists.Filter(groups, func(g tileGroup) bool { return len(g.Tiles) > 0 })
 }
 
-func labelFilterLinks(tiles []tile, f filter) (links []filterLink) {
+func labelFilterLinks(tiles []poolSummary, f filter) (links []filterLink) {
 	counts := map[string]map[string]int{}
 	for _, t := range tiles {
 		for key, value := range t.Labels {
@@ -162,5 +162,5 @@ func labelFilterLinks(tiles []tile, f filter) (links []filterLink) {
 			links = append(links, c)
 		}
 	}
-	return newExcerpt(links, maxLabelLinks).Items
+	return truncate(links, maxLabelLinks).Items
 }

@@ -37,7 +37,7 @@ type nodePage struct {
 	*snapshot
 	Node     nodeRow
 	Problems []problem
-	Pods     excerpt[podRow]
+	Pods     truncatedList[podRow]
 	Journal  journalQuery
 }
 
@@ -74,13 +74,13 @@ func newNodeRow(node *corev1.Node) nodeRow {
 	return row
 }
 
-func nodeRows(nodes []*corev1.Node, limit int) excerpt[nodeRow] {
+func nodeRows(nodes []*corev1.Node, limit int) truncatedList[nodeRow] {
 	rows := lists.Map(nodes, newNodeRow)
 	slices.SortStableFunc(rows, func(a, b nodeRow) int { return compareHealth(a.Health, b.Health) })
-	return newExcerpt(rows, limit)
+	return truncate(rows, limit)
 }
 
-func (s *snapshot) podRows(nodes []*corev1.Node) excerpt[podRow] {
+func (s *snapshot) podRows(nodes []*corev1.Node) truncatedList[podRow] {
 	var rows []podRow
 	for _, node := range nodes {
 		for _, pod := range s.podsOn[node.Name] {
@@ -94,7 +94,7 @@ func (s *snapshot) podRows(nodes []*corev1.Node) excerpt[podRow] {
 	slices.SortFunc(rows, func(a, b podRow) int {
 		return cmp.Or(compareHealth(a.Health, b.Health), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
-	return newExcerpt(rows, maxRows)
+	return truncate(rows, maxRows)
 }
 
 func newPodRow(pod *corev1.Pod) podRow {

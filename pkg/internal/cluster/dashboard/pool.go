@@ -8,11 +8,11 @@ import (
 
 type poolPage struct {
 	*snapshot
-	Pool     tile
+	Pool     poolSummary
 	Problems []problem
 	Rollout  rollout
-	Nodes    excerpt[nodeRow]
-	Pods     excerpt[podRow]
+	Nodes    truncatedList[nodeRow]
+	Pods     truncatedList[podRow]
 }
 
 func (poolPage) template() string { return "pool" }
@@ -22,7 +22,7 @@ func unknownPool(name string) page {
 }
 
 func newPoolPage(r *http.Request, s *snapshot) page {
-	t := s.findTile(r.PathValue("name"))
+	t := s.findPool(r.PathValue("name"))
 	if t == nil {
 		return unknownPool(r.PathValue("name"))
 	}

@@ -24,13 +24,13 @@ type poolRollout struct {
 	// Targets are the daemons and applications with their new versions.
 	Targets string
 	Waves   []wave
-	// Groups are the pools that are still part of it, by phase.
-	Groups []phaseGroup
+	// PoolsByPhase are the pools that are still part of it, by phase.
+	PoolsByPhase []phaseGroup
 }
 
 type phaseGroup struct {
 	Phase apps.Phase
-	Pools excerpt[string]
+	Pools truncatedList[string]
 }
 
 // poolProgress collects the state of a PoolRollout's pools.
@@ -54,7 +54,7 @@ func (s *snapshot) progressOfPools(name string) *poolProgress {
 	for _, d := range s.objects.Daemons {
 		for _, entry := range lists.Filter(d.Spec.Subsets, func(entry apps.Subset) bool { return entry.PoolRollout == name }) {
 			for _, pool := range entry.NamedPools() {
-				if t := s.findTile(pool); t != nil {
+				if t := s.findPool(pool); t != nil {
 					for _, inPool := range lists.Filter(t.Daemons, func(inPool status.DaemonStatus) bool { return inPool.Name == d.Name && inPool.Namespace == d.Namespace }) {
 						progress.add(pool, d.Name, inPool.Version, inPool.Phase, entry.Paused)
 					}
@@ -64,7 +64,7 @@ func (s *snapshot) progressOfPools(name string) *poolProgress {
 	}
 	for _, application := range s.objects.Applications {
 		for pool, release := range application.Releases {
-			if t := s.findTile(pool); t != nil {
+			if t := s.findPool(pool); t != nil {
 				if settings := application.Settings(t.pool()); settings.PoolRollout == name {
 					progress.add(pool, application.Name, release.TargetVersion, release.Phase, settings.Paused)
 				}
@@ -85,12 +85,12 @@ func (s *snapshot) newPoolRollout(object apps.PoolRollout) poolRollout {
 		return isMember
 	})
 	for _, same := range lists.Partition(names, func(name string) apps.Phase { return progress.phases[name] }) {
-		r.Groups = append(r.Groups, phaseGroup{progress.phases[same[0]], newExcerpt(same, maxPoolsPerPhase)})
+		r.PoolsByPhase = append(r.PoolsByPhase, phaseGroup{progress.phases[same[0]], truncate(same, maxPoolsPerPhase)})
 	}
-	slices.SortStableFunc(r.Groups, func(a, b phaseGroup) int { return compareHealth(healthOfPhase(a.Phase), healthOfPhase(b.Phase)) })
+	slices.SortStableFunc(r.PoolsByPhase, func(a, b phaseGroup) int { return compareHealth(healthOfPhase(a.Phase), healthOfPhase(b.Phase)) })
 
 	offer := func(name management.RolloutAction, question string, names []string) {
-		selected := lists.Map(names, func(name string) daemons.Pool { return s.findTile(name).pool() })
+		selected := lists.Map(names, func(name string) daemons.Pool { return s.findPool(name).pool() })
 		question = fmt.Sprintf("%s %s in %s (%s)?", question, r.Targets, ui.Count(len(names), "pool"), ui.JoinTruncated(names))
 		r.Actions = append(r.Actions, s.allowedActions([]action{{Name: name, Question: question}}, selected, scopeOf(object.Spec))...)
 	}

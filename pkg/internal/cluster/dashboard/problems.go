@@ -19,14 +19,14 @@ type problem struct {
 	Example       string
 	Count, Causes int
 	Began         time.Time
-	Pools, Nodes  excerpt[string]
+	Pools, Nodes  truncatedList[string]
 }
 
 func (s *snapshot) problems(keep func(status.Finding) bool) []problem {
 	return lists.Map(status.GroupByCause(lists.Filter(s.Status.AllFindings(), keep), maxProblems), func(group status.CauseGroup) problem {
 		p := problem{
 			Finding: group.Findings[0], Count: len(group.Findings), Causes: group.Causes,
-			Pools: newExcerpt(group.Pools, maxNamesPerCause), Nodes: newExcerpt(group.Nodes, maxNamesPerCause),
+			Pools: truncate(group.Pools, maxNamesPerCause), Nodes: truncate(group.Nodes, maxNamesPerCause),
 		}
 		if kind, name := p.Subject(); kind != "" {
 			p.Example = kind + " " + name

@@ -40,15 +40,15 @@ func render(w http.ResponseWriter, p page) {
 	_, _ = html.WriteTo(w) // The browser has gone.
 }
 
-// excerpt is the start of a list, and how many items are left out.
-type excerpt[T any] struct {
+// truncatedList is the start of a list, and how many items are left out.
+type truncatedList[T any] struct {
 	Items []T
 	More  int
 }
 
-func newExcerpt[T any](all []T, limit int) excerpt[T] {
-	return excerpt[T]{all[:min(len(all), limit)], max(len(all)-limit, 0)}
+func truncate[T any](all []T, limit int) truncatedList[T] {
+	return truncatedList[T]{all[:min(len(all), limit)], max(len(all)-limit, 0)}
 }
 
 // Total includes the items that are left out.
-func (e excerpt[T]) Total() int { return len(e.Items) + e.More }
+func (e truncatedList[T]) Total() int { return len(e.Items) + e.More }

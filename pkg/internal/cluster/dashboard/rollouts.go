@@ -48,7 +48,7 @@ type part struct {
 	Paused bool
 	// Shared is set if the status also counts the nodes of other pools.
 	Shared bool
-	Nodes  excerpt[nodeProgress]
+	Nodes  truncatedList[nodeProgress]
 }
 
 // nodeProgress is one node's state in the rollout of a daemon.
@@ -66,16 +66,16 @@ type wave struct {
 type rolloutsPage struct {
 	*snapshot
 	PoolRollouts []poolRollout
-	Rollouts     excerpt[rollout]
+	Rollouts     truncatedList[rollout]
 }
 
 func (rolloutsPage) template() string { return "rollouts" }
 
 func newRolloutsPage(_ *http.Request, s *snapshot) page {
-	ids := newExcerpt(s.unfinishedRollouts(), maxRollouts)
-	p := rolloutsPage{snapshot: s, Rollouts: excerpt[rollout]{lists.Map(ids.Items, s.findRollout), ids.More}}
+	ids := truncate(s.unfinishedRollouts(), maxRollouts)
+	p := rolloutsPage{snapshot: s, Rollouts: truncatedList[rollout]{lists.Map(ids.Items, s.findRollout), ids.More}}
 	for _, object := range s.objects.PoolRollouts {
-		if r := s.newPoolRollout(object); len(r.Groups) > 0 {
+		if r := s.newPoolRollout(object); len(r.PoolsByPhase) > 0 {
 			p.PoolRollouts = append(p.PoolRollouts, r)
 		}
 	}
@@ -101,14 +101,14 @@ func (s *snapshot) unfinishedRollouts() []string {
 				pool = cmp.Or(d.Spec.Subset(subset.Name), &apps.Subset{}).Pool
 			}
 			// A subset can also select some nodes of one pool.
-			if t := s.findTile(pool); t != nil && (isListed || d.SubsetName(t.pool()) == subset.Name) {
+			if t := s.findPool(pool); t != nil && (isListed || d.SubsetName(t.pool()) == subset.Name) {
 				add(poolPrefix+pool, subset.Phase)
 			} else {
 				add(subsetPrefix+d.Key()+" "+subset.Name, subset.Phase)
 			}
 		}
 	}
-	for _, t := range s.tiles {
+	for _, t := range s.summaries {
 		for _, application := range t.Applications {
 			add(poolPrefix+t.Name, application.Phase)
 		}
@@ -119,7 +119,7 @@ func (s *snapshot) unfinishedRollouts() []string {
 // findRollout returns an empty rollout for an unknown ID.
 func (s *snapshot) findRollout(id string) rollout {
 	if name, isPool := strings.CutPrefix(id, poolPrefix); isPool {
-		if t := s.findTile(name); t != nil {
+		if t := s.findPool(name); t != nil {
 			return s.rolloutOfPool(*t)
 		}
 	}
@@ -136,7 +136,7 @@ func (s *snapshot) findRollout(id string) rollout {
 	return rollout{}
 }
 
-func (s *snapshot) rolloutOfPool(t tile) rollout {
+func (s *snapshot) rolloutOfPool(t poolSummary) rollout {
 	r, pool := rollout{ID: poolPrefix + t.Name, Title: t.Name, Pool: t.Name}, t.pool()
 	var parts []part
 	for _, d := range s.objects.Daemons {
@@ -198,15 +198,15 @@ func (s *snapshot) allowedActions(actions []action, selected []daemons.Pool, sco
 }
 
 // progressOf returns the state of those nodes that are in an unfinished subset, the worst first.
-func (s *snapshot) progressOf(d daemons.Daemon, subset *apps.SubsetStatus, nodes []*corev1.Node) excerpt[nodeProgress] {
+func (s *snapshot) progressOf(d daemons.Daemon, subset *apps.SubsetStatus, nodes []*corev1.Node) truncatedList[nodeProgress] {
 	if subset.Phase == apps.PhaseDone {
-		return excerpt[nodeProgress]{}
+		return truncatedList[nodeProgress]{}
 	}
 	var all []nodeProgress
 	id := d.ID()
 	for _, node := range nodes {
 		poolLabels := apps.PoolLabels{}
-		if t := s.findTile(poolOf(node)); t != nil {
+		if t := s.findPool(poolOf(node)); t != nil {
 			poolLabels[t.Name] = t.Labels
 		}
 		if name, _ := d.Spec.SubsetOf(node, poolLabels); name == subset.Name {
@@ -215,7 +215,7 @@ func (s *snapshot) progressOf(d daemons.Daemon, subset *apps.SubsetStatus, nodes
 		}
 	}
 	slices.SortStableFunc(all, func(a, b nodeProgress) int { return compareHealth(a.Health, b.Health) })
-	return newExcerpt(all, maxNodesPerRollout)
+	return truncate(all, maxNodesPerRollout)
 }
 
 func stateInRollout(node *corev1.Node, pods []*corev1.Pod, subset *apps.SubsetStatus) (string, status.Health) {

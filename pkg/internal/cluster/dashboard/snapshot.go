@@ -29,14 +29,14 @@ type snapshot struct {
 	User     user
 
 	objects status.Objects
-	// tiles has one for each pool, sorted by name.
-	tiles   []tile
-	nodesIn map[string][]*corev1.Node
-	podsOn  map[string][]*corev1.Pod
+	// summaries has one for each pool, sorted by name.
+	summaries []poolSummary
+	nodesIn   map[string][]*corev1.Node
+	podsOn    map[string][]*corev1.Pod
 }
 
-// tile is a pool's summary, which the start page shows as a small box.
-type tile struct {
+// poolSummary is what the start page shows of a pool, in its tile.
+type poolSummary struct {
 	status.PoolStatus
 	Health status.Health
 	// Version names the pool's image, and the versions that the image does not imply.
@@ -60,10 +60,10 @@ func newSnapshot(objects status.Objects, last *check, u user, now time.Time) *sn
 	for _, group := range s.Status.GroupByVersion(s.Status.Pools) {
 		version := describeVersions(group)
 		for _, pool := range group.Pools {
-			s.tiles = append(s.tiles, tile{pool, health[pool.Name], version})
+			s.summaries = append(s.summaries, poolSummary{pool, health[pool.Name], version})
 		}
 	}
-	slices.SortFunc(s.tiles, func(a, b tile) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(s.summaries, func(a, b poolSummary) int { return cmp.Compare(a.Name, b.Name) })
 	return s
 }
 
@@ -78,10 +78,10 @@ func describeVersions(group status.VersionGroup) string {
 	return cmp.Or(strings.Join(words, ", "), "no daemons")
 }
 
-// findTile returns nil for an unknown pool.
-func (s *snapshot) findTile(name string) *tile {
-	if at, found := slices.BinarySearchFunc(s.tiles, name, func(t tile, name string) int { return cmp.Compare(t.Name, name) }); found {
-		return &s.tiles[at]
+// findPool returns nil for an unknown pool.
+func (s *snapshot) findPool(name string) *poolSummary {
+	if at, found := slices.BinarySearchFunc(s.summaries, name, func(t poolSummary, name string) int { return cmp.Compare(t.Name, name) }); found {
+		return &s.summaries[at]
 	}
 	return nil
 }
@@ -90,10 +90,10 @@ func (s *snapshot) findNode(name string) *corev1.Node {
 	return lists.Find(s.objects.Nodes, func(node *corev1.Node) bool { return node.Name == name })
 }
 
-func (t tile) pool() daemons.Pool { return daemons.Pool{Name: t.Name, Labels: t.Labels} }
+func (t poolSummary) pool() daemons.Pool { return daemons.Pool{Name: t.Name, Labels: t.Labels} }
 
 // Note says in a few words why a pool is not simply healthy.
-func (t tile) Note() string {
+func (t poolSummary) Note() string {
 	switch phase := t.UnfinishedPhase(); {
 	case t.Ready < t.Nodes:
 		return fmt.Sprintf("%d of %d nodes ready", t.Ready, t.Nodes)

@@ -135,7 +135,7 @@ func trySave(ctx context.Context, api client.Client, entry Entry) error {
 	} else {
 		entries = append(entries, entry)
 	}
-	data, err := encode(dropOldLogReads(entries))
+	data, err := encode(dropOldNodeLogsEntries(entries))
 	if err != nil {
 		return err
 	}
