@@ -33,8 +33,8 @@ type Daemon struct {
 var ErrNoController = errors.New("this cluster has no daemon controller\n" +
 	"if yurtadm created it, run yurtadm apply; otherwise: yurtadm addon manifest | kubectl apply --server-side -f -")
 
-// NewUnloaded returns a daemon that has only its name, until Refresh or Edit reads it.
-func NewUnloaded(namespace, name string) Daemon {
+// NewReference returns a daemon that has only its name, until Refresh or Edit reads it.
+func NewReference(namespace, name string) Daemon {
 	return Daemon{UnitedDaemonSet: &apps.UnitedDaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}}
 }
 

@@ -30,7 +30,7 @@ type shops struct {
 }
 
 func newShops() *shops {
-	f, agent := &shops{}, daemons.NewUnloaded("kube-system", "agent")
+	f, agent := &shops{}, daemons.NewReference("kube-system", "agent")
 	agent.BaseTemplate = &corev1.PodTemplateSpec{}
 	agent.Spec.Template = agent.BaseTemplate
 	agent.Spec.Subsets = []apps.Subset{{Name: "oslo", Pool: "oslo"}}

@@ -147,7 +147,7 @@ func (c *testCluster) testDirectRequests() {
 	ctx, bob, viewer := c.Context(), c.addUser("bob", "--role", "releaser", "--pool-selector", "region=north"), c.addUser("direct-viewer", "--role", "viewer")
 	kubernetes, api := c.open(bob).API, c.connect(bob)
 	for _, object := range []client.Object{
-		daemons.NewUnloaded(metav1.NamespaceSystem, "agent").UnitedDaemonSet, render.NodePool(clusterfile.Pool{Name: "south"}), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "south-1"}},
+		daemons.NewReference(metav1.NamespaceSystem, "agent").UnitedDaemonSet, render.NodePool(clusterfile.Pool{Name: "south"}), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "south-1"}},
 		&apps.PoolRollout{ObjectMeta: metav1.ObjectMeta{Name: "any"}}, poolapps.New("any").PoolApplication, &coordinationv1.Lease{ObjectMeta: render.KubeSystemMeta(nodeconfig.LockLease)},
 		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: history.Namespace, Name: history.Name}}, &corev1.Secret{ObjectMeta: render.KubeSystemMeta(nodeconfig.RecordSecret)},
 	} {

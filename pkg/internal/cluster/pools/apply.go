@@ -143,7 +143,7 @@ func (r baseTemplateUpdate) template(live daemons.Daemon) *corev1.PodTemplateSpe
 // template immediately. So a version that fails there reaches no pool, in this run or the next.
 func (a *Applier) planDefaultSubsets(p *steps.Plan) {
 	toWatch := lists.Map(a.baseTemplateUpdates, func(r baseTemplateUpdate) daemons.Daemon {
-		return daemons.NewUnloaded(r.wanted.Namespace, r.wanted.Name)
+		return daemons.NewReference(r.wanted.Namespace, r.wanted.Name)
 	})
 	for _, d := range a.settings.Daemons {
 		status := d.Status.Subset(apps.DefaultSubset)
@@ -215,7 +215,7 @@ func (a *Applier) updateBaseTemplates(ctx context.Context) error {
 		return err
 	}
 	for _, r := range a.baseTemplateUpdates {
-		d := daemons.NewUnloaded(r.wanted.Namespace, r.wanted.Name)
+		d := daemons.NewReference(r.wanted.Namespace, r.wanted.Name)
 		read := d.Refresh
 		if a.needsPoolLists(pools) {
 			read = d.AwaitPoolListSupport

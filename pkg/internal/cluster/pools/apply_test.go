@@ -84,7 +84,7 @@ func newFakeCluster(t *testing.T, subsets string, pools ...string) *fakeCluster 
 }
 
 func (s *fakeCluster) agent() daemons.Daemon {
-	d := daemons.NewUnloaded(metav1.NamespaceSystem, "agent")
+	d := daemons.NewReference(metav1.NamespaceSystem, "agent")
 	require.NoError(s, d.Refresh(s.Context(), s.session.API))
 	return d
 }

@@ -22,7 +22,7 @@ import (
 )
 
 func (s *testCluster) agent() daemons.Daemon {
-	d := daemons.NewUnloaded("kube-system", "agent")
+	d := daemons.NewReference("kube-system", "agent")
 	require.NoError(s, d.AwaitObserved(s.Context(), s.session.API))
 	return d
 }
@@ -35,7 +35,7 @@ func (s *testCluster) versionsInHistory(pool string) []string {
 
 func TestMorePoolsThanSubsets(t *testing.T) {
 	s, ctx := newTestCluster(t, agentImage("1", "10")), t.Context()
-	s.apply(pinTwo(agentImage("2", "20")))
+	s.apply(pinPoolTwo(agentImage("2", "20")))
 	require.Equal(t, "two", s.agent().Spec.Subsets[0].Pool)
 	s.current = s.changed(func(d *state.Desired) {
 		for i := range apps.MaxSubsets + 20 {
@@ -56,10 +56,10 @@ func TestMorePoolsThanSubsets(t *testing.T) {
 
 	t.Log("New settings reach the pools one after the other, or in waves.")
 	s.apply(toImage(agentImage("1", "30")))
-	require.Equal(t, []string{"30", "30", "20"}, s.prices())
+	require.Equal(t, []string{"30", "30", "20"}, s.configValues())
 	s.poolWaves = rolloutpolicy.PoolWaves{Waves: []intstr.IntOrString{intstr.FromInt32(1)}}
 	s.apply(func(d *state.Desired) { d.Image, d.PinnedImages = agentImage("3", "40"), nil })
-	require.Equal(t, []string{"40", "40", "40"}, s.prices())
+	require.Equal(t, []string{"40", "40", "40"}, s.configValues())
 	require.Len(t, s.agent().Spec.Subsets, 1)
 	var poolRollouts apps.PoolRolloutList
 	require.NoError(t, s.cluster.List(ctx, &poolRollouts))

@@ -208,7 +208,7 @@ func (c policyChange) write(ctx context.Context, s *session.Session, scope Scope
 		snapshot.pools = only
 	}
 	for _, observed := range lists.Filter(snapshot.clusterDaemons, func(d daemons.Daemon) bool { return c.covers(d) && scope.hasDaemon(d) }) {
-		d := daemons.NewUnloaded(observed.Namespace, observed.Name)
+		d := daemons.NewReference(observed.Namespace, observed.Name)
 		if err := d.Edit(ctx, s.API, func(d daemons.Daemon) error {
 			if d.Status.Phase == "" {
 				d.AssumePoolListSupport(c.supportsLists)

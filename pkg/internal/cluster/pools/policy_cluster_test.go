@@ -149,7 +149,7 @@ func TestWavesOfPoolsOutliveApply(t *testing.T) {
 	require.Equal(t, "update the pools in waves: poolWaves 1", actions(changes, stepid.RollOutPools))
 	s.awaitPhase("one", apps.PhaseWaitingForWindow)
 	s.awaitPhase("two", apps.PhaseWaitingForPoolWave)
-	require.Equal(t, []string{"30", "20", "20"}, s.prices())
+	require.Equal(t, []string{"30", "20", "20"}, s.configValues())
 	require.Nil(t, s.agent().Spec.Subset(apps.DefaultSubset))
 	require.Contains(t, strings.Join(s.plan(s.current).Summary.Notes, "\n"), "is in progress, and continues")
 
@@ -186,11 +186,11 @@ func TestWavesOfPoolsOutliveApply(t *testing.T) {
 		require.Len(t, s.poolRollouts(), 1)
 		require.Equal(t, started.Status.SoakingSince, s.poolRollouts()[0].Status.SoakingSince)
 		s.awaitPhase("two", apps.PhaseWaitingForPoolWave)
-		require.Equal(t, []string{"40", "40", "20"}, s.prices())
+		require.Equal(t, []string{"40", "40", "20"}, s.configValues())
 	}
 	require.NoError(t, s.cluster.Patch(ctx, &started, client.RawPatch("application/merge-patch+json", []byte(`{"spec":{"soak":"1s"}}`))))
 	s.awaitPhase("two", apps.PhaseDone)
-	require.Equal(t, []string{"40", "40", "40"}, s.prices())
+	require.Equal(t, []string{"40", "40", "40"}, s.configValues())
 }
 
 func TestAPoolWhoseImageLacksAnApplicationKeepsIt(t *testing.T) {

@@ -32,7 +32,7 @@ func newPolicy(t *testing.T, cluster, poolA string) specPolicy {
 }
 
 func daemonWith(t *testing.T, spec string) daemons.Daemon {
-	d := daemons.NewUnloaded("ns", "agent")
+	d := daemons.NewReference("ns", "agent")
 	d.Spec, d.BaseTemplate = fromYAML[apps.UnitedDaemonSetSpec](t, spec), &corev1.PodTemplateSpec{}
 	d.AssumePoolListSupport(true)
 	return d

@@ -89,7 +89,7 @@ func (r *Rollouts) restartFailedPoolRollouts(ctx context.Context) (restarted boo
 // movePools makes the subsets of a PoolRollout name another one, and retries their failed revisions.
 func (r *Rollouts) movePools(ctx context.Context, from *apps.PoolRollout, to string) error {
 	for _, ref := range from.Spec.Daemons {
-		d := daemons.NewUnloaded(ref.Namespace, ref.Name)
+		d := daemons.NewReference(ref.Namespace, ref.Name)
 		var pools []daemons.Pool
 		err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error {
 			pools = d.ReplacePoolRollout(from.Name, to)

@@ -16,14 +16,14 @@ import (
 func TestAPoolLosesItsImageOnlyWhenAllOfItsUpgradeIsUndone(t *testing.T) {
 	pool := daemons.Pool{Name: "one"}
 	updatedAt := func(name string, second int64) daemons.Daemon {
-		d := daemons.NewUnloaded("ns", name)
+		d := daemons.NewReference("ns", name)
 		d.BaseTemplate = &corev1.PodTemplateSpec{}
 		_, err := d.Pin(pool, &corev1.PodTemplateSpec{Spec: corev1.PodSpec{HostPID: true}}, nil)
 		require.NoError(t, err)
 		d.SetLastUpdate(pool, daemons.Update{At: time.Unix(second, 0)})
 		return d
 	}
-	all := []daemons.Daemon{updatedAt("earlier", 1), updatedAt("agent", 2), updatedAt("cni", 2), updatedAt("single", 3), daemons.NewUnloaded("ns", "unmoved")}
+	all := []daemons.Daemon{updatedAt("earlier", 1), updatedAt("agent", 2), updatedAt("cni", 2), updatedAt("single", 3), daemons.NewReference("ns", "unmoved")}
 	v2 := &state.ImageRef{Name: "v2"}
 	record := &state.Record{
 		Spec:        &clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: pool.Name, Image: "v2.tar"}}},

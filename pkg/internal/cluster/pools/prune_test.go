@@ -202,7 +202,7 @@ func TestPruneStopsPoolByPoolAndResumes(t *testing.T) {
 	s.awaitPods("sensor", everywhere...)
 
 	t.Log("A paused pool stops the removal, and nothing is deleted.")
-	sensor := daemons.NewUnloaded("default", "sensor")
+	sensor := daemons.NewReference("default", "sensor")
 	pause := func(paused bool) {
 		require.NoError(t, sensor.Edit(ctx, s.session.API, func(d daemons.Daemon) error { return d.SetPaused([]daemons.Pool{{Name: "two"}}, paused) }))
 	}
@@ -283,7 +283,7 @@ func TestPruneInWavesOfPoolsDoesNotWaitForAnOfflinePool(t *testing.T) {
 	}
 	require.NoError(t, s.cluster.Disconnect(ctx, "one"))
 	require.NoError(t, s.cluster.Await(ctx, "the node to be offline", func() error {
-		sensor := daemons.NewUnloaded("default", "sensor")
+		sensor := daemons.NewReference("default", "sensor")
 		if err := sensor.Refresh(ctx, s.session.API); err != nil || sensor.Status.Offline == 0 {
 			return fmt.Errorf("it is online: %w", err)
 		}

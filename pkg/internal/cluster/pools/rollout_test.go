@@ -69,7 +69,7 @@ func TestRolloutCommandsActOnSeveralPools(t *testing.T) {
 	s.awaitStatus(canaries, "one Done 2 1/1", "two Done 2 1/1")
 
 	t.Log("One command approves the wave of each pool.")
-	agent := daemons.NewUnloaded("kube-system", "agent")
+	agent := daemons.NewReference("kube-system", "agent")
 	require.NoError(t, agent.Edit(ctx, s.session.API, func(d daemons.Daemon) error {
 		d.Spec.Strategy.Waves[0].Approval = true
 		return nil

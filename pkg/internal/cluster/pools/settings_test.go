@@ -124,9 +124,9 @@ func (s *testCluster) uids() []types.UID {
 	return []types.UID{pods["plane"].UID, pods["one"].UID, pods["two"].UID}
 }
 
-// prices returns the sample setting that the pods on the nodes "plane", "one" and "two" read now, and checks that
+// configValues returns the sample setting that the pods on the nodes "plane", "one" and "two" read now, and checks that
 // their Secrets match.
-func (s *testCluster) prices() (prices []string) {
+func (s *testCluster) configValues() (prices []string) {
 	s.Helper()
 	pods := s.pods()
 	for _, node := range []string{"plane", "one", "two"} {
@@ -205,8 +205,8 @@ func noChange(*state.Desired) {}
 
 func toImage(img *image.Image) func(*state.Desired) { return func(d *state.Desired) { d.Image = img } }
 
-// pinTwo returns an edit that pins the pool "two" to an image.
-func pinTwo(img *image.Image) func(*state.Desired) {
+// pinPoolTwo returns an edit that pins the pool "two" to an image.
+func pinPoolTwo(img *image.Image) func(*state.Desired) {
 	return func(d *state.Desired) { d.PinnedImages = map[string]*source.ClusterImage{"two": {Image: img}} }
 }
 
@@ -220,34 +220,34 @@ func TestSettingsBelongToARevision(t *testing.T) {
 	changes := s.apply(toImage(agentImage("1", "20")))
 	require.Contains(t, actions(changes, stepid.UpdateDaemon), `ConfigMap kube-system/agent changes price (-"10", +"20"); Secret kube-system/agent changes password`)
 	require.NotContains(t, fmt.Sprint(changes), "hidden")
-	require.Equal(t, []string{"20", "20", "10"}, s.prices())
+	require.Equal(t, []string{"20", "20", "10"}, s.configValues())
 	require.Equal(t, before[2], s.uids()[2])
 
 	t.Log("A pool's image has its own settings, and then no pod reads the original.")
-	s.apply(pinTwo(agentImage("2", "30")))
-	require.Equal(t, []string{"20", "20", "30"}, s.prices())
+	s.apply(pinPoolTwo(agentImage("2", "30")))
+	require.Equal(t, []string{"20", "20", "30"}, s.configValues())
 	s.apply(noChange)
 	require.Equal(t, "20", s.originalPrice())
 
 	t.Log("Undo restores the original's previous content.")
 	require.NoError(t, s.rollouts(Selection{Pools: []string{"two"}}).Undo(t.Context(), 0, false))
-	require.Equal(t, []string{"20", "20", "10"}, s.prices())
+	require.Equal(t, []string{"20", "20", "10"}, s.configValues())
 
 	t.Log("A version that fails outside the pools reaches no pool, and the previous image rolls it back.")
 	good, before := s.current.Image, s.uids()
-	s.current = s.changed(pinTwo(agentImage("1", "10")))
+	s.current = s.changed(pinPoolTwo(agentImage("1", "10")))
 	s.current.Record.ApplyStartTime = new(metav1.Now())
 	require.ErrorContains(t, s.plan(s.changed(toImage(agentImage("crash", "40")))).Run(t.Context(), s.session.Out), "did not reach crash in the subset default")
 	require.Contains(t, actions(s.plan(s.current).Summary.Changes, stepid.FinishRollout), "agent crash")
 	s.apply(toImage(good))
-	require.Equal(t, []string{"20", "20", "10"}, s.prices())
+	require.Equal(t, []string{"20", "20", "10"}, s.configValues())
 	require.Equal(t, before[1:], s.uids()[1:])
 
 	t.Log("A deleted copy is restored.")
 	name := s.pods()["one"].Spec.Containers[0].EnvFrom[1].SecretRef.Name
 	require.NoError(t, s.cluster.Delete(t.Context(), &corev1.Secret{ObjectMeta: render.KubeSystemMeta(name)}))
 	require.Contains(t, actions(s.apply(noChange), stepid.CreateMissingObject), "Secret kube-system/"+name)
-	require.Equal(t, []string{"20", "20", "10"}, s.prices())
+	require.Equal(t, []string{"20", "20", "10"}, s.configValues())
 
 	t.Log("kube-proxy's settings reach the pinned pool too.")
 	require.Contains(t, actions(s.apply(func(d *state.Desired) {

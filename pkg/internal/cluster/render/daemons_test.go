@@ -59,7 +59,7 @@ func TestDaemonIsCreatedWithPinnedVersionsOfPools(t *testing.T) {
 	})
 	require.NoError(t, err)
 	require.Len(t, objects, 1)
-	d := daemons.NewUnloaded("", "")
+	d := daemons.NewReference("", "")
 	require.NoError(t, runtime.DefaultUnstructuredConverter.FromUnstructured(objects[0].Object, d.UnitedDaemonSet))
 	d.BaseTemplate = d.Spec.Template
 	for pool, version := range map[string]string{"ahead": "2", "same": "1", "unpinned": "1"} {

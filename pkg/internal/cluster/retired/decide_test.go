@@ -37,7 +37,7 @@ func live(t *testing.T, origin entry, apiVersion, kind, metadata, rest string) c
 }
 
 func newDaemon(namespace, name, operation string, pod corev1.PodSpec) daemons.Daemon {
-	d := daemons.NewUnloaded(namespace, name)
+	d := daemons.NewReference(namespace, name)
 	d.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: kube.FieldManager, Operation: metav1.ManagedFieldsOperationType(operation)}}
 	pod.Containers = []corev1.Container{{Name: "main", Image: name + ":1"}}
 	d.Spec.Template = &corev1.PodTemplateSpec{Spec: pod}

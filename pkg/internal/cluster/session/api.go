@@ -111,7 +111,7 @@ func (s *Session) FindNode(ctx context.Context, name string) (*corev1.Node, erro
 // StableReleaseOfPool returns the release (kubelet, containerd and so on) in the pool's stable revision of the daemon
 // "programs". A node that joins during a rollout starts with that release, and is upgraded with the other nodes.
 func (s *Session) StableReleaseOfPool(ctx context.Context, pool daemons.Pool) (release.MultiArch, error) {
-	d := daemons.NewUnloaded(metav1.NamespaceSystem, nodeconfig.ProgramsDaemon)
+	d := daemons.NewReference(metav1.NamespaceSystem, nodeconfig.ProgramsDaemon)
 	if err := d.Refresh(ctx, s.API); err != nil {
 		return release.MultiArch{}, err
 	}

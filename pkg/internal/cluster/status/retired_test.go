@@ -19,7 +19,7 @@ func TestAnApplicationIsOneWarningAndKeptDataIsNone(t *testing.T) {
 		return retired.Object{Unstructured: object, Application: application}
 	}
 	o := &observed{retired: &retired.Result{
-		Daemons: []daemons.Daemon{daemons.NewUnloaded("shop", "sensor")}, Applications: []retired.Application{{Name: "till"}},
+		Daemons: []daemons.Daemon{daemons.NewReference("shop", "sensor")}, Applications: []retired.Application{{Name: "till"}},
 		Objects: []retired.Object{service("till", "till"), service("old", "")}, Kept: []retired.Kept{{What: "PersistentVolumeClaim/shop/data"}},
 	}}
 	findings := o.checkRetired()

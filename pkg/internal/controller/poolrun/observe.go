@@ -115,7 +115,7 @@ func (r *reconciler) observeRuns(ctx context.Context, o *observation, runs []v1a
 // observePools takes budgets and windows from the daemon that upgrades the nodes' programs, which has the rollout policy.
 func (r *reconciler) observePools(ctx context.Context, o *observation) error {
 	var nodePools openyurt.NodePoolList
-	programs := daemons.NewUnloaded(metav1.NamespaceSystem, nodeconfig.ProgramsDaemon)
+	programs := daemons.NewReference(metav1.NamespaceSystem, nodeconfig.ProgramsDaemon)
 	if err := errors.Join(r.client.List(ctx, &nodePools, client.UnsafeDisableDeepCopy), r.client.Get(ctx, client.ObjectKeyFromObject(programs), programs.UnitedDaemonSet)); err != nil {
 		return err
 	}

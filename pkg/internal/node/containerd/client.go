@@ -12,11 +12,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -41,15 +39,7 @@ type Client struct {
 
 // New returns a client that calls socket for each new connection. The path may start with unix://.
 func New(socket func() string) Client {
-	transport := &http.Transport{
-		Protocols:       &http.Protocols{},
-		IdleConnTimeout: time.Minute,
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return (&net.Dialer{}).DialContext(ctx, "unix", strings.TrimPrefix(socket(), "unix://"))
-		},
-	}
-	transport.Protocols.SetUnencryptedHTTP2(true)
-	return Client{transport: transport}
+	return Client{transport: grpcwire.UnixTransport(socket)}
 }
 
 // WithLease returns a client whose new blobs and snapshots are safe from garbage collection until release is called.

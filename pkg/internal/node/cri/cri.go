@@ -10,10 +10,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -45,15 +43,7 @@ func New(socket string) Runtime { return NewDynamic(func() string { return socke
 
 // NewDynamic is like New, but calls socket for each new connection.
 func NewDynamic(socket func() string) Runtime {
-	transport := &http.Transport{
-		Protocols:       &http.Protocols{},
-		IdleConnTimeout: time.Minute,
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return (&net.Dialer{}).DialContext(ctx, "unix", strings.TrimPrefix(socket(), "unix://"))
-		},
-	}
-	transport.Protocols.SetUnencryptedHTTP2(true)
-	return Runtime{&http.Client{Transport: transport, Timeout: 2 * time.Minute}}
+	return Runtime{&http.Client{Transport: grpcwire.UnixTransport(socket), Timeout: 2 * time.Minute}}
 }
 
 // Sandbox is a pod's sandbox.

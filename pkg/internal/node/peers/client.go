@@ -69,8 +69,8 @@ func (c *Client) IsAvoided(peer netip.AddrPort) bool {
 	return time.Since(c.faultyAt[peer]) < avoidFor
 }
 
-// FindHolder returns the first peer to answer that it has the content, or is downloading it from the image store.
-func (c *Client) FindHolder(ctx context.Context, candidates []Peer, digest v1.Hash) (holder netip.AddrPort, found bool) {
+// FindPeerWithBlob returns the first peer to answer that it has the content, or is downloading it from the image store.
+func (c *Client) FindPeerWithBlob(ctx context.Context, candidates []Peer, digest v1.Hash) (holder netip.AddrPort, found bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	answers := make(chan netip.AddrPort, len(candidates))

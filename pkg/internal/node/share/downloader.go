@@ -75,7 +75,7 @@ func (d *downloader) choosePeer(ctx context.Context) (request peers.Request, fou
 	}
 	candidates := lists.Filter(d.usablePeers(discovery), func(p peers.Peer) bool { return !slices.Contains(d.asked, p.Address) })
 	request.Digest = d.transfer.blob.Digest
-	if request.Peer, found = d.Peers.FindHolder(ctx, candidates, request.Digest); found {
+	if request.Peer, found = d.Peers.FindPeerWithBlob(ctx, candidates, request.Digest); found {
 		return request, true
 	}
 	for _, p := range candidates {

@@ -40,7 +40,7 @@ func (s *Sharer) servePeerFile(w http.ResponseWriter, r *http.Request, digestTex
 		http.NotFound(w, r)
 		return
 	}
-	holder, found := s.Peers.FindHolder(r.Context(), s.usablePeers(discovery), digest)
+	holder, found := s.Peers.FindPeerWithBlob(r.Context(), s.usablePeers(discovery), digest)
 	if !found {
 		http.NotFound(w, r)
 		return

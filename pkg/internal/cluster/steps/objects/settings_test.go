@@ -18,7 +18,7 @@ func TestAdoptedOriginalIsNotUpdatedByChangeOrRollback(t *testing.T) {
 	good, bad := price("10"), price("bad")
 	original := good[0].Original
 	isSkipped := func(applied, wanted settings.Set, adoptionEnded bool) bool {
-		d := daemons.NewUnloaded(original.Namespace, "agent")
+		d := daemons.NewReference(original.Namespace, "agent")
 		require.NoError(t, d.SetSettingsAdoption(daemons.SettingsAdoption{Original: original, CopyRef: good[0].CopyRef, Ended: adoptionEnded}))
 		s := &DaemonSettings{Daemons: []daemons.Daemon{d}, Applied: applied, Wanted: wanted}
 		return s.isProtected(original) || s.alreadyHasDesiredVersion(original)
