@@ -24,7 +24,7 @@ func openPeer(ctx context.Context, url string, maxSize int64) (io.ReadCloser, er
 		Transport: trust.BetweenNodes{CAFile: nodeconfig.CACert, Identity: trust.KubeletIdentity{CertFile: nodeconfig.KubeletCert}}.Transport(),
 		Timeout:   peerTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-	resp, err := client.Do(req)
+	resp, err := client.Do(req) //nolint:bodyclose // ResponseError or the caller closes it.
 	if err != nil {
 		return nil, err
 	}

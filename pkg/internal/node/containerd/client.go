@@ -72,7 +72,7 @@ func (c Client) open(ctx context.Context, method string, frames io.Reader) (stre
 	if c.lease != "" {
 		request.Header.Set("Containerd-Lease", c.lease)
 	}
-	response, err := c.transport.RoundTrip(request)
+	response, err := c.transport.RoundTrip(request) //nolint:bodyclose // The stream closes it.
 	if err != nil {
 		return stream{}, fmt.Errorf("containerd's %s: %w", method, err)
 	}

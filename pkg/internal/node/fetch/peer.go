@@ -9,7 +9,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
 )
 
-// PeerFilePath, followed by a file's digest, is where the mirror serves a file from another node of the site. That node
+// PeerFilePath is where the mirror serves a file from another node of the site, under the file's digest. That node
 // has the installed file, but may no longer have its compressed blob, or may never have had it.
 const PeerFilePath = "/yurtadm/v1/peer-files/"
 
