@@ -68,6 +68,7 @@ func TestEachOutcomeHasItsOwnExitStatus(t *testing.T) {
 }
 
 func TestTheShellCompletesClusters(t *testing.T) {
+	const noFileCompletion = ":4\n" // cobra.ShellCompDirectiveNoFileComp
 	home := t.TempDir()
 	t.Setenv("YURTADM_HOME", home)
 	for _, name := range []string{"markets", "shops"} {
@@ -77,10 +78,10 @@ func TestTheShellCompletesClusters(t *testing.T) {
 	}
 	out, err := run(t, "__complete", "rollout", "status", "--cluster", "")
 	require.NoError(t, err)
-	require.Equal(t, "markets\nshops\n:4\n", out)
+	require.Equal(t, "markets\nshops\n"+noFileCompletion, out)
 	out, err = run(t, "__complete", "upgrade", "--cluster", "shops", "--pool", "")
 	require.NoError(t, err)
-	require.Equal(t, ":4\n", out, "it has no kubeconfig")
+	require.Equal(t, noFileCompletion, out, "it has no kubeconfig")
 }
 
 func TestAnUnreachableAPIErrorHasTheNextStep(t *testing.T) {

@@ -10,7 +10,8 @@ const (
 	maxPages = 2048
 )
 
-// pageCache reads single bytes of the base. A memory mapping would do that too, but a read error would end the process.
+// pageCache reads single bytes of the base, the old version that a delta applies to. A memory mapping would do that
+// too, but a read error would end the process.
 type pageCache struct {
 	base *io.SectionReader
 	data []byte

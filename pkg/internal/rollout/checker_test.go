@@ -16,7 +16,8 @@ import (
 )
 
 // checker checks the planner against the invariants under "Guarantees" in docs/rollouts.md, by their numbers there. It
-// reads the spec independently, and uses what really runs on the simulated nodes.
+// reads the spec independently, and uses what really runs on the simulated nodes. A node "selects" a revision whose
+// node selector it matches, and "accepts" it if the node has no taint either.
 type checker struct {
 	*simulator
 	// seen counts the situations that have occurred, so that a test can check its coverage.

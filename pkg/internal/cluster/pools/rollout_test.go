@@ -43,7 +43,8 @@ func (s *testCluster) upgrade(selection Selection, tag string, noWait bool) erro
 }
 
 func TestRolloutCommandsActOnSeveralPools(t *testing.T) {
-	s, ctx := newTestCluster(t, agentImage("1", "10")), t.Context()
+	const tag, configMapValue = "1", "10"
+	s, ctx := newTestCluster(t, agentImage(tag, configMapValue)), t.Context()
 	for _, name := range []string{"one", "two"} {
 		require.NoError(t, Create(ctx, s.session, clusterfile.Pool{Name: name, Labels: map[string]string{"ring": "canary"}}))
 	}
@@ -64,8 +65,10 @@ func TestRolloutCommandsActOnSeveralPools(t *testing.T) {
 	for _, selection := range []Selection{canaries, wholeCluster} {
 		require.ErrorContains(t, s.rollouts(selection).Wait(ctx), "to roll back: yurtadm rollout undo --pool one")
 	}
-	require.NoError(t, s.rollouts(canaries).Undo(ctx, 0, false))
-	require.ErrorContains(t, s.rollouts(canaries).Undo(ctx, 0, false), "was a rollback, which did not include pool two")
+	const toLastGood, noWait = 0, false
+	require.NoError(t, s.rollouts(canaries).Undo(ctx, toLastGood, noWait))
+	require.ErrorContains(t, s.rollouts(canaries).Undo(ctx, toLastGood, noWait),
+		"was a rollback, which did not include pool two")
 	s.awaitStatus(canaries, "one Done 2 1/1", "two Done 2 1/1")
 
 	t.Log("One command approves the wave of each pool.")

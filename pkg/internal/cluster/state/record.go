@@ -54,8 +54,8 @@ type HostEntry struct {
 type PinnedVersions struct {
 	Name  string    `json:"name"`
 	Image *ImageRef `json:"image,omitempty"`
-	// Daemons has the keys of the daemons and per-pool applications that were upgraded individually. Their versions are
-	// stored in their own objects, not here.
+	// Daemons has the keys of the daemons (NAMESPACE/NAME) and per-pool applications that were upgraded individually.
+	// Their versions are stored in their own objects, not here.
 	Daemons []string `json:"daemons,omitempty"`
 }
 

@@ -35,7 +35,7 @@ type observed struct {
 	pool          launch.Pool
 	isPoolDeleted bool
 	readyNodes    []corev1.Node
-	// values are the pool's own, and observedValues is for the status field of that name.
+	// values are the pool's own. observedValues is the resourceVersion of their Secret, or empty if there are none.
 	values         json.RawMessage
 	observedValues string
 	workloads      *workloads

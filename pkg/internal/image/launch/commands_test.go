@@ -10,7 +10,8 @@ import (
 )
 
 func TestCommandStepNameDependsOnItsText(t *testing.T) {
-	built := build(t, imagetest.Files{}, "")
+	const noKubefileLines = ""
+	built := build(t, imagetest.Files{}, noKubefileLines)
 	seed := plan(t, built, launch.Overrides{Commands: []string{"seed"}}).Steps[0]
 	steps := plan(t, built, launch.Overrides{Commands: []string{"prepare", "seed", "seed"}, Env: map[string]string{"A": "new"}}).Steps
 	require.NotEqual(t, seed.Name, steps[0].Name)

@@ -12,7 +12,7 @@ import (
 // FlushCheckInterval is how often to look for rules that another program has flushed.
 const FlushCheckInterval = 2 * time.Second
 
-// HasRules reports whether the daemon, of any version, has written its rules since the last boot or flush.
+// HasRules reports whether any version of the pod network's daemon has written its rules since the last boot or flush.
 func HasRules() bool { return !IsFlushed(NftablesTable, string(knftables.OutputHook)) }
 
 // IsFlushed reports whether an nftables chain of the family ip is missing or empty. It starts no process, so it

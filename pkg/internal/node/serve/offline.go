@@ -25,13 +25,14 @@ import (
 
 // OfflinePaths are the paths for keeping a node able to boot offline, and its disk from filling.
 type OfflinePaths struct {
-	ImageProxySocket, ImageHistory, KubeletPods, YurthubCache string
-	CertDirs                                                  []string
+	ImageProxySocket, PodImageHistoryFile, KubeletPods, YurthubCache string
+	CertDirs                                                         []string
 }
 
 func defaultOfflinePaths() OfflinePaths {
 	return OfflinePaths{
-		ImageProxySocket: imageproxy.Socket, ImageHistory: imageproxy.HistoryFile, KubeletPods: "/var/lib/kubelet/pods", YurthubCache: hubcache.Dir,
+		ImageProxySocket: imageproxy.Socket, PodImageHistoryFile: imageproxy.HistoryFile,
+		KubeletPods: "/var/lib/kubelet/pods", YurthubCache: hubcache.Dir,
 		CertDirs: []string{filepath.Dir(nodeconfig.KubeletCert), "/var/lib/yurthub/pki"},
 	}
 }
@@ -67,7 +68,7 @@ func (s *services) startImageProxy(ctx context.Context) (proxy *imageproxy.Proxy
 	proxy = &imageproxy.Proxy{
 		Runtime:      cri.NewDynamic(func() string { return *s.criSocket.Load() }),
 		ImageService: cri.NewDynamic(s.imageServiceSocket),
-		History:      &imageproxy.History{File: s.host.Offline.ImageHistory, PodsDir: s.host.Offline.KubeletPods},
+		History:      &imageproxy.History{File: s.host.Offline.PodImageHistoryFile, PodsDir: s.host.Offline.KubeletPods},
 		Offline:      func() bool { return !s.balancer.HasReady() },
 		ResolveTimeout: func() time.Duration {
 			return time.Duration(len(s.balancer.RankedEndpoints()))*storeDialTimeout + registryTimeout
