@@ -73,7 +73,7 @@ func testPoolApplications(t *testing.T) {
 			south := s.applicationPodInstances(t, "south")
 			require.Contains(t, s.yurtadm(t, "upgrade", "--pool", "north", "--image", second), "update till from 1 to 2")
 			require.Equal(t, "2 moin north", s.servedVersion(t, "till", "edge1"))
-			require.Equal(t, "2", s.servedVersion(t, "hello", "edge1"))
+			require.Equal(t, "2", s.servedVersion(t, "hello", "edge1")) // hello is the demo image's daemon.
 			require.Regexp(t, `app/till +2 +2 .* stable`, s.yurtadm(t, "rollout", "history", "--pool", "north"))
 			s.yurtadm(t, "rollout", "undo", "--pool", "north")
 			require.Equal(t, "1 moin north", s.servedVersion(t, "till", "edge1"))

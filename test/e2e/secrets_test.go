@@ -12,6 +12,7 @@ import (
 )
 
 func (s *testSetup) secureByDefault(t *testing.T) {
+	// 7445 is the API load balancer, 7447 the image store, and 8472 VXLAN.
 	for host, ports := range map[string]string{"cp1": "22 2379 2380 6443 7445 7447 8472 10250", "edge1": "22 7445 8472 10250"} {
 		require.Equal(t, ports, s.runOn(t, host, `ss -Hltnu | grep -v '127\.0\.0\|\[::1\]' | awk '{ sub(/.*:/, "", $5); print $5 }' | sort -nu | xargs`))
 		require.Equal(t, "600", s.runOn(t, host, `grep -rlIs 'PRIVATE KEY\|client-key-data\|kind: EncryptionConfiguration' /etc /var/lib/kubelet/pki /var/lib/yurthub | xargs stat -c %a | sort -u`))

@@ -113,6 +113,7 @@ func (checker *invariantChecker) checkNode(c change, s state, name string) {
 	if node == nil || len(checker.specs) == 0 {
 		return
 	}
+	// The revision here is etcd's, not a daemon's.
 	violation := func(format string, args ...any) {
 		checker.violations = append(checker.violations, fmt.Sprintf("%s, revision %d, node %s: ", c.seen.Format("15:04:05.000"), c.revision, name)+fmt.Sprintf(format, args...))
 	}

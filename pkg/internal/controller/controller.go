@@ -81,7 +81,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if err != nil {
 		return err
 	}
-	liveness, err := daemon.Setup(mgr, options.PauseImage)
+	nodeLiveness, err := daemon.Setup(mgr, options.PauseImage)
 	if err := errors.Join(
 		err,
 		mgr.AddHealthzCheck("ping", healthz.Ping),
@@ -109,7 +109,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		if err := service.Setup(mgr); err != nil {
 			return fmt.Errorf("set up the Service controllers: %w", err)
 		}
-		if err := poolrun.Setup(mgr, liveness); err != nil {
+		if err := poolrun.Setup(mgr, nodeLiveness); err != nil {
 			return fmt.Errorf("set up the PoolRun controller: %w", err)
 		}
 		if err := metricsserver.Setup(mgr); err != nil {

@@ -15,9 +15,9 @@ func TestDatabaseIsNearQuotaFrom80Percent(t *testing.T) {
 		{799, 1000, 1000, false},
 		{800, 1000, 1000, true},
 		{1200, 1000, 1000, true},
-		{1 << 30, 0, 2 << 30, false},
+		{1 << 30, 0, 2 << 30, false}, // 0 means the default quota.
 		{2 << 30, 0, 2 << 30, true},
-		{9 << 30, -1, 0, false},
+		{9 << 30, -1, 0, false}, // A negative value disables the quota.
 	} {
 		got := databaseOf(&clientv3.StatusResponse{DbSize: c.size, DbSizeInUse: 7, DbSizeQuota: c.reported})
 		require.Equal(t, Database{Size: c.size, InUse: 7, Quota: c.quota}, got)

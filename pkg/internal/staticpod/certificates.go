@@ -126,7 +126,8 @@ func (c ControlPlane) Reissue(ctx context.Context, policy CertificatePolicy) err
 	if err := c.Conn.Write(ctx, host.NewFile(reissueMarkerFile, 0o600, nil)); err != nil {
 		return err
 	}
-	if err := c.RunKubeadmStaged(ctx, "", file, program, "certs", "renew", "all"); err != nil {
+	const removeNoFiles = ""
+	if err := c.RunKubeadmStaged(ctx, removeNoFiles, file, program, "certs", "renew", "all"); err != nil {
 		return err
 	}
 	// etcd reloads its certificates for each connection.

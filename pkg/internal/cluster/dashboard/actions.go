@@ -83,8 +83,9 @@ func (s *server) run(a action, output io.Writer) error {
 	defer cancel()
 	cluster, err := s.cluster.Fork(ctx, ui.NewProgress(output, ui.Options{Quiet: true}))
 	if err == nil {
+		noWait := a.Name == management.Undo
 		tracked, finish := history.Track(history.WithCommand(ctx, history.Command{Text: a.commandLine(), LocalUser: history.LocalUser()}), cluster)
-		err = delegate.ChangeRollouts(tracked, cluster, pools.Selection{Pools: a.poolNames()}, a.scope, management.Rollout{Action: a.Name}, a.Name == management.Undo)
+		err = delegate.ChangeRollouts(tracked, cluster, pools.Selection{Pools: a.poolNames()}, a.scope, management.Rollout{Action: a.Name}, noWait)
 		finish(err)
 	}
 	return cluster.Close(err)

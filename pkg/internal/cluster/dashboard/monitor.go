@@ -32,8 +32,8 @@ const (
 )
 
 var (
-	errIdle     = errors.New("no browser shows the dashboard")
-	errFailover = errors.New("another control plane has taken over")
+	errIdle          = errors.New("no browser shows the dashboard")
+	errServerChanged = errors.New("another control plane has taken over")
 )
 
 // monitor publishes snapshots of the cluster while browsers ask for them, and sends no request at other times.
@@ -146,7 +146,7 @@ func (m *monitor) run(ctx context.Context) {
 	for m.requested.await(ctx) {
 		m.lastCheck.Store(&check{})
 		for !m.isIdle() && ctx.Err() == nil {
-			if err := m.follow(ctx); !errors.Is(err, errIdle) && !errors.Is(err, errFailover) {
+			if err := m.follow(ctx); !errors.Is(err, errIdle) && !errors.Is(err, errServerChanged) {
 				m.publishFailure(err)
 				sleep(ctx, probeInterval, nil)
 			}
@@ -216,7 +216,7 @@ func (m *monitor) probe(ctx context.Context) error {
 		}
 		current := cmp.Or(m.cluster.API.Server(), server)
 		if server != "" && current != server {
-			return errFailover
+			return errServerChanged
 		}
 		server = current
 	}

@@ -212,11 +212,12 @@ func (r *poolUpdater) start(ctx context.Context, plans []poolPlan) error {
 }
 
 func (r *poolUpdater) follow(ctx context.Context, plans []poolPlan) error {
+	const anyTarget = false // A later change of a pool's target is an error.
 	return followPools(ctx, r.session, lists.Map(plans, func(p poolPlan) followedPool {
 		return followedPool{
 			p.pool,
 			lists.Map(lists.Filter(p.rolling, (*poolUpdate).isDaemon), func(u *poolUpdate) daemons.Daemon { return u.daemon }),
 			lists.Map(lists.Filter(p.rolling, (*poolUpdate).isApplication), func(u *poolUpdate) poolapps.Application { return u.application }),
 		}
-	}), false)
+	}), anyTarget)
 }

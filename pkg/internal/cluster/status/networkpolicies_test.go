@@ -16,6 +16,7 @@ import (
 func TestNodesThatDoNotEnforceAPolicyAreReported(t *testing.T) {
 	o := &observed{now: now(), networkPolicies: []networkingv1.NetworkPolicy{{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "deny", CreationTimestamp: ago(time.Hour)}}}}
 	problem := corev1.NodeCondition{Type: nodeconfig.PolicyCondition, Status: corev1.ConditionTrue, Message: "disk full"}
+	// rules names the ConfigMap with the rules of the node's site. Nodes without a site share "no-site".
 	for _, n := range []struct {
 		name, program, flag, namespace, rules string
 		hasProblem                            bool

@@ -66,7 +66,8 @@ func labelPatch(node *corev1.Node, revision string) nodePatch {
 }
 
 func onlyNode(t *testing.T, store *nodeStore) rollout.Node {
-	nodes, _, err := store.snapshot(t.Context(), testID, false)
+	const adopted = false
+	nodes, _, err := store.snapshot(t.Context(), testID, adopted)
 	require.NoError(t, err)
 	require.Len(t, nodes, 1)
 	return nodes[0]

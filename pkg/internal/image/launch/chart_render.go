@@ -106,6 +106,7 @@ func (c *Chart) executeTemplates(loaded *chart.Chart, values common.Values, name
 		return nil, err
 	}
 	var renderer engine.Engine
+	// A preview renders a per-pool application without a pool's values, so a missing value is no error.
 	if c.isPreview { // Helm's LintMode does the same, but logs each call.
 		renderer.CustomTemplateFuncs = template.FuncMap{
 			"required": func(_ string, value any) any {

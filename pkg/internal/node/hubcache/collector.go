@@ -98,6 +98,7 @@ func (c *Collector) pass(ctx context.Context) error {
 			unused[path] = info
 			return nil
 		}
+		// While yurthub replaces a file, it keeps the old one under backupPrefix.
 		if backup := filepath.Join(filepath.Dir(path), backupPrefix+entry.Name()); info.Size() == 0 && !entry.IsDir() && exists(backup) {
 			return os.Rename(backup, path)
 		}

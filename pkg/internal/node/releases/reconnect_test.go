@@ -27,10 +27,11 @@ func TestReleaseThatAlwaysDisconnectsNodeIsRejected(t *testing.T) {
 func TestRepeatedNetworkOutagesOnlyPostponeRelease(t *testing.T) {
 	h, first := newFakeHost(t, "")
 	next := h.release(programs{"kubelet": "2"}, first.Settings...)
+	const nextKubelet = "kubelet 2;old;" // The new program, and the settings file of the first release.
 	// The network goes down with each trial, and returns only after the old release has failed to reach the API too.
 	h.isOffline = func() bool {
 		rec := h.readConnectivityRecord(next.ID())
-		return rec.Postponed <= maxDisconnects && (rec.LastError != "" || h.running[kubelet] == "kubelet 2;old;")
+		return rec.Postponed <= maxDisconnects && (rec.LastError != "" || h.running[kubelet] == nextKubelet)
 	}
 	require.NoError(t, h.stage(next, "a"))
 	require.Len(t, h.restarts(), 2*(maxDisconnects+1)+1)
@@ -71,7 +72,8 @@ func TestPowerFailureDoesNotSkipConnectivityCheck(t *testing.T) {
 	h, first := newFakeHost(t, "")
 	bad := h.release(programs{"yurt-node": "no-network"}, first.Settings...)
 	h.requestRelease(bad, "a")
-	require.True(t, h.killAt(4))
+	const stepsUntilSwitched = 4
+	require.True(t, h.killAt(stepsUntilSwitched))
 	require.Equal(t, "link current", h.steps[len(h.steps)-1])
 	h.boot()
 	h.isOffline = func() bool { return !slices.Contains(h.steps, "remove trial") }

@@ -33,6 +33,7 @@ const blobSize = 300 << 10
 
 func TestEachBlobCrossesTheUplinkOnceWhenAllNodesAskAtOnce(t *testing.T) {
 	s := newTestSite(t)
+	// Node N has the address 127.0.0.N.
 	nodes := []testNode{s.addNode(2), s.addNode(3), s.addNode(4)}
 	var (
 		pulls errgroup.Group
@@ -226,6 +227,7 @@ func TestAClientGetsBytesWhileAPeerDownloadsSlowly(t *testing.T) {
 }
 
 func TestOtherSitesAndRateLimitsDoNotDownloadForANode(t *testing.T) {
+	// The test site is "oslo".
 	for name, settings := range map[string]nodeconfig.DownloadSettings{"site": {Site: "bergen"}, "no site": {}, "limit": {Site: "oslo", RateLimit: "1M"}} {
 		s := newTestSite(t)
 		other := s.addNode(2, func(service *Service) {
