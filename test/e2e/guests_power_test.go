@@ -176,6 +176,7 @@ func (p *powerCutSuite) awaitRecovery(t *testing.T, guest, daemon string) {
 }
 
 func (p *powerCutSuite) upgradeCNI(t *testing.T, guest string, random *rand.Rand) {
+	// The cluster image demo-v2 has version 1.9 of the CNI plugins, and demo-v1 has 1.8.
 	for i, version := range []string{"1.9", "1.8", "1.9"} {
 		p.runOn(t, guest, "touch /run/upgrade; ls /var/lib/kubelet/pods >/run/pods")
 		p.startUpgrade(t, guest, "--daemon", "cni", "--soak", "0", "--image", repoPath(t, "dist", fmt.Sprintf("demo-v%d.tar", 2-i%2)))

@@ -70,6 +70,7 @@ func (s remoteSuite) daemonSurvives(t *testing.T) {
 	s.runOn(t, "shop1", "systemctl restart yurt-node")
 	s.awaitLink(t)
 	require.Contains(t, s.shell(t, "shop1", "cat /proc/"+pid+"/cgroup"), ".scope")
+	// The process must not inherit yurt-node's protection from the OOM killer.
 	require.NotEqual(t, "-999\n", s.shell(t, "shop1", "cat /proc/"+pid+"/oom_score_adj"))
 }
 
@@ -79,6 +80,7 @@ func (s remoteSuite) othersAreRefused(t *testing.T) {
 	s.requireFailure(t, []string{"node", "shell", "shop1", "--kubeconfig", viewer}, `"exec hosts"`)
 
 	const nodeCertificate = " --cert /var/lib/kubelet/pki/kubelet-client-current.pem"
+	// 7447 is the image store's port. A node or a pod is refused "whatever its role", even if RBAC allows the request.
 	curl := "curl -sk --noproxy '*' https://" + s.addresses("cp1") + ":7447/yurtadm/"
 	require.Contains(t, s.runOn(t, "cp1", curl+"remote/v1/nodes/shop1/host"+nodeCertificate), "only a control plane")
 	require.Contains(t, s.runOn(t, "cp1", curl+"management/v1/nodes/shop1/host"+nodeCertificate), "whatever its role")

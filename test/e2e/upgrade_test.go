@@ -47,12 +47,14 @@ func (u upgradeSuite) upgrade(t *testing.T) {
 
 	pinned, workloads := podInstances(u.pods(t, onNode("edge2"))), u.workloads(t)
 	require.Contains(t, u.applyAndVerify(t, next, "cp1 cp2 cp3"), "To roll back, run yurtadm restore pre-upgrade-")
-	require.LessOrEqual(t, u.requireTraffic(t), 5.0)
+	const maxAPIOutageSeconds = 5.0
+	require.LessOrEqual(t, u.requireTraffic(t), maxAPIOutageSeconds)
 	require.Equal(t, pinned, podInstances(u.pods(t, onNode("edge2"))))
 	require.Equal(t, workloads, u.workloads(t))
 	require.Equal(t, "v1.37.3 v1.37.3 v1.37.3 v1.37.3 v1.36.8", u.kubectl(t, "get", "nodes", "-o", "jsonpath={..kubeletVersion}"))
 	status := u.newOperator(t).yurtadmOutput(t, "status", "-f", u.writeClusterfile(t, next))
-	require.Equal(t, 3, strings.Count(status, " 3.7."), status)
+	const newEtcdVersion = " 3.7."
+	require.Equal(t, 3, strings.Count(status, newEtcdVersion), status)
 	require.Contains(t, u.kubectl(t, "get", "--raw", "/version"), "v1.37.3")
 	require.Contains(t, u.pods(t, withAppName("kube-proxy"), onNode("edge1"))[0].Spec.Containers[0].Image, "v1.37.3")
 	u.newOperator(t).requireFailure(t, []string{"apply", "-f", u.writeClusterfile(t, old)}, "downgrade")

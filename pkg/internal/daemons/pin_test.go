@@ -20,6 +20,8 @@ func newVersion(d Daemon, tag string) *corev1.PodTemplateSpec {
 	return next
 }
 
+// pin returns the fields whose edits were overwritten. The last argument of Pin, Unpin and Revert is the unedited
+// template as inferred from the revision history. These tests pass nil for it.
 func pin(t *testing.T, d Daemon, pool Pool, want *corev1.PodTemplateSpec) (dropped []string) {
 	dropped, err := d.Pin(pool, want, nil)
 	require.NoError(t, err)

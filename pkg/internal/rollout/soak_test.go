@@ -48,7 +48,7 @@ func TestRetryAndNextBadVersionDoNotBreakASecondNode(t *testing.T) {
 		sim.runUntil(v1alpha1.PhaseFailed)
 		require.Equal(t, counts{v1: 2, bad: 1}, sim.versions())
 
-		// The healthy nodes would finish their pulls sooner.
+		// The broken node's pull stalls for four ticks, so the healthy nodes would finish theirs sooner.
 		sim.template, sim.nodes[0].slowPulls = crash, 4
 		sim.run(time.Hour)
 		require.Equal(t, counts{v1: 2, crash: 1}, sim.versions())
@@ -69,9 +69,10 @@ func TestAVersionThatFailsOnlyOnTheLastNodeIsNotStable(t *testing.T) {
 
 func TestDefaultSoakDelaysARolloutAtMostTwiceAndNeverFirstPods(t *testing.T) {
 	measure := func(size int, waves []v1alpha1.Wave) (first, rollout time.Duration) {
-		sim := newEmptySimulator(t, 1)
+		const seed, noPool = 1, ""
+		sim := newEmptySimulator(t, seed)
 		sim.daemon.Spec.Strategy.Waves = waves
-		sim.join(size, "")
+		sim.join(size, noPool)
 		began := sim.now
 		sim.runUntil(v1alpha1.PhaseDone)
 		placed := sim.now

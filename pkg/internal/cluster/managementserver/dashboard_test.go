@@ -117,6 +117,7 @@ func TestDashboard(t *testing.T) {
 	b.logIn(admin)
 	b.awaitText("main", "no pools yet")
 	b.await(`location.hash == ""`)
+	// The first argument only names the screenshots.
 	b.checkPages("empty", "/", "/rollouts", "/nodes/cp1")
 
 	t.Log("New pools appear without a reload.")

@@ -43,7 +43,8 @@ type KeptControlPlane struct {
 	RestartErr error
 }
 
-// FreedNodeNames returns the names of the nodes that are removed before any host joins.
+// FreedNodeNames returns the names of the nodes that are removed before any host joins: dead control planes, and
+// displaced nodes, whose address now belongs to another node.
 func (m *HostChanges) FreedNodeNames() []string {
 	return lists.Map(slices.Concat(m.ControlPlanes.Dead, m.Displaced), func(r Removal) string { return r.HostEntry.Node })
 }

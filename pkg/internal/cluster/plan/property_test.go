@@ -19,7 +19,8 @@ const seeds = 3000
 // A fleet is an in-memory model of machines and of the cluster on them. An event is, for example, a host going down,
 // being reinstalled or getting another address.
 func newFleetWithEvents(seed uint64) (*fleet, *clusterfile.Cluster) {
-	f := newFleet(seed, []int{1, 2, 3, 3, 3, 5}[seed%6], int(seed/6%6), seed%7 != 0)
+	controlPlanes, nodes, hasHostIDs := []int{1, 2, 3, 3, 3, 5}[seed%6], int(seed/6%6), seed%7 != 0
+	f := newFleet(seed, controlPlanes, nodes, hasHostIDs)
 	file := f.export()
 	for range f.random.IntN(4) {
 		f.injectRandomEvent()

@@ -51,7 +51,7 @@ func TestVXLANFixIsCheckedOnPodNetworkPod(t *testing.T) {
 	programs.Status.InitContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: download}}}
 	require.NotContains(t, o.checkSafetyFixes()[0].Cause, release.FixVXLANPeers, "old programs, and this release's pod network")
 
-	network.Annotations = nil
+	network.Annotations = nil // The pod lists its fixes in an annotation.
 	require.Len(t, o.checkSafetyFixes(), 1)
 	report, err := json.Marshal(release.FixReport{Fixes: release.Fixes()})
 	require.NoError(t, err)

@@ -35,7 +35,8 @@ func (g Generator) apply(t *testing.T, registries ...release.Registry) Config {
 	return config
 }
 
-// hosts returns the generated hosts in the order that containerd tries them, and their URLs.
+// hosts returns the generated hosts in the order that containerd tries them, and their URLs. An empty URL stands for
+// the registry that the image's name starts with.
 func (g Generator) hosts(t *testing.T, dir string) (hosts []host, urls []string) {
 	require.FileExists(t, filepath.Join(g.Dir, dir, hostsFileName))
 	file, err := readHostsDir(filepath.Join(g.Dir, dir))

@@ -29,6 +29,7 @@ func TestPoolMTUOverridesTheClusters(t *testing.T) {
 }
 
 func TestRouteHasPeersMTUOnlyIfValidAndSmaller(t *testing.T) {
+	// A route with the MTU 0 uses that of its interface.
 	for published, want := range map[string]int{"1250": 1250, "1450": 0, "8950": 0, "": 0, "68": 0, "-1": 0, "large": 0} {
 		var object nodeObject
 		object.Metadata.Annotations = map[string]string{nodeconfig.PodMTUAnnotation: published}
@@ -45,7 +46,8 @@ func TestMTUIsPublishedOnlyWhenTheNodeHasAnother(t *testing.T) {
 	t.Cleanup(server.Close)
 	p := mtuPublisher{api: watch.Client{URL: server.URL, Transport: server.Client().Transport}, node: "n1", dir: t.TempDir()}
 	for _, step := range []struct {
-		name          string
+		name string
+		// actual is the pod network's MTU. saved is the Node's annotation, as the daemon last saw it.
 		actual, saved int
 		want          string
 	}{

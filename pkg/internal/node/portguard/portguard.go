@@ -31,7 +31,8 @@ func Ports() []uint16 {
 	}
 }
 
-// ensureFilters replaces a filter atomically. The pod bridge may not exist yet.
+// ensureFilters replaces a filter atomically. The pod bridge may not exist yet. s is which ends of a connection must
+// belong to root: the client, or both.
 func ensureFilters(s rootOnlyScope, replace bool) error {
 	if err := ensureFilter(loopback, rootOnlyProgram(Ports(), s), replace); err != nil {
 		if attached, _ := IsAttached(); attached && s == scopeClients {

@@ -15,7 +15,7 @@ import (
 // startHostSettings returns after the first attempt to apply the release's settings, because containerd and the
 // kubelet start after yurt-node and may need them.
 func (s *services) startHostSettings(ctx context.Context) {
-	if s.host.Root == "" {
+	if s.host.Root == "" { // Without a directory to use as /, the host's files are left alone.
 		return
 	}
 	problem := hostsettings.Host{Root: s.host.Root}.Start(ctx, s.log)

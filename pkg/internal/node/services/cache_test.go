@@ -40,6 +40,7 @@ type fixture struct {
 	informers        informers.SharedInformerFactory
 }
 
+// newFixture starts the API server's resource versions at 100.
 func newFixture(t *testing.T) *fixture {
 	f := &fixture{t: t, services: newWatchCache("v1", "Service", 100), slices: newWatchCache("discovery.k8s.io/v1", "EndpointSlice", 100), dir: t.TempDir()}
 	f.site.Store(new("oslo"))
@@ -69,6 +70,7 @@ func newFixture(t *testing.T) *fixture {
 	return f
 }
 
+// put stores a Service and its EndpointSlice in the API server. Each endpoint is "ADDRESS NODE".
 func (f *fixture) put(s *corev1.Service, endpoints ...string) {
 	own, slice := convert[*service](f.t, s), convert[*endpointSlice](f.t, newSlice(s, endpoints...))
 	f.slices.replace(nil, []entry{newEntry(&slice.object, slice.document)})
@@ -205,7 +207,8 @@ func TestAReturnedPeersEndpointIsUsedEventuallyEvenIfItNeverAnswers(t *testing.T
 }
 
 func TestAClientThatIsTooFarBehindMustListAgain(t *testing.T) {
-	f := newWatchCache("v1", "Service", 100)
+	const firstVersion = 100
+	f := newWatchCache("v1", "Service", firstVersion)
 	for i := range maxChanges + 1 {
 		f.replace(nil, []entry{{name: "till", document: withField(nil, "n", i)}})
 	}
