@@ -23,7 +23,7 @@ func testField(t *testing.T) {
 	}
 	f.runIndependently(t, f.create,
 		subtest{"the cache of yurthub keeps only what pods need", f.cacheKeepsOnlyWhatPodsNeed},
-		subtest{"old images are unpinned", f.oldImagesAreUnpinned},
+		subtest{"old images are unpinned", f.oldImagesAreUnpinned}, // containerd pins images against garbage collection
 		subtest{"a pod with pull policy Always starts offline", f.pullPolicyAlwaysStartsOffline},
 		subtest{"a control plane works without IPv6", f.controlPlaneWorksWithoutIPv6},
 		subtest{"a wait shows the cause of a crash loop", f.waitShowsCrashLoop},

@@ -102,6 +102,7 @@ func (s *testSetup) rebootKeepsOneBoxUp(t *testing.T, pool string, boxes ...stri
 	}
 }
 
+// completeReboot waits until a host has shut down, and boots it. A namespace host cannot boot by itself.
 func (s *testSetup) completeReboot(t *testing.T, host string) {
 	ctx, cancel := context.WithTimeout(t.Context(), s.timeout(6*time.Minute))
 	defer cancel()

@@ -99,7 +99,8 @@ func (s *Site) createRouter() error {
 	if err != nil {
 		return fmt.Errorf("add the uplink: %w", err)
 	}
-	return s.router().do(func() error { return bringUp(uplink, s.lab.lan(nil).address(number)) })
+	labNetwork := s.lab.lan(nil)
+	return s.router().do(func() error { return bringUp(uplink, labNetwork.address(number)) })
 }
 
 // disableGSO turns off generic segmentation offload. With it, a link sends up to 64 KiB as one packet, which would

@@ -15,6 +15,7 @@ func modeOf(t *testing.T, path string) fs.FileMode {
 	return info.Mode().Perm()
 }
 
+// The index is the default directory for volumes. It has a symlink to each volume that is elsewhere.
 func TestVolumeIsFoundThroughTheIndexUntilItIsDeleted(t *testing.T) {
 	index := t.TempDir()
 	for _, parent := range []string{index, t.TempDir()} {

@@ -85,7 +85,7 @@ func joinPresent(separator string, parts ...string) string {
 
 // findingLines describes the findings in at most room lines. It merges causes before it omits any.
 func findingLines(s *status.Status, room int) []string {
-	if text := closingLines(s); text != "" {
+	if text := closingLines(s); text != "" { // such as "Nothing is wrong."
 		return []string{strings.TrimSpace(text)}
 	}
 	var last []string

@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestPolicyThatAppearsAfterTheConfirmationStopsTheUpgrade(t *testing.T) {
+func TestNetworkPolicyThatAppearsAfterTheConfirmationStopsTheUpgrade(t *testing.T) {
 	upgrade := Upgrade{ConfirmedPolicies: []string{"a", "b"}}
 	require.NoError(t, upgrade.CheckConfirmed([]string{"b"}))
 	require.Equal(t, &UnconfirmedError{[]string{"b", "c"}}, upgrade.CheckConfirmed([]string{"b", "c"}))

@@ -120,13 +120,14 @@ func TestSpansThatOverlapGetRowsOfTheirOwn(t *testing.T) {
 		require.NoError(t, trace.Write(&file))
 		var read struct{ TraceEvents []event }
 		require.NoError(t, json.Unmarshal(file.Bytes(), &read))
+		const metadata, span = "M", "X" // event types of Chrome's Trace Event Format
 		require.Equal(t, []event{
-			{Name: "process_name", Phase: "M", Process: 1, Args: args{Name: "till"}},
-			{Name: "thread_name", Phase: "M", Process: 1, Thread: 1, Args: args{Name: "steps"}},
-			{Name: "first", Category: "steps", Phase: "X", Process: 1, Thread: 1, Duration: 2e6, Args: args{ID: "id-first"}},
-			{Name: "thread_name", Phase: "M", Process: 1, Thread: 2, Args: args{Name: "steps"}},
-			{Name: "second", Category: "steps", Phase: "X", Process: 1, Thread: 2, Start: 1e6, Duration: 3e6, Args: args{ID: "id-second"}},
-			{Name: "third", Category: "steps", Phase: "X", Process: 1, Thread: 1, Start: 3e6, Duration: 1e6, Args: args{ID: "id-third"}},
+			{Name: "process_name", Phase: metadata, Process: 1, Args: args{Name: "till"}},
+			{Name: "thread_name", Phase: metadata, Process: 1, Thread: 1, Args: args{Name: "steps"}},
+			{Name: "first", Category: "steps", Phase: span, Process: 1, Thread: 1, Duration: 2e6, Args: args{ID: "id-first"}},
+			{Name: "thread_name", Phase: metadata, Process: 1, Thread: 2, Args: args{Name: "steps"}},
+			{Name: "second", Category: "steps", Phase: span, Process: 1, Thread: 2, Start: 1e6, Duration: 3e6, Args: args{ID: "id-second"}},
+			{Name: "third", Category: "steps", Phase: span, Process: 1, Thread: 1, Start: 3e6, Duration: 1e6, Args: args{ID: "id-third"}},
 		}, read.TraceEvents)
 	})
 }

@@ -95,15 +95,17 @@ func sh(t *testing.T, script string, args ...string) string {
 	return string(out)
 }
 
+// state describes the files, mounts, cgroups, units and network settings that a reset must restore.
 func state(t *testing.T) string {
 	t.Helper()
 	return sh(t, ". /test/state.sh")
 }
 
-func install(t *testing.T, socket string) {
+// install simulates an installation. criSocket is that of the host's own runtime, or empty to install containerd too.
+func install(t *testing.T, criSocket string) {
 	t.Helper()
 	require.NoError(t, SaveHostState(t.Context(), host.Local()))
-	sh(t, ". /test/install.sh", socket)
+	sh(t, ". /test/install.sh", criSocket)
 	require.NoError(t, SaveHostState(t.Context(), host.Local()))
 }
 
@@ -171,6 +173,7 @@ nft add table ip cni_hostport
 	require.Equal(t, "lost+found\n", sh(t, "ls -A /var/lib/etcd"))
 }
 
+// The fake systemctl treats a unit as active while it has a file in /test/active.
 func testOwnRuntime(t *testing.T) {
 	sh(t, `mkdir -p /etc/containerd /var/lib/containerd /run/containerd/task /test/active /sys/fs/cgroup/system.slice/containerd.service
 for file in /etc/containerd/config.toml /var/lib/containerd/data /etc/systemd/system/containerd.service /test/active/containerd.service; do echo theirs >$file; done

@@ -12,7 +12,7 @@ import (
 )
 
 // runConfirmed runs an upgrade. A control plane cannot ask the user, so it stops before it changes anything, and
-// returns the policies to confirm. The upgrade is then sent again with them.
+// returns the NetworkPolicies that it would begin to enforce. Once they are confirmed, the upgrade is sent again.
 func runConfirmed(ctx context.Context, s *session.Session, api *management.Client, command management.Command, confirm pools.ConfirmPoliciesFunc) error {
 	printed := sets.New[string]()
 	err := api.Run(ctx, command, func(line string) {

@@ -326,13 +326,13 @@ func keepRunningPoolRollouts(ctx context.Context, snapshot poolsAndDaemons, pend
 func (a *Applier) recordPin(stored *state.Record, name string) {
 	pool, previous, pins := a.Desired.Record.Pool(name), a.Current.Record.Pool(name), a.Desired.Record.PinnedVersions(name)
 	isChanged := previous == nil || previous.Image != pool.Image || !pins.Image.HasSameDigest(a.Current.Record.PinnedVersions(name).Image) || len(a.revertedOverrides(name)) > 0
-	listed := stored.Pool(name)
-	if listed != nil && isChanged {
-		listed.Image = pool.Image
+	storedPool := stored.Pool(name)
+	if storedPool != nil && isChanged {
+		storedPool.Image = pool.Image
 		stored.SetPinnedVersions(pins)
 	}
-	if listed != nil && a.changesValues(name) {
-		listed.Values = pool.Values
+	if storedPool != nil && a.changesValues(name) {
+		storedPool.Values = pool.Values
 	}
 }
 

@@ -34,7 +34,8 @@ func TestEachRevisionShowsTheCommandThatRolledItOut(t *testing.T) {
 
 	apply("no-op", func(*state.Desired) {})
 	apply("pin", func(d *state.Desired) {
-		d.PinnedImages = map[string]*source.ClusterImage{"one": tillImage(t, "2", "2")}
+		const agentTag, tillTag = "2", "2"
+		d.PinnedImages = map[string]*source.ClusterImage{"one": tillImage(t, agentTag, tillTag)}
 	})
 	require.Equal(t, []string{"agent 2: pin", "till 2: pin"}, commands("one"))
 	require.Empty(t, commands("two"))

@@ -236,7 +236,8 @@ func recordUndo(r *state.Record, pool daemons.Pool, all []component, updates []*
 		return d.WasUpdatedByYurtadm(pool) && !slices.Contains(r.PinnedVersions(pool.Name).Daemons, d.Key())
 	}
 	undone := lists.Filter(updates, func(u *poolUpdate) bool { return u.replacesPods && isFromImage(u.component()) })
-	recordVersionOverrides(r, pool.Name, updates, true)
+	const overridden = true
+	recordVersionOverrides(r, pool.Name, updates, overridden)
 	pins, remaining := r.PinnedVersions(pool.Name), lists.Filter(all, isFromImage)
 	if pins.Image == nil || len(undone) == 0 || slices.ContainsFunc(remaining, func(d component) bool { return !d.LastUpdate(pool).At.Before(undone[0].lastUpdate().At) }) {
 		return

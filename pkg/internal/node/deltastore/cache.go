@@ -27,8 +27,8 @@ const (
 	maxAnswers = 4096
 )
 
-// cache keeps the deltas as the blobs of an OCI layout, and a file with the answer for each pair. That file's
-// modification time is its last use.
+// cache keeps the deltas as the blobs of an OCI layout, and a file with the lookup's answer for each pair of a base
+// and a target blob. That file's modification time is its last use.
 type cache struct {
 	dir     string
 	maxSize int64

@@ -41,6 +41,7 @@ func (f *fixture) restart() { f.Server = New(f.t.Context(), f.config) }
 
 func (f *fixture) timesMade() int { return strings.Count(f.log.String(), "made a delta") }
 
+// put adds a blob to the image store. The versions of one seed differ in a few bytes.
 func (f *fixture) put(seed byte, version int) v1.Hash {
 	return nodetest.PutBlob(f.t, nodetest.Zstd(f.t, nodetest.Version(seed, version)), f.config.StoreDir).Digest
 }

@@ -139,7 +139,8 @@ func (m Mirror) downloadAndApply(ctx context.Context, transport http.RoundTrippe
 	}
 	if err := partial.fetchAndVerify(ctx, m, transport); err != nil {
 		_, offline := errors.AsType[retryableError](err)
-		partial.close(!offline && ctx.Err() == nil)
+		removeFile := !offline && ctx.Err() == nil
+		partial.close(removeFile)
 		return err
 	}
 	defer func() { partial.close(ctx.Err() == nil) }()

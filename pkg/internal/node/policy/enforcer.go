@@ -73,7 +73,7 @@ func (e *Enforcer) notify() {
 	}
 }
 
-// Sync implements network.PolicyEnforcer.
+// Sync implements network.PolicyEnforcer. rewrite is true if others may have changed the nftables table.
 func (e *Enforcer) Sync(ctx context.Context, nft knftables.Interface, self network.Node, rewrite bool) {
 	if rewrite {
 		e.applied = nil

@@ -17,6 +17,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
+// In these tests, programs maps a program to its version, or to a fault of fakeHost such as "exits". The last argument
+// of stage and requestRelease is the ID of the attempt.
+
 func dropIn() release.ConfigFile {
 	return release.ConfigFile{Path: "/etc/kubernetes/kubelet.conf.d/new.conf", Text: "new"}
 }

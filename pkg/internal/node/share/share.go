@@ -42,7 +42,7 @@ type Sharer struct {
 }
 
 // Open implements registry.Source. It returns no byte from a peer before it has verified the whole blob, so that a bad
-// peer cannot make a pull fail.
+// peer cannot make a pull fail. fromStart means that the caller will read from the first byte.
 func (s *Sharer) Open(ctx context.Context, ref registry.Ref, fromStart bool) (registry.Content, error) {
 	if ref.Kind != registry.Blob {
 		return s.Store.Open(ctx, ref, fromStart)
