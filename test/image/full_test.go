@@ -24,7 +24,8 @@ import (
 func TestFullAnImageTenTimesTheUsualSizeTakesUnder200MiB(t *testing.T) {
 	usual, err := os.Stat(repositoryPath(t, "dist/edge-v1.36.tar"))
 	require.NoError(t, err)
-	r, u := startRegistry(t, false), newUser(t)
+	const private = false
+	r, u := startRegistry(t, private), newUser(t)
 	size := 10 * usual.Size() / int64(len(u.inspect(repositoryPath(t, "dist/edge-v1.36.tar")).Architectures))
 	u.write("big/Kubefile", "FROM scratch\nCOPY file-* /opt/\nCONTAINER example.com/big:1 layer")
 	random := rand.NewChaCha8([32]byte{})

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// A cgroup's Owner is the cgroup directory of the process that boots the lab's hosts.
 func TestOwnCgroupsAreFoundInEveryLayout(t *testing.T) {
 	const v2 = "30 25 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
 	for name, test := range map[string]struct {

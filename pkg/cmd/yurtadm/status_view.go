@@ -85,6 +85,7 @@ func (v *statusView) filter(s *status.Status) (*status.Status, error) {
 // closingLines returns the lines that follow the findings. They never say that nothing is wrong if a
 // filter has removed pools.
 func closingLines(s *status.Status) string {
+	// Transient has the faults that are too recent to count as problems.
 	nothingFound := len(s.Problems)+len(s.Warnings)+len(s.Transient) == 0
 	if s.Omitted == nil || s.Omitted.Pools == 0 {
 		return ifElse(nothingFound, "Nothing is wrong.\n", "")

@@ -20,6 +20,7 @@ import (
 func TestSealerV2FileIsParsed(t *testing.T) {
 	c, warnings, err := Parse("f", []byte(sample(t, "sealer-v2.yaml")), "/site")
 	require.NoError(t, err)
+	// The values "planted-N" are the sample's secrets, which another test searches for in output.
 	args := []kubeadm.Arg{{Name: "audit-log-maxage", Value: "7"}, {Name: "oidc-client-secret", Value: "planted-4"}}
 	requireSame(t, &Cluster{
 		Name: "plant", Image: "edge:v1.36", SSH: SSH{User: "root", Port: 22, Password: "planted-2"},

@@ -147,7 +147,8 @@ func (s *sections) decode(chunk []byte, base *io.SectionReader) error {
 	return nil
 }
 
-// corrector applies a chunk's corrections, in order.
+// corrector applies a chunk's corrections, in order. A correction is a value to add to a byte that was copied from the
+// base, and its gap is the distance from the previous corrected byte.
 type corrector struct {
 	gaps, corrections []byte
 	// The next correction.

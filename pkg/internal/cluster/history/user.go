@@ -29,6 +29,7 @@ func (c *Change) setUser(username, localUser string) {
 	c.Username = Shorten(username, maxNameLength)
 	c.User = strings.TrimPrefix(c.Username, nodeconfig.UserPrefix)
 	if username == "kubernetes-admin" || username == "kubernetes-super-admin" {
+		// These credentials are shared, so the entry also gets USER@HOST of the machine that ran the command.
 		c.Client = Shorten(localUser, maxNameLength)
 	}
 }

@@ -148,8 +148,9 @@ func (s *server) replaceIndex(ctx context.Context, record *state.Record, index s
 func (s *server) checkComplete(ctx context.Context, roots []v1.Descriptor) error {
 	blobs, err := image.Walk(ctx, image.DirBlobs(s.StoreDir), roots...)
 	if err == nil {
+		const noUser = "" // A user only matters for resuming a partial upload.
 		var missing []management.MissingBlob
-		if missing, err = s.uploads.findMissing(ctx, "", blobs); len(missing) > 0 {
+		if missing, err = s.uploads.findMissing(ctx, noUser, blobs); len(missing) > 0 {
 			err = fmt.Errorf("blob %s is missing", missing[0].Blob.Digest)
 		}
 	}

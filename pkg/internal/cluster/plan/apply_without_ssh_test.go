@@ -56,7 +56,8 @@ func TestWithoutSSHNoHostIsAddedOrRemoved(t *testing.T) {
 }
 
 func observeWithoutSSH() (*clusterfile.Cluster, *state.Observed) {
-	f := newFleet(1, 3, 2, true)
+	const seed, controlPlanes, nodes, withHostIDs = 1, 3, 2, true
+	f := newFleet(seed, controlPlanes, nodes, withHostIDs)
 	observed := f.observe(nil)
 	observed.Hosts, observed.Etcd = nil, etcd.Health{}
 	return f.export(), observed

@@ -103,6 +103,7 @@ func hasSite(r *state.Record, pool string) bool {
 func compareRoles(r *state.Record, requested *clusterfile.Cluster) (problems []failure.Problem) {
 	roles := map[bool]string{false: "[master]", true: "[master, node]"}
 	for _, h := range state.ControlPlanes(requested) {
+		// DefinedAt is a position in a Clusterfile, and empty if the request comes from flags.
 		current, given := state.FindHost(r.Spec, h.Address), h.Schedulable || requested.DefinedAt != ""
 		if given && current != nil && current.ControlPlane && current.Schedulable != h.Schedulable {
 			problems = append(problems, failure.Problem{Where: h.Address, Text: fmt.Sprintf("has the roles %s, not %s", roles[current.Schedulable], roles[h.Schedulable])})

@@ -40,7 +40,9 @@ import (
 
 var applicationPools = flag.Int("application-pools", 10, "how many pools TestAnApplicationIsUpgradedInManyPools adds")
 
-// tillImage is agentImage(agentTag, "10") with the per-pool application till, which has one workload of each kind.
+// tillImage has a daemon named agent, and the per-pool application till, which has one workload of each kind.
+// The tags also control the simulated pods: "2-slow-3s" is ready after 3 seconds, "missing" cannot be pulled, and
+// "crash" is in a crash loop.
 func tillImage(t *testing.T, agentTag, tillTag string) *source.ClusterImage {
 	workload := func(kind, extra string) string {
 		return fmt.Sprintf(`---
@@ -131,6 +133,7 @@ func TestEachPoolRunsItsOwnRelease(t *testing.T) {
 	untouched := s.awaitTill("two", "1", "hello")
 	require.Empty(t, s.plan(s.current).Summary.Changes)
 
+	const lastGoodRevision, noWait = 0, false
 	t.Log("A pool is upgraded after its daemon, and rolled back, while the other keeps its pods.")
 	s.apply(func(d *state.Desired) {
 		d.PinnedImages = map[string]*source.ClusterImage{"one": tillImage(t, "2-slow-3s", "2")}
@@ -139,7 +142,7 @@ func TestEachPoolRunsItsOwnRelease(t *testing.T) {
 	var release apps.PoolRelease
 	require.NoError(t, s.cluster.Get(ctx, client.ObjectKey{Name: "till.one"}, &release))
 	require.GreaterOrEqual(t, release.Status.Installed.StartedAt.Sub(s.pods()["one"].CreationTimestamp.Time), 3*time.Second)
-	require.NoError(t, s.tillRollouts("one").Undo(ctx, 0, false))
+	require.NoError(t, s.tillRollouts("one").Undo(ctx, lastGoodRevision, noWait))
 	before := s.awaitTill("one", "1", "moin")
 	history, err := s.tillRollouts("one").History(ctx)
 	require.NoError(t, err)
@@ -150,7 +153,7 @@ func TestEachPoolRunsItsOwnRelease(t *testing.T) {
 		d.PinnedImages = map[string]*source.ClusterImage{"one": tillImage(t, "2-slow-3s", "missing")}
 	})
 	require.ErrorContains(t, s.plan(blocked).Run(ctx, s.session.Out), "(Blocked): the images cannot be pulled on one")
-	require.NoError(t, s.tillRollouts("one").Undo(ctx, 0, false))
+	require.NoError(t, s.tillRollouts("one").Undo(ctx, lastGoodRevision, noWait))
 	require.Equal(t, before, s.awaitTill("one", "1", "moin"))
 	require.Equal(t, untouched, s.awaitTill("two", "1", "hello"))
 

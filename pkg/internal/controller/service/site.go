@@ -20,8 +20,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// siteLabeler labels the Services and EndpointSlices that the admission policy has not: those from before it, those
-// of a per-pool application whose pool has moved to another site, and the slices that a user has written.
+// siteLabeler sets the site label of Services and EndpointSlices. An admission policy normally does that, so this is
+// for those from before the policy, those of a per-pool application whose pool has moved to another site, and the
+// slices that a user has written.
 type siteLabeler struct{ clients }
 
 // Reconcile implements reconcile.Reconciler.
@@ -55,6 +56,7 @@ func (l siteLabeler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		}
 		err = errors.Join(err, l.setSite(ctx, slice, site))
 	}
+	// The label on default/kubernetes tells the nodes that all other Services have one, so they can select by it.
 	switch {
 	case kubernetesService != nil && isDisabled:
 		err = errors.Join(err, l.setSite(ctx, kubernetesService, ""))

@@ -107,11 +107,12 @@ func readPerPoolFlags(l expandedInstruction, app *image.Application) (err error)
 
 // fetchSources returns the files of each source of an APP.
 func (b *build) fetchSources(ctx context.Context, from *buildContext, sourceArgs []string) (sources [][]inputFile, err error) {
+	const noChecksum = ""
 	for _, source := range sourceArgs {
 		if source, err = trimLocalScheme(source); err != nil {
 			return nil, err
 		}
-		matches, err := b.fetch(ctx, from, source, "")
+		matches, err := b.fetch(ctx, from, source, noChecksum)
 		if err != nil {
 			return nil, err
 		}

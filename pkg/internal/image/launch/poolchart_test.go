@@ -44,6 +44,7 @@ func TestAPerPoolChartSeesItsPoolAndThePoolsValues(t *testing.T) {
 			`-{{ .Values.colour }}-{{ .Values.size }}-{{ required "set store" .Values.store }}"`, "example.com/shop"),
 		"prod.yaml": "{colour: green, size: m}",
 	}, "APP --per-pool --pool-selector='kind in (shop)' --values=prod.yaml till local://till\nLAUNCH till", launch.Overrides{})
+	// The chart has no appVersion, so its Version is the tag of its container image.
 	require.Equal(t, []string{"1", "kind in (shop)"}, []string{chart.Version, chart.PoolSelector})
 
 	step, err := renderInNorth(chart, `{"size": "l", "store": 12345678}`)

@@ -27,6 +27,26 @@ const (
 	actionCommit = 2
 )
 
+// Protobuf field numbers in containerd's API, named by message and field.
+const (
+	imageName, imageTarget, imageUpdatedAt = 1, 3, 8
+	descriptorDigest                       = 2
+	timestampSeconds                       = 1
+	infoDigest, infoSize                   = 1, 2
+
+	listImagesResponseImages = 1
+	listRequestFilters       = 1
+	listResponseInfo         = 1
+	readRequestDigest        = 1
+	readResponseData         = 2
+
+	writeRequestAction   = 1
+	writeRequestRef      = 2
+	writeRequestExpected = 4
+	writeRequestOffset   = 5
+	writeRequestData     = 6
+)
+
 // Image is a name in containerd.
 type Image struct {
 	Name string
@@ -40,13 +60,13 @@ func (c Client) ListImages(ctx context.Context) ([]Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	entries := grpcwire.Fields(response, 1)
-	updated := func(entry []byte) uint64 { return grpcwire.Varint(child(entry, 8), 1) }
+	entries := grpcwire.Fields(response, listImagesResponseImages)
+	updated := func(entry []byte) uint64 { return grpcwire.Varint(child(entry, imageUpdatedAt), timestampSeconds) }
 	slices.SortStableFunc(entries, func(a, b []byte) int { return cmp.Compare(updated(b), updated(a)) })
 	var images []Image
 	for _, entry := range entries {
-		if root, err := v1.NewHash(grpcwire.String(child(entry, 3), 2)); err == nil {
-			images = append(images, Image{Name: grpcwire.String(entry, 1), Root: root})
+		if root, err := v1.NewHash(grpcwire.String(child(entry, imageTarget), descriptorDigest)); err == nil {
+			images = append(images, Image{Name: grpcwire.String(entry, imageName), Root: root})
 		}
 	}
 	return images, nil
@@ -54,21 +74,23 @@ func (c Client) ListImages(ctx context.Context) ([]Image, error) {
 
 // FindLayer returns a blob with this decompressed content, or ErrNotFound.
 func (c Client) FindLayer(ctx context.Context, diffID v1.Hash) (v1.Descriptor, error) {
-	response, err := c.call(ctx, "content.v1.Content/List", text(1, fmt.Sprintf("labels.%q==%q", diffIDLabel, diffID)))
+	filter := fmt.Sprintf("labels.%q==%q", diffIDLabel, diffID)
+	response, err := c.call(ctx, "content.v1.Content/List", text(listRequestFilters, filter))
 	if err != nil {
 		return v1.Descriptor{}, err
 	}
-	infos := grpcwire.Fields(response, 1)
+	infos := grpcwire.Fields(response, listResponseInfo)
 	if len(infos) == 0 {
 		return v1.Descriptor{}, ErrNotFound
 	}
-	digest, err := v1.NewHash(grpcwire.String(infos[0], 1))
-	return v1.Descriptor{Digest: digest, Size: int64(grpcwire.Varint(infos[0], 2))}, err
+	digest, err := v1.NewHash(grpcwire.String(infos[0], infoDigest))
+	return v1.Descriptor{Digest: digest, Size: int64(grpcwire.Varint(infos[0], infoSize))}, err
 }
 
 // Open implements image.Blobs, except that the error for a missing blob is ErrNotFound, and comes from Read.
 func (c Client) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
-	s, err := c.open(ctx, "content.v1.Content/Read", bytes.NewReader(grpcwire.Frame(text(1, digest.String()))))
+	request := text(readRequestDigest, digest.String())
+	s, err := c.open(ctx, "content.v1.Content/Read", bytes.NewReader(grpcwire.Frame(request)))
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +108,7 @@ func (r *blobReader) Read(p []byte) (int, error) {
 		if err != nil {
 			return 0, err
 		}
-		if data := grpcwire.Fields(response, 2); len(data) > 0 {
+		if data := grpcwire.Fields(response, readResponseData); len(data) > 0 {
 			r.unread = data[0]
 		}
 	}
@@ -133,7 +155,7 @@ func sendBlob(frames io.Writer, write func(io.Writer) error) (v1.Descriptor, err
 		return v1.Descriptor{}, err
 	}
 	blob := v1.Descriptor{Digest: image.HashDigest(sum), Size: sender.offset}
-	return blob, sender.send(actionCommit, text(4, blob.Digest.String()))
+	return blob, sender.send(actionCommit, text(writeRequestExpected, blob.Digest.String()))
 }
 
 // maxDataSize is far below gRPC's limit for a message.
@@ -148,7 +170,7 @@ type blobSender struct {
 
 func (b *blobSender) Write(p []byte) (n int, _ error) {
 	for data := range slices.Chunk(p, maxDataSize) {
-		if err := b.send(actionWrite, grpcwire.EncodeField(6, data)); err != nil {
+		if err := b.send(actionWrite, grpcwire.EncodeField(writeRequestData, data)); err != nil {
 			return n, err
 		}
 		n, b.offset = n+len(data), b.offset+int64(len(data))
@@ -157,7 +179,8 @@ func (b *blobSender) Write(p []byte) (n int, _ error) {
 }
 
 func (b *blobSender) send(action uint64, field []byte) error {
-	request := slices.Concat(grpcwire.EncodeVarint(1, action), text(2, b.ref), grpcwire.EncodeVarint(5, uint64(b.offset)), field)
+	request := slices.Concat(grpcwire.EncodeVarint(writeRequestAction, action), text(writeRequestRef, b.ref),
+		grpcwire.EncodeVarint(writeRequestOffset, uint64(b.offset)), field)
 	_, err := b.frames.Write(grpcwire.Frame(request))
 	return err
 }

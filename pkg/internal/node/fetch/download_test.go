@@ -63,7 +63,7 @@ func TestDownloadResumesFromPartialFileOfEarlierProcess(t *testing.T) {
 				_, _ = w.Write(blob[:10])
 			}))
 			defer server.Close()
-			f.URL, f.RetryTimeout = server.URL, -1
+			f.URL, f.RetryTimeout = server.URL, -1 // A negative timeout turns retries off.
 
 			_, err = f.Install(t.Context(), []image.File{file})
 			require.ErrorContains(t, err, "interrupted at byte 10")

@@ -17,7 +17,8 @@ type entry struct {
 	namespace, name string
 	labels          map[string]string
 	document        document
-	// clusterIP and hiddenFromKubeProxy are only set for a Service.
+	// clusterIP and hiddenFromKubeProxy are only set for a Service. It is hidden if its OpenYurt annotations exclude
+	// this edge node.
 	clusterIP           string
 	hiddenFromKubeProxy bool
 }

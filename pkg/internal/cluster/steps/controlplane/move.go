@@ -17,7 +17,7 @@ import (
 func (b Builder) ChangeAddressSteps(h *session.Host, member etcd.Member) []*steps.Step {
 	target := []*session.Host{h}
 	update := steps.Always(stepid.UpdateEtcdPeerURL.Named("update etcd peer URL"), target, func(ctx context.Context, h *session.Host) error {
-		voter, err := b.Session.FindEtcdVoter(ctx, 0)
+		voter, err := b.Session.FindEtcdVoter(ctx, excludeNoMember)
 		if err == nil {
 			err = b.Session.CheckLock(ctx)
 		}
@@ -40,6 +40,7 @@ func (b Builder) ReissueSteps(h *session.Host) []*steps.Step {
 			if err := h.CheckIdentity(ctx, h.Observed.Fingerprint()); err != nil {
 				return err
 			}
+			// Without this marker file, kubeadm's certificates, kubeconfigs and manifests are generated again.
 			return h.Conn.Run(ctx, host.Script(`rm -f "$1"; sync "${1%/*}"`, generatedMarker))
 		},
 	}

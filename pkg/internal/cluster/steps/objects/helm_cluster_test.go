@@ -125,7 +125,9 @@ func (c *chartCluster) build(values string, more imagetest.Files) *state.Desired
 func (c *chartCluster) load(desired *state.Desired) *Applications {
 	desired.Record = c.session.StoredRecord
 	commandHost := &session.Host{Host: state.Host{Observed: state.ObservedHost{Facts: &host.Facts{Arch: "amd64"}}}}
-	applications, _, err := Builder{Session: c.session, Desired: desired}.LoadApplications(c.Context(), commandHost, true)
+	const reinstall = true
+	builder := Builder{Session: c.session, Desired: desired}
+	applications, _, err := builder.LoadApplications(c.Context(), commandHost, reinstall)
 	require.NoError(c, err)
 	return applications
 }

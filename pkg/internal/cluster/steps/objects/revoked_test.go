@@ -21,7 +21,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// fakeHost is a control plane that has only saved lists of revoked nodes, by path.
+// fakeHost is a control plane that has only saved lists of revoked nodes, by path. Such a list maps a node's name to
+// the IDs of the credentials that are still accepted for it, separated by spaces: "" rejects all.
 type fakeHost struct {
 	host.Host
 	files map[string]RevokedNodesCopy
