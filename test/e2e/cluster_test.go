@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// subtest is one step of a case. In runInOrder each depends on the earlier ones, so the first failure ends the test.
+// subtest is one step of an end-to-end test. In runInOrder each depends on the earlier ones, so the first failure ends the test.
 type subtest struct {
 	name string
 	run  func(*testing.T)
@@ -149,7 +149,9 @@ func (s *testSetup) initAndJoin(t *testing.T) {
 	require.Equal(t, 130, status)
 	require.Contains(t, stderr, "run the same command again")
 	s.yurtadm(t, join...)
-	require.Equal(t, 3, s.runWithFaults(t, oneFaultOfEachKind(14), "edge3", "join", "--pool", "two", "--hosts", s.addresses("edge3")))
+	const faultKinds, withinFirstSteps = 3, 14
+	injected := s.runWithFaults(t, oneFaultOfEachKind(withinFirstSteps), "edge3", "join", "--pool", "two", "--hosts", s.addresses("edge3"))
+	require.Equal(t, faultKinds, injected)
 	created := (<-nodeEvents.ResultChan()).Object.(*corev1.Node)
 	require.Equal(t, "one", created.Labels["apps.openyurt.io/nodepool"])
 	require.Equal(t, "true", created.Labels["openyurt.io/is-edge-worker"])

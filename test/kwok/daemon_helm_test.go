@@ -17,7 +17,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// helm installs or upgrades the chart in testdata.
+// helm installs or upgrades the chart in testdata. Its DaemonSet runs in pool a and in the pool that the value
+// otherPool names, by default b. The value duplicates makes it define one environment variable twice.
 func (s *scenario) helm(image string, args ...string) {
 	s.Helper()
 	tool := exec.CommandContext(s.Context(), "../../scripts/tool.sh", "helm")

@@ -57,6 +57,7 @@ func (h shellHost) Write(ctx context.Context, files ...File) error { return writ
 
 func TestArgumentsAndInputArePassedUnchanged(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
+	// $nl is the shell variable in which the command line keeps a newline.
 	pieces := []string{"'", `"`, `\`, "\n", "$(echo no)", "`", "$nl", " ", "\t", "!", "*", "ü", ";", "%s", "\r", outputMarker}
 	args := []string{""}
 	for range 300 {
@@ -221,6 +222,7 @@ func TestACheckThatCannotRunIsAnError(t *testing.T) {
 
 func TestSudoFailureInACheckIsAnError(t *testing.T) {
 	isolateHome(t)
+	// newSSHD replaces DIR with s.dir.
 	s := newSSHD(t, sshdOptions{sudoers: "@include DIR/rights", files: map[string]string{"rights": "ops ALL=(ALL) NOPASSWD: ALL\n"}})
 	login := s.login()
 	login.User = "ops"

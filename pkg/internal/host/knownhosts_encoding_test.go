@@ -27,7 +27,8 @@ func TestTheEncodingOfKnownHostsNeverHidesAKey(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, found, 1, "%q", saved)
 	}
-	require.ErrorContains(t, new(knownHosts).add(path, "edge2", key, false), "save the file as UTF-8")
+	const hashHostName = false
+	require.ErrorContains(t, new(knownHosts).add(path, "edge2", key, hashHostName), "save the file as UTF-8")
 
 	require.NoError(t, os.WriteFile(path, []byte(utf16(unicode.IgnoreBOM)), 0o600))
 	_, err = new(knownHosts).lookup("edge1", []string{path})

@@ -24,6 +24,7 @@ func PlanPools(poolRollout *v1alpha1.PoolRollout, pools []Pool, watchedSince, no
 		spec: &poolRollout.Spec, status: *poolRollout.Status.DeepCopy(), waves: poolRollout.Spec.Waves, watchedSince: watchedSince, now: now,
 		members: pools, started: sets.New(poolRollout.Status.StartedPools...),
 	}
+	// spec.Removal means that the rollout stops its daemons and applications, instead of updating them.
 	states := lists.Map(pools, func(pool Pool) *poolState { return newPoolState(pool, w.spec.Removal && w.hasStarted(pool.Name)) })
 	w.pools = lists.Filter(states, func(p *poolState) bool { return p.condition != poolEmpty })
 	if all := (v1alpha1.PoolWave{UpTo: intstr.FromString("100%")}); len(w.waves) == 0 || w.waves[len(w.waves)-1] != all {
@@ -90,7 +91,8 @@ func roundUp(t time.Time) *metav1.Time {
 
 func (w *poolWaves) hasStarted(pool string) bool { return w.status.InLastWave() || w.started.Has(pool) }
 
-// startedWith returns the started pools that are in one of these conditions. It leaves out those that were skipped.
+// startedWith returns the started pools that are in one of these conditions. It leaves out those that were skipped,
+// because they are empty or went offline before any node began to move.
 func (w *poolWaves) startedWith(conditions ...poolCondition) []*poolState {
 	return lists.Filter(w.pools, func(p *poolState) bool {
 		return w.hasStarted(p.name) && !p.isSkipped() && slices.Contains(conditions, p.condition)

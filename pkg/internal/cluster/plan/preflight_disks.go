@@ -51,6 +51,7 @@ func checkDisks(h *state.Host, found *findings) {
 		if d.reserve > 0 {
 			cause += fmt.Sprintf(" in addition to the %s that the kubelet keeps free", ui.Bytes(d.reserve))
 		}
-		found.addIgnorable("Disk", cause, "free up disk space, or mount another disk at one of those directories")
+		const checkName = "Disk" // for --ignore-preflight-errors
+		found.addIgnorable(checkName, cause, "free up disk space, or mount another disk at one of those directories")
 	}
 }

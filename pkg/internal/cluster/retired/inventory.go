@@ -67,7 +67,8 @@ func (i *inventory) find(digest string) *imageContents {
 	return lists.Find(i.Images, func(known *imageContents) bool { return known.Digest == digest })
 }
 
-// add keeps what it knows about an image, whose applications have other objects with other variables.
+// add merges each image with what is already listed for it, because the objects of its applications depend on the
+// variables that they were rendered with.
 func (i *inventory) add(images ...imageContents) {
 	for _, img := range images {
 		if i.find(img.Digest) == nil {
@@ -91,6 +92,7 @@ func appendNew[T comparable](items, more []T) []T {
 
 // compact leaves the images in use as they are, except for the objects that they no longer define and that are gone.
 // Of any other image it keeps the digest while the store has it, and each remaining object that no later image lists.
+// isWanted reports whether an image in use defines an object.
 func (i *inventory) compact(inUse, inStore sets.Set[string], isGone func(entry) bool, isWanted func(entry) bool) {
 	listed := sets.New[entry]()
 	for at := range slices.Backward(i.Images) {

@@ -42,7 +42,7 @@ func stripPod(in *corev1.Pod) *pod {
 	}
 	observed := &out.observed
 	observed.Revision = cmp.Or(in.Labels[v1alpha1.PullLabel], in.Labels[v1alpha1.RevisionLabel])
-	observed.DaemonSet = observed.Revision
+	observed.DaemonSet = observed.Revision // Each revision has its own DaemonSet, which it identifies.
 	if out.daemon == "" {
 		observed.DaemonSet, observed.Revision = rollout.AdoptedDaemonSet, in.Labels[appsv1.DefaultDaemonSetUniqueLabelKey]
 	}

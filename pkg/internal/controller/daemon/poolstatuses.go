@@ -53,12 +53,13 @@ func (objs *daemonObjects) listedPools() map[string]*v1alpha1.SubsetStatus {
 // that differ only in progress.
 func (r *reconciler) writePoolStatuses(ctx context.Context, d *daemonCache, plan *rollout.Result) error {
 	statuses := d.selectPoolStatusesToWrite(plan.ListedPools)
-	annotated := sync.OnceValue(d.readHistories)
+	// A history numbers the revisions that a subset has had. A renamed subset inherits that of its former name.
+	storedHistories := sync.OnceValue(d.readHistories)
 	updates := lists.Map(statuses, func(status *v1alpha1.SubsetStatus) *v1alpha1.DaemonPoolStatus {
 		update := d.newPoolStatus(status)
 		h := histories{status.Name: update.History}
 		if former, renamed := plan.Renamed[status.Name]; renamed {
-			h[status.Name] = maps.Clone(annotated()[former])
+			h[status.Name] = maps.Clone(storedHistories()[former])
 		}
 		h.record(status, d.historyLimit())
 		update.History = h[status.Name]

@@ -21,7 +21,7 @@ type nodeFilter struct {
 	node string
 	// bySite is false in a cluster whose Services do not all have a site label, or that has turned that feature off.
 	bySite bool
-	// isStarting reports whether an endpoint on a peer that has returned does not answer yet.
+	// isStarting reports whether an endpoint does not answer yet, on a peer that was lost and now gossips again.
 	isStarting func(endpoint) bool
 }
 

@@ -43,6 +43,7 @@ type ServerProxy struct {
 	Pods PodRouter
 	Log  *slog.Logger
 
+	// splicer connects the API server's connections to those pods with their nodes' tunnels.
 	splicer splicer
 
 	mu          sync.Mutex
