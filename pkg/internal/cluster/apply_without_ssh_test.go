@@ -191,7 +191,7 @@ func (p *pipeline) serveManagement(installed *source.ClusterImage) {
 		p.management.blobs[blob.Digest], err = image.ReadBlob(p.Context(), installed.Blobs, blob)
 		require.NoError(p, err)
 	}
-	index := store.Newest()
+	index := store.Newest() // An empty index.
 	index.AddClusterImage(store.ClusterImage{Name: installed.Image.Name, Root: state.NewImageRef(installed.Image).Root})
 	p.management.index, err = index.Marshal()
 	require.NoError(p, err)

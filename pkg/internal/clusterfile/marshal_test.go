@@ -60,7 +60,7 @@ func TestSecretsAreNeverPrinted(t *testing.T) {
 		require.NoError(t, err)
 		require.NotContains(t, string(text), "planted")
 		require.Contains(t, string(text), "replicas: 2")
-		require.Contains(t, string(text), "$(here)")
+		require.Contains(t, string(text), "$(here)") // Part of an env value that is no secret.
 	}
 	stored, err := Marshal(c)
 	require.NoError(t, err)

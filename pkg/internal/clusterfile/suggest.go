@@ -23,7 +23,7 @@ func (r *reader) unknownField(p pair, fields []field, path string) {
 }
 
 func suggestFix(key string, fields []field) string {
-	var names, used []string
+	var names, used []string // used omits sealer's fields that yurtadm accepts but ignores.
 	for _, f := range fields {
 		if names = append(names, f.name); !f.isIgnored() {
 			used = append(used, f.name)

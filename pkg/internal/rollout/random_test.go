@@ -51,6 +51,7 @@ func TestInvariantsHoldAtEveryStepOfRandomHistories(t *testing.T) {
 	if flag.Lookup("test.run").Value.String() != "" {
 		return
 	}
+	// In a "promotion", a subset's target becomes its stable revision. The capitalized names are phases.
 	for _, situation := range []string{
 		"move", "surge", "move of a broken node", "removal", "first pod", "promotion", "retry",
 		"Soaking", "WaitingForApproval", "WaitingForRequest", "WaitingForWindow", "Paused", "Blocked", "RolledBack", "Failed", "Invalid", "OnlyOfflineLeft",

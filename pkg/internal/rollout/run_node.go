@@ -79,7 +79,8 @@ func (r *poolRun) reboot(status v1alpha1.NodeRunStatus, n *RunNode) v1alpha1.Nod
 	case status.Phase == v1alpha1.NodeRunRebooting:
 		return r.waitOrFail(status, runStepDeadline, "the node has not returned from its reboot")
 	}
-	reason := r.downtimeObstacle(n, true).reason
+	const reboots = true
+	reason := r.downtimeObstacle(n, reboots).reason
 	if !r.Pool(n.Pool).AllowsRemoteShell {
 		reason = describeRemoteShellOff(n.Pool)
 	} else if !r.isReachable(n) { // It would reboot whenever it returns.

@@ -198,7 +198,8 @@ func (f *fleet) joinOrRemoveNode(m *machine) {
 		f.install(m, member, false)
 		next.PutHost(clusterfile.Host{Address: member.Address}, member)
 	}
-	next.AdvanceGeneration(f.record, "")
+	const noClusterfileID = ""
+	next.AdvanceGeneration(f.record, noClusterfileID)
 	f.record = next
 }
 

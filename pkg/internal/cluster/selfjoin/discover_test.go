@@ -28,15 +28,16 @@ func TestJoiningNodeTrustsOnlyVerifiedCA(t *testing.T) {
 		return corev1.ConfigMap{Data: map[string]string{"kubeconfig": string(text), "jws-kubeconfig-abcdef": signature}}
 	}
 	const secret = "0123456789abcdef"
+	const canRetry = true
 	byToken := Options{Token: "abcdef." + secret}
 	byHash := Options{Token: byToken.Token, CACertHashes: []string{pubkeypin.Hash(certs[0])}}
 	for _, join := range []Options{byToken, byHash} {
-		ca, err := join.verifyCA(info(keys.CA.Public, secret), true)
+		ca, err := join.verifyCA(info(keys.CA.Public, secret), canRetry)
 		require.NoError(t, err)
 		require.Equal(t, keys.CA.Public, ca)
 	}
-	_, err = byToken.verifyCA(info(keys.CA.Public, "fedcba9876543210"), true)
+	_, err = byToken.verifyCA(info(keys.CA.Public, "fedcba9876543210"), canRetry)
 	require.True(t, failure.IsPermanent(err))
-	_, err = byHash.verifyCA(info(append(keys.CA.Public, keys.EtcdCA.Public...), secret), true)
+	_, err = byHash.verifyCA(info(append(keys.CA.Public, keys.EtcdCA.Public...), secret), canRetry)
 	require.True(t, failure.IsPermanent(err), "a second CA must not be accepted together with the correct one")
 }

@@ -44,7 +44,8 @@ func DefaultConfig(storeDir, cacheDir string, log *slog.Logger) Config {
 	}
 }
 
-// Server is a registry.Source for the answers to lookups, and for the deltas that those name.
+// Server is a registry.Source for the answers to lookups, and for the deltas that those name. A lookup asks for the
+// digest of a delta to a target blob, from one of the base blobs that the client has.
 type Server struct {
 	ctx    context.Context
 	config Config

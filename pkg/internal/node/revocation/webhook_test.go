@@ -169,6 +169,7 @@ func TestRemovedUserIsDeniedByUIDEvenDuringARestore(t *testing.T) {
 	list.RevokeUser("old")
 	saved, err := Marshal(list)
 	require.NoError(t, err)
+	// While a backup is restored, this file holds the list from before the restore.
 	require.NoError(t, os.WriteFile(w.File+restoreSuffix, saved, 0o600))
 	for uid, want := range map[string]bool{"old": true, "new": false} {
 		review := authorization.SubjectAccessReview{

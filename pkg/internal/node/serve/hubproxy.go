@@ -17,7 +17,7 @@ import (
 // listenForYurthub must come before the load balancer listens, or yurthub could connect to that instead. It returns nil
 // after a failure, since the node also works without the proxy.
 func (s *services) listenForYurthub(ctx context.Context) net.Listener {
-	if s.host.Root == "" {
+	if s.host.Root == "" { // The host's files, such as yurthub's configuration, must be left alone.
 		return nil
 	}
 	listener, err := listen(ctx, netip.AddrPortFrom(netip.MustParseAddr(hubproxy.Address), s.host.BalancerPort))
@@ -28,7 +28,8 @@ func (s *services) listenForYurthub(ctx context.Context) net.Listener {
 	return listener
 }
 
-// startHubProxy takes the listener of listenForYurthub.
+// startHubProxy takes the listener of listenForYurthub. The proxy limits yurthub to the cache's scope: the Services
+// and EndpointSlices that this node needs.
 func (s *services) startHubProxy(ctx context.Context, listener net.Listener, cache *siteservices.Cache) (stop func()) {
 	if listener == nil {
 		return func() {}

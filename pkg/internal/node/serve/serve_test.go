@@ -43,6 +43,7 @@ func newHost(t *testing.T, ca *nodetest.CA, config string) Host {
 func start(t *testing.T, host Host) {
 	t.Helper()
 	listening, ended := make(chan struct{}), make(chan error, 1)
+	// Without a port filter (nil), Run leaves this machine's network configuration alone.
 	go func() { ended <- Run(t.Context(), host, nodetest.Log(), nil, func() { close(listening) }) }()
 	select {
 	case <-listening:

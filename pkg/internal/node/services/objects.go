@@ -103,7 +103,8 @@ func (s *service) UnmarshalJSON(data []byte) error {
 	return unmarshal(data, &s.object, &s.serviceFields)
 }
 
-// servedAt returns the reason of the Service's nodeconfig.LoadBalancerCondition if that is true, or else "".
+// servedAt returns where the Service load balancer serves the Service: nodeconfig.ServedAtLANAddress,
+// nodeconfig.ServedAtNodeAddresses, or "" if it does not.
 func (s *service) servedAt() string {
 	for _, c := range s.Status.Conditions {
 		if c.Type == nodeconfig.LoadBalancerCondition && c.Status == "True" && s.Spec.Type == "LoadBalancer" {

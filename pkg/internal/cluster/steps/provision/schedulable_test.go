@@ -18,14 +18,15 @@ import (
 func TestControlPlaneInAnEdgePoolRunsWorkloadsButIsNoEdgeNode(t *testing.T) {
 	listed := clusterfile.Host{Address: "a", ControlPlane: true, Schedulable: true, Pool: "shop"}
 	h := &session.Host{Host: state.Host{Host: listed, Observed: state.ObservedHost{Facts: &host.Facts{Hostname: "a"}}}}
-	require.NoError(t, ApplyNodeOptions(t.Context(), state.NodeOptions{}, h, false))
+	const cloudPool = false
+	require.NoError(t, ApplyNodeOptions(t.Context(), state.NodeOptions{}, h, cloudPool))
 	spec := &clusterfile.Cluster{Hosts: []clusterfile.Host{listed}, Pools: []clusterfile.Pool{{Name: "shop"}}}
 	own := corev1.Taint{Key: "own", Effect: corev1.TaintEffectNoSchedule}
 	node := &corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{constants.ControlPlaneTaint, own}}}
 	Builder{Desired: &state.Desired{Record: &state.Record{Spec: spec}}}.setLabelsAndTaints(h, node)
 	require.Equal(t, []corev1.Taint{own}, node.Spec.Taints)
 	require.Subset(t, node.Labels, map[string]string{openyurt.NodePoolLabel: "shop", openyurt.EdgeWorkerLabel: "false", constants.LabelNodeRoleControlPlane: ""})
-	require.NotContains(t, node.Labels, nodeconfig.ProgramsLabel)
+	require.NotContains(t, node.Labels, nodeconfig.ProgramsLabel) // The daemon "programs" must not select it.
 	require.NotContains(t, node.Labels, corev1.LabelNodeExcludeBalancers)
 
 	setSchedulable(node, &clusterfile.Host{})
