@@ -33,7 +33,8 @@ func testConformance(t *testing.T) {
 	}
 	runInOrder(t,
 		subtest{"a cluster gets the test images", func(t *testing.T) {
-			s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", "edge-v1.36.tar"), "one edge1 edge2"))
+			const poolAndHosts = "one edge1 edge2"
+			s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", "edge-v1.36.tar"), poolAndHosts))
 			s.connect(t)
 			files, err := os.ReadFile(filepath.Join(built, "agnhost.tar"))
 			require.NoError(t, err)

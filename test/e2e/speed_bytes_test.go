@@ -40,6 +40,7 @@ func (b benchmark) bytes(t *testing.T) {
 	unpacked, err := strconv.ParseFloat(s.runOn(t, nodes[0],
 		`find /opt/yurtadm/releases /var/lib/containerd/*.overlayfs/snapshots -type f -printf '%s\n' | awk '{ sum += $1 } END { printf "%.0f", sum }'`), 64)
 	require.NoError(t, err)
+	// A row has the measured value, a reference value and its name, and the target for the ratio of the two.
 	b.addRow("bytes for a site's first join", "MB", joins[nodes[0]], unpacked/1e6, "unpacked", 0.35)
 	b.addRow("bytes for its second join", "MB", joins[nodes[1]], secondJoinBudget/1e6, "the limit", 1)
 

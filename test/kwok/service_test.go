@@ -15,7 +15,11 @@ import (
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 )
 
-const siteLabel = "yurtadm.io/site"
+const (
+	siteLabel = "yurtadm.io/site"
+	// allSites is the siteLabel of a Service or an EndpointSlice that exists in every site.
+	allSites = "ALL"
+)
 
 func (s *scenario) awaitSite(service *corev1.Service, want string) {
 	s.Helper()
@@ -29,17 +33,17 @@ func (s *scenario) awaitSite(service *corev1.Service, want string) {
 
 func TestEveryServiceGetsASite(t *testing.T) {
 	s := newScenario(t, "service-sites")
-	s.awaitSite(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes"}}, "ALL")
+	s.awaitSite(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes"}}, allSites)
 	newService := func(namespace string) *corev1.Service {
 		service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: "till-"}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}}}
 		s.create(service)
 		return service
 	}
-	require.Equal(t, "ALL", newService(s.name).Labels[siteLabel])
+	require.Equal(t, allSites, newService(s.name).Labels[siteLabel])
 	slice := &discoveryv1.EndpointSlice{ObjectMeta: s.meta("own"), AddressType: discoveryv1.AddressTypeIPv4}
 	slice.Labels = map[string]string{discoveryv1.LabelServiceName: "own"}
 	s.create(slice)
-	require.Equal(t, "ALL", slice.Labels[siteLabel])
+	require.Equal(t, allSites, slice.Labels[siteLabel])
 
 	pool := &openyurt.NodePool{ObjectMeta: metav1.ObjectMeta{Name: s.name}, Spec: openyurt.NodePoolSpec{Labels: map[string]string{siteLabel: "oslo"}}}
 	s.create(pool)
@@ -52,7 +56,7 @@ func TestEveryServiceGetsASite(t *testing.T) {
 	edit(s, pool, func() { pool.Spec.Labels[siteLabel] = "bergen" })
 	s.awaitSite(service, "bergen")
 
-	slice.Namespace, slice.ResourceVersion, slice.Labels = namespace.Name, "", map[string]string{discoveryv1.LabelServiceName: service.Name, siteLabel: "ALL"}
+	slice.Namespace, slice.ResourceVersion, slice.Labels = namespace.Name, "", map[string]string{discoveryv1.LabelServiceName: service.Name, siteLabel: allSites}
 	s.create(slice)
 	s.await("a slice to follow its Service", func() error {
 		if err := read(s, slice); err != nil || slice.Labels[siteLabel] != "bergen" {

@@ -206,6 +206,7 @@ func testPodNetwork(t *testing.T, cluster *api) {
 		Endpoints:   []discoveryv1.Endpoint{{Addresses: []string{unreachable}}},
 		Ports:       []discoveryv1.EndpointPort{{Name: new("https"), Port: new(int32(6443))}},
 	}))
+	// 7444 is the port of the API view.
 	a.write("/run/kubeconfig", "{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: 'http://127.0.0.1:7444'}}]}")
 	a.spawn(filepath.Join(runInRepository(t, "scripts/build-upstream.sh", "kubernetes-1.36"), "kube-proxy"), "--kubeconfig=/run/kubeconfig", "--hostname-override=node1",
 		"--proxy-mode=nftables", "--oom-score-adj=0", "--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0")
@@ -243,6 +244,7 @@ func testPodNetwork(t *testing.T, cluster *api) {
 	require.NoError(t, err)
 	defer flow.Close()
 	server := podA.listenUDP(":9")
+	// The frame is for the first pod of node 1, podA, and has podB's address as its source.
 	require.True(t, isDelivered(server, flow, vxlanFrame(1, net.IP{10, 244, 2, 2})))
 	require.NoError(t, cluster.Delete(t.Context(), b.node))
 	require.Eventually(t, func() bool { return !hasRoute() }, waitTimeout, pollInterval)

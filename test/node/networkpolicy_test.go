@@ -202,7 +202,7 @@ spec:
 	require.True(t, canSendUDP(dns, scanner.namespace, till.address+":53", []byte("?")))
 	require.False(t, canSendUDP(dns, guest.namespace, till.address+":53", []byte("?")))
 	require.Contains(t, a.run("nft list chain ip yurtadm policy-ingress"), "sctp dport")
-	require.Equal(t, []string{"no-site"}, ruleSets())
+	require.Equal(t, []string{"no-site"}, ruleSets()) // Each site has a rule set. Nodes without a site share this one.
 
 	t.Log("Flushed rules come back.")
 	a.run("nft flush ruleset")

@@ -54,7 +54,8 @@ func TestPredecessorIsALayerThatWasReplaced(t *testing.T) {
 		"not a kept layer":    {layers(900, 100, 300), 0},
 		"none":                {layers(100, 300), -1},
 	} {
-		at, found := delta.Predecessor(layers(100, 200, 300), 1, c.older)
+		const newLayerIndex = 1
+		at, found := delta.Predecessor(layers(100, 200, 300), newLayerIndex, c.older)
 		require.Equal(t, c.want >= 0, found, name)
 		require.Equal(t, max(c.want, 0), at, name)
 	}

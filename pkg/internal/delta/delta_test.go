@@ -17,6 +17,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/delta"
 )
 
+// The header is a magic string, one byte for the format's version, and the base's SHA-256.
 const headerSize = len("yurtadm-delta\n") + 1 + 32
 
 func newRandom(seed int) *rand.Rand { return rand.New(rand.NewPCG(uint64(seed), 0)) }

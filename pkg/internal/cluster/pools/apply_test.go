@@ -126,7 +126,8 @@ func (s *fakeCluster) rollOut(pools ...string) (replaced []string) {
 		updates, err := planPoolUpdates(s.Context(), snapshot, s.current, daemons.Pool{Name: pool}, daemons.Pace{})
 		require.NoError(s, err)
 		for _, u := range lists.Filter(updates, (*poolUpdate).isPending) {
-			require.NoError(s, startDaemon(s.Context(), s.session, []*poolUpdate{u}, time.Now(), true))
+			const supportsLists = true
+			require.NoError(s, startDaemon(s.Context(), s.session, []*poolUpdate{u}, time.Now(), supportsLists))
 			if u.replacesPods {
 				replaced = append(replaced, pool)
 			}
@@ -146,6 +147,7 @@ func linesAbout(summary *plan.Summary, pool string) []plan.Change {
 const userImagePatch = `{spec: {containers: [{name: agent, image: "agent:mine"}]}}`
 
 func TestPatchedPoolGetsNewSettingsOnlyInItsOwnRollout(t *testing.T) {
+	// The pool "pinned" has its own image, and "set" has a version override for the daemon.
 	all := []string{"patched", "pinned", "plain", "set", "shared"}
 	s := newFakeCluster(t, `[{name: patched, pool: patched, patch: `+userImagePatch+`}, {name: pinned, pool: pinned, patch: `+userImagePatch+`},
 		{name: set, pool: set, patch: `+userImagePatch+`}, {name: plain, pool: plain}, {name: rest, poolSelector: {}, patch: {spec: {hostPID: true}}}]`, all...)

@@ -119,7 +119,7 @@ func (r *Pruner) stopInPools(ctx context.Context) error {
 	if len(plans) == 0 {
 		return nil
 	}
-	r.policy.to.addTo(updatesOf(plans), r.Pace)
+	r.policy.to.addTo(updatesOf(plans), r.Pace) // policy.to is the desired spec's rollout policy.
 	run := poolUpdater{
 		session: r.Session, waves: r.poolWaves().Spec(), noWait: r.NoWait,
 		supportsLists: !render.HasControllerWithoutPoolLists(r.Desired.Image), record: func(*state.Record, poolPlan) {},

@@ -28,7 +28,7 @@ type Result struct {
 	discoveryErr *discovery.ErrGroupDiscoveryFailed
 	// overrideImages has the digests of the images that version overrides may have come from.
 	overrideImages sets.Set[string]
-	// gone are the entries whose object does not exist, or is someone else's now.
+	// gone are the inventory entries whose object does not exist, or is someone else's now.
 	gone sets.Set[entry]
 }
 

@@ -71,7 +71,8 @@ func TestAMoveLabelIsReadWithAndWithoutNewRestarts(t *testing.T) {
 	// In a node label, the stage Soaking is written "watched".
 	require.Equal(t, move, decodeMove("v1.watched.r123456789.1798592451.3.false"))
 	move.NewRestarts = 2
-	require.Equal(t, move, decodeStates(encodeState("id", false, rollout.State{Move: move}))["id"].Move)
+	const adopted = false
+	require.Equal(t, move, decodeStates(encodeState("id", adopted, rollout.State{Move: move}))["id"].Move)
 }
 
 func TestPodStoreDoesNotModifyReturnedSlices(t *testing.T) {

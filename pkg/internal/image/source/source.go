@@ -114,7 +114,7 @@ func (o Options) openArchive(ctx context.Context, name string) (_ *ClusterImage,
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	if deltas != nil && len(roots) > 1 {
-		roots = roots[1:]
+		roots = roots[1:] // The first root holds the deltas, and the image follows it.
 	}
 	c, err := readClusterImage(ctx, archive, roots[0], roots)
 	if err != nil {

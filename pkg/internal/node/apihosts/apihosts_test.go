@@ -38,7 +38,9 @@ func TestOnlyNamesThatDNSLacksAreAddedToTheStaticPod(t *testing.T) {
 		Nodes:  func() []string { return slices.Clone(nodes) },
 		Lookup: func(_ context.Context, name string) ([]string, error) { return nil, answers[name] },
 	}
+	// Only a static pod's UID has no dashes.
 	staticPod, otherPod := addPod(t, w, "0a1b2c"), addPod(t, w, "0a1b-2c3d")
+	// marker is the comment line above the added names. 192.0.2.1 is a placeholder address for every other node.
 	const kept = kubeletHeader + " (host network).\n127.0.0.1\tlocalhost\n127.0.1.1 cp1.lan\n10.0.0.9 registry\n" + marker + "10.0.0.1 cp1\n192.0.2.1 shop\n"
 	now := time.Now()
 	for range 2 {

@@ -182,6 +182,7 @@ func WriteIndex(dir string, index store.Index) error {
 type remoteBlobs struct{ remote *registry.Remote }
 
 func (b remoteBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
-	content, err := b.remote.Open(ctx, registry.Ref{Kind: registry.Blob, Digest: digest}, true)
+	const readsFromStart = true
+	content, err := b.remote.Open(ctx, registry.Ref{Kind: registry.Blob, Digest: digest}, readsFromStart)
 	return content.ReadSeekCloser, err
 }

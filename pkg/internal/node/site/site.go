@@ -158,7 +158,7 @@ func (m *Membership) publish(credentials Credentials) error {
 	}
 	var (
 		peers     []Peer
-		hints     []netip.Addr
+		hints     []netip.Addr // where gossip should look for the peers that are not alive
 		addresses = map[string]network.PeerAddress{}
 	)
 	for _, name := range slices.Sorted(maps.Keys(credentials.Peers)) {

@@ -65,7 +65,7 @@ func (p *ServerProxy) dialAddress(ctx context.Context, origin *tunnel, request p
 	if err != nil {
 		p.Log.Warn("cannot look up the pods at an address, so it is dialed from this host", "address", address, "cause", err)
 	}
-	if len(targets) > 0 && targets[0].Node == "" {
+	if len(targets) > 0 && targets[0].Node == "" { // The pod is in this control plane's own site.
 		request.address, targets = targets[0].Address.String(), nil
 	}
 	if len(targets) == 0 {
