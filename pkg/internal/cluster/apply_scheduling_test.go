@@ -25,7 +25,7 @@ func TestAControlPlaneRunsWorkloadsInAPoolWithoutSSH(t *testing.T) {
 		require.NoError(t, p.cluster.Update(t.Context(), &node))
 	}
 	p.apply(pipelineFile, ApplyOptions{})
-	p.awaitAgents("1", "1", "1")
+	p.awaitAgents("1", "1", "1") // The daemon's versions on the nodes plane (the control plane), a and b.
 	setTaints(constants.ControlPlaneTaint)
 
 	schedulable := strings.NewReplacer("[master]", "[master, node], pool: a", "{name: a}", "{name: a, image: v2.tar}").Replace(pipelineFile)

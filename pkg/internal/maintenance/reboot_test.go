@@ -11,6 +11,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 )
 
+// The locks are the host lock (lockFile) and the maintenance lock in etcd (reserve).
 func TestARebootNeedsBothLocksAndKeepsThem(t *testing.T) {
 	var reservations, reboots int
 	refusal := errors.New("etcd would lose quorum")

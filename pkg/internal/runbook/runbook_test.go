@@ -11,6 +11,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
+// Limits for Run's parallel actions.
+const oneAtATime, twoAtATime = 1, 2
+
 // recorder records which step acted on which target.
 type recorder struct {
 	mu    sync.Mutex
@@ -42,8 +45,8 @@ func TestFailureStopsOnlyItsTargetAndDependents(t *testing.T) {
 	waits := l.step("waits", "", "c")
 	waits.After = []*Step[string]{first}
 	var reported []string
-	result := Run(t.Context(), []*Step[string]{first, l.step("second", "", "a", "b"), waits, l.step("last", "", "c"), l.step("own", "", "b")}, 1,
-		func(step *Step[string], _ int) { reported = append(reported, string(step.Name.ID)) })
+	result := Run(t.Context(), []*Step[string]{first, l.step("second", "", "a", "b"), waits, l.step("last", "", "c"), l.step("own", "", "b")},
+		oneAtATime, func(step *Step[string], _ int) { reported = append(reported, string(step.Name.ID)) })
 
 	require.ElementsMatch(t, []string{"first a", "first b", "second b", "own b"}, l.acted)
 	require.Equal(t, []Failure[string]{{stepName("first"), "a", errors.New("no")}}, result.Failures)
@@ -53,7 +56,8 @@ func TestFailureStopsOnlyItsTargetAndDependents(t *testing.T) {
 
 func TestDoneStepIsNeitherRunNorReported(t *testing.T) {
 	var l recorder
-	result := Run(t.Context(), []*Step[string]{l.step("only", "", "finished")}, 1, func(*Step[string], int) { t.Error("reported") })
+	result := Run(t.Context(), []*Step[string]{l.step("only", "", "finished")},
+		oneAtATime, func(*Step[string], int) { t.Error("reported") })
 	require.Empty(t, l.acted)
 	require.Zero(t, result)
 }
@@ -72,14 +76,14 @@ func TestTargetsDoNotWaitForEachOtherByDefault(t *testing.T) {
 		close(secondDone)
 		return nil
 	}
-	require.Equal(t, 3, Run(t.Context(), []*Step[string]{slow, second}, 2, ignore).Changes)
+	require.Equal(t, 3, Run(t.Context(), []*Step[string]{slow, second}, twoAtATime, ignore).Changes)
 }
 
 func TestWaitingTakesNoSlotAndStepWithoutTargetsBlocksNothing(t *testing.T) {
 	var l recorder
 	early, noTargets, late := l.step("early", "", "z"), l.step("nobody", ""), l.step("late", "", "a", "b")
 	late.After = []*Step[string]{early, noTargets}
-	Run(t.Context(), []*Step[string]{l.step("done", "", "finished"), early, noTargets, late}, 1, ignore)
+	Run(t.Context(), []*Step[string]{l.step("done", "", "finished"), early, noTargets, late}, oneAtATime, ignore)
 	require.Equal(t, "early z", l.acted[0])
 	require.Len(t, l.acted, 3)
 }
@@ -88,7 +92,7 @@ func TestNothingStartsAfterCancellation(t *testing.T) {
 	var l recorder
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	result := Run(ctx, []*Step[string]{l.step("only", "", "a")}, 1, ignore)
+	result := Run(ctx, []*Step[string]{l.step("only", "", "a")}, oneAtATime, ignore)
 	require.Empty(t, l.acted)
 	require.ErrorIs(t, result.Failures[0].Err, context.Canceled)
 }

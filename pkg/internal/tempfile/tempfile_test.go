@@ -82,7 +82,7 @@ func TestOldFilesOfEarlierReleasesAreRemovedAndUserFilesKept(t *testing.T) {
 
 func TestConcurrentWritersNeverRemoveEachOthersFiles(t *testing.T) {
 	dir := t.TempDir()
-	target := filepath.Join(dir, strings.Repeat("名", 85))
+	target := filepath.Join(dir, strings.Repeat("名", 85)) // 255 bytes, the longest file name.
 	var group errgroup.Group
 	for range 8 {
 		group.Go(func() error {

@@ -122,8 +122,9 @@ func (s *server) open(ctx context.Context, c *caller, config *rest.Config, out i
 		direct.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
 		return management.Connect(ctx, direct, []nodeconfig.Endpoint{s.Self})
 	}
-	holder := fmt.Sprintf("%s through control plane %s, since %s", strings.TrimPrefix(c.user.Username, nodeconfig.UserPrefix), s.Node, time.Now().Format(time.RFC3339))
-	return session.OpenOnControlPlane(ctx, api, connect, holder, ui.NewProgress(out, ui.Options{}))
+	lockHolder := fmt.Sprintf("%s through control plane %s, since %s",
+		strings.TrimPrefix(c.user.Username, nodeconfig.UserPrefix), s.Node, time.Now().Format(time.RFC3339))
+	return session.OpenOnControlPlane(ctx, api, connect, lockHolder, ui.NewProgress(out, ui.Options{}))
 }
 
 // requireReleaser returns the pools that the caller may release to, or an error if there are none.

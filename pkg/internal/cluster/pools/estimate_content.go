@@ -51,8 +51,8 @@ func (r *contentReader) blobsOf(ctx context.Context, spec *corev1.PodSpec, arch 
 			unknown = append(unknown, source.Reference)
 		}
 	}
-	if stager := stagerOf(spec); stager != nil {
-		programs, err := release.Parse[release.MultiArch]([]byte(releaseVariable(stager).Value))
+	if downloader := stagerOf(spec); downloader != nil {
+		programs, err := release.Parse[release.MultiArch]([]byte(releaseVariable(downloader).Value))
 		if err != nil {
 			unknown = append(unknown, "the nodes' programs")
 		}
@@ -63,7 +63,7 @@ func (r *contentReader) blobsOf(ctx context.Context, spec *corev1.PodSpec, arch 
 	return blobs, unknown
 }
 
-// addImage counts every variant of the architecture, because the node chooses among them.
+// addImage counts every CPU variant, such as amd64/v3, because the node chooses among them.
 func (r *contentReader) addImage(ctx context.Context, blobs blobSizes, digest v1.Hash, arch string) (known bool) {
 	document := r.read(ctx, digest)
 	if document == nil {

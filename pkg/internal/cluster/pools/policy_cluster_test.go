@@ -80,6 +80,7 @@ func TestTheRolloutPolicyFollowsTheSpec(t *testing.T) {
 		require.NoError(t, application.Refresh(ctx, s.session.API))
 		return application
 	}
+	// Pool one runs till 1 with its own greeting, "moin". The chart's default is "hello".
 	pods, tillPods, shipped, window := s.uids(), s.awaitTill("one", "1", "moin"), s.agent().Spec.Strategy, closedWindow()
 
 	t.Log("The policy reaches daemons and applications, and restarts no pod.")
@@ -136,6 +137,7 @@ func TestTheRolloutPolicyFollowsTheSpec(t *testing.T) {
 
 func TestWavesOfPoolsOutliveApply(t *testing.T) {
 	t.Parallel()
+	// Each image has a tag, and a setting that configValues returns for the nodes plane, one and two.
 	s, ctx := newTestCluster(t, agentImage("1", "10")), t.Context()
 	s.apply(func(d *state.Desired) {
 		d.Image, d.PinnedImages = agentImage("2", "20"), nil
@@ -208,7 +210,8 @@ func TestAPoolWhoseImageLacksAnApplicationKeepsIt(t *testing.T) {
 	require.Equal(t, pods, s.awaitTill("two", "1", "hello"))
 
 	t.Log("The pool keeps its version while it is pinned, and the plan says so.")
-	next := tillImage(t, "1", "2")
+	const agentTag, tillTag = "1", "2"
+	next := tillImage(t, agentTag, tillTag)
 	p := s.plan(s.changed(func(d *state.Desired) { d.Image, d.Blobs = next.Image, next.Blobs }))
 	require.Contains(t, strings.Join(p.Summary.Notes, "\n"), "application till stays as it is in the pinned pools whose image does not have it (two)")
 	require.NoError(t, p.Run(ctx, s.session.Out))

@@ -25,7 +25,8 @@ const (
 )
 
 func (b *build) loadBase(ctx context.Context, i kubefile.Instruction) error {
-	l, err := b.expand(i, "")
+	const noArch = "" // The ARGs from before FROM belong to no architecture.
+	l, err := b.expand(i, noArch)
 	if err != nil {
 		return err
 	}
@@ -43,7 +44,7 @@ func (b *build) loadBase(ctx context.Context, i kubefile.Instruction) error {
 		if b.base != nil && !slices.Contains(available, arch) {
 			return fmt.Errorf("%s is not built for %s, only for %s", l.args[0], arch, strings.Join(available, ", "))
 		}
-		b.args[arch], b.files[arch] = maps.Clone(b.args[""]), map[string]image.File{}
+		b.args[arch], b.files[arch] = maps.Clone(b.args[noArch]), map[string]image.File{}
 	}
 	if b.base == nil {
 		return nil
@@ -129,8 +130,9 @@ func (b *build) inherit(ctx context.Context, base *image.Image) error {
 	}
 	for _, c := range base.Containers {
 		if len(b.arches) < len(base.Files) { // Files is keyed by architecture. Drop those that this build omits.
+			const keepUncompressed = true
 			var err error
-			if c, err = b.importContainer(ctx, c, b.blobs, true); err != nil {
+			if c, err = b.importContainer(ctx, c, b.blobs, keepUncompressed); err != nil {
 				return err
 			}
 		}

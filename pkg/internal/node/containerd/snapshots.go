@@ -14,6 +14,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/grpcwire"
 )
 
+// The numbers in the calls below are protobuf field numbers from github.com/containerd/containerd/api.
+
 const (
 	// snapshotLabelPrefix and a snapshotter's name are a label on the config of each image that is unpacked there.
 	snapshotLabelPrefix = "containerd.io/gc.ref.snapshot."

@@ -53,6 +53,7 @@ func (p *Proxy) Start(ctx context.Context, resolvConf string) error {
 	return errors.Join(err, p.listen(ctx, netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), FallbackPort), direct))
 }
 
+// listen serves at addr. skip has the resolvers that CoreDNS has already tried, which the Forwarder leaves out.
 func (p *Proxy) listen(ctx context.Context, addr netip.AddrPort, skip []string) error {
 	config := net.ListenConfig{Control: reusePort}
 	packets, err := config.ListenPacket(ctx, "udp", addr.String())

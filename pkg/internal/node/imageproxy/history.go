@@ -31,7 +31,7 @@ type History struct {
 
 type historyContent struct {
 	Format int `json:"format"`
-	// Pods has image IDs by pod UID and image name. An empty ID means that the last pull was refused.
+	// Pods has image IDs by pod UID and image name. An empty ID means that the registry refused the last pull.
 	Pods map[string]map[string]string `json:"pods"`
 }
 

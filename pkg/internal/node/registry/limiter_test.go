@@ -24,7 +24,7 @@ func (s instantStore) RoundTrip(*http.Request) (*http.Response, error) {
 }
 
 // The clock of synctest is simulated, so the durations are exact.
-func TestParallelDownloadsShareTheLowestLimitAndNoneStalls(t *testing.T) {
+func TestParallelDownloadsShareOneLimitAndNoneStalls(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const size, downloads, bytesPerSecond = 200_000, 8, 12_500
 		remote := &Remote{
