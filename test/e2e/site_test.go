@@ -273,6 +273,7 @@ func (s *siteSuite) splitLAN(t *testing.T) {
 	holds := func(box string) bool {
 		return strings.HasSuffix(s.runOn(t, box, "journalctl -b -u yurt-node -o cat | grep 'LAN address has' | tail -1"), "heldHere=true")
 	}
+	// Isolated boxes cannot reach each other, but still reach the register and the control plane.
 	require.NoError(t, errors.Join(one.Isolate(true), two.Isolate(true)))
 	s.awaitFindings(t, "SiteSplit", 2)
 	require.True(t, holds("oslo1") && holds("oslo2"))
@@ -285,8 +286,8 @@ func (s *siteSuite) splitLAN(t *testing.T) {
 	require.Equal(t, before, podInstances(s.awaitOslo(t, corev1.ConditionTrue)))
 }
 
-// otherSitesTraffic compares two periods of -idle. In the second, 500 other sites get a Service each, and five of those
-// Services and their endpoints change every second.
+// otherSitesTraffic compares two periods, each as long as the test flag -idle says. In the second, 500 other sites get
+// a Service each, and five of those Services and their endpoints change every second.
 func (s *siteSuite) otherSitesTraffic(t *testing.T) {
 	const sites = 500
 	measure := func(meanwhile func(i int)) float64 {

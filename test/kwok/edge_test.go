@@ -116,7 +116,8 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 	token, key := s.as("system:bootstrap:abcdef", joiners, poolGroup), s.newKey()
 	kubelet, node := s.as("system:node:"+name, "system:nodes"), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
 
-	s.addNodes(2, "")
+	const noPool = ""
+	s.addNodes(2, noPool)
 	setCapacity(2)
 	require.Contains(t, s.awaitDecision(s.requestCertificate(token, name, key)), "is full")
 	setCapacity(4096)

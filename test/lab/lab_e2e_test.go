@@ -69,7 +69,7 @@ func newRemovalCheck(t *testing.T, h *Host) func() {
 // eachCgroupVersion runs test on this machine's cgroups and, if those are v1, on its v2 hierarchy too.
 func eachCgroupVersion(t *testing.T, test func(t *testing.T)) {
 	t.Run("native cgroups", test)
-	groups, err := planCgroups("any", "any")
+	groups, err := planCgroups("any-lab", "any-host")
 	require.NoError(t, err)
 	if len(groups) > 1 && groups[len(groups)-1].isV2() {
 		t.Run("cgroup v2", func(t *testing.T) {

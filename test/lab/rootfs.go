@@ -30,6 +30,7 @@ func enterRoot(config bootConfig) error {
 	if err := mount("overlay", "root", "overlay", 0, "lowerdir=../../base,upperdir=upper,workdir=work"); err != nil {
 		return fmt.Errorf("%w: YURTADM_LAB_DIR must be a directory on a file system such as ext4 or XFS", err)
 	}
+	// "var" is the host's own /var, which is outside the overlay.
 	if err := mount("var", "root/var", "", unix.MS_BIND, ""); err != nil {
 		return err
 	}

@@ -20,7 +20,7 @@ type fakeContainerd struct {
 }
 
 func (d *fakeContainerd) Run(_ context.Context, cmd host.Command) error {
-	args := cmd.Args[3:]
+	args := cmd.Args[3:] // These follow "ctr --namespace k8s.io".
 	if args[1] == "kill" {
 		d.signals, d.statuses[args[4]] = append(d.signals, args[3]+" "+args[4]), "STOPPED"
 		return &host.ExitError{Program: "ctr", Status: 1, Stderr: "process already finished"}

@@ -12,7 +12,7 @@ const (
 	maxNamesPerCause = 6
 )
 
-// problem is the findings with one cause. Its Finding is an example.
+// problem is the findings with one cause, or with several similar ones, which Causes counts. Its Finding is an example.
 type problem struct {
 	status.Finding
 	// Example is the subject of that finding, such as "node edge-1".

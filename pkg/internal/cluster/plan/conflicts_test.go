@@ -24,6 +24,7 @@ func (f *fleet) planFile(t *testing.T, file *clusterfile.Cluster, request Reques
 	return changes
 }
 
+// runCommand edits the record as a command such as join or upgrade does, which has no Clusterfile ID to record.
 func (f *fleet) runCommand(edit func(*state.Record)) {
 	edited := f.record.Clone()
 	edit(edited)
@@ -32,7 +33,8 @@ func (f *fleet) runCommand(edit func(*state.Record)) {
 }
 
 func TestForceConflictsRevertsCommandsButRemovesHostsOnlyWithPrune(t *testing.T) {
-	f := newFleet(1, 1, 2, true)
+	const seed, controlPlanes, nodes, withHostIDs = 1, 1, 2, true
+	f := newFleet(seed, controlPlanes, nodes, withHostIDs)
 	f.record.Spec.Pools = []clusterfile.Pool{{Name: "a"}, {Name: "b"}}
 	f.record.Spec.Hosts[1].Pool = "a"
 	complete, joined := f.record.Clone(), f.record.Spec.Hosts[2].Address
@@ -68,7 +70,8 @@ func TestForceConflictsRevertsCommandsButRemovesHostsOnlyWithPrune(t *testing.T)
 }
 
 func TestAPoolThatIsNoLongerListedLosesItsRolloutPolicy(t *testing.T) {
-	f := newFleet(1, 1, 1, true)
+	const seed, controlPlanes, nodes, withHostIDs = 1, 1, 1, true
+	f := newFleet(seed, controlPlanes, nodes, withHostIDs)
 	f.record.EnsurePool("a").Rollout.OnFailure = apps.FailureRollback
 	file := f.export()
 	require.Equal(t, apps.FailureRollback, f.planFile(t, file, Request{}).Desired.Pool("a").Rollout.OnFailure)

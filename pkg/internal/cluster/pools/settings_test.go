@@ -153,7 +153,9 @@ func (s *testCluster) plan(desired *state.Desired) *steps.Plan {
 	ctx, p := s.Context(), steps.NewPlan("shops")
 	// Only these stages get a record. With one, those for pools would read its image from the control planes.
 	builder := objects.Builder{Session: &session.Session{API: s.session.API, Out: s.session.Out, StoredRecord: s.current.Record}, Desired: desired}
-	applications, _, err := builder.LoadApplications(ctx, &session.Host{Host: state.Host{Observed: state.ObservedHost{Facts: &host.Facts{Arch: "amd64"}}}}, true)
+	commandHost := &session.Host{Host: state.Host{Observed: state.ObservedHost{Facts: &host.Facts{Arch: "amd64"}}}}
+	const reinstall = true
+	applications, _, err := builder.LoadApplications(ctx, commandHost, reinstall)
 	require.NoError(s, err)
 	require.NoError(s, builder.PlanAddons(ctx, p, applications, objects.ApplyOptions{Current: s.current}))
 	s.planPools(s.newApplier(desired), p)
@@ -230,7 +232,8 @@ func TestSettingsBelongToARevision(t *testing.T) {
 	require.Equal(t, "20", s.originalPrice())
 
 	t.Log("Undo restores the original's previous content.")
-	require.NoError(t, s.rollouts(Selection{Pools: []string{"two"}}).Undo(t.Context(), 0, false))
+	const lastGoodRevision, noWait = 0, false
+	require.NoError(t, s.rollouts(Selection{Pools: []string{"two"}}).Undo(t.Context(), lastGoodRevision, noWait))
 	require.Equal(t, []string{"20", "20", "10"}, s.configValues())
 
 	t.Log("A version that fails outside the pools reaches no pool, and the previous image rolls it back.")
@@ -268,7 +271,7 @@ func TestSettingsBelongToARevision(t *testing.T) {
 	t.Log("A copy that gets referenced during pruning is kept.")
 	shipped, err := render.ImageSettings(agentImage("1", "50"), s.current.Record.Spec)
 	require.NoError(t, err)
-	version := shipped[1].CopyRef
+	version := shipped[1].CopyRef // The first is kube-proxy's ConfigMap, and the image's settings follow.
 	require.NoError(t, shipped.Store(t.Context(), s.session.API, version))
 	deleted, err := settings.Prune(t.Context(), s.session.API, func(ctx context.Context) ([]settings.Ref, error) {
 		return nil, shipped.Store(ctx, s.session.API, version)

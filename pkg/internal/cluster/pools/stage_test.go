@@ -93,11 +93,16 @@ func TestStagingProgressTellsOfflineNodesFromFailingOnes(t *testing.T) {
 		LastTerminationState: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 1, Message: "unknown flag: --download-only"}},
 	}}}
 	nodes := []corev1.Node{newNode("done", "", "True"), newNode("slow", "", "True"), newNode("old", "", "True"), newNode("away", "", "Unknown"), newNode("left", "", "Unknown")}
-	progress := newStagingProgress(nodes, []corev1.Pod{on("done", running), on("slow", running), on("slow", corev1.PodStatus{}), on("old", crashed), on("left", running)}, true)
+	pods := []corev1.Pod{
+		on("done", running), on("slow", running), on("slow", corev1.PodStatus{}),
+		on("old", crashed), on("left", running),
+	}
+	const allPodsExist = true
+	progress := newStagingProgress(nodes, pods, allPodsExist)
 	require.Equal(t, "Downloaded on 2 of 5 nodes; downloading: slow; offline: away.", progress.String())
 	require.Len(t, progress.failures, 1)
 	require.Contains(t, progress.failures[0], "node old: the image's yurt-node is too old")
-	require.Empty(t, newStagingProgress(nodes, nil, false).done, "the pods may not exist yet")
+	require.Empty(t, newStagingProgress(nodes, nil, !allPodsExist).done, "the pods may not exist yet")
 }
 
 func TestTheEstimateCountsNewBlobsOnceForASiteAndFoldsEqualSites(t *testing.T) {

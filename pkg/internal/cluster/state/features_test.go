@@ -10,10 +10,11 @@ import (
 )
 
 func TestFeatureSettingsAreStoredInAFormatThatEarlierVersionsReject(t *testing.T) {
+	const firstFormatWithFeatures = "v1alpha7"
 	for _, spec := range []*clusterfile.Cluster{{Disable: []feature.Name{feature.Failover}}, {LocalStoragePath: "/mnt/data"}} {
 		data, err := (&Record{Spec: spec}).Encode()
 		require.NoError(t, err)
-		require.Contains(t, string(data[stateSecretKey]), "v1alpha7")
+		require.Contains(t, string(data[stateSecretKey]), firstFormatWithFeatures)
 		read := toStoredSpec(spec).load()
 		require.Equal(t, spec.Disable, read.Disable)
 		require.Equal(t, spec.LocalStoragePath, read.LocalStoragePath)

@@ -32,6 +32,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
+// The scraper shortens a node's first interval by an offset, which is from a hash of its name. For this name it is 0.
 const nodeWithoutOffset = "shop-13"
 
 // simulation has one node, whose samples are the numbers of the scrapes.

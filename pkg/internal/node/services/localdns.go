@@ -60,7 +60,8 @@ func newLocalDNSSlice(node string, pods map[string]dnsPod) *endpointSlice {
 	return slice
 }
 
-// withLocalDNS adds that slice to a snapshot in which the selector has left out the Service's own.
+// withLocalDNS adds that slice if the DNS Service has LocalDNSLabel. Its real EndpointSlices inherit the label, and
+// nodes do not watch those.
 func (s snapshot) withLocalDNS(slice *endpointSlice) snapshot {
 	if dns := s.services[dnsService]; dns != nil && dns.Metadata.Labels[nodeconfig.LocalDNSLabel] != "" {
 		s.slices = maps.Clone(s.slices)

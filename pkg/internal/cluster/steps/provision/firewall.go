@@ -26,7 +26,8 @@ type firewall struct {
 func firewallFor(h *session.Host) firewall {
 	ports := templates.Ports{TCP: []uint16{constants.KubeletPort}, UDP: []uint16{nodeconfig.VXLANPort}}
 	if h.ControlPlane {
-		ports.TCP = append(ports.TCP, controlPlanePorts(true)...)
+		const withEtcd = true
+		ports.TCP = append(ports.TCP, controlPlanePorts(withEtcd)...)
 	} else { // Only nodes in a site use these ports, but any node may get a site later.
 		ports.TCP, ports.UDP = append(ports.TCP, nodeconfig.SitePorts()...), append(nodeconfig.SitePorts(), ports.UDP...)
 	}
