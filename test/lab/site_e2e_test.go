@@ -77,16 +77,18 @@ func TestSitesAreBehindNAT(t *testing.T) {
 	_, err = fmt.Sscan(run(t, e1, "curl -sf -o /dev/null -w '%{speed_download}' http://"+address+"/bulk"), &speed)
 	require.NoError(t, err)
 	require.Less(t, speed*8, 4_200_000.0)
-	require.NoError(t, east.SetLink(0, 100))
+	const unlimitedRate = 0
+	setLossPercent := func(loss float64) { require.NoError(t, east.SetLink(unlimitedRate, loss)) }
+	setLossPercent(100)
 	require.Equal(t, "status 28", get(e1, address))
-	require.NoError(t, east.SetLink(0, 2))
+	setLossPercent(2)
 	run(t, e1, "curl -sf -o /dev/null http://"+address+"/bulk")
 	in, out, err := east.Traffic()
 	require.NoError(t, err)
 	require.InDelta(t, 2.2*bulkSize, in, 0.2*bulkSize)
 	require.Positive(t, out)
 	require.Less(t, out, in/5)
-	require.NoError(t, east.SetLink(0, 0))
+	setLossPercent(0)
 
 	program := filepath.Join(t.TempDir(), "program")
 	require.NoError(t, os.WriteFile(program, []byte("#!/bin/sh\necho hello"), 0o755))

@@ -12,10 +12,11 @@ import (
 
 func TestPoolsThatShareASubsetShareItsNote(t *testing.T) {
 	shared := apps.SubsetStatus{Name: "default", Phase: apps.PhaseFailed, Message: "1 node failed", FailedNodes: []apps.NodeProblem{{Name: "edge1", Reason: "crash loop"}}}
+	const showPool = true
 	var out strings.Builder
 	require.NoError(t, printRollouts(&out, []pools.RolloutStatus{
 		{Pool: "north", Daemon: "cni", Current: true, Subset: shared}, {Pool: "south", Daemon: "cni", Current: true, Subset: shared},
-	}, true))
+	}, showPool))
 	require.Regexp(t, `^POOL .*\nnorth .*\nsouth .*\n\ncni in the subset default: 1 node failed\n  edge1: crash loop\n$`, out.String())
 }
 
@@ -43,7 +44,9 @@ func TestPoolWaveFlagsAreValidated(t *testing.T) {
 
 func TestAPoolRolloutIsShownWithoutAnEmptyTable(t *testing.T) {
 	status := apps.PoolRolloutStatus{Phase: apps.PhaseSoaking, Message: "wave 1 of 3: soaking", Desired: 500, Updated: 1, Offline: 7}
+	const showPool = true
 	var out strings.Builder
-	require.NoError(t, printRollouts(&out, []pools.RolloutStatus{{Current: true, PoolRollout: &pools.PoolRolloutStatus{Name: "pools-1", PoolRolloutStatus: status}}}, true))
+	poolRollout := &pools.PoolRolloutStatus{Name: "pools-1", PoolRolloutStatus: status}
+	require.NoError(t, printRollouts(&out, []pools.RolloutStatus{{Current: true, PoolRollout: poolRollout}}, showPool))
 	require.Equal(t, "PoolRollout pools-1: Soaking, 1 of 500 pools updated, 7 offline, 0 failed\n  wave 1 of 3: soaking\n", out.String())
 }

@@ -108,7 +108,8 @@ func (m *matcher) split(start, end int, next int64) (copyEnd, nextStart int) {
 	return border, border
 }
 
-// addRange encodes a copy from start to copyEnd, and literals from there to end.
+// addRange encodes a copy from start to copyEnd, and literals from there to end. Each copied byte that differs gets a
+// correction, which is added to it, and a gap, which is its distance from the last corrected byte.
 func (m *matcher) addRange(start, copyEnd, end int) {
 	if start == end {
 		return

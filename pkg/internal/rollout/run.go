@@ -39,7 +39,7 @@ type Run struct {
 // RunPool has the settings of a pool.
 type RunPool struct {
 	AllowsRemoteShell bool
-	// Strategy and Override, which may be nil, are those with which the programs on the pool's nodes are upgraded.
+	// These are the strategies of the daemon "programs" and of its subset for the pool. The latter may be nil.
 	Strategy, Override *v1alpha1.Strategy
 }
 

@@ -22,7 +22,8 @@ func TestUsageComesFromTheMetricsAPI(t *testing.T) {
 	api, err := kube.NewClientForConfig(&rest.Config{Host: cluster.URL})
 	require.NoError(t, err)
 	f := newShops()
-	f.Nodes[2].Status.Allocatable = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourceMemory: resource.MustParse("4Gi")}
+	oslo := &f.Nodes[2]
+	oslo.Status.Allocatable = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourceMemory: resource.MustParse("4Gi")}
 	s := newTestServer(f.snapshot(), Options{})
 	s.cluster = &session.Session{API: api}
 	require.Contains(t, view(t, s, "/pools/oslo/details"), "does not serve the API metrics.k8s.io")

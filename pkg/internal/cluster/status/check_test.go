@@ -282,7 +282,12 @@ func TestNodesWithOneCauseShareALine(t *testing.T) {
 func TestCertificateExpiryIsReportedOncePerHostThirtyDaysAhead(t *testing.T) {
 	in := func(days int) metav1.Time { return metav1.NewTime(now().AddDate(0, 0, days)) }
 	o := newHealthyCluster(t)
-	o.certificates = []Certificate{{"one", "a.crt", false, in(31)}, {"two", "a.crt", false, in(5)}, {"two", "b.crt", false, in(-1)}, {"three", "ca.crt", true, in(30)}}
+	o.certificates = []Certificate{
+		{Host: "one", File: "a.crt", Expires: in(31)},
+		{Host: "two", File: "a.crt", Expires: in(5)},
+		{Host: "two", File: "b.crt", Expires: in(-1)},
+		{Host: "three", File: "ca.crt", CA: true, Expires: in(30)},
+	}
 	got := o.status()
 	require.Equal(t, []string{"b.crt on two expired on 2029-12-31 (since 2029-12-31T00:00:00Z); run yurtadm certs renew"}, got.Problems)
 	require.Equal(t, []string{"ca.crt on three expires on 2030-01-31; yurtadm cannot replace a CA, so plan to migrate to a new cluster"}, got.Warnings)

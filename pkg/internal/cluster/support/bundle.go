@@ -64,7 +64,7 @@ func WriteBundle(ctx context.Context, s *session.Session, pool, name string) err
 			return nil
 		})
 	}
-	var linked sets.Set[string]
+	var linked sets.Set[string] // the nodes that answered over their links for remote access, instead of SSH
 	if s.API != nil {
 		addObjects(ctx, s, w)
 		linked = addLinkedNodes(ctx, s, w, pool, session.Reachable(hosts))

@@ -10,8 +10,8 @@ import (
 
 func TestOnlyYurtadmsOwnUnitsGetADropInAndOnlyOnce(t *testing.T) {
 	root := t.TempDir()
-	configure := func(edge, ownRuntime bool) bool {
-		changed, err := Configure(root, edge, ownRuntime)
+	configure := func(edge, yurtadmInstalledContainerd bool) bool {
+		changed, err := Configure(root, edge, yurtadmInstalledContainerd)
 		require.NoError(t, err)
 		return changed
 	}

@@ -57,7 +57,8 @@ func (d Daemon) ensureRules(ctx context.Context, nft knftables.Interface, self N
 	// The next rules go in the prerouting chain, which every version of this daemon rewrites. In a separate chain, the
 	// VXLAN rules would remain after a rollback, and block the peers that join later.
 	vxlan := fmt.Sprint("udp dport ", nodeconfig.VXLANPort)
-	replaceNATChain(knftables.PreroutingHook, beforeKubeProxy, append(d.addEnforcedProtocolsSet(tx),
+	enableNetworkPolicies := d.addEnforcedProtocolsSet(tx)
+	replaceNATChain(knftables.PreroutingHook, beforeKubeProxy, append(enableNetworkPolicies,
 		fmt.Sprintf("%s iifname != %q ip saddr @peers ip daddr %s accept", vxlan, nodeconfig.PodBridge, self.Address),
 		vxlan+" fib daddr type != unicast drop",
 		// After masquerading, a pod's packet would appear to come from this node.

@@ -55,7 +55,8 @@ func (d *downloader) commit() (done bool, err error) {
 		return true, err
 	}
 	if now, _ := d.transfer.observe(); now.trusted == now.written {
-		// The image store's own copy is corrupt. The client detects and reports that, as it does without a site.
+		// Trusted bytes are from the image store, so its own copy is corrupt. The client detects and reports that, as
+		// it does without a site.
 		return true, d.partial.Discard()
 	}
 	for _, peer := range d.writers {

@@ -140,7 +140,8 @@ func disarmNoSpaceAlarm(ctx context.Context, s *session.Session, members []*sess
 				fmt.Sprintf("delete objects, or set etcd's %s to %d in the Clusterfile's ClusterConfiguration; then run yurtadm apply again", etcd.QuotaFlag, 2*db.Quota))
 		}
 	}
-	voter, err := s.FindEtcdVoter(ctx, 0)
+	const excludeNoMember = 0
+	voter, err := s.FindEtcdVoter(ctx, excludeNoMember)
 	if err != nil {
 		return err
 	}

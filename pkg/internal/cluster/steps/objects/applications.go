@@ -44,6 +44,7 @@ func (b Builder) LoadApplications(ctx context.Context, commandHost *session.Host
 	a = &Applications{session: b.Session, desired: b.Desired, commandHost: commandHost, reinstall: reinstall}
 	overrides := render.ApplicationOverrides(record.Spec, commandHost.Host.Host, commandHost.Observed.IP)
 	stored := b.Session.StoredRecord
+	// Only new or changed settings are rejected for merging into a file that the image lacks.
 	overrides.CheckPaths = stored == nil || !equality.Semantic.DeepEqual(stored.Spec.Configs, record.Spec.Configs) ||
 		!equality.Semantic.DeepEqual(stored.Spec.Application, record.Spec.Application)
 	if a.plan, err = launch.New(ctx, b.Desired.Image, b.Desired.Blobs, commandHost.Observed.Facts.Arch, overrides); err != nil {
