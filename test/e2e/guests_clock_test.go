@@ -103,7 +103,8 @@ func testLongOutage(t *testing.T) {
 			for _, host := range []string{"box", "reused", "removed"} {
 				time.Sleep(time.Until(g.kubeletCertificateExpiry(t, host)))
 			}
-			g.powerCycleBox(t, time.Time{})
+			var correctClock time.Time
+			g.powerCycleBox(t, correctClock)
 			g.awaitSamplePod(t, "box")
 		}},
 		subtest{"the nodes come back, except the removed one", func(t *testing.T) {

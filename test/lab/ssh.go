@@ -67,7 +67,8 @@ func (h *Host) Shell(ctx context.Context, remoteArgs ...string) (*exec.Cmd, erro
 	return networkNamespaceOf(pid).command(ctx, "ssh", append(args, remoteArgs...)...), nil
 }
 
-// loginAddress is the host's address in the network namespace of its first process.
+// loginAddress is the host's address in the network namespace of its first process. For a guest, that process is QEMU,
+// and the address is on a second interface that only the lab uses.
 func (h *Host) loginAddress() string {
 	if h.guest != nil {
 		return managementGuestIP

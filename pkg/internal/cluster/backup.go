@@ -75,7 +75,8 @@ func backupSource(ctx context.Context, s *session.Session, controlPlanes []*sess
 	var recordErr, indexErr error
 	contents.Record, recordErr = s.StoredRecord.Encode()
 	contents.ImageStoreIndex, indexErr = index.Marshal()
-	voter, err := s.FindEtcdVoter(ctx, 0)
+	const excludeNoMember = 0
+	voter, err := s.FindEtcdVoter(ctx, excludeNoMember)
 	if err := cmp.Or(recordErr, indexErr, err); err != nil {
 		return source, index, err
 	}

@@ -24,7 +24,7 @@ type identity struct {
 // identities returns a host's keys in the order in which they are tried: the configured ones, the agent's, and
 // ssh's default files if none is configured. A certificate comes before its key.
 func (c *credentials) identities(ctx context.Context, agentKeys []ssh.Signer) ([]identity, error) {
-	h := c.hop
+	h := c.hop // the SSH server to log in to: the host itself, or a jump host
 	var certificates []*ssh.Certificate
 	var named, agents []identity
 	paths := h.identities

@@ -100,10 +100,12 @@ func (r *Revision) checkNodeFit(n *node) nodeFit {
 	if !selected || (r.nodeName != "" && r.nodeName != n.Name) {
 		return nodeFit{true, true, "the new pod's node selector or affinity does not match this node"}
 	}
+	const allowGtAndLt = true // as operators of tolerations
 	var result nodeFit
 	for i := range n.Taints {
 		taint := &n.Taints[i]
-		if taint.Effect == corev1.TaintEffectPreferNoSchedule || scheduling.TolerationsTolerateTaint(klog.Logger{}, r.tolerations, taint, true) {
+		if taint.Effect == corev1.TaintEffectPreferNoSchedule ||
+			scheduling.TolerationsTolerateTaint(klog.Logger{}, r.tolerations, taint, allowGtAndLt) {
 			continue
 		}
 		result = nodeFit{!strings.HasPrefix(taint.Key, "node.kubernetes.io/"), false, "the new pod does not tolerate the taint " + taint.ToString()}

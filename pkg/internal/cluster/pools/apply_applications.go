@@ -144,7 +144,7 @@ func (a *Applications) setDefault(application poolapps.Application, revision *po
 }
 
 // isInPoolImage reports whether a pool is pinned to an image that has an application. Only then does a later stage
-// give the pool a revision. An application that was recreated has none to freeze a pool at, except "none".
+// give the pool a revision. An application that was recreated could only freeze a pool at apps.NoRevision.
 func (a *Applications) isInPoolImage(pool, application string) bool {
 	pinned := a.desired.PinnedImages[pool]
 	return pinned != nil && slices.Contains(render.PoolApplicationNames(a.desired.Record, pinned.Image), application)

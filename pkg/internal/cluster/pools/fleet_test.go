@@ -33,6 +33,8 @@ func (s *testCluster) versionsInHistory(pool string) []string {
 	return lists.Map(history, func(r Revision) string { return r.Version })
 }
 
+// agentImage takes the daemon's version and a value for its ConfigMap. configValues and uids describe its pods on the
+// control plane, in pool one and in pool two, in that order.
 func TestMorePoolsThanSubsets(t *testing.T) {
 	s, ctx := newTestCluster(t, agentImage("1", "10")), t.Context()
 	s.apply(pinPoolTwo(agentImage("2", "20")))
@@ -81,8 +83,10 @@ func TestMorePoolsThanSubsets(t *testing.T) {
 	agent := s.agent()
 	require.Equal(t, failedAttempt+1, agent.SubsetStatus(daemons.Pool{Name: "one"}).Attempt)
 	require.Empty(t, agent.Spec.Retries)
-	require.NoError(t, s.rollouts(everyPool).Undo(ctx, 0, false))
+	const toLastGood, noWait = 0, false
+	require.NoError(t, s.rollouts(everyPool).Undo(ctx, toLastGood, noWait))
 	s.awaitStatus(Selection{})
+	// Each row is POOL PHASE TARGET UPDATED/DESIRED.
 	s.awaitStatus(Selection{Pools: []string{"one", "two", "empty-7"}}, "one Done 3 1/1", "two Done 3 1/1", "empty-7 Done 3 0/0")
 	require.Equal(t, before[2], s.uids()[2])
 	require.NoError(t, s.cluster.List(ctx, &poolRollouts))

@@ -73,7 +73,7 @@ func startDaemon(ctx context.Context, s *session.Session, updates []*poolUpdate,
 
 // editDaemon makes updates in a daemon's spec.
 func editDaemon(d daemons.Daemon, updates []*poolUpdate, at time.Time, supportsLists bool) error {
-	if d.Status.Phase == "" {
+	if d.Status.Phase == "" { // The controller has not observed the daemon yet.
 		d.AssumePoolListSupport(supportsLists)
 	}
 	type sameEdit struct {

@@ -79,7 +79,8 @@ func SetValues(ctx context.Context, s *session.Session, name string, changes []c
 	if noWait || len(affected) == 0 {
 		return nil
 	}
-	offline, err := followApplications(ctx, s, followedPool{Pool: pool, applications: affected}, true)
+	const allowRevisionChange = true
+	offline, err := followApplications(ctx, s, followedPool{Pool: pool, applications: affected}, allowRevisionChange)
 	for _, application := range offline {
 		s.Out.Warn("they are not in use yet by " + application)
 	}

@@ -13,7 +13,8 @@ import (
 
 func TestNodeStaysRevokedWhileRestoredAPIHasOlderList(t *testing.T) {
 	list := &List{File: filepath.Join(t.TempDir(), "removed.json")}
-	before, err := Marshal(nodeconfig.RevokedNodes{"stolen": ""})
+	const noAllowedCertificates = ""
+	before, err := Marshal(nodeconfig.RevokedNodes{"stolen": noAllowedCertificates})
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(list.File+restoreSuffix, before, 0o600))
 	require.NoError(t, list.Apply(watch.ConfigMap{}))
