@@ -106,7 +106,8 @@ func (a *api) startYurtNode(ns namespace, name, settings string) (stop func()) {
 	ns.write(caFile, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.ca.Raw})))
 	ns.write(kubeletCert, string(a.issue(&x509.Certificate{Subject: pkix.Name{CommonName: "system:node:" + name, Organization: []string{"system:nodes"}}})))
 	ns.write("/etc/yurtadm/node.yaml", fmt.Sprintf("apiVersion: yurtadm.io/v1alpha1\nkind: NodeConfig\nname: %s\n%s\n", name, settings))
-	stop = ns.start("+net_admin,+bpf", a.yurtNode, "serve")
+	const capabilities = "+net_admin,+bpf"
+	stop = ns.start(capabilities, a.yurtNode, "serve")
 	// 7444 is the port of the API view.
 	ns.awaitPort("127.0.0.1:7444")
 	return stop

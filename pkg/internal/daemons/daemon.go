@@ -25,7 +25,8 @@ type Daemon struct {
 	// BaseTemplate is spec.template, or the template of the adopted DaemonSet that spec.targetRef names. It is nil
 	// while that DaemonSet is missing.
 	BaseTemplate *corev1.PodTemplateSpec
-	// poolHistories are those of the listed pools whose status was read, by subset name.
+	// poolHistories has each revision's number in a listed pool's history, by subset name and then by revision name.
+	// It covers only the pools whose status was read.
 	poolHistories map[string]map[string]int64
 }
 

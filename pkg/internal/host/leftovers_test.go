@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// pathHost runs commands with another PATH than the launcher's.
+// pathHost runs commands with the given PATH, instead of the one that shellHost would set.
 type pathHost struct {
 	shellHost
 	path string

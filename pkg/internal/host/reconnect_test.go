@@ -114,7 +114,7 @@ func TestALoginShellThatHangsTimesOut(t *testing.T) {
 	d := &Dialer{ReadTimeout: time.Second}
 	defer d.Close()
 	_, _, err := d.Dial(t.Context(), s.login())
-	require.ErrorContains(t, err, "login shell timed out after 4s")
+	require.ErrorContains(t, err, "login shell timed out after 4s") // four times ReadTimeout
 }
 
 func TestLockIsReacquiredAfterReconnectOrReportedLost(t *testing.T) {

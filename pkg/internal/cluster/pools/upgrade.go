@@ -351,13 +351,13 @@ func createNewObjects(s *session.Session, img *image.Image) *steps.Step {
 func (opts UpgradeOptions) recordUpgrade(r *state.Record, pool string, img *image.Image, updates []*poolUpdate) {
 	// Unpinning a single daemon is a version override only if the pool is pinned to its own image.
 	recordVersionOverrides(r, pool, updates, !opts.Scope.IsEmpty() && (!opts.Unpin || r.PinnedVersions(pool).Image != nil))
-	pins, listed := r.PinnedVersions(pool), r.EnsurePool(pool)
+	pins, specPool := r.PinnedVersions(pool), r.EnsurePool(pool)
 	switch {
 	case !opts.Scope.IsEmpty(): // An upgrade of one daemon or application does not change the pool's image.
 	case img != nil:
-		pins.Image, listed.Image = new(state.NewImageRef(img)), opts.Image
+		pins.Image, specPool.Image = new(state.NewImageRef(img)), opts.Image
 	case opts.Unpin:
-		pins.Image, listed.Image = nil, ""
+		pins.Image, specPool.Image = nil, ""
 	}
 	r.SetPinnedVersions(pins)
 }

@@ -20,7 +20,7 @@ import (
 )
 
 // decideNamespaces removes a namespace only if nothing in it would remain, because deleting it deletes its contents.
-func (r *Result) decideNamespaces(contents map[string][]metav1.PartialObjectMetadata, named []Name) {
+func (r *Result) decideNamespaces(contents map[string][]metav1.PartialObjectMetadata, namedByUser []Name) {
 	removed := sets.New(lists.Map(r.Objects, Object.GetUID)...).Insert(lists.Map(r.Daemons, daemons.Daemon.GetUID)...)
 	for _, namespace := range r.namespaces {
 		reason := reasonToKeep(namespace.Unstructured)
@@ -34,7 +34,7 @@ func (r *Result) decideNamespaces(contents map[string][]metav1.PartialObjectMeta
 			slices.Sort(groups)
 			reason = "API discovery failed for " + strings.Join(groups, ", ") + ", so it may not be empty (see kubectl get apiservices)"
 		}
-		r.addUnlessKept(namespace, reason, named)
+		r.addUnlessKept(namespace, reason, namedByUser)
 	}
 }
 

@@ -28,7 +28,7 @@ import (
 const (
 	// leaseRunAnnotation identifies the run, because two runs may have the same description.
 	leaseRunAnnotation = "yurtadm.io/run"
-	// leaseSSHAnnotation is "true" if the run also holds the file locks.
+	// leaseSSHAnnotation is "true" if the run also holds the host locks, the lock files on the control planes.
 	leaseSSHAnnotation = "yurtadm.io/holds-file-locks"
 
 	leaseDuration       = nodeconfig.LockLeaseDuration
@@ -39,7 +39,7 @@ const (
 var errLeaseTaken = errors.New("another run has held the Lease kube-system/" + nodeconfig.LockLease + " in the meantime")
 
 type leaseOptions struct {
-	// withSSH is set if the run holds the file locks. It then also works while the API server or etcd is down.
+	// withSSH is set if the run holds the host locks. It then also works while the API server or etcd is down.
 	withSSH bool
 	// hasMajority is set if it holds most of them, so that no other run with SSH can be in progress.
 	hasMajority bool
@@ -83,7 +83,7 @@ func (s *Session) LockLease(ctx context.Context) (context.Context, error) {
 	return locked, s.lock.lost()
 }
 
-// LockLeaseForRestore adds the Lease to the file locks, if the control planes of a spec still have the cluster.
+// LockLeaseForRestore adds the Lease to the host locks, if the control planes of a spec still have the cluster.
 func (s *Session) LockLeaseForRestore(ctx context.Context, spec *clusterfile.Cluster, controlPlanes []*Host) error {
 	kubeconfig, err := s.readAdminKubeconfig(ctx, spec, s.FilterInstalledControlPlanes(controlPlanes))
 	if err != nil {
@@ -218,7 +218,7 @@ func (l *lease) renew(ctx context.Context) error {
 // checkExpired returns nil if another run's Lease may be taken over.
 func (l *lease) checkExpired(other *coordinationv1.Lease) error {
 	if l.hasMajority && other.Annotations[leaseSSHAnnotation] == "true" {
-		return nil // That run has lost its file locks.
+		return nil // That run has lost its host locks.
 	}
 	held := &leaseHeldError{holder: ptr.Deref(other.Spec.HolderIdentity, "unknown")}
 	if other.ResourceVersion != l.seenVersion {

@@ -108,7 +108,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem fun
 	defer s.controlPlane.close()
 	defer s.podBalancer.close()
 
-	hub := s.listenForYurthub(ctx)
+	yurthubListener := s.listenForYurthub(ctx)
 	api, err := listen(ctx, loopback(host.BalancerPort))
 	if err != nil {
 		return fmt.Errorf("start the API balancer: %w", err)
@@ -144,10 +144,10 @@ func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem fun
 	}
 	go s.agentProxy.Serve(ctx, agents)
 
-	cache, stopCache := s.startSiteServices(ctx)
+	serviceCache, stopCache := s.startSiteServices(ctx)
 	defer stopCache()
-	defer s.startHubProxy(ctx, hub, cache)()
-	stopView, err := s.startView(ctx, cache)
+	defer s.startHubProxy(ctx, yurthubListener, serviceCache)()
+	stopView, err := s.startView(ctx, serviceCache)
 	if err != nil {
 		return fmt.Errorf("start the API view: %w", err)
 	}

@@ -55,8 +55,8 @@ func (r peerReader) Close() error {
 	return nil
 }
 
-// verifiedReader gives the mirror's client the trusted bytes of a transfer. It joins the transfer at the first read, so
-// a HEAD request downloads nothing.
+// verifiedReader gives the mirror's client the trusted bytes of a transfer: those that are verified, or came from the
+// image store. It joins the transfer at the first read, so a HEAD request downloads nothing.
 type verifiedReader struct {
 	ctx    context.Context
 	sharer *Sharer

@@ -80,5 +80,6 @@ func TestReportIsWrittenOnceWhenIdleAndSeldomForALongDeadPeer(t *testing.T) {
 		return writes
 	}
 	require.Equal(t, 1, writesInAnHour())
-	require.Equal(t, 24+11, writesInAnHour("b"))
+	const whileRecent, afterwards = 24, 11 // every 10 s for 4 minutes, and then every 5 minutes
+	require.Equal(t, whileRecent+afterwards, writesInAnHour("b"))
 }
