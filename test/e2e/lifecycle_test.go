@@ -67,7 +67,8 @@ func (l lifecycleSuite) requireAPIEndpoints(t *testing.T, node string, controlPl
 func (l lifecycleSuite) scaleControlPlane(t *testing.T) {
 	edge2 := l.lab.Host("edge2")
 	require.NoError(t, edge2.Disconnect())
-	require.Contains(t, l.applyAndVerify(t, l.clusterfileWith(t, "cp1 cp2 cp3", "edge2 pool: one, labels: {floor: '1'}"), "cp1 cp2 cp3"), edge2.Address+" is skipped")
+	const changedHosts = "cp1 cp2 cp3"
+	require.Contains(t, l.applyAndVerify(t, l.clusterfileWith(t, "cp1 cp2 cp3", "edge2 pool: one, labels: {floor: '1'}"), changedHosts), edge2.Address+" is skipped")
 	require.NoError(t, edge2.Reconnect())
 	for _, node := range []string{"edge1", "edge2", "token1"} {
 		l.requireAPIEndpoints(t, node, "cp1", "cp2", "cp3")
@@ -191,7 +192,8 @@ func (l lifecycleSuite) changeSettings(t *testing.T) {
 			curl -sf --cacert /etc/kubernetes/pki/ca.crt --resolve api.shops.example:6443:127.0.0.1 https://api.shops.example:6443/readyz`)
 	}
 	l.kubectl(t, "wait", "nodes", "--all", "--for=jsonpath={.status.capacity.pods}=77")
-	require.LessOrEqual(t, l.requireTraffic(t), 5.0)
+	longestAPIOutageSeconds := l.requireTraffic(t)
+	require.LessOrEqual(t, longestAPIOutageSeconds, 5.0)
 }
 
 func (l lifecycleSuite) replaceFailed(t *testing.T) {
@@ -240,7 +242,8 @@ func (l lifecycleSuite) renew(t *testing.T) {
 	before := l.workloads(t)
 	l.newOperator(t).yurtadm(t, "certs", "renew", "-f", file)
 	requireFresh()
-	require.LessOrEqual(t, l.requireTraffic(t), 5.0)
+	longestAPIOutageSeconds := l.requireTraffic(t)
+	require.LessOrEqual(t, longestAPIOutageSeconds, 5.0)
 
 	for _, controlPlane := range controlPlanes {
 		reissue(controlPlane, "1s")
@@ -254,7 +257,7 @@ func (l lifecycleSuite) renew(t *testing.T) {
 	l.newOperator(t).yurtadm(t, "certs", "renew", "-f", file)
 	l.reconnect(t, file)
 	requireFresh()
-	l.requireTunnel(t, "server")
+	l.requireTunnel(t, "server") // The pod that startTraffic started.
 	require.Equal(t, before, l.workloads(t))
 	l.requireTraffic(t)
 }

@@ -141,7 +141,7 @@ func (s *testSetup) requestAsNode(t *testing.T, host, method, address, path, bod
 		method, map[bool]string{true: "merge-patch+json", false: "json"}[method == "PATCH"], map[bool]string{true: "-d '" + body + "'"}[body != ""], address, path))
 }
 
-// joinsThroughNAT is the part of the case "edge" that is fast enough for make test.
+// joinsThroughNAT is the part of testEdge that is fast enough for make test.
 func (s *testSetup) joinsThroughNAT(t *testing.T) {
 	nat := s.addNATSite(t, lab.SiteOptions{Name: "market"}, []string{"cp1", "cp2", "cp3"}, "market1")
 	token := s.createToken(t, "--pool", "markets", "--site", "market")

@@ -104,6 +104,6 @@ func TestInvalidRegistriesAndMTUsNameTheLine(t *testing.T) {
 		_, err := parseWithCAFile(t, test.spec, test.file)
 		require.ErrorContains(t, err, "Clusterfile:"+test.line+": ", test.spec)
 		require.ErrorContains(t, err, test.want)
-		require.NotRegexp(t, "hunter2|aHVudGVyMg", err.Error())
+		require.NotRegexp(t, "hunter2|aHVudGVyMg", err.Error(), "the secret, plain or in base64")
 	}
 }

@@ -248,15 +248,16 @@ func TestUnlistedPodIsDeniedUnlessItsNamespaceHasNoPolicy(t *testing.T) {
 	pod := func(namespace string) corev1.Pod {
 		return corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, UID: types.UID(namespace)}, Spec: corev1.PodSpec{NodeName: "n"}}
 	}
+	const uidOnNode = "f00d" // A static pod's UID on its node is not that of its mirror pod.
 	static := pod("shop")
-	static.UID, static.Annotations = "mirror", map[string]string{corev1.MirrorPodAnnotationKey: "f00d"}
+	static.UID, static.Annotations = "mirror", map[string]string{corev1.MirrorPodAnnotationKey: uidOnNode}
 	site := netpol.Compile([]networkingv1.NetworkPolicy{{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "shop"},
 		Spec:       networkingv1.NetworkPolicySpec{PodSelector: metav1.LabelSelector{MatchLabels: labels.Set{"a": "1"}}, PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress}},
 	}}, []corev1.Pod{pod("shop"), pod("open"), *netpol.StripPod(&static)}, nil)
 	address := netip.MustParseAddr("10.244.0.2")
 	for local, want := range map[siterules.LocalPod][2]bool{
-		{UID: "shop"}: {true, true}, {UID: "f00d"}: {true, true}, {UID: "new", Namespace: "open"}: {true, true},
+		{UID: "shop"}: {true, true}, {UID: uidOnNode}: {true, true}, {UID: "new", Namespace: "open"}: {true, true},
 		{UID: "new", Namespace: "shop"}: {false, true}, {UID: "new", Namespace: "unknown"}: {false, false}, {UID: "new"}: {false, false},
 	} {
 		filter := site.Resolve(netip.MustParsePrefix("10.244.0.0/24"), map[netip.Addr]siterules.LocalPod{address: local})

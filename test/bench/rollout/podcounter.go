@@ -20,7 +20,8 @@ import (
 
 const appLabel = "app"
 
-// podCounter counts ready pods from a watch, so that the result does not depend on either daemon's own status.
+// podCounter counts ready pods from a watch, so that the result does not depend on the status that a
+// UnitedDaemonSet or a DaemonSet reports. Here, a daemon is either of them.
 type podCounter struct {
 	mu sync.Mutex
 	// counts is the number of ready pods per daemon and image. The entry with an empty image is the daemon's

@@ -175,7 +175,7 @@ func (s *server) runOnNode(ctx context.Context, cluster *session.Session, n node
 	run := func(ctx context.Context) error {
 		history.Begin(ctx)
 		request := n.Request
-		request.Client = ""
+		request.Client = "" // The user's USER@HOST is only for the history.
 		err := linked.Run(ctx, request, remote.Streams{Frames: n.input, Stdout: n.out.Stdout(), Stderr: n.out.Stderr()})
 		if errors.Is(err, remote.ErrConnectionLost) {
 			return fmt.Errorf("node %s: %w\nits network has failed, or its yurt-node has restarted; try again", n.node, remote.ErrConnectionLost)

@@ -14,8 +14,9 @@ func TestARateLimitIsStoredAndAnOlderClusterfileDoesNotRemoveIt(t *testing.T) {
 	stored := &Record{Spec: toStoredSpec(&clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: "shop", DownloadRateLimit: "2M"}}}).load()}
 	require.Equal(t, []string{"change the downloadRateLimit of pool shop from none to 2M"}, lists.Map(file.Diff(stored), Difference.String))
 
-	stored.AdvanceGeneration(file, "")
+	const noFileID, olderGeneration = "", 0 // Without a file ID, the change counts as made by a command.
+	stored.AdvanceGeneration(file, noFileID)
 	require.Empty(t, file.KeepLaterEdits(stored, stored.Generation))
-	require.Equal(t, []SpecItem{"the downloadRateLimit of pool shop"}, file.KeepLaterEdits(stored, 0))
+	require.Equal(t, []SpecItem{"the downloadRateLimit of pool shop"}, file.KeepLaterEdits(stored, olderGeneration))
 	require.EqualValues(t, "2M", file.Pool("shop").DownloadRateLimit)
 }

@@ -15,7 +15,9 @@ import (
 )
 
 func TestCausesThatDifferOnlyInNamesAndNumbersAreOneGroup(t *testing.T) {
-	s := statustest.Fleet(1, 2000, 0.1, statustest.Offline, statustest.CrashingApplication, statustest.FailedRollout, statustest.MissingFix)
+	const seed, pools, faultyShare = 1, 2000, 0.1
+	s := statustest.Fleet(seed, pools, faultyShare,
+		statustest.Offline, statustest.CrashingApplication, statustest.FailedRollout, statustest.MissingFix)
 	groups := status.GroupByCause(s.Findings, math.MaxInt)
 	require.Len(t, groups, 4)
 	for _, group := range groups {
@@ -62,7 +64,8 @@ func TestAPoolHasItsWorstState(t *testing.T) {
 }
 
 func TestAVersionGroupNamesOnlyWhatItsImageDoesNotImply(t *testing.T) {
-	s := statustest.Fleet(1, 200, 0)
+	const seed, pools, faultyShare = 1, 200, 0
+	s := statustest.Fleet(seed, pools, faultyShare) // Every 100th pool has a newer image.
 	s.Pools[1].Daemons[0].Version, s.Pools[1].Daemons[0].OwnVersion = "7", true
 	groups := s.GroupByVersion(s.Pools)
 	require.Equal(t, []int{197, 2, 1}, lists.Map(groups, func(g status.VersionGroup) int { return len(g.Pools) }))
@@ -75,7 +78,8 @@ func TestAVersionGroupNamesOnlyWhatItsImageDoesNotImply(t *testing.T) {
 }
 
 func TestAFilterKeepsWhatBelongsToNoPoolAndCountsTheRest(t *testing.T) {
-	s := statustest.Fleet(1, 3, 1, statustest.Offline)
+	const seed, pools, faultyShare = 1, 3, 1
+	s := statustest.Fleet(seed, pools, faultyShare, statustest.Offline)
 	s.Findings = append(s.Findings, status.Finding{Code: status.EtcdNoSpace, Severity: status.Problem, Cause: "etcd is full", NextStep: "free space"})
 	s.Transient = []string{"from an older control plane"}
 	only := s.OnlyPools(sets.New("shop-0001"))

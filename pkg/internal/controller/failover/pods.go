@@ -27,7 +27,7 @@ func reasonToWait(pod *corev1.Pod, volumes []corev1.PersistentVolume) string {
 		return "no controller"
 	case !replacesTerminatingPods(owner):
 		return owner.Kind
-	case isPinned(pod):
+	case namesItsNode(pod):
 		return "pinned to the node"
 	case edge.ToleratesUnreachable(pod):
 		return "toleration"
@@ -60,9 +60,9 @@ func writesToHost(pod *corev1.Pod) bool {
 	return false
 }
 
-// isPinned reports whether the pod's template names its node. spec.nodeName has a field manager only if the pod was
-// created with it, because the scheduler's binding records none.
-func isPinned(pod *corev1.Pod) bool {
+// namesItsNode reports whether the pod's template names its node. spec.nodeName has a field manager only if the pod
+// was created with it, because the scheduler's binding records none.
+func namesItsNode(pod *corev1.Pod) bool {
 	return pod.Spec.NodeSelector[corev1.LabelHostname] != "" || slices.ContainsFunc(pod.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
 		return entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.GetRawString(), `"f:nodeName"`)
 	})

@@ -45,7 +45,9 @@ func newShop(t *testing.T) *shop {
 	s, api := &shop{t: t, now: time.Now()}, b.Build()
 	s.reconciler = &reconciler{
 		client: api, apiReader: api, leaderSince: func() time.Time { return time.Time{} },
-		liveness: func(string) (time.Time, time.Time) { return time.Time{}, s.now.Add(time.Second) },
+		liveness: func(string) (readyChangedAt, leaseFreshUntil time.Time) {
+			return time.Time{}, s.now.Add(time.Second)
+		},
 	}
 	return s
 }

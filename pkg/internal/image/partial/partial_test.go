@@ -50,6 +50,7 @@ func TestGzipLayerIsRebuiltOnlyFromTheSameCompressor(t *testing.T) {
 			return image.CopyBlob(t.Context(), io.Discard, blobs, layer)
 		}
 		require.NoError(t, copyLayer())
+		// The encoding "none" skips compression, so the rebuilt layer differs, as with another version's compressor.
 		list.MadeBy, list.Deltas[0].Encoding = "v9.9.9", "none"
 		require.ErrorContains(t, copyLayer(), "use yurtadm v9.9.9, which saved the archive")
 	}

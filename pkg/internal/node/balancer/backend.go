@@ -39,7 +39,7 @@ type backend struct {
 	local         bool
 	health        health
 	lastProbe     time.Time // when the last probe finished
-	lastWrite     time.Time // when a client last reported a successful write
+	lastWrite     time.Time // when a periodic API write, such as a Lease's renewal, last succeeded
 	notReadySince time.Time // when the first of the failed probes finished
 	failures      int       // consecutive failed probes
 	conns         map[*proxiedConn]struct{}

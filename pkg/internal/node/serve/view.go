@@ -76,7 +76,7 @@ type hostNetwork struct {
 // maxNetworkAge is how long a hostNetwork reuses what is costly to read.
 const maxNetworkAge = 2 * time.Second
 
-func (h *hostNetwork) topology(needsLANs bool, inUse []netip.Addr) siteservices.Topology {
+func (h *hostNetwork) topology(needsLANs bool, usedByOtherDevices []netip.Addr) siteservices.Topology {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.nodes.Reload() || time.Since(h.stateRead) > maxNetworkAge {
@@ -87,7 +87,7 @@ func (h *hostNetwork) topology(needsLANs bool, inUse []netip.Addr) siteservices.
 		h.refreshLANs()
 	}
 	lans := h.lans
-	lans.InUse = inUse
+	lans.InUse = usedByOtherDevices
 	return siteservices.Topology{Nodes: h.nodes.Nodes, PodSubnet: h.state.PodSubnet, LANs: lans}
 }
 

@@ -25,8 +25,9 @@ func TestManualEditIsOnlyReportedUnlessForced(t *testing.T) {
 	}
 	drifts := []kube.Drift{{Missing: true, Repair: objects[0]}, {EditedFields: []string{".data.key"}, Repair: objects[1]}, {CheckErr: errors.New("denied")}}
 
+	const force = true
 	summary := plan.NewSummary("shops")
-	require.Equal(t, objects[:1], reportDrift(summary, expected, drifts, false))
+	require.Equal(t, objects[:1], reportDrift(summary, expected, drifts, !force))
 	require.Len(t, summary.Changes, 2)
 	missing, edited := summary.Changes[0], summary.Changes[1]
 	require.Equal(t, []stepid.ID{stepid.CreateMissingObject, stepid.RevertEdit}, []stepid.ID{missing.ID, edited.ID})
@@ -36,10 +37,11 @@ func TestManualEditIsOnlyReportedUnlessForced(t *testing.T) {
 	require.Equal(t, []string{"Pod web of the image could not be checked for edits: denied"}, summary.Notes)
 
 	summary = plan.NewSummary("shops")
-	require.Equal(t, objects[:2], reportDrift(summary, expected, drifts, true))
+	require.Equal(t, objects[:2], reportDrift(summary, expected, drifts, force))
 	require.Empty(t, summary.Changes[1].Needs)
 
-	addons, others := inManifestOrder(objects[:2], objects[1:2], kube.Objects{objects[2], objects[0]})
+	manifests, changed, repairs := objects[:2], objects[1:2], kube.Objects{objects[2], objects[0]}
+	addons, others := inManifestOrder(manifests, changed, repairs)
 	require.Equal(t, objects[:2], addons)
 	require.Equal(t, objects[2:], others)
 }
