@@ -118,7 +118,7 @@ func (e *edgeSuite) joinOverUnreliableLink(t *testing.T) {
 	t.Logf("%d blobs of %d bytes used %d bytes of traffic, and were resumed %d times", len(seen), size, e.receivedBytes(t), resumes)
 	require.GreaterOrEqual(t, resumes, 2)
 	require.Less(t, float64(e.receivedBytes(t)), 1.25*float64(size))
-	require.NoError(t, e.north.SetLink(0, 0))
+	require.NoError(t, e.north.SetLink(0, 0)) // No rate limit, and no packet loss.
 }
 
 func (e *edgeSuite) twoSites(t *testing.T) {

@@ -194,6 +194,7 @@ func TestOnlyTheSettingsThatReachHostsAreTheCause(t *testing.T) {
 	require.Contains(t, settings[0].Action, "spec.mtu")
 }
 
+// A field is reviewed if it is known that its whole effect on a host shows in the content that the host's steps render.
 func TestAFieldThatNobodyHasReviewedNeedsSSH(t *testing.T) {
 	desired := smallCluster()
 	spec := desired.Record.Spec

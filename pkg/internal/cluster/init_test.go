@@ -46,7 +46,8 @@ func TestNodesDoNotOccupyAWorkerWhileWaitingForTheStore(t *testing.T) {
 		}
 		return nil
 	})
-	runbook.Run(t.Context(), all, 1, func(*steps.Step, int) {})
+	const workers = 1
+	runbook.Run(t.Context(), all, workers, func(*steps.Step, int) {})
 	require.Equal(t, 1, fetches)
 }
 

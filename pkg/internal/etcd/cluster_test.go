@@ -141,7 +141,8 @@ func TestClusterMovesToAnotherHostAndIsRestoredOnThree(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, Snapshot(ctx, second, snapshot))
 	require.NoError(t, snapshot.Close())
-	restore := NewRestore([]Member{fresh[0].Member, fresh[1].Member, fresh[2].Member}, time.Hour)
+	const snapshotAge = time.Hour
+	restore := NewRestore([]Member{fresh[0].Member, fresh[1].Member, fresh[2].Member}, snapshotAge)
 	for _, p := range fresh {
 		require.NoError(t, p.Run(ctx, host.Cmd(append([]string{p.programs + "/etcdutl"}, restore.Args(p.Member, snapshot.Name(), p.data)...)...)))
 		// The data directory determines the members, regardless of kubeadm's flags.

@@ -218,6 +218,8 @@ func TestHostKeys(t *testing.T) {
 func TestSSHCertificates(t *testing.T) {
 	home := isolateHome(t)
 	ca := authorizedKey(newKey(t, home+"/ca", "").PublicKey())
+	// newSSHD replaces DIR with its directory. With host_ca, it signs a host certificate for the principals
+	// plant-1, *.store.internal, till-? and !depot*.
 	s := newSSHD(t, sshdOptions{
 		config: "TrustedUserCAKeys DIR/ca.pub\nHostCertificate DIR/host_key-cert.pub",
 		files:  map[string]string{"ca.pub": ca, "host_ca": readFile(t, home+"/ca"), "authorized_keys": ""},

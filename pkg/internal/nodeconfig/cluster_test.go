@@ -7,6 +7,7 @@ import (
 )
 
 func TestRemovedNameAcceptsOnlyTheNewNodesLatestCredentials(t *testing.T) {
+	// Each value lists the IDs of the credentials that are still accepted for that node name.
 	removed := RevokedNodes{"a": ""}
 	require.True(t, removed.IsRevoked("a", "old"))
 	require.True(t, removed.IsRevoked("a", ""))

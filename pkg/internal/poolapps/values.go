@@ -75,7 +75,7 @@ func StoreValues(ctx context.Context, api client.Client, pool string, values Val
 	return nil
 }
 
-// ObservedValues returns the value of that field in an application's status, once it describes this Secret.
+// ObservedValues returns what a PoolRelease's status.observedValues is once the controller has seen this Secret.
 func ObservedValues(secret *corev1.Secret, application string) string {
 	if len(secret.Data[application]) == 0 {
 		return ""

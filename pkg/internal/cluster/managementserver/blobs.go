@@ -54,7 +54,8 @@ func (s *server) openOnPeer(ctx context.Context, c *caller, digest v1.Hash) (io.
 	if err != nil {
 		return nil, err
 	}
-	content, err := s.peers(cluster.StoredRecord).Open(ctx, registry.Ref{Kind: registry.Blob, Digest: digest}, true)
+	const fromStart = true
+	content, err := s.peers(cluster.StoredRecord).Open(ctx, registry.Ref{Kind: registry.Blob, Digest: digest}, fromStart)
 	if err != nil {
 		return nil, management.Errorf(http.StatusNotFound, "blob %s: %v", digest, err)
 	}

@@ -13,6 +13,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
+const withPrune, withoutPrune = true, false
+
 // forEachRecordFormat runs a test on three control planes and two nodes, with and without host IDs. A fleet is an
 // in-memory model of machines and of the cluster on them. newFleet takes a random seed, the numbers of control planes
 // and of nodes, and whether hosts have IDs.
@@ -27,7 +29,7 @@ func TestNewAddressOfSameHostOnlyUpdatesRecord(t *testing.T) {
 	forEachRecordFormat(t, func(t *testing.T, f *fleet, file *clusterfile.Cluster) {
 		controlPlane, node := f.machines[0], f.machines[4]
 		file.Hosts[0].Address, file.Hosts[4].Address = controlPlane.dnsName(), node.dnsName()
-		m, err := f.apply(file, true)
+		m, err := f.apply(file, withPrune)
 		require.NoError(t, err)
 		require.Equal(t, []string{"update an address"}, actions(m))
 		require.Equal(t, []state.AddressUpdate{
@@ -61,7 +63,7 @@ func TestNodeThatMovedIsSkippedWhateverHasItsOldAddress(t *testing.T) {
 func TestUnreachableNewAddressRemovesNothing(t *testing.T) {
 	forEachRecordFormat(t, func(t *testing.T, f *fleet, file *clusterfile.Cluster) {
 		file.Hosts[4].Address = "typo.example"
-		_, err := f.apply(file, true)
+		_, err := f.apply(file, withPrune)
 		require.ErrorContains(t, err, "1 of 5 hosts failed preflight")
 	})
 }
@@ -69,7 +71,7 @@ func TestUnreachableNewAddressRemovesNothing(t *testing.T) {
 func TestHostListedUnderTwoAddressesIsRejected(t *testing.T) {
 	forEachRecordFormat(t, func(t *testing.T, f *fleet, file *clusterfile.Cluster) {
 		file.Hosts = append(file.Hosts, clusterfile.Host{Address: f.machines[4].dnsName()})
-		_, err := f.apply(file, true)
+		_, err := f.apply(file, withPrune)
 		require.ErrorContains(t, err, "list it only once")
 	})
 }
@@ -83,12 +85,12 @@ func TestAddressReusedByAnotherNodeIsRejected(t *testing.T) {
 		require.ErrorContains(t, err, "is now node "+newOwner.node)
 
 		file.Hosts = file.Hosts[:4]
-		_, err = f.apply(file, true)
+		_, err = f.apply(file, withPrune)
 		require.ErrorContains(t, err, "is now node "+newOwner.node)
 
 		// The file is accepted once it lists the new owner at that address.
 		file.Hosts[3].Address = address
-		m, err := f.apply(file, true)
+		m, err := f.apply(file, withPrune)
 		require.NoError(t, err)
 		require.Equal(t, oldOwner.node, m.Displaced[0].HostEntry.Node)
 		require.Nil(t, m.Displaced[0].Wipe)
@@ -122,7 +124,7 @@ func TestControlPlaneWithNewIPKeepsEtcdMember(t *testing.T) {
 		old := controlPlane.ip
 		controlPlane.ip = f.freeIP()
 		file.Hosts[1].Address = controlPlane.ip.String()
-		m, err := f.apply(file, true)
+		m, err := f.apply(file, withPrune)
 		require.NoError(t, err)
 		require.Equal(t, []string{"move a member", "update an address"}, actions(m))
 		require.Equal(t, []AddressChange{{controlPlane.ip.String(), f.etcdMembers[1], old, controlPlane.ip}}, m.ControlPlanes.AddressChanges)
@@ -130,7 +132,7 @@ func TestControlPlaneWithNewIPKeepsEtcdMember(t *testing.T) {
 		// If a run is interrupted after it updated etcd, the change is repeated, because the record has the old IP address.
 		f.etcdMembers[1].PeerURLs = []string{etcd.PeerURL(controlPlane.ip)}
 		f.record.UpdateAddresses(m.AddressUpdates)
-		m, err = f.apply(file, true)
+		m, err = f.apply(file, withPrune)
 		require.NoError(t, err)
 		require.Equal(t, []string{"move a member"}, actions(m))
 	})
@@ -140,12 +142,12 @@ func TestNodeIsUncordonedOnlyIfListedAgain(t *testing.T) {
 	forEachRecordFormat(t, func(t *testing.T, f *fleet, file *clusterfile.Cluster) {
 		node := f.machines[4]
 		f.nodes[node.node] = state.Node{MachineID: node.machineID, Joined: true, CordonedForRemoval: true}
-		m, err := f.apply(file, false)
+		m, err := f.apply(file, withoutPrune)
 		require.NoError(t, err)
 		require.Equal(t, node.node, m.Uncordon[0].Node)
 
 		file.Hosts = file.Hosts[:4]
-		m, err = f.apply(file, false)
+		m, err = f.apply(file, withoutPrune)
 		require.NoError(t, err)
 		require.Empty(t, actions(m))
 		require.Equal(t, node.node, m.Unpruned[0].Node)
@@ -156,11 +158,11 @@ func TestDeadEtcdMemberIsRemovedBeforeReplacementJoins(t *testing.T) {
 	forEachRecordFormat(t, func(t *testing.T, f *fleet, file *clusterfile.Cluster) {
 		f.machines[2].down = true
 		file.Hosts = append(file.Hosts, clusterfile.Host{Address: f.addMachine().ip.String(), ControlPlane: true})
-		_, err := f.apply(file, true)
+		_, err := f.apply(file, withPrune)
 		require.ErrorContains(t, err, "etcd would lose quorum if a new member failed")
 
 		file.Hosts = slices.Delete(file.Hosts, 2, 3)
-		m, err := f.apply(file, true)
+		m, err := f.apply(file, withPrune)
 		require.NoError(t, err)
 		require.Equal(t, []string{"add a control plane", "remove a dead member"}, actions(m))
 	})
@@ -170,7 +172,7 @@ func TestInterruptedJoinKeepsOnlyItsOwnLearner(t *testing.T) {
 	forEachRecordFormat(t, func(t *testing.T, f *fleet, file *clusterfile.Cluster) {
 		f.etcdMembers[2].Learner = true
 		f.etcdMembers = append(f.etcdMembers, etcd.Member{ID: 99, Learner: true, PeerURLs: []string{etcd.PeerURL(f.freeIP())}})
-		m, err := f.apply(file, false)
+		m, err := f.apply(file, withoutPrune)
 		require.NoError(t, err)
 		require.Equal(t, []string{"add a control plane", "remove a learner"}, actions(m))
 		require.Equal(t, f.etcdMembers[3:], m.ControlPlanes.Learners)

@@ -49,7 +49,8 @@ import (
 type pruneCluster struct {
 	*testCluster
 	// store has the blobs of every image that was built.
-	store  image.UnionBlobs
+	store image.UnionBlobs
+	// stored are the roots of the cluster images that the image store lists.
 	stored []v1.Descriptor
 }
 
@@ -71,6 +72,7 @@ func (s *pruneCluster) build(kubefile string, files imagetest.Files) *source.Clu
 	all := imagetest.Files{"Kubefile": "FROM scratch\nCONTAINER example.com/till:1 program\n" + kubefile, "program": imagetest.Program(elf.EM_X86_64, "1")}
 	maps.Copy(all, files)
 	built, agent := imagetest.Build(s.T, all.Options(s.T)), agentImage("1", "10")
+	// An image supports per-pool applications if one of its manifests contains this CRD's name.
 	agent.Manifests[0].YAML += "\n# The test cluster has the CRD poolapplications.apps.yurtadm.io.\n"
 	built.Image.Manifests, built.Image.Daemons = append(agent.Manifests, built.Image.Manifests...), append(agent.Daemons, built.Image.Daemons...)
 	s.store = append(s.store, built.Blobs)
@@ -88,7 +90,9 @@ func (s *pruneCluster) planFor(img *source.ClusterImage, prune bool, named ...st
 	a := s.newApplier(desired)
 	pruner, builder := &Pruner{Applier: a, Prune: prune, Named: names, Stored: s.stored}, objects.Builder{Session: s.session, Desired: desired}
 	require.NoError(s, pruner.PlanInventory(ctx, p))
-	applications, _, err := builder.LoadApplications(ctx, &session.Host{Host: state.Host{Observed: state.ObservedHost{IP: netip.MustParseAddr("10.0.0.11"), Facts: &host.Facts{Arch: "amd64"}}}}, true)
+	const reinstall = true
+	commandHost := &session.Host{Host: state.Host{Observed: state.ObservedHost{IP: netip.MustParseAddr("10.0.0.11"), Facts: &host.Facts{Arch: "amd64"}}}}
+	applications, _, err := builder.LoadApplications(ctx, commandHost, reinstall)
 	require.NoError(s, err)
 	require.NoError(s, builder.PlanAddons(ctx, p, applications, objects.ApplyOptions{Current: s.current}))
 	s.planPools(a, p)

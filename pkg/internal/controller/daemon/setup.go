@@ -33,7 +33,7 @@ import (
 const fieldManager = "yurt-daemon-controller"
 
 // Setup adds the reconciler to a manager whose cache transforms nodes with [StripNode]. pauseImage is
-// the image that pre-pull pods run.
+// the image that pre-pull pods run. The result tells other controllers whether a node is online.
 func Setup(mgr manager.Manager, pauseImage string) (Liveness, error) {
 	config := rest.CopyConfig(mgr.GetConfig())
 	config.ContentType = runtime.ContentTypeProtobuf

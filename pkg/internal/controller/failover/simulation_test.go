@@ -19,10 +19,12 @@ const leasePeriod, monitorPeriod, monitorGracePeriod = 10, 5, 50
 type simHost struct {
 	siteNode // as the API has it
 
-	off, noUplink, rolledBack bool
-	segment                   int // of the LAN
-	clockError                time.Duration
-	phase, lossDelay          int
+	off, noUplink bool
+	rolledBack    bool // to a yurt-node that does not report lost peers
+	segment       int  // of the LAN
+	clockError    time.Duration
+	leaseOffset   int // the second of each leasePeriod in which it renews its Lease
+	lossDelay     int // how long a peer must be unreachable to be lost
 
 	lastLease, nextProbe int
 	unreachableFor       map[string]int
@@ -52,7 +54,10 @@ func simulate(t *testing.T, scenario func(s *simulation)) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			s := &simulation{Rand: rand.New(rand.NewPCG(seed, 0)), t: t, deadAt: map[string]int{}}
 			for i := range 2 + s.IntN(3) {
-				b := &simHost{siteNode: siteNode{name: fmt.Sprint("host", i)}, phase: s.IntN(leasePeriod), lossDelay: 4 + s.IntN(6), clockError: time.Duration(s.IntN(2000)-1000) * time.Hour}
+				b := &simHost{
+					siteNode: siteNode{name: fmt.Sprint("host", i)}, leaseOffset: s.IntN(leasePeriod),
+					lossDelay: 4 + s.IntN(6), clockError: time.Duration(s.IntN(2000)-1000) * time.Hour,
+				}
 				b.powerOn()
 				s.hosts = append(s.hosts, b)
 			}
@@ -68,7 +73,7 @@ func (s *simulation) run(seconds int) {
 		now := time.Unix(int64(s.now), 0)
 		var siteNodes []siteNode
 		for _, b := range s.hosts {
-			if !b.off && !b.noUplink && s.now%leasePeriod == b.phase {
+			if !b.off && !b.noUplink && s.now%leasePeriod == b.leaseOffset {
 				b.lastLease = s.now
 			}
 			if s.now%monitorPeriod == 0 {

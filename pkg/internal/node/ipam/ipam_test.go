@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// node has the plugin's directories. An allocation binds an address to a sandbox until a reboot. A lease keeps it for
+// the pod, across reboots.
 type node struct {
 	dirs
 	t      *testing.T

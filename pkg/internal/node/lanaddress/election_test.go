@@ -15,7 +15,9 @@ import (
 type simulatedNode struct {
 	election
 	isOn, isEligible bool
-	side, delay      int
+	side             int
+	// delay is how long the node lets the others take the address first.
+	delay int
 }
 
 type simulatedLAN struct {
@@ -36,6 +38,7 @@ func newLAN(seed uint64) *simulatedLAN {
 
 // run lets all nodes act before any packet arrives, so that they can take the address at the same time.
 func (l *simulatedLAN) run(ticks int) {
+	const isAnnouncement, isProbeReply = true, false
 	arrives := func() bool { return l.random.Float64() >= l.loss }
 	for range ticks {
 		actions := map[*simulatedNode]action{}
@@ -46,15 +49,15 @@ func (l *simulatedLAN) run(ticks int) {
 		}
 		for _, from := range l.nodes {
 			if actions[from] == probe && l.hasDevice && from.side == 0 && arrives() {
-				from.recordUse("printer", false)
+				from.recordUse("printer", isProbeReply)
 			}
 			for _, to := range l.nodes {
 				switch {
 				case to == from || !to.isOn || to.side != from.side || !arrives():
 				case actions[from] == announce:
-					to.recordUse(from.self, true)
+					to.recordUse(from.self, isAnnouncement)
 				case actions[from] == probe && to.holding:
-					from.recordUse(to.self, false)
+					from.recordUse(to.self, isProbeReply)
 				}
 			}
 		}

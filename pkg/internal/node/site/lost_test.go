@@ -62,7 +62,7 @@ func TestGossipFromAnotherSiteOrWithoutTheKeyChangesNothing(t *testing.T) {
 	before, target := a.Peers(), netip.AddrPortFrom(netip.MustParseAddr("127.0.1.1"), c.port)
 
 	// A node of another site has the lost peer's name and address, and looks for a.
-	depot := c.credentials("d")
+	depot := c.credentials("d") // The node d is in the site "depot".
 	depot.Peers = map[string]ed25519.PublicKey{"a": c.credentials("b").Peers["a"]}
 	stranger, err := startGossip(t.Context(), "b", lan("127.0.1.2"), c.port, depot, a.Period)
 	require.NoError(t, err)
