@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// TestFull runs the cases of make test-full, each in its own lab.
+// TestFull runs the cases of make test-full, each in its own lab. docs/tests.md describes each case.
 func TestFull(t *testing.T) {
 	t.Run("rollouts", testRollouts)
 	t.Run("pool-waves", testPoolWaves)

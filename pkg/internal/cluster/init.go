@@ -114,6 +114,7 @@ func planInstall(ctx context.Context, s *session.Session, images *clusterfileIma
 	if i.poolApplications, err = pools.LoadApplications(ctx, desired); err != nil {
 		return nil, err
 	}
+	// nil: unlike apply, init does not consider the per-pool applications that are already installed.
 	printWarnings(s, append(warnings, i.poolApplications.Warnings(nil)...))
 	update, err := imagestore.PlanUpdate(ctx, imagestore.OverSSH(i.controlPlanes), imagestore.AddClusterImages(used...))
 	if err != nil {
@@ -237,7 +238,7 @@ func (i *installer) steps() []*steps.Step {
 		api.SetFeatureLabels(),
 		api.InstallAddons(),
 		i.poolApplications.Create(s),
-		api.CreatePools(nil),
+		api.CreatePools(nil), // nil: no previous cluster record, as for a new cluster
 		pinPools,
 		pools.SetPolicy(s, i.desired),
 		// The nodes join meanwhile, because the hooks of a chart may need one.

@@ -64,7 +64,9 @@ func (h *hop) setUpRoot(ctx context.Context, c *connection) error {
 
 func (h *hop) detectSudo(ctx context.Context, c *connection) error {
 	// Only the password is sent as input. After a wrong one, sudo would read any further line as a second attempt.
-	try := func() error { return c.runAsRoot(ctx, "sh -c true", "", Cmd("sudo")) }
+	const noInput = ""
+	nameInErrors := Cmd("sudo")
+	try := func() error { return c.runAsRoot(ctx, "sh -c true", noInput, nameInErrors) }
 	c.sudo.prefix = sudoNoPassword
 	err := try()
 	if stderrContains(err, "have a tty") {

@@ -8,7 +8,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// ReleaseHealth is the state of a release's workloads.
+// ReleaseHealth is the state of a Helm release's workloads.
 type ReleaseHealth struct {
 	// Problem describes a workload that does not have all its pods updated and available, or is empty.
 	Problem string

@@ -117,6 +117,7 @@ func TestFailedMoveBlocksOnlyItsNodeUntilItIsUndone(t *testing.T) {
 	require.Equal(t, counts{v2: 4}, p.second.versions())
 }
 
+// A repair is the move of a node whose pod is broken.
 func TestRepairWaitsOnlyForAnActiveMove(t *testing.T) {
 	for moveStatus, want := range map[rollout.MoveStatus]string{rollout.MovePending: v2, rollout.MoveStuck: v2, rollout.MoveActive: v1} {
 		sim := newSimulator(t, 1, v1alpha1.Strategy{})
@@ -130,7 +131,8 @@ func TestRepairWaitsOnlyForAnActiveMove(t *testing.T) {
 
 func TestFirstPodsDoNotWaitForOtherDaemons(t *testing.T) {
 	sim := newEmptySimulator(t, 1)
-	sim.join(1, "")[0].OtherDaemonMove = rollout.OtherDaemonMove{Status: rollout.MoveActive, Daemon: "other"}
+	const noPool = ""
+	sim.join(1, noPool)[0].OtherDaemonMove = rollout.OtherDaemonMove{Status: rollout.MoveActive, Daemon: "other"}
 	sim.run(time.Minute)
 	require.Equal(t, counts{v1: 1}, sim.versions())
 	require.Nil(t, sim.reconcile(allWritesSucceed).MoveStatuses, "a daemon without a sequence reports no move statuses")

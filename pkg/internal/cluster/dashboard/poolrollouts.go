@@ -54,8 +54,10 @@ func (s *snapshot) progressOfPools(name string) *poolProgress {
 	for _, d := range s.objects.Daemons {
 		for _, entry := range lists.Filter(d.Spec.Subsets, func(entry apps.Subset) bool { return entry.PoolRollout == name }) {
 			for _, pool := range entry.NamedPools() {
-				if t := s.findPool(pool); t != nil {
-					for _, inPool := range lists.Filter(t.Daemons, func(inPool status.DaemonStatus) bool { return inPool.Name == d.Name && inPool.Namespace == d.Namespace }) {
+				if summary := s.findPool(pool); summary != nil {
+					for _, inPool := range lists.Filter(summary.Daemons, func(inPool status.DaemonStatus) bool {
+						return inPool.Name == d.Name && inPool.Namespace == d.Namespace
+					}) {
 						progress.add(pool, d.Name, inPool.Version, inPool.Phase, entry.Paused)
 					}
 				}
@@ -64,8 +66,8 @@ func (s *snapshot) progressOfPools(name string) *poolProgress {
 	}
 	for _, application := range s.objects.Applications {
 		for pool, release := range application.Releases {
-			if t := s.findPool(pool); t != nil {
-				if settings := application.Settings(t.pool()); settings.PoolRollout == name {
+			if summary := s.findPool(pool); summary != nil {
+				if settings := application.Settings(summary.pool()); settings.PoolRollout == name {
 					progress.add(pool, application.Name, release.TargetVersion, release.Phase, settings.Paused)
 				}
 			}

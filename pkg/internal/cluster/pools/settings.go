@@ -74,6 +74,7 @@ func (a *Applier) findProtectedAdoption(original settings.Ref) *daemons.Settings
 }
 
 // contentOf returns the desired content of a copy or of an adopted original, or nil if no available image has it.
+// Known has the settings of the cluster's current and desired images, and of the pools' images.
 func (a *Applier) contentOf(r settings.Ref) *settings.Content {
 	if protected := a.findProtectedAdoption(r); protected != nil {
 		r = protected.CopyRef

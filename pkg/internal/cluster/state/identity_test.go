@@ -44,7 +44,7 @@ func TestClusterIsIdentifiedByCA(t *testing.T) {
 }
 
 func TestFingerprintMatchesAfterResetButNotOtherMachines(t *testing.T) {
-	planned := Fingerprint{"id", "machine", "ca"}
+	planned := Fingerprint{ID: "id", MachineID: "machine", CACertHash: "ca"}
 	require.True(t, planned.Matches(Fingerprint{MachineID: "machine"}))
 	for _, other := range []Fingerprint{{"other", "machine", "ca"}, {"id", "other", "ca"}, {"", "machine", "other"}} {
 		require.False(t, planned.Matches(other), other)

@@ -29,11 +29,12 @@ func TestOnlyPodsThatCanRunElsewhereMove(t *testing.T) {
 	const (
 		hostPath    = `volumes: [{name: v, hostPath: {path: /v}}], `
 		unreachable = `tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute`
-		edited      = ofReplicaSet + `, annotations: {yurtadm.io/kept-since: x}`
+		// The annotation marks a pod whose tolerationSeconds the daemon controller removed, for autonomy.
+		autonomous = ofReplicaSet + `, annotations: {yurtadm.io/kept-since: x}`
 	)
 	for _, test := range []struct{ metadata, spec, want string }{
 		{ofReplicaSet, unreachable + `, tolerationSeconds: 300}]`, ""},
-		{edited, `tolerations: [{key: node.kubernetes.io/not-ready}, {key: node.kubernetes.io/unreachable, effect: NoExecute}]`, ""},
+		{autonomous, `tolerations: [{key: node.kubernetes.io/not-ready}, {key: node.kubernetes.io/unreachable, effect: NoExecute}]`, ""},
 		{ofReplicaSet, hostPath + `containers: [{volumeMounts: [{name: v, readOnly: true}]}]`, ""},
 		{`ownerReferences: [{apiVersion: batch/v1, kind: Job, controller: true}]`, `volumes: [{name: v, emptyDir: {}}]`, ""},
 		{ofReplicaSet, hostPath + `initContainers: [{volumeMounts: [{name: v}]}]`, "local volume"},
@@ -42,7 +43,7 @@ func TestOnlyPodsThatCanRunElsewhereMove(t *testing.T) {
 		{ofReplicaSet, `nodeSelector: {kubernetes.io/hostname: b}`, "pinned to the node"},
 		{ofReplicaSet + `, managedFields: [{fieldsV1: {"f:spec": {"f:nodeName": {}}}}]`, "", "pinned to the node"},
 		{ofReplicaSet, unreachable + `}]`, "toleration"},
-		{edited, `tolerations: [{operator: Exists}]`, "toleration"},
+		{autonomous, `tolerations: [{operator: Exists}]`, "toleration"},
 	} {
 		require.Equal(t, test.want, reasonToWait(parsePod(t, test.metadata, test.spec), nil), "%+v", test)
 	}

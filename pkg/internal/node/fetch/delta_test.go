@@ -26,6 +26,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
+// contentSeed selects the program's pseudo-random content. Its versions differ in a few bytes.
+const contentSeed = 1
+
 // upgrade is a host that runs version 1 of a program, and an image store that also has version 2.
 type upgrade struct {
 	Mirror
@@ -59,7 +62,7 @@ func newUpgrade(t *testing.T) *upgrade {
 	oldDir := filepath.Join(u.ReleaseRootDir, "releases", "old")
 	require.NoError(t, durable.WriteJSON(filepath.Join(oldDir, release.ManifestFile), release.Release{Format: release.Format, Files: []image.File{u.old}}))
 	u.old.Path, u.next.Path = filepath.Join(oldDir, u.old.Path), filepath.Join(u.ReleaseRootDir, "releases", "next", u.next.Path)
-	_, err := durable.Write(u.old.Path, u.old.Mode, nodetest.Version(1, 1))
+	_, err := durable.Write(u.old.Path, u.old.Mode, nodetest.Version(contentSeed, 1))
 	require.NoError(t, err)
 	return u
 }
@@ -67,7 +70,7 @@ func newUpgrade(t *testing.T) *upgrade {
 func isLookup(r *http.Request) bool { return strings.Contains(r.URL.Path, "/manifests/") }
 
 func (u *upgrade) version(version int) image.File {
-	content := nodetest.Version(1, version)
+	content := nodetest.Version(contentSeed, version)
 	plain := nodetest.PutBlob(u.t, content)
 	return image.File{Path: "/bin/kubelet", Mode: 0o755, Size: plain.Size, Digest: plain.Digest, Blob: nodetest.PutBlob(u.t, nodetest.Zstd(u.t, content), u.store)}
 }
@@ -187,7 +190,7 @@ func TestInterruptedDeltaLeavesTheOldVersionAndResumes(t *testing.T) {
 
 func TestWrongModeIsRepairedWithoutALookup(t *testing.T) {
 	u := newUpgrade(t)
-	_, err := durable.Write(u.next.Path, 0o600, nodetest.Version(1, 2))
+	_, err := durable.Write(u.next.Path, 0o600, nodetest.Version(contentSeed, 2))
 	require.NoError(t, err)
 	u.URL, u.RetryTimeout = "", 0
 	require.Zero(t, u.install())

@@ -35,6 +35,7 @@ type netConf struct {
 // Main handles the one CNI request that this process was started for, and exits if that fails. A pod gets its
 // address only after awaitNetwork has succeeded.
 func Main(about string, awaitNetwork func() error) {
+	// An allocation ends with a reboot. A lease keeps the address for its pod across reboots.
 	d := dirs{leases: nodeconfig.StateDir + "/ipam", allocations: AllocationsDir, pods: "/var/lib/kubelet/pods"}
 	add := func(args *skel.CmdArgs) error {
 		if err := awaitNetwork(); err != nil {

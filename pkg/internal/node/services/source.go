@@ -124,6 +124,7 @@ func (s *source) watch(ctx context.Context, where siteAndPool, bySite bool) {
 	if bySite {
 		serviceSelector = url.Values{"labelSelector": {where.selector()}}
 		sliceSelector = url.Values{"labelSelector": {where.selector() + ",!" + nodeconfig.LocalDNSLabel}}
+		// For local DNS, an EndpointSlice of this node's own DNS pods replaces those of the DNS Service.
 		watches.Go(func() {
 			watch.Collection[pod, dnsPod]{
 				Client: s.api, Path: dnsPodsPath, Selector: dnsPodsOn(s.node), Transform: pod.dnsPod,

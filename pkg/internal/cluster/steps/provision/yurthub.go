@@ -35,5 +35,7 @@ func (b Builder) awaitYurthub(nodes []*session.Host) *steps.Step {
 		}
 		return cmp.Or(err, errors.New("it is not listening yet; kubectl get csr shows whether its certificate was approved"))
 	}
-	return steps.Await(stepid.WaitYurthub.Named("wait for yurthub certificate"), edgeNodes(nodes), "yurthub", func(*session.Host) string { return "yurthub" }, checkListening)
+	const unit = "yurthub"
+	describe := func(*session.Host) string { return "yurthub" }
+	return steps.Await(stepid.WaitYurthub.Named("wait for yurthub certificate"), edgeNodes(nodes), unit, describe, checkListening)
 }
