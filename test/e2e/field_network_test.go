@@ -20,7 +20,7 @@ const disableIPv6 = `printf 'net.ipv6.conf.%s.disable_ipv6=1\n' all default lo >
 	sed -i 's/^127.0.0.1 localhost$/::1 localhost/' /etc/hosts; ! grep -q 127.0.0.1 /etc/hosts`
 
 // exposedPodObjects are the sample pod "till" on a node, with the hostPort 8091, and its Service, with the
-// NodePort 30091.
+// NodePort 30091. The pod answers HTTP requests with its image's tag, 7.
 const exposedPodObjects = `{apiVersion: v1, kind: List, items: [
   {apiVersion: v1, kind: Pod, metadata: {name: till, labels: {app.kubernetes.io/name: till}}, spec: {nodeName: %s, terminationGracePeriodSeconds: 1,
     containers: [{name: web, image: "example.com/web:7", ports: [{containerPort: 8080, hostPort: 8091}]}]}},

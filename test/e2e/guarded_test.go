@@ -41,7 +41,7 @@ func testGuardedHosts(t *testing.T) {
 		subtest{"pods reach each other through the firewalls", g.podsPassFirewalls},
 		subtest{"all hosts lose power at once", g.allHostsLosePower},
 		subtest{"a full disk fails only that host", g.fullDisk},
-		subtest{"a host's own containerd is not changed", g.ownRuntime},
+		subtest{"a host's own containerd is not changed", g.preinstalledRuntime},
 		subtest{"reset restores the firewall rules", g.resetRestoresFirewalls},
 	)
 }
@@ -223,7 +223,8 @@ func (g guardedSuite) fullDisk(t *testing.T) {
 
 	out, err := g.tryYurtadm(t, append(join, "--ignore-preflight-errors=Disk")...)
 	exit, _ := errors.AsType[*exec.ExitError](err)
-	require.Equal(t, 3, exit.ExitCode())
+	const failedOnSomeHosts = 3
+	require.Equal(t, failedOnSomeHosts, exit.ExitCode())
 	require.Regexp(t, g.addresses("edge2")+`  \[install-programs\] .*/opt/yurtadm/.*no space left on device`, out)
 	require.Contains(t, out, "last lines of journalctl -u yurt-node:")
 	require.NotContains(t, out, "is skipped")
@@ -237,8 +238,8 @@ func (g guardedSuite) fullDisk(t *testing.T) {
 	require.Equal(t, g.addresses("edge4"), g.node(t, "edge4").Status.Addresses[0].Address)
 }
 
-// ownRuntime uses Debian's containerd, whose cgroup driver differs from the kubelet's.
-func (g guardedSuite) ownRuntime(t *testing.T) {
+// preinstalledRuntime uses Debian's containerd, whose cgroup driver differs from the kubelet's.
+func (g guardedSuite) preinstalledRuntime(t *testing.T) {
 	g.install(t, "containerd", "edge5")
 	const state = "sha256sum /etc/containerd/config.toml; systemctl show -p InvocationID containerd; test ! -e /etc/yurtadm"
 	before := g.runOn(t, "edge5", "systemctl start containerd; "+state)

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// networkPolicyIsolatesAPod uses the pods client on edge1 and server on edge3.
+// networkPolicyIsolatesAPod uses the pods client on edge1 and server on edge3, which answers with its version, 7.
 func (s *testSetup) networkPolicyIsolatesAPod(t *testing.T) {
 	server := s.awaitPods(t, 1, withAppName("server"))[0]
 	awaitAnswer := func(address, want string) {

@@ -96,7 +96,8 @@ func TestSnapshotMustMatchItsChecksum(t *testing.T) {
 }
 
 func TestLaterRestoreGetsHigherRevision(t *testing.T) {
-	first, second := NewRestore(nil, -time.Hour), NewRestore(nil, time.Minute)
+	const firstSnapshotAge, secondSnapshotAge = -time.Hour, time.Minute
+	first, second := NewRestore(nil, firstSnapshotAge), NewRestore(nil, secondSnapshotAge)
 	require.Positive(t, first.revisionBump)
 	require.Greater(t, second.revisionBump, first.revisionBump+1_000_000)
 	require.NotEqual(t, first.token, second.token)

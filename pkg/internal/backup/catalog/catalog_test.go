@@ -31,7 +31,8 @@ func (d *smallDisk) Run(ctx context.Context, cmd host.Command) error {
 	if cmd.Args[0] != "stat" {
 		return d.Host.Run(ctx, cmd)
 	}
-	free := d.available + 512<<20
+	const safetyMargin = 512 << 20 // host.UsableBytes subtracts it.
+	free := d.available + safetyMargin
 	files, _ := filepath.Glob(filepath.Join(d.dir, "*", backupFile))
 	for _, file := range files {
 		info, err := os.Stat(file)
@@ -40,7 +41,8 @@ func (d *smallDisk) Run(ctx context.Context, cmd host.Command) error {
 		}
 		free -= info.Size()
 	}
-	_, err := fmt.Fprintln(cmd.Stdout, free, 0, 1)
+	const totalBlocks, blockSize = 0, 1
+	_, err := fmt.Fprintln(cmd.Stdout, free, totalBlocks, blockSize)
 	return err
 }
 
@@ -61,7 +63,7 @@ func content(size int) func(io.Writer) error {
 	}
 }
 
-// save adds a backup of 100 bytes for each year, and returns the last one's name.
+// save adds a backup of 100 bytes for each year, and returns the last one's name. A keep of 0 means the default.
 func save(t *testing.T, c Catalog, kind Kind, keep int, years ...int) (name string) {
 	t.Helper()
 	for _, year := range years {

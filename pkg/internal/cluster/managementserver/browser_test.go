@@ -137,6 +137,7 @@ func (b *browser) screenshot(name string) {
 	if *screenshotDir == "" {
 		return
 	}
+	// The dashboard fills each element that has data-src with a later request.
 	b.await(`[...document.querySelectorAll("[data-src]")].every((e) => e.textContent)`)
 	png, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
 	require.NoError(b, err)

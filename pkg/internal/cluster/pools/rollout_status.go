@@ -184,7 +184,9 @@ func (r *Rollouts) Wait(ctx context.Context) error {
 		return err
 	}
 	if len(r.pools) > 0 {
-		return followPools(ctx, r.session, lists.Map(r.pools, func(pool daemons.Pool) followedPool { return followedPool{pool, r.daemons, r.applications} }), true)
+		const anyTarget = true // A later change of a pool's target is no error.
+		return followPools(ctx, r.session,
+			lists.Map(r.pools, func(pool daemons.Pool) followedPool { return followedPool{pool, r.daemons, r.applications} }), anyTarget)
 	}
 	poolRollouts, err := r.unfinishedPoolRollouts(ctx)
 	if err != nil {
@@ -256,7 +258,9 @@ func (r *Rollouts) waitForUnfinished(ctx context.Context) error {
 	err = errors.Join(err, followEach(ctx, releases, func(status RolloutStatus) error {
 		application, _ := poolapps.FindByName(r.applications, status.Application)
 		pool := cmp.Or(findPool(pools, status.Pool), &daemons.Pool{Name: status.Pool})
-		offline, err := followApplications(ctx, r.session, followedPool{Pool: *pool, applications: []poolapps.Application{application}}, true)
+		const anyRevision = true
+		offline, err := followApplications(ctx, r.session,
+			followedPool{Pool: *pool, applications: []poolapps.Application{application}}, anyRevision)
 		for _, text := range offline {
 			r.session.Out.Warn("pool " + pool.Name + " has not updated " + text)
 		}

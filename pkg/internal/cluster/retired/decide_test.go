@@ -131,8 +131,10 @@ func TestAnOverrideFromAnImageKeepsOnlyThatImagesObjects(t *testing.T) {
 	ofOne, ofTwo := live(t, entry{}, "v1", "Service", "name: one, namespace: shop, "+applied, ""), live(t, entry{}, "v1", "Service", "name: two, namespace: shop, "+applied, "")
 	catalog := newCatalog(&state.Record{PinnedPools: []state.PinnedVersions{{Name: north.Name, Daemons: []string{"shop/agent"}}}})
 	catalog.inventory.add(
-		imageContents{"one", []component{{"shop/agent", "1"}}, []entry{ofOne.entry}},
-		imageContents{"two", []component{{"shop/agent", "2"}}, []entry{ofTwo.entry}},
+		imageContents{Digest: "one", Components: []component{{Key: "shop/agent", Version: "1"}},
+			Objects: []entry{ofOne.entry}},
+		imageContents{Digest: "two", Components: []component{{Key: "shop/agent", Version: "2"}},
+			Objects: []entry{ofTwo.entry}},
 	)
 	agent := newDaemon("shop", "agent", "Apply", corev1.PodSpec{})
 	o := &observed{pools: []daemons.Pool{north}, daemons: []daemons.Daemon{agent}, candidates: []candidate{ofOne, ofTwo}}
@@ -225,7 +227,8 @@ func TestTheInventoryKeepsOnlyWhatIsStillNeeded(t *testing.T) {
 		i.add(imageContents{Digest: fmt.Sprint(n), Objects: []entry{wanted, left, gone}})
 	}
 	i.add(imageContents{Digest: "current", Objects: []entry{wanted}})
-	i.compact(sets.New("current"), nil, func(e entry) bool { return e == gone }, func(e entry) bool { return e == wanted })
+	var inUse, inStore sets.Set[string] = sets.New("current"), nil
+	i.compact(inUse, inStore, func(e entry) bool { return e == gone }, func(e entry) bool { return e == wanted })
 	data, err := i.encode()
 	require.NoError(t, err)
 	i, err = decodeInventory(data)

@@ -22,9 +22,9 @@ import (
 // pull prepares one pull.
 type pull struct {
 	*Unpacker
-	leased   containerd.Client
+	leased   containerd.Client // Its containerd lease keeps what it adds from being garbage-collected.
 	name     string
-	versions []platformImage
+	versions []platformImage // The other versions of the image that the node already has.
 }
 
 // missingLayer is a layer without a snapshot.

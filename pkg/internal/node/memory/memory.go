@@ -25,12 +25,12 @@ func DropInFile(unit string) string { return "/etc/systemd/system/" + unit + ".d
 
 // Configure writes the drop-ins under root. If they have changed, systemd must reload, and each unit uses them from its
 // next start. A container runtime that yurtadm did not install is left alone.
-func Configure(root string, edge, ownRuntime bool) (changed bool, err error) {
+func Configure(root string, edge, runtimeFromYurtadm bool) (changed bool, err error) {
 	units := []string{systemd.YurtNode, systemd.Kubelet, systemd.KonnectivityAgent}
 	if edge {
 		units = append(units, systemd.Yurthub)
 	}
-	if ownRuntime {
+	if runtimeFromYurtadm {
 		units = append(units, systemd.Containerd)
 	}
 	for _, unit := range units {
