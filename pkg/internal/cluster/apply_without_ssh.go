@@ -136,12 +136,12 @@ func (u *updater) planSSHChanges(context.Context) error {
 	}
 	summary := u.plan.Summary
 	if len(changes) > 0 {
-		settings, isImage, err := comparison.causes()
+		settings, imageNeedsSSH, err := comparison.causes()
 		if err != nil {
 			return err
 		}
 		for i, change := range summary.Changes {
-			if change.ID == stepid.UpgradeCluster && isImage || slices.Contains(settings, change) {
+			if change.ID == stepid.UpgradeCluster && imageNeedsSSH || slices.Contains(settings, change) {
 				summary.Changes[i].Needs = plan.NeedsSSH
 			}
 		}

@@ -51,7 +51,8 @@ func Make(ctx context.Context, w io.Writer, base *io.SectionReader, target io.Re
 			return 0, err
 		}
 	}
-	if _, err := stream.Write(sum.Sum([]byte{0})); err != nil {
+	const endOfChunks = 0
+	if _, err := stream.Write(sum.Sum([]byte{endOfChunks})); err != nil {
 		return 0, err
 	}
 	return size, stream.Close()

@@ -324,7 +324,8 @@ func (sim *simulator) syncKubelet(node *simNode) {
 	for i := range node.Pods {
 		pod := &node.Pods[i]
 		pull(pod)
-		ready := pod.Pulled && pod.Revision != neverReady && (pod.Created.After(node.ReadyChangedAt) || sim.now.Sub(node.ReadyChangedAt) >= 6*tick || !node.wasReady.Has(pod.Name))
+		recoveredFromReconnect := sim.now.Sub(node.ReadyChangedAt) >= 6*tick
+		ready := pod.Pulled && pod.Revision != neverReady && (pod.Created.After(node.ReadyChangedAt) || recoveredFromReconnect || !node.wasReady.Has(pod.Name))
 		if pod.Revision == crash || node.crashing.Has(pod.Name) || (pod.Revision == flaky && sim.now.Sub(pod.Created) > 4*tick) {
 			ready, pod.CrashLooping = false, true
 			pod.Restarts++

@@ -9,7 +9,8 @@ import (
 // DefaultSubset is the subset of the nodes that no other subset matches.
 const DefaultSubset = "default"
 
-// MaxSubsets limits the entries of spec.subsets. One entry can list thousands of pools.
+// MaxSubsets limits the entries of spec.subsets. One entry can list thousands of pools. The limit of 10257
+// approvals or retries is one for each of these entries, for "default", and for each of 10000 listed pools.
 const MaxSubsets = 256
 
 // UnitedDaemonSet runs one daemon in many versions. Each subset of the nodes runs its own version, and

@@ -31,7 +31,7 @@ func releaserAPI(ctx context.Context, s *session.Session) (*management.Client, e
 	if err != nil {
 		return nil, err
 	}
-	if limit, err := reviewer.ReadPoolLimit(ctx); err != nil || limit.IsEmpty() {
+	if allowedPools, err := reviewer.ReadPoolLimit(ctx); err != nil || allowedPools.IsEmpty() {
 		return nil, err
 	}
 	return s.Management(ctx)

@@ -45,6 +45,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/poolapps"
 )
 
+// noPadding makes buildImage add no random bytes to the image.
+const noPadding = 0
+
 func requireCode(t require.TestingT, code int, err error) {
 	failure, responded := errors.AsType[*management.Error](err)
 	require.True(t, responded, "%v", err)
@@ -101,7 +104,8 @@ func TestTeam(t *testing.T) {
 
 func (c *testCluster) testReleaser() {
 	alice := c.addUser("alice", "--role", "releaser", "--pool-selector", "region=north")
-	signed, unsigned := imagetest.Save(c, c.sign(c.buildImage("2", 0))), imagetest.Save(c, c.buildImage("3", 0))
+	signed := imagetest.Save(c, c.sign(c.buildImage("2", noPadding)))
+	unsigned := imagetest.Save(c, c.buildImage("3", noPadding))
 	const onlyNorth = `"release pools" in the API group management.yurtadm.io, which the role yurtadm-releaser has; you have it only for the pools that match region=north`
 	c.requireRefused(alice, onlyNorth, "upgrade", "--pool", "south", "--image", signed)
 	c.requireRefused(alice, "release to pool south", "upgrade", "--pool-selector", "region", "--image", signed)
@@ -154,7 +158,7 @@ func (c *testCluster) testDirectRequests() {
 		require.True(c, apierrors.IsForbidden(kubernetes.Patch(ctx, object, client.RawPatch("application/merge-patch+json", []byte("{}")))), "%T", object)
 	}
 
-	unsigned, signed := c.buildImage("4", 0), c.sign(c.buildImage("5", 0))
+	unsigned, signed := c.buildImage("4", noPadding), c.sign(c.buildImage("5", noPadding))
 	withOthersSignature := c.uploadOf(unsigned)
 	withOthersSignature.ClusterImages[0].Signatures = signed.Signatures
 	for _, upload := range []management.Upload{c.uploadOf(unsigned), withOthersSignature, {Containers: unsigned.Image.Containers}} {
@@ -319,7 +323,8 @@ func (c *testCluster) testSizeLimit() {
 }
 
 func (c *testCluster) testLock() {
-	ctx, archive, kim := c.Context(), imagetest.Save(c, c.sign(c.buildImage("7", 0))), c.addUser("kim", "--role", "releaser")
+	ctx, archive := c.Context(), imagetest.Save(c, c.sign(c.buildImage("7", noPadding)))
+	kim := c.addUser("kim", "--role", "releaser")
 	lockOverSSH := func(s *session.Session) error {
 		_, err := s.Lock(ctx, nil)
 		return err
@@ -361,7 +366,7 @@ func (c *testCluster) testWithoutKey() {
 	c.succeed(leo, "rollout", "undo", "--pool", "south")
 	c.requireRefused(leo, "which all pools share", "image", "add", "example.com/agent:9")
 
-	img := c.buildImage("9", 0)
+	img := c.buildImage("9", noPadding)
 	upload := management.Upload{Containers: img.Image.Containers}
 	require.NoError(c, upload.ReadManifests(c.Context(), img.Blobs))
 	api := c.connect(c.addUser("mia", "--role", "releaser"))

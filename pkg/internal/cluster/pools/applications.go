@@ -238,6 +238,7 @@ func listReleaseRevisions(application poolapps.Application, pool daemons.Pool) [
 }
 
 // followApplications waits for the applications of a pool, and describes those that wait for an offline node.
+// Unless anyRevision is set, it fails if the pool's revision changes meanwhile.
 func followApplications(ctx context.Context, s *session.Session, p followedPool, anyRevision bool) (offline []string, err error) {
 	err = followEach(ctx, p.applications, func(application poolapps.Application) error {
 		status, err := application.Follow(ctx, s.API, p.Pool, anyRevision, s.Out)

@@ -30,7 +30,8 @@ type reconciler struct {
 	apiReader client.Reader
 	events    events.EventRecorder
 	installer *installer
-	preparer  *preparer
+	// preparer renders a revision and pulls its images, before the installer runs Helm.
+	preparer *preparer
 }
 
 // Reconcile implements reconcile.TypedReconciler.

@@ -9,6 +9,7 @@ import (
 )
 
 func TestHistoryEndsWithTargetAndAlwaysContainsStableRevision(t *testing.T) {
+	const historyLimit = 1
 	type numbers = map[string]int64
 	for name, c := range map[string]struct {
 		before, after  numbers
@@ -24,7 +25,7 @@ func TestHistoryEndsWithTargetAndAlwaysContainsStableRevision(t *testing.T) {
 	} {
 		h := histories{"s": c.before}
 		for range 2 {
-			h.record(&v1alpha1.SubsetStatus{Name: "s", StableRevision: c.stable, TargetRevision: c.target}, 1)
+			h.record(&v1alpha1.SubsetStatus{Name: "s", StableRevision: c.stable, TargetRevision: c.target}, historyLimit)
 			require.Equal(t, c.after, h["s"], name)
 		}
 	}

@@ -20,8 +20,9 @@ func TestOtherDaemonMoveStatusFollowsNodeLabelsAndLastPlan(t *testing.T) {
 		return planSummary{moveStatuses: map[string]rollout.MoveStatus{"n": status}, nodeChangeNumbers: map[string]uint64{"n": node.changeNumber}}
 	}
 	idle, heartbeat, relabelled := observe(nil), observe(nil), observe(map[string]string{"pool": "other"})
-	moving := observe(encodeState("cni", false, rollout.State{Move: rollout.Move{Stage: rollout.Moving, To: "r1"}}))
-	soaking := observe(encodeState("cni", false, rollout.State{Move: rollout.Move{Stage: rollout.Soaking, To: "r1"}}))
+	const adopted = false
+	moving := observe(encodeState("cni", adopted, rollout.State{Move: rollout.Move{Stage: rollout.Moving, To: "r1"}}))
+	soaking := observe(encodeState("cni", adopted, rollout.State{Move: rollout.Move{Stage: rollout.Soaking, To: "r1"}}))
 
 	for name, c := range map[string]struct {
 		node           *cachedNode

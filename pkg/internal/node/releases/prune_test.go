@@ -12,12 +12,14 @@ import (
 )
 
 func TestRejectedReleasesAndAbandonedDownloadsDoNotAccumulate(t *testing.T) {
-	h, first := newFakeHost(t, "")
+	const noNodeYAML, attemptID = "", "a"
+	h, first := newFakeHost(t, noNodeYAML)
 	abandoned := h.path(release.Dir, "downloads", "abandoned")
 	require.NoError(t, os.MkdirAll(h.path(release.Dir, "downloads"), 0o755))
 	require.NoError(t, os.WriteFile(abandoned, []byte("x"), 0o600))
 	for i := range 4 {
-		require.ErrorContains(t, h.stage(h.release(programs{"kubelet": "exits", "containerd": fmt.Sprint("bad", i)}), "a"), "rejected")
+		crashing := h.release(programs{"kubelet": "exits", "containerd": fmt.Sprint("bad", i)})
+		require.ErrorContains(t, h.stage(crashing, attemptID), "rejected")
 	}
 	entries, err := os.ReadDir(h.path(releasesDir))
 	require.NoError(t, err)

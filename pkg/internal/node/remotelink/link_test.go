@@ -36,12 +36,12 @@ type testCluster struct {
 	hubs                          []*Hub
 	endpoints                     []nodeconfig.Endpoint
 	stops                         []func()
-	path                          string
+	bin                           string // the node's PATH, with fake systemd tools
 	isRevoked, isFirstUnreachable atomic.Bool
 }
 
 func startCluster(t *testing.T) *testCluster {
-	c := &testCluster{T: t, ca: nodetest.NewCA(t), path: nodetest.FakeSystemdPath(t)}
+	c := &testCluster{T: t, ca: nodetest.NewCA(t), bin: nodetest.FakeSystemdPath(t)}
 	for range 2 {
 		hub := &Hub{Log: nodetest.Log(), CheckRevoked: func(*x509.Certificate) error {
 			if c.isRevoked.Load() {
@@ -72,7 +72,7 @@ func (c *testCluster) agent(transport http.RoundTripper) *Agent {
 		},
 		IsUnreachable: func(api nodeconfig.Endpoint) bool { return api == first && c.isFirstUnreachable.Load() },
 		Transport:     transport, Log: nodetest.Log(),
-		Handler: remotehost.Host{Path: c.path, BootIDFile: filepath.Join(c.path, "boot-id"), Log: nodetest.Log()}.Handler(),
+		Handler: remotehost.Host{Path: c.bin, BootIDFile: filepath.Join(c.bin, "boot-id"), Log: nodetest.Log()}.Handler(),
 	}
 }
 
@@ -233,7 +233,7 @@ func TestACommandGetsItsArgumentsAndInputAsTheyAre(t *testing.T) {
 
 func TestAShellWorksWithoutSystemd(t *testing.T) {
 	c := startCluster(t)
-	require.NoError(t, os.Remove(filepath.Join(c.path, "systemd-run")))
+	require.NoError(t, os.Remove(filepath.Join(c.bin, "systemd-run")))
 	stdout, stderr, err := c.run(command("printf", "works"), nil)
 	require.NoError(t, err)
 	require.Equal(t, "works", stdout)
@@ -291,6 +291,7 @@ func TestRebootAndDiagnostics(t *testing.T) {
 	_, _, err := c.run(remote.Request{Reboot: &remote.Reboot{}}, nil)
 	require.NoError(t, err)
 	node := c.await(c.endpoints...)
+	// The fake systemd-run writes its command to the boot ID file.
 	require.Contains(t, node.BootID, "systemctl reboot")
 
 	files, err := node.Diagnostics(t.Context())
