@@ -215,7 +215,8 @@ func (m maintenanceSuite) automaticRenewal(t *testing.T) {
 		[ $(( $(date +%%s) - $(stat -c %%Y /etc/kubernetes/admin.conf) )) -lt %.0f ]`, (shortValidity/2-25*time.Second).Seconds()))
 	m.reconnect(t, file)
 	m.kubectl(t, "config", "use-context", "shops-"+m.addresses("cp1"))
-	require.LessOrEqual(t, m.requireTraffic(t), 10.0)
+	const maxAPIOutageSeconds = 10.0
+	require.LessOrEqual(t, m.requireTraffic(t), maxAPIOutageSeconds)
 	require.NotContains(t, m.yurtadmOutput(t, "certs", "check"), "expired")
 	m.awaitHealthy(t)
 }

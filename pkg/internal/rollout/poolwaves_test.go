@@ -149,8 +149,10 @@ func TestPoolWavesKeepTheirGuaranteesInRandomHistories(t *testing.T) {
 			f.checkOutcome()
 		})
 	}
+	// A run of only a few seeds sees too few kinds of situation to reach every phase.
+	isShortRun := len(seen) < 15
 	for _, phase := range []string{"Done", "OnlyOfflineLeft", "Progressing", "Soaking", "Blocked", "Failed", "RollingBack", "RolledBack"} {
-		require.True(t, seen["pools "+phase] > 0 || len(seen) < 15, "no history reached the phase %s", phase)
+		require.True(t, seen["pools "+phase] > 0 || isShortRun, "no history reached the phase %s", phase)
 	}
 }
 
@@ -169,7 +171,8 @@ func (f *fleet) runAtRandom(ticks int) {
 		f.advance()
 		// Either reconciler may be late, and a crash may lose some writes of nodes.
 		if !f.chance(0.15) {
-			f.reconcile(pick(f.simulator, 0, 0, 0, 0, 0.5))
+			lossProbability := pick(f.simulator, 0, 0, 0, 0, 0.5)
+			f.reconcile(lossProbability)
 		}
 		if f.check(); !f.chance(0.3) {
 			f.reconcilePools()

@@ -16,6 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/localvolume"
 )
 
+// The index is the directory that has an entry for each volume: the volume itself, or a symlink to it.
 func TestVolumesAreFoundAndDeletedThroughTheIndex(t *testing.T) {
 	const prefix = "pvc-01234567-0123-0123-0123-0123456789ab_shop_"
 	index, disk := t.TempDir(), filepath.Join(t.TempDir(), "a disk")

@@ -10,7 +10,8 @@ import (
 )
 
 func TestAClusterfileWithoutRemoteShellKeepsThatSetting(t *testing.T) {
-	f := newFleet(1, 1, 1, true)
+	const seed, controlPlanes, nodes, withHostIDs = 1, 1, 1, true
+	f := newFleet(seed, controlPlanes, nodes, withHostIDs)
 	apply := func(allowed *bool) *bool {
 		file := f.export()
 		file.Pools = append(lists.Filter(file.Pools, func(p clusterfile.Pool) bool { return p.Name != "bank" }), clusterfile.Pool{Name: "bank", RemoteShell: allowed})

@@ -112,8 +112,10 @@ func TestHostsCanSwapAddresses(t *testing.T) {
 func TestRecordOfALargeFleetFitsInHalfOfEtcdsLimit(t *testing.T) {
 	r, random := v1alpha1Record(t), rand.New(rand.NewPCG(1, 1))
 	empty := r.Clone()
+	const scramble = 2654435761 // A multiplicative hash makes the pool names hard to compress.
+	const noClusterfileID = ""  // A command such as join makes the changes, so the record keeps their history too.
 	for i := range 5000 {
-		ip, pool := netip.AddrFrom4([4]byte{10, 100, byte(i >> 8), byte(i)}), fmt.Sprintf("shop-%08x", i%2000*2654435761%(1<<32))
+		ip, pool := netip.AddrFrom4([4]byte{10, 100, byte(i >> 8), byte(i)}), fmt.Sprintf("shop-%08x", i%2000*scramble%(1<<32))
 		if i < 2000 {
 			r.Spec.Pools = append(r.Spec.Pools, clusterfile.Pool{Name: pool, Site: pool, Labels: map[string]string{"kind": "shop", "region": fmt.Sprint(i % 40)}})
 		}
@@ -121,13 +123,13 @@ func TestRecordOfALargeFleetFitsInHalfOfEtcdsLimit(t *testing.T) {
 		r.HostEntries = append(r.HostEntries, HostEntry{ip.String(), fmt.Sprint(pool, "-", i/2000), ip, fmt.Sprintf("%016x%016x", random.Uint64(), random.Uint64())})
 	}
 	r.Spec.Default()
-	r.AdvanceGeneration(empty, "")
+	r.AdvanceGeneration(empty, noClusterfileID)
 	for version := range maxEditsPerItem + 1 {
 		old := r.Clone()
 		r.PinnedPools = lists.Map(r.Spec.Pools, func(pool clusterfile.Pool) PinnedVersions {
 			return PinnedVersions{Name: pool.Name, Image: &ImageRef{Name: "site", Root: rootDescriptor(fmt.Sprint(version))}}
 		})
-		r.AdvanceGeneration(old, "")
+		r.AdvanceGeneration(old, noClusterfileID)
 	}
 
 	data, err := r.Encode()

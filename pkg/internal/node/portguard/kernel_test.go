@@ -45,8 +45,8 @@ func canConnect(t *testing.T, client, server int, port uint16) bool {
 
 func TestOnlyRootCanConnectWithEveryFallback(t *testing.T) {
 	for _, test := range []struct {
-		noFilter, cookies bool
-		reason            string
+		tcFilterFails, alwaysSYNCookies bool
+		reason                          string
 	}{
 		{false, false, ""}, {false, true, nodeconfig.FilterClientsOnly}, {true, false, nodeconfig.FilterByNftables}, {true, true, nodeconfig.FilterByNftables},
 	} {
@@ -54,11 +54,11 @@ func TestOnlyRootCanConnectWithEveryFallback(t *testing.T) {
 			link, g := enterNewNetns(t), New()
 			// This qdisc conflicts with the filter's.
 			ingress := &netlink.Ingress{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Parent: netlink.HANDLE_INGRESS}}
-			if test.noFilter {
+			if test.tcFilterFails {
 				require.NoError(t, netlink.QdiscAdd(ingress))
 			}
 			g.Ensure()
-			if test.cookies {
+			if test.alwaysSYNCookies {
 				require.NoError(t, os.WriteFile("/proc/sys/net/ipv4/tcp_syncookies", []byte("2"), 0))
 			}
 			check := func() {
@@ -66,11 +66,11 @@ func TestOnlyRootCanConnectWithEveryFallback(t *testing.T) {
 				require.Equal(t, test.reason, problem.Reason, problem.Cause)
 				require.True(t, canConnect(t, root, root, nodeconfig.YurthubPort))
 				require.False(t, canConnect(t, otherUser, root, nodeconfig.APIViewPort))
-				require.Equal(t, test.cookies, canConnect(t, root, otherUser, nodeconfig.MirrorPort))
+				require.Equal(t, test.alwaysSYNCookies, canConnect(t, root, otherUser, nodeconfig.MirrorPort))
 				require.True(t, canConnect(t, otherUser, otherUser, nodeconfig.BalancerPort))
 			}
 			check()
-			if !test.noFilter {
+			if !test.tcFilterFails {
 				return
 			}
 			nft := &nftables.Conn{}

@@ -69,7 +69,9 @@ func (s *commandFixture) applyUntilFirstCommand(spec string, earlierImages ...*s
 	for _, other := range earlierImages {
 		desired.Blobs = session.BlobsWithFallback(desired.Blobs, other.Blobs)
 	}
-	a, _, err := Builder{Session: &session.Session{StoredRecord: s.record}, Desired: desired}.LoadApplications(s.t.Context(), s.commandHost, true)
+	const reinstall = true
+	builder := Builder{Session: &session.Session{StoredRecord: s.record}, Desired: desired}
+	a, _, err := builder.LoadApplications(s.t.Context(), s.commandHost, reinstall)
 	require.NoError(s.t, err)
 	planned := a.pending()
 	desired.Record.Launched = a.nameMigration.migrate(s.record.Launched)
