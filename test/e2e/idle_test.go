@@ -68,7 +68,8 @@ func (g guestSuite) runSmallGuest(t *testing.T) {
 	pods := podInstances(g.awaitPods(t, 1, withAppName("ballast")))
 	fmt.Printf("MemAvailable of that guest with a workload of 100 MiB: %d MiB\n", g.availableMiB(t, name))
 
-	kubelet := changedProgram(t, "kubernetes-1.36/kubelet", 1)
+	const extraBytes = 1
+	kubelet := changedProgram(t, "kubernetes-1.36/kubelet", extraBytes)
 	next := g.deriveImage(t, repoPath(t, "dist", "edge-v1.36.tar"), "COPY kubelet /usr/local/bin/", map[string][]byte{"kubelet": kubelet})
 	g.yurtadm(t, "upgrade", "--pool", name, "--image", next, "--soak", "0")
 	require.Equal(t, pods, podInstances(g.awaitPods(t, 1, withAppName("ballast"))))
@@ -98,12 +99,14 @@ func (s *testSetup) measureIdleNode(t *testing.T) {
 	link += linkBytes()
 
 	// All outbound traffic passes through yurt-node, so measure each program on its connection to yurt-node.
+	const loadBalancerPort, tunnelProxy = ":7445", "127.0.0.1:7449"
 	bytesByProgram := map[string]int{}
 	for key, socket := range s.sockets(t, "market1") {
 		switch bytes := socket.bytes - sockets[key].bytes; {
 		case !strings.HasPrefix(socket.peer, "127.0.0."):
 			bytesByProgram["yurt-node serve"] += bytes
-		case socket.program != "yurt-node" && (strings.HasSuffix(socket.peer, ":7445") || socket.peer == "127.0.0.1:7449"):
+		case socket.program != "yurt-node" &&
+			(strings.HasSuffix(socket.peer, loadBalancerPort) || socket.peer == tunnelProxy):
 			bytesByProgram[socket.program] += bytes
 			bytesByProgram["yurt-node serve"] -= bytes
 		}

@@ -73,6 +73,7 @@ func (h *Host) createGuestDisk() error {
 	if out, err := exec.Command("cp", "--sparse=always", filepath.Join(base, guestDiskFile), h.path(guestDiskFile)).CombinedOutput(); err != nil {
 		return fmt.Errorf("copy the disk: %w: %s", err, out)
 	}
+	// The management interface is the lab's own link to the guest, and is unrelated to the management API.
 	if err := errors.Join(
 		makeDirs(h.path("upper"), filepath.Dir(lanNetworkFile)),
 		writeWorldReadable(h.path("upper", lanNetworkFile), h.lanNetwork()),

@@ -36,7 +36,8 @@ func (r *reader) readCluster(root *yaml.Node) {
 	r.problems.add(r.location(r.valueLines[&d.Metadata.CACertHash]), validateCACertHash(c.CACertHash))
 	c.Image, c.ImageKey = r.readPath(&spec.Image, resolveImage), r.readPath(&spec.ImageKey, resolveImageKey)
 	c.DeletionProtection, c.Backup = spec.DeletionProtection, r.readBackup(&spec.Backup)
-	c.SSH = r.readSSH(&spec.SSH, false)
+	const inheritsEncrypted = false // Only a host inherits ssh.encrypted, from the cluster.
+	c.SSH = r.readSSH(&spec.SSH, inheritsEncrypted)
 	if r.isSealer {
 		c.SSH.User = cmp.Or(c.SSH.User, "root")
 	}

@@ -23,11 +23,12 @@ func (p *planner) keepLaterEdits(desired *state.Record, request Request) {
 // resolvePoolConflicts handles the versions that commands have set, and for which a Clusterfile has no value: version
 // overrides, and the image of a pool that it does not list.
 func (p *planner) resolvePoolConflicts(request Request) {
+	const ever = 0 // Every edit comes after this generation.
 	current, desired := p.result.Current, p.result.Desired
 	for i := range desired.Spec.Pools {
 		pool := &desired.Spec.Pools[i]
 		pins, isListed := desired.PinnedVersions(pool.Name), state.FindPool(request.RawClusterfile, pool.Name) != nil
-		pinnedByCommand := !isListed && pins.Image != nil && current.EditedAfter(state.PoolImageItem(pool.Name), 0)
+		pinnedByCommand := !isListed && pins.Image != nil && current.EditedAfter(state.PoolImageItem(pool.Name), ever)
 		switch {
 		case !pinnedByCommand && len(pins.Daemons) == 0:
 		case request.ForceConflicts:

@@ -31,9 +31,13 @@ func TestVersionRules(t *testing.T) {
 	require.ErrorContains(t, CheckNoDowngrade(nodes, &image.Image{Kubernetes: "v1.33.4"}), "--allow-downgrade")
 }
 
+func recordWithTwoHosts() *state.Record {
+	const seed, controlPlanes, nodes, hasHostIDs = 1, 1, 1, true
+	return newFleet(seed, controlPlanes, nodes, hasHostIDs).record
+}
+
 func TestImmutableSettingsAreRejectedByName(t *testing.T) {
-	// The record of a cluster with one control plane and one node.
-	stored := newFleet(1, 1, 1, true).record
+	stored := recordWithTwoHosts()
 	stored.EnsurePool("one")
 	file := state.CloneSpec(stored.Spec)
 	require.NoError(t, checkImmutable(stored, &clusterfile.Cluster{}, file))
@@ -48,17 +52,19 @@ func TestImmutableSettingsAreRejectedByName(t *testing.T) {
 }
 
 func TestInitKeepsOmittedSettingsAndRejectsDifferentOnes(t *testing.T) {
-	r, img := newFleet(1, 1, 1, true).record, &image.Image{Name: "site-v1"}
+	const bootstrapping = true
+	r, img := recordWithTwoHosts(), &image.Image{Name: "site-v1"}
 	r.Image = state.NewImageRef(img)
-	require.NoError(t, CheckInitMatches(r, &clusterfile.Cluster{}, r.Spec, img, false))
+	require.NoError(t, CheckInitMatches(r, &clusterfile.Cluster{}, r.Spec, img, !bootstrapping))
 
 	requested := &clusterfile.Cluster{PodSubnet: netip.MustParsePrefix("10.0.0.0/8"), Kubelet: &kubelet.KubeletConfiguration{MaxPods: 7}, DefinedAt: "Clusterfile:1"}
-	err := CheckInitMatches(r, requested, r.Spec, &image.Image{Name: "other", Root: v1.Descriptor{Digest: v1.Hash{Hex: "9"}}}, false)
+	otherImage := &image.Image{Name: "other", Root: v1.Descriptor{Digest: v1.Hash{Hex: "9"}}}
+	err := CheckInitMatches(r, requested, r.Spec, otherImage, !bootstrapping)
 	require.Regexp(t, `(?s)image +is site-v1 .*, not other .*pod subnet +is 10.208.0.0/12, not 10.0.0.0/8.*KubeletConfiguration +differs`, err.Error())
 
 	// While bootstrapping, a setting that prevented the control plane from starting can be corrected.
 	requested.PodSubnet = r.Spec.PodSubnet
-	require.NoError(t, CheckInitMatches(r, requested, r.Spec, img, true))
-	CopySettingsForRetry(r, requested, true)
+	require.NoError(t, CheckInitMatches(r, requested, r.Spec, img, bootstrapping))
+	CopySettingsForRetry(r, requested, bootstrapping)
 	require.EqualValues(t, 7, r.Spec.Kubelet.MaxPods)
 }

@@ -65,6 +65,9 @@ func TestClusterWideChangesAreListed(t *testing.T) {
 	require.Empty(t, names)
 }
 
+// noRevisionNumber leaves the choice of a revision to selectRollbackTarget.
+const noRevisionNumber = 0
+
 func TestUndoPicksTheLastRevisionThatWorked(t *testing.T) {
 	for want, history := range map[int64][]Revision{
 		1: {{Number: 1}, {Number: 2, Unproven: true}, {Number: 3, Failed: true}, {Number: 4, Stable: true, Target: true}},
@@ -72,7 +75,7 @@ func TestUndoPicksTheLastRevisionThatWorked(t *testing.T) {
 		3: {{Number: 3}, {Number: 4, Stable: true, Unproven: true}, {Number: 5, Target: true, Failed: true}},
 		4: {{Number: 4, Stable: true, Unproven: true}, {Number: 5, Target: true, Failed: true}},
 	} {
-		require.Equal(t, want, selectRollbackTarget(history, 0).Number)
+		require.Equal(t, want, selectRollbackTarget(history, noRevisionNumber).Number)
 	}
 }
 
@@ -88,7 +91,8 @@ func TestRetriesOfAPoolRolloutHaveNamesThatFollowFromEachOther(t *testing.T) {
 func TestUndoUninstallsAnApplicationOnlyRightAfterItsFirstInstallation(t *testing.T) {
 	none, upgrade, undo := Revision{Revision: "none"}, daemons.Update{At: time.Unix(1, 0)}, daemons.Update{At: time.Unix(1, 0), Undo: true}
 	current := Revision{Revision: "1", Stable: true, Target: true}
-	require.Equal(t, &none, selectRollbackTarget(withoutUninstall([]Revision{none, current}, upgrade), 0))
-	require.Nil(t, selectRollbackTarget(withoutUninstall([]Revision{none, current}, undo), 0))
-	require.Nil(t, selectRollbackTarget(withoutUninstall([]Revision{none, {Revision: "2", Failed: true}, current}, upgrade), 0))
+	require.Equal(t, &none, selectRollbackTarget(withoutUninstall([]Revision{none, current}, upgrade), noRevisionNumber))
+	require.Nil(t, selectRollbackTarget(withoutUninstall([]Revision{none, current}, undo), noRevisionNumber))
+	afterFailure := []Revision{none, {Revision: "2", Failed: true}, current}
+	require.Nil(t, selectRollbackTarget(withoutUninstall(afterFailure, upgrade), noRevisionNumber))
 }

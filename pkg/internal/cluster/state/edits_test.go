@@ -9,6 +9,13 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 )
 
+const (
+	// changedByCommand is the file ID of a change that no Clusterfile requested.
+	changedByCommand = ""
+	// neverExported is the generation of a Clusterfile that does not come from config export.
+	neverExported = 0
+)
+
 // recordAfterCommands returns the stored record after a join, a node's move to another pool, and a pool upgrade.
 func recordAfterCommands(t *testing.T) *Record {
 	old := v1alpha1Record(t)
@@ -17,21 +24,22 @@ func recordAfterCommands(t *testing.T) *Record {
 	now.EnsurePool("new").Site = "market"
 	FindHost(now.Spec, "10.1.0.5").Pool = "new"
 	now.SetPinnedVersions(PinnedVersions{Name: "one", Image: &ImageRef{Name: "site-v3", Root: rootDescriptor("3")}})
-	now.AdvanceGeneration(old, "")
+	now.AdvanceGeneration(old, changedByCommand)
 	return now
 }
 
 func TestOldClusterfileDoesNotRevertCommands(t *testing.T) {
 	stored := recordAfterCommands(t)
 	file := v1alpha1Record(t)
-	require.Equal(t, []SpecItem{"host 10.1.0.5", "host 10.1.0.6", "pool new", "the image of pool one"}, file.KeepLaterEdits(stored, 0))
+	kept := file.KeepLaterEdits(stored, neverExported)
+	require.Equal(t, []SpecItem{"host 10.1.0.5", "host 10.1.0.6", "pool new", "the image of pool one"}, kept)
 	require.Equal(t, stored.SpecItemValues(), file.SpecItemValues())
 }
 
 func TestOldClusterfileCanSetNewValue(t *testing.T) {
 	file := v1alpha1Record(t)
 	file.SetPinnedVersions(PinnedVersions{Name: "one", Image: &ImageRef{Name: "site-v4", Root: rootDescriptor("4")}})
-	require.NotContains(t, file.KeepLaterEdits(recordAfterCommands(t), 0), SpecItem("the image of pool one"))
+	require.NotContains(t, file.KeepLaterEdits(recordAfterCommands(t), neverExported), SpecItem("the image of pool one"))
 	require.Equal(t, "site-v4", file.PinnedVersions("one").Image.Name)
 }
 
@@ -45,15 +53,15 @@ func TestManuallyUpdatedClusterfileCanRevertCommands(t *testing.T) {
 	stored := recordAfterCommands(t)
 	stored.DropMatchedEdits(stored.SpecItemValues())
 	file := v1alpha1Record(t)
-	require.Empty(t, file.KeepLaterEdits(stored, 0))
+	require.Empty(t, file.KeepLaterEdits(stored, neverExported))
 }
 
 func TestOldClusterfileDoesNotAddRemovedNodeAgain(t *testing.T) {
 	file := v1alpha1Record(t)
 	stored := v1alpha1Record(t)
 	stored.RemoveNode("till-1")
-	stored.AdvanceGeneration(file, "")
-	require.Equal(t, []SpecItem{"host 10.1.0.5"}, file.KeepLaterEdits(stored, 0))
+	stored.AdvanceGeneration(file, changedByCommand)
+	require.Equal(t, []SpecItem{"host 10.1.0.5"}, file.KeepLaterEdits(stored, neverExported))
 	require.Nil(t, FindHost(file.Spec, "10.1.0.5"))
 }
 
@@ -66,7 +74,7 @@ func pinInTurn(r *Record, digits ...string) *Record {
 			pins.Image = &ImageRef{Root: rootDescriptor(digit)}
 		}
 		next.SetPinnedVersions(pins)
-		next.AdvanceGeneration(r, "")
+		next.AdvanceGeneration(r, changedByCommand)
 		r = next
 	}
 	return r
@@ -76,7 +84,7 @@ func TestClusterfileCanPinPoolThatWasPinnedAndUnpinned(t *testing.T) {
 	unpinned := pinInTurn(v1alpha1Record(t), "")
 	unpinned.CommandEdits = nil
 	stored, file := pinInTurn(unpinned, "4", ""), pinInTurn(unpinned, "4")
-	for _, fileGeneration := range []int64{0, unpinned.Generation} {
+	for _, fileGeneration := range []int64{neverExported, unpinned.Generation} {
 		require.Empty(t, file.Clone().KeepLaterEdits(stored, fileGeneration))
 	}
 	// A file that was exported while the pool was pinned is only out of date.
@@ -88,7 +96,7 @@ func TestEditsPerItemAreLimitedAndKeepAllOldValues(t *testing.T) {
 	stored := pinInTurn(v1alpha1Record(t), append(digits, "a")...)
 	require.Len(t, stored.CommandEdits, maxEditsPerItem)
 	for _, digit := range append(digits, "2") {
-		require.NotEmpty(t, pinInTurn(v1alpha1Record(t), digit).KeepLaterEdits(stored, 0), digit)
+		require.NotEmpty(t, pinInTurn(v1alpha1Record(t), digit).KeepLaterEdits(stored, neverExported), digit)
 	}
 }
 
@@ -96,7 +104,7 @@ func TestPoolValuesAreStoredAndSurviveAnOldClusterfile(t *testing.T) {
 	file, edited := v1alpha1Record(t), v1alpha1Record(t)
 	values := clusterfile.PoolValues{"till": []byte(`{"password":"hunter2"}`)}
 	edited.Pool("one").Values = values
-	edited.AdvanceGeneration(file, "")
+	edited.AdvanceGeneration(file, changedByCommand)
 	data, err := edited.Encode()
 	require.NoError(t, err)
 	require.Contains(t, string(data[stateSecretKey]), "yurtadm.io/v1alpha5", "an earlier yurtadm must not drop them")
@@ -104,6 +112,6 @@ func TestPoolValuesAreStoredAndSurviveAnOldClusterfile(t *testing.T) {
 	require.NoError(t, err)
 
 	require.Equal(t, "add the values field of pool one", file.Diff(stored)[0].String())
-	require.Equal(t, []SpecItem{"the values field of pool one"}, file.KeepLaterEdits(stored, 0))
+	require.Equal(t, []SpecItem{"the values field of pool one"}, file.KeepLaterEdits(stored, neverExported))
 	require.Equal(t, values, file.Pool("one").Values)
 }

@@ -18,6 +18,7 @@ func TestCurrentCertificateStaysEvenIfItsNameIsOldest(t *testing.T) {
 	require.NoError(t, os.Symlink(file("client", "1970"), filepath.Join(dir, "client-current.pem")))
 	require.NoError(t, os.Symlink("missing", filepath.Join(dir, "dangling-current.pem")))
 
+	// The newest two files stay too. A call removes only what the previous call has found outdated.
 	outdated, err := prune([]string{dir}, nil)
 	require.NoError(t, err)
 	require.Equal(t, []string{file("client", "2024")}, outdated)

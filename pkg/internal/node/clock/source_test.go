@@ -16,9 +16,9 @@ func TestTheTimeIsTheMedianOfTheControlPlanesWithAValidCertificate(t *testing.T)
 	ca := nodetest.NewCA(t)
 	for _, test := range []struct {
 		name           string
-		ahead          time.Duration // the host's clock
+		ahead          time.Duration // how far the host's clock is ahead of the real time
 		isControlPlane bool
-		others         []time.Duration
+		others         []time.Duration // how far each other control plane's clock is ahead
 		want           time.Duration
 		wantError      string
 	}{

@@ -11,8 +11,8 @@ import (
 const (
 	containerSandboxField   = 2
 	containerMetadataField  = 3
-	containerSpecField      = 4
-	containerImageField     = 5
+	containerSpecField      = 4 // image, an ImageSpec
+	containerImageField     = 5 // image_ref
 	containerStateField     = 6
 	containerCreatedAtField = 7
 	containerLabelsField    = 8

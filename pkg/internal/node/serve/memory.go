@@ -9,6 +9,7 @@ import (
 
 // configureMemory restarts nothing. An upgrade restarts the changed programs after yurt-node, and the others can wait.
 func (s *services) configureMemory(ctx context.Context) {
+	// Tests leave Root empty, so that this machine's files are not changed.
 	if s.host.Root == "" || s.controlPlane.addr.IsValid() {
 		return
 	}

@@ -16,7 +16,9 @@ func TestLocalClassNeverOverridesTheUsersClasses(t *testing.T) {
 		return storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{annotation: "true"}}}
 	}
 	type classes = []storagev1.StorageClass
-	nfs, ours := class("nfs", render.DefaultClassAnnotation), *render.LocalStorageClass(true)
+	const asDefault = true
+	nfs, ours := class("nfs", render.DefaultClassAnnotation), *render.LocalStorageClass(asDefault)
+	oursNotDefault := *render.LocalStorageClass(!asDefault)
 	for name, test := range map[string]struct {
 		classes           classes
 		enabled, disabled classChange
@@ -25,8 +27,8 @@ func TestLocalClassNeverOverridesTheUsersClasses(t *testing.T) {
 		"another default":       {classes{nfs}, createOtherClass, keepClass},
 		"a beta default":        {classes{class("nfs", betaDefaultClassAnnotation)}, createOtherClass, keepClass},
 		"installed":             {classes{ours}, keepClass, deleteClass},
-		"installed beside one":  {classes{nfs, *render.LocalStorageClass(false)}, keepClass, deleteClass},
-		"unset by the user":     {classes{*render.LocalStorageClass(false)}, keepClass, deleteClass},
+		"installed beside one":  {classes{nfs, oursNotDefault}, keepClass, deleteClass},
+		"unset by the user":     {classes{oursNotDefault}, keepClass, deleteClass},
 		"a later default":       {classes{ours, nfs}, unsetDefaultClass, deleteClass},
 		"the user's own, local": {classes{class("local", render.DefaultClassAnnotation), nfs}, keepClass, keepClass},
 	} {
@@ -41,6 +43,7 @@ func TestPlanNamesOnlyTheClaimsThatGetTheNewClass(t *testing.T) {
 		return corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name}, Spec: corev1.PersistentVolumeClaimSpec{StorageClassName: class, VolumeName: volume}}
 	}
 	claims := []corev1.PersistentVolumeClaim{claim("unset", nil, ""), claim("static", new(""), ""), claim("bound", nil, "pv"), claim("named", new("local"), ""), claim("nfs", new("nfs"), "")}
-	require.Equal(t, []string{"shop/unset", "shop/named"}, claimsThatWillBind(claims, true))
-	require.Equal(t, []string{"shop/named"}, claimsThatWillBind(claims, false))
+	const localIsDefault = true
+	require.Equal(t, []string{"shop/unset", "shop/named"}, claimsThatWillBind(claims, localIsDefault))
+	require.Equal(t, []string{"shop/named"}, claimsThatWillBind(claims, !localIsDefault))
 }
