@@ -116,11 +116,11 @@ func (d Daemon) editClass(class []Pool, edit func(Pool) error) error {
 
 // poolSettings is what the pools of a list have in common.
 type poolSettings struct {
-	// subset has neither a name nor conditions. own is false if the pool shares it, and so also its budget.
+	// subset has no name, and no field that selects nodes. own is false if the pool shares it, and so also its budget.
 	subset     apps.Subset
 	own        bool
 	unedited   *corev1.PodTemplateSpec
-	savedPatch *runtime.RawExtension
+	savedPatch *runtime.RawExtension // the user's patch, which Freeze has replaced
 }
 
 func (d Daemon) settingsOf(pool Pool) poolSettings {

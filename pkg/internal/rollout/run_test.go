@@ -51,6 +51,8 @@ func newRunSimulator(t *testing.T, sizes ...int) *runSimulator {
 	return s
 }
 
+const withReboot, withoutReboot = true, false
+
 func (s *runSimulator) addRun(reboot bool) Run {
 	run := Run{Started: map[string]v1alpha1.NodeRunStatus{}, PoolRun: &v1alpha1.PoolRun{
 		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("run", len(s.in.Runs)), CreationTimestamp: metav1.NewTime(s.now)},
@@ -164,7 +166,7 @@ func TestRunsKeepSitesEtcdAndBudgetsUnderRandomFaults(t *testing.T) {
 			budget := 1 + random.Int32N(3)
 			s.settings.Strategy.MaxUnavailable = new(intstr.FromInt32(budget))
 			s.losesStart = func() bool { return random.IntN(5) == 0 }
-			runs := []Run{s.addRun(true), s.addRun(seed%2 == 0)}
+			runs := []Run{s.addRun(withReboot), s.addRun(seed%2 == 0)}
 			for step := 0; runs[0].Status.Phase != v1alpha1.PhaseDone || runs[1].Status.Phase != v1alpha1.PhaseDone; step++ {
 				require.Less(t, step, 1500, "%s; %s", runs[0].Status.Message, runs[1].Status.Message)
 				n, run := &s.in.Nodes[random.IntN(len(s.in.Nodes))], runs[random.IntN(2)]
@@ -182,7 +184,7 @@ func TestRunsKeepSitesEtcdAndBudgetsUnderRandomFaults(t *testing.T) {
 				case fault == 5:
 					run.Spec.Stopped = true
 				case fault == 6:
-					s.in.WatchedSince = s.now
+					s.in.WatchedSince = s.now // The controller restarts.
 				}
 				s.step()
 				active := map[string]int32{}
@@ -201,7 +203,7 @@ func TestRunsKeepSitesEtcdAndBudgetsUnderRandomFaults(t *testing.T) {
 
 func TestAFailedScriptStopsAtOneNodeUntilItIsRetried(t *testing.T) {
 	s := newRunSimulator(t, 2, 2, 2)
-	run := s.addRun(true)
+	run := s.addRun(withReboot)
 	s.hosts["p0-0"].exitStatus = 3
 	s.requirePhase(run, v1alpha1.PhaseFailed, "p0-0 (the script exited with status 3)", 1)
 	require.Zero(t, s.hosts["p0-0"].reboots)
@@ -211,7 +213,7 @@ func TestAFailedScriptStopsAtOneNodeUntilItIsRetried(t *testing.T) {
 
 func TestARunWaitsOnlyForPodsThatWereReadyBefore(t *testing.T) {
 	s := newRunSimulator(t, 2)
-	run := s.addRun(false)
+	run := s.addRun(withoutReboot)
 	s.node("p0-0").UnreadyWorkloads = []string{"shop/broken", "shop/till"}
 	s.step()
 	status := run.Started["p0-0"]
@@ -224,7 +226,7 @@ func TestARunWaitsOnlyForPodsThatWereReadyBefore(t *testing.T) {
 
 func TestOfflineNodesCatchUpAndLaterNodesAreLeftOut(t *testing.T) {
 	s := newRunSimulator(t, 1, 2, 3)
-	run := s.addRun(true)
+	run := s.addRun(withReboot)
 	s.node("p2-2").Created = s.now.Add(time.Second)
 	s.setReady(s.node("p0-0"), false)
 	s.setReady(s.node("p1-1"), false)
@@ -237,7 +239,7 @@ func TestOfflineNodesCatchUpAndLaterNodesAreLeftOut(t *testing.T) {
 
 func TestANodeDoesNotRebootAfterItsPeerFailedDuringTheScript(t *testing.T) {
 	s := newRunSimulator(t, 2)
-	run := s.addRun(true)
+	run := s.addRun(withReboot)
 	s.step()
 	s.setReady(s.node("p0-1"), false)
 	s.requirePhase(run, v1alpha1.PhaseFailed, "cannot reboot: no other node of its site is Ready", 1)
@@ -247,13 +249,13 @@ func TestANodeDoesNotRebootAfterItsPeerFailedDuringTheScript(t *testing.T) {
 func TestASingleControlPlaneRunsAScriptButNeverReboots(t *testing.T) {
 	s := newRunSimulator(t, 1)
 	s.node("p0-0").ControlPlane = true
-	s.requirePhase(s.addRun(true), v1alpha1.PhaseBlocked, "quorum", 0)
-	s.requirePhase(s.addRun(false), v1alpha1.PhaseDone, "1 node", 1)
+	s.requirePhase(s.addRun(withReboot), v1alpha1.PhaseBlocked, "quorum", 0)
+	s.requirePhase(s.addRun(withoutReboot), v1alpha1.PhaseDone, "1 node", 1)
 }
 
 func TestARunHonoursRemoteShellTheWindowAndThePoolSoak(t *testing.T) {
 	s := newRunSimulator(t, 1, 1)
-	run := s.addRun(false)
+	run := s.addRun(withoutReboot)
 	run.Spec.Soak.Duration, s.settings.AllowsRemoteShell = 45*time.Minute, false
 	s.requirePhase(run, v1alpha1.PhaseBlocked, "remoteShell is off in pool p0", 0)
 	s.settings.AllowsRemoteShell = true
@@ -265,17 +267,17 @@ func TestARunHonoursRemoteShellTheWindowAndThePoolSoak(t *testing.T) {
 
 func TestANodeWhoseLatestRunFailedGoesFirst(t *testing.T) {
 	s := newRunSimulator(t, 2)
-	broken := s.addRun(false)
+	broken := s.addRun(withoutReboot)
 	broken.Spec.Stopped = true
 	broken.Started["p0-1"] = v1alpha1.NodeRunStatus{Node: "p0-1", Phase: v1alpha1.NodeRunFailed, Since: metav1.NewTime(s.now)}
 	s.setReady(s.node("p0-0"), true) // The failed node must wait until this one has settled.
-	corrected := s.addRun(true)
+	corrected := s.addRun(withReboot)
 	s.runFor(runSettleTime)
 	require.Contains(t, corrected.Started, "p0-1")
 	require.NotContains(t, corrected.Started, "p0-0")
 	s.requirePhase(corrected, v1alpha1.PhaseDone, "2 nodes", 2)
 
-	later := s.addRun(true)
+	later := s.addRun(withReboot)
 	s.step()
 	require.Contains(t, later.Started, "p0-0", "the failure is no longer the latest result")
 }
@@ -285,7 +287,7 @@ func TestAControlPlaneNeitherStartsNorRebootsWhileTheClusterIsLocked(t *testing.
 	for i := range s.in.Nodes {
 		s.in.Nodes[i].ControlPlane = true
 	}
-	run := s.addRun(true)
+	run := s.addRun(withReboot)
 	s.in.ClusterLocked = true
 	s.requirePhase(run, v1alpha1.PhaseProgressing, "cluster lock", 0)
 	s.in.ClusterLocked = false

@@ -80,7 +80,7 @@ func (p Policy) Revert(s *apps.Strategy, original apps.Strategy) {
 
 // PoolPolicy is the policy of one pool.
 type PoolPolicy struct {
-	// Own has the flags and the pool's fields. Cluster applies where Own sets nothing.
+	// Own is set by command-line flags and the Clusterfile's pools[].rollout. Cluster applies where Own sets nothing.
 	Own, Cluster Policy
 	// Removed has the fields that applied to the pool before, and no longer do.
 	Removed Policy
@@ -93,7 +93,7 @@ func (p PoolPolicy) Effective() Policy { return p.Own.Over(p.Cluster) }
 func (p PoolPolicy) String() string { return p.Own.String() + p.Cluster.String() + p.Removed.String() }
 
 // SubsetStrategy returns the strategy for the pool's subset, which has own so far. Where the cluster's policy applies,
-// the subset inherits the field from shared, so that pools keep sharing their lists.
+// the subset inherits the field from shared, the daemon's strategy, so that listed pools can stay in one list.
 func (p PoolPolicy) SubsetStrategy(own *apps.Strategy, shared apps.Strategy) *apps.Strategy {
 	s := cmp.Or(own, &apps.Strategy{}).DeepCopy()
 	removed := p.Removed

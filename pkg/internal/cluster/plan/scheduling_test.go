@@ -11,6 +11,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
+// newFleet takes a random seed, the numbers of control planes and of nodes, and whether hosts have IDs.
+
 func TestPlanNamesAndConfirmsChangesOfAControlPlanesWorkloads(t *testing.T) {
 	for name, c := range map[string]struct {
 		stored, observed, inFile bool

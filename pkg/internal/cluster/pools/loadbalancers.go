@@ -34,7 +34,9 @@ func (a *Applier) summarizeLoadBalancers(ctx context.Context, summary *plan.Summ
 
 // describeLoadBalancers has one line for a per-pool application's Service in all its namespaces.
 func describeLoadBalancers(services []corev1.Service) []string {
-	starting := lists.Filter(loadbalancer.Plan(services, nil, false), func(c loadbalancer.Change) bool {
+	const isDisabled = false
+	changes := loadbalancer.Plan(services, nil, isDisabled)
+	starting := lists.Filter(changes, func(c loadbalancer.Change) bool {
 		return loadbalancer.Condition(c.After) != nil && !loadbalancer.IsRefused(c.After) && !loadbalancer.IsServed(c.Before)
 	})
 	return lists.Map(lists.Partition(starting, func(c loadbalancer.Change) string { return c.After.Name }), func(same []loadbalancer.Change) string {

@@ -112,7 +112,7 @@ func (d *decision) keepImagesOf(override component) {
 	}
 }
 
-// candidatesFromImages returns each object once, with its live ID and its latest origin.
+// candidatesFromImages returns each object once, with its live ID and its latest entry in the inventory.
 func (d *decision) candidatesFromImages() (fromImages []candidate) {
 	at := map[ID]int{}
 	for _, c := range d.candidates {
@@ -302,7 +302,7 @@ func (d *decision) hasWantedInstance(crd *unstructured.Unstructured) bool {
 	return slices.ContainsFunc(d.wanted.ids.UnsortedList(), func(id ID) bool { return id.groupKind() == kind })
 }
 
-// reasonToKeep returns why an object is removed only if it is named, or "".
+// reasonToKeep returns why an object is removed only if --prune-object names it, or "".
 func reasonToKeep(object *unstructured.Unstructured) string {
 	isKubectlApply := func(e metav1.ManagedFieldsEntry) bool {
 		return e.Manager == "kubectl-client-side-apply" || e.Manager == "kubectl" && e.Operation == metav1.ManagedFieldsOperationApply

@@ -31,6 +31,7 @@ func TestCrashLoopsAreReportedOnceWithTheirCause(t *testing.T) {
 		require.NoError(t, os.WriteFile(root+path, []byte(text), 0o755))
 	}
 	setKubeletRestarts := func(n int) {
+		// The fake answers "systemctl show -p NRestarts --value UNIT".
 		write("/bin/systemctl", fmt.Sprintf("#!/bin/sh\nif [ $5 = kubelet ]; then echo %d; else echo 9; fi\n", n))
 	}
 	setKubeletRestarts(0)

@@ -21,9 +21,9 @@ func TestTolerationSecondsAreUnsetBeforeTheyChange(t *testing.T) {
 	pod, now := podTolerating(new(int64(300))), time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 	for i, step := range []struct {
 		after            time.Duration
-		limit            int64
+		limit            int64 // in seconds, or 0 for none
 		want             *int64
-		changed, settled bool
+		changed, settled bool // settled is false if another update must follow
 	}{
 		{0, 3600, nil, true, false},
 		{time.Second, 3600, nil, false, false},

@@ -128,7 +128,7 @@ func TestAHostKeepsLimitedOutputAndRecords(t *testing.T) {
 
 func TestAControlPlaneRebootsOnlyIfEtcdKeepsItsQuorum(t *testing.T) {
 	r, h := newRunner(t)
-	key := filepath.Join(h.root, nodeconfig.KubeletClientKey)
+	key := filepath.Join(h.root, nodeconfig.KubeletClientKey) // A host with this file is a control plane.
 	require.NoError(t, errors.Join(os.MkdirAll(filepath.Dir(key), 0o700), os.WriteFile(key, nil, 0o600)))
 	require.ErrorIs(t, r.RebootOnce(t.Context(), "boot-0"), errNoQuorum)
 	require.NoError(t, r.RebootOnce(t.Context(), "an earlier boot"))

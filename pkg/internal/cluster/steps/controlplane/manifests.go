@@ -32,7 +32,8 @@ func (b Builder) staticPodSettings(h *session.Host) (file []byte, digest string,
 		return nil, "", err
 	}
 	config.Etcd.Local.ExtraArgs = append(config.Etcd.Local.ExtraArgs, h.Desired.EtcdBootstrap.Args()...)
-	file, err = b.kubeadmFile(h, config, "upload-config", "bootstrap-token")
+	skippedPhases := []string{"upload-config", "bootstrap-token"}
+	file, err = b.kubeadmFile(h, config, skippedPhases...)
 	for _, pod := range state.StaticPods(b.Desired.Image) {
 		persistent = append(persistent, pod.Image...)
 	}
