@@ -19,7 +19,8 @@ import (
 )
 
 // fromReleaseSuite creates a cluster with the released yurtadm, and then manages that cluster with the current
-// build and the same home directory. The host token1 joins by token, into the pool "far".
+// build and the same home directory. The host token1 joins by token, into the pool "far". The images demo-v1 and
+// demo-v2 have versions 1 and 2 of the example daemon "hello".
 type fromReleaseSuite struct {
 	clusterfileSetup
 	// releaseDir contains the bin and dist directories of the released yurtadm.
@@ -280,6 +281,7 @@ func (r fromReleaseSuite) upgradeChart(t *testing.T) {
 
 // rollBackPrograms restarts neither kube-proxy nor yurthub's clients, so they must resume their watches elsewhere.
 func (r fromReleaseSuite) rollBackPrograms(t *testing.T) {
+	// yurt-node listens on 127.0.0.2 as yurthub's proxy to the API. The released yurt-node has no such proxy.
 	require.NotEmpty(t, r.runOn(t, "token1", "ss -Htn state established dst 127.0.0.2"), "yurthub uses its proxy")
 	r.yurtadm(t, "upgrade", "--pool", "far", "--daemon", "programs", "--image", filepath.Join(r.releaseDir, "dist", "demo-v2.tar"))
 	require.Empty(t, r.runOn(t, "token1", "ss -Hltn src 127.0.0.2"))

@@ -12,8 +12,11 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
+// nodeIndex is the host of newPreflightFixture that is not a control plane.
+const nodeIndex = 2
+
 func TestHarmfulLeftoversAreRejectedByName(t *testing.T) {
-	const controlPlane, node = 0, 2
+	const controlPlane, node = 0, nodeIndex
 	for _, c := range []struct {
 		host int
 		left host.Leftovers
@@ -40,7 +43,7 @@ func TestHarmfulLeftoversAreRejectedByName(t *testing.T) {
 
 func TestHarmlessLeftoversPassWithoutWarning(t *testing.T) {
 	p, hosts := newPreflightFixture()
-	node := hosts[2]
+	node := hosts[nodeIndex]
 	node.Desired.CRISocket = state.CRISocket
 	node.Desired.Files = []image.File{{Path: "/etc/cni/net.d/00-multus.conf"}, {Path: "/etc/kubernetes/manifests/agent.yaml"}}
 	node.Desired.Release.Files = []image.File{{Path: "/etc/kubernetes/kubelet.conf.d/50-pods.conf"}}
@@ -64,7 +67,7 @@ func TestLeftoversThatMayBeIntendedOnlyWarn(t *testing.T) {
 	require.False(t, state.HasCustomPodNetwork(calico), "bundled, but not launched")
 	calico.Launch = []string{"calico"}
 	p.CustomPodNetwork = state.HasCustomPodNetwork(calico)
-	hosts[2].Observed.Leftovers = host.Leftovers{
+	hosts[nodeIndex].Observed.Leftovers = host.Leftovers{
 		CNIConfigs:     []string{"/etc/cni/net.d/10-calico.conflist"},
 		StaticPods:     []string{"/etc/kubernetes/manifests/kube-vip.yaml"},
 		KubeletDropIns: []string{"/etc/kubernetes/kubelet.conf.d/50-pods.conf"},
@@ -82,9 +85,9 @@ func TestNetworkConflictNamesTheLeftoverInterface(t *testing.T) {
 		"flannel.1":  func(f *host.Facts) { f.UDPPorts = []int{8472} },
 	} {
 		p, hosts := newPreflightFixture()
-		conflict(hosts[2].Observed.Facts)
+		conflict(hosts[nodeIndex].Observed.Facts)
 		require.NotContains(t, p.Check(hosts).Error(), "ip link delete")
-		hosts[2].Observed.Leftovers.Links = []string{"cni0", "flannel.1", "kube-ipvs0"}
+		hosts[nodeIndex].Observed.Leftovers.Links = []string{"cni0", "flannel.1", "kube-ipvs0"}
 		require.ErrorContains(t, p.Check(hosts), "sudo ip link delete "+link)
 	}
 }

@@ -42,7 +42,8 @@ func stage(ctx context.Context, s *session.Session, updates []*poolUpdate, noWai
 	if err != nil {
 		return err
 	}
-	staged, err := startStaging(ctx, s.API, updates, shared.Sandbox)
+	pauseImage := shared.Sandbox
+	staged, err := startStaging(ctx, s.API, updates, pauseImage)
 	if err != nil {
 		return err
 	}
@@ -54,8 +55,8 @@ func stage(ctx context.Context, s *session.Session, updates []*poolUpdate, noWai
 	return followStaging(ctx, s, staged)
 }
 
-// startStaging returns the sets, each with only the pools of these updates. A pool leaves the sets of the same daemon's
-// other versions.
+// startStaging returns the staging sets (DaemonSets that only download one version of a daemon), each with only the
+// pools of these updates. A pool leaves the sets of the same daemon's other versions.
 func startStaging(ctx context.Context, api client.Client, updates []*poolUpdate, pauseImage string) (staged []stagingSet, err error) {
 	for _, same := range lists.Partition(updates, func(u *poolUpdate) *change { return u.change }) {
 		set, err := newStagingSet(same[0], pauseImage)

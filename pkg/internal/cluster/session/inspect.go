@@ -53,7 +53,7 @@ func (h *Host) inspect(ctx context.Context, connectedIP netip.Addr) error {
 		}
 		if config := found.Observed.Config; config != nil {
 			found.Desired.Name, found.Desired.Edge, found.Desired.CRISocket = config.Name, config.Edge, config.CRISocket
-			if config.Forwarded {
+			if config.Forwarded { // The host reaches the control planes through forwarded ports (NAT).
 				found.Desired.ForwardedEndpoints = config.ControlPlanes
 			}
 		}

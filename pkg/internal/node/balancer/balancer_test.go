@@ -241,9 +241,10 @@ func TestProbesBackOffInLongOutage(t *testing.T) {
 	b := New("", timing, nodetest.Log())
 	be := newBackend(nodeconfig.Endpoint{}, nil)
 	b.backends, b.lastReady = []*backend{be}, time.Now()
+	const hadTraffic = false
 	for range 100 {
-		require.Equal(t, timing.MinRetryDelay, b.recordProbe(be, failing, io.EOF, false))
+		require.Equal(t, timing.MinRetryDelay, b.recordProbe(be, failing, io.EOF, hadTraffic))
 	}
 	b.lastReady = b.lastReady.Add(-timing.FastRetryPeriod)
-	require.Equal(t, timing.MaxRetryDelay, b.recordProbe(be, failing, io.EOF, false))
+	require.Equal(t, timing.MaxRetryDelay, b.recordProbe(be, failing, io.EOF, hadTraffic))
 }
