@@ -59,7 +59,7 @@ type LocalStorage struct {
 	// Image is the provisioner's image, and HelperImage that of the pods which create and delete volumes.
 	Image, HelperImage string
 	Provisioner        string
-	// Dir gets the new volumes. DefaultDir has an entry for each of a host's volumes.
+	// Dir gets the new volumes. DefaultDir has each of a host's volumes, or a symlink to it.
 	Dir, DefaultDir string
 }
 

@@ -131,7 +131,8 @@ func (o ownImageSuite) publish(t *testing.T) {
 }
 
 func (o ownImageSuite) boot(t *testing.T) {
-	file := o.writeSimpleClusterfile(t, registry+"/site:v1", "one edge1")
+	const poolAndItsHost = "one edge1"
+	file := o.writeSimpleClusterfile(t, registry+"/site:v1", poolAndItsHost)
 	text, err := os.ReadFile(file)
 	require.NoError(t, err)
 	o.writeFile(t, "Clusterfile", string(text)+fmt.Sprintf("  imageKey: %s\n  env: [%q]\n  hostAliases: [{ip: 10.77.0.1, hostnames: [office]}]\n",

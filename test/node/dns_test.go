@@ -79,7 +79,8 @@ func testDNS(t *testing.T, cluster *api) {
 			lan.serveDNS("10.0.0.1:53", 10, 9, 0, 1)
 			lan.listenUDP("10.0.0.2:53")
 			node.serveDNS("127.0.0.1:53", 10, 9, 0, 127)
-			stopYurtNode := cluster.startYurtNodeWithAPI(node, "dns")
+			const nodeName = "dns"
+			stopYurtNode := cluster.startYurtNodeWithAPI(node, nodeName)
 
 			pod.write("/run/Corefile", config.Data["Corefile"])
 			pod.run("sysctl -w net.ipv4.ip_unprivileged_port_start=53")

@@ -12,6 +12,7 @@ import (
 func testSysctls(t *testing.T, cluster *api) {
 	router := newNamespace(t)
 	router.run("sysctl -w net.ipv4.ip_forward=1")
+	// Host number N gets the pod CIDR 10.244.N.0/24.
 	a, b := newHost(t, cluster, router, 5), newHost(t, cluster, router, 6)
 	t.Cleanup(func() {
 		for _, h := range []*host{a, b} {

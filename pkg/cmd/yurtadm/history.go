@@ -19,7 +19,7 @@ type listedChange struct {
 	history.Change
 	WholeCluster bool     `json:"wholeCluster"`
 	Pools        []string `json:"pools"`
-	MorePools    int      `json:"morePools,omitempty"`
+	MorePools    int      `json:"morePools,omitempty"` // how many were left out of Pools
 }
 
 func newHistoryCommand() *cobra.Command {

@@ -27,9 +27,10 @@ type rebooter struct {
 // Reboot reboots this control plane once no command is changing the cluster, and etcd keeps its quorum without it. It
 // returns when the shutdown ends ctx.
 func Reboot(ctx context.Context, node string) error {
+	const force = false
 	r := rebooter{
 		node: node, lockFile: nodeconfig.LockFile,
-		reserve: func(ctx context.Context) (func(), error) { return etcd.ReserveReboot(ctx, host.Local(), node, false) },
+		reserve: func(ctx context.Context) (func(), error) { return etcd.ReserveReboot(ctx, host.Local(), node, force) },
 		reboot: func(ctx context.Context) error {
 			_, err := host.Output(ctx, host.Local(), host.Cmd("systemctl", "--no-block", "reboot"))
 			return err

@@ -55,7 +55,8 @@ func newShops() *shops {
 func (f *shops) snapshot() *snapshot { return newSnapshot(f.Objects, &f.check, f.user, time.Now()) }
 
 func view(t *testing.T, s *server, path string) string {
-	response := send(s, http.MethodGet, ownOrigin+"/view"+path, "", s.logins.browserKey, nil)
+	const noOrigin = ""
+	response := send(s, http.MethodGet, ownOrigin+"/view"+path, noOrigin, s.logins.browserKey, nil)
 	require.Equal(t, http.StatusOK, response.Code, response.Body.String())
 	return response.Body.String()
 }

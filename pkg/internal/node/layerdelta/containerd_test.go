@@ -280,7 +280,8 @@ func TestContainerdPullsEachVersionFromTheLast(t *testing.T) {
 }
 
 func TestContainerdDownloadsTheWholeLayerIfADeltaFails(t *testing.T) {
-	n := newNode(t, true)
+	const localPull = true
+	n := newNode(t, localPull)
 	previous := n.addImage("0", file{1, 0})
 	n.pull(previous)
 	eachLayer := func(pattern string, change func(string) error) {

@@ -61,7 +61,7 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 	if d.Policy != nil {
 		policyChanged = d.Policy.Changed()
 	}
-	flushCheck := time.Tick(FlushCheckInterval)
+	rulesFlushedCheck := time.Tick(FlushCheckInterval)
 	for resync, poll := time.Tick(d.Resync), time.Tick(time.Second); ; {
 		select {
 		case <-ctx.Done():
@@ -70,7 +70,7 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 			fromAPI = true
 		case <-retry:
 		case <-policyChanged:
-		case <-flushCheck:
+		case <-rulesFlushedCheck:
 			if rulesNodes == nil || HasRules() {
 				continue
 			}

@@ -62,9 +62,10 @@ type Scope struct {
 
 // New returns an empty Cache.
 func New(options Options) *Cache {
-	first := uint64(time.Now().UnixNano())
+	firstResourceVersion := uint64(time.Now().UnixNano())
 	c := &Cache{
-		options: options, services: newWatchCache("v1", "Service", first), slices: newWatchCache("discovery.k8s.io/v1", "EndpointSlice", first),
+		options: options, services: newWatchCache("v1", "Service", firstResourceVersion),
+		slices:    newWatchCache("discovery.k8s.io/v1", "EndpointSlice", firstResourceVersion),
 		returning: returningPeers{answers: acceptsConnection}, requested: make(chan struct{}), synced: make(chan struct{}), filtered: map[string]filtered{},
 	}
 	c.scopeEnded = make(chan struct{})
@@ -275,6 +276,7 @@ func (c *Cache) followSiteAndPool(ctx context.Context, upstream *source, moved <
 	}
 }
 
+// probeReturningPeers checks the endpoints of peers that were lost and gossip again, and signals when one responds.
 func (c *Cache) probeReturningPeers(ctx context.Context, lost *atomic.Pointer[[]string], recovered chan struct{}) {
 	for ticks := time.Tick(probePeriod); ; {
 		select {

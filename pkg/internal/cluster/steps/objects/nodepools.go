@@ -62,7 +62,8 @@ func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.S
 	edited := func() *openyurt.NodePool {
 		updated := existing.DeepCopy()
 		updated.Labels = render.MergeLabels(updated.Labels, previous.Labels, pool.Labels)
-		updated.Spec.Labels = render.MergeLabels(updated.Spec.Labels, labels.Set{nodeconfig.SiteLabel: "", metrics.IntervalLabel: "", nodeconfig.RateLimitLabel: ""}, render.NodePool(pool).Spec.Labels)
+		managedKeys := labels.Set{nodeconfig.SiteLabel: "", metrics.IntervalLabel: "", nodeconfig.RateLimitLabel: ""}
+		updated.Spec.Labels = render.MergeLabels(updated.Spec.Labels, managedKeys, render.NodePool(pool).Spec.Labels)
 		render.SetRemoteShell(updated, pool.RemoteShell)
 		return updated
 	}

@@ -9,6 +9,7 @@ import (
 // daemon "programs" upgrades those of a node. A step that reads more of Desired must add that here.
 func (b Builder) Content(h *session.Host) *steps.HostContent {
 	content, shared := &steps.HostContent{}, b.Desired.SharedNodeConfig
+	// The steps are built without hosts, because only their names are used.
 	steps.AddContent(content, b.addHostAliases(nil), shared.HostAliases, nil)
 	steps.AddContent(content, b.InstallPrograms(nil), h.Desired.Files, nil)
 	steps.AddContent(content, b.StartContainerd(nil), shared.Sandbox, nil)
