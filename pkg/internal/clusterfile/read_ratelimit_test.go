@@ -7,9 +7,10 @@ import (
 )
 
 func TestADownloadRateLimitInBytesIsRejectedWithItsValueInBits(t *testing.T) {
-	c, err := parseWithCAFile(t, "  pools: [{name: shop, downloadRateLimit: 1.5M}]", "")
+	const noCA = ""
+	c, err := parseWithCAFile(t, "  pools: [{name: shop, downloadRateLimit: 1.5M}]", noCA)
 	require.NoError(t, err)
 	require.EqualValues(t, "1500k", c.Pools[0].DownloadRateLimit)
-	_, err = parseWithCAFile(t, "  pools: [{name: shop, downloadRateLimit: 10 MB/s}]", "")
+	_, err = parseWithCAFile(t, "  pools: [{name: shop, downloadRateLimit: 10 MB/s}]", noCA)
 	require.ErrorContains(t, err, `downloadRateLimit "10 MB/s" is in bytes, but the limit is in bits per second: for that rate, write 80M`)
 }

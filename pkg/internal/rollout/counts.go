@@ -124,6 +124,7 @@ func (s *subset) countBegunMove(c *subsetCounts, n *node) {
 		c.failedNodes = appendLimited(c.failedNodes, v1alpha1.NodeProblem{Name: n.Name, Reason: reason})
 		return
 	}
+	// An empty stage means that the node is neither moving nor soaking.
 	c.canaries += countIf(n.activeDaemonSet() != AdoptedDaemonSet && move.Stage != Removing && (move.Stage != "" || !n.Offline))
 	if move.Stage == Soaking {
 		c.soaking = append(c.soaking, n)

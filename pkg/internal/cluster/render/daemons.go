@@ -127,7 +127,8 @@ func SupportsNetworkPolicy(img *image.Image) bool {
 
 // SupportsLoadBalancer reports whether an image installs a daemon controller that serves Services of type LoadBalancer.
 func SupportsLoadBalancer(img *image.Image) bool {
-	return manifestsMention(img, "yurt-daemon-controller:service")
+	const clusterRole = "yurt-daemon-controller:service"
+	return manifestsMention(img, clusterRole)
 }
 
 func hasCRD(img *image.Image, plural string) bool {

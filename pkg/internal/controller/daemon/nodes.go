@@ -143,8 +143,8 @@ func (s *nodeStore) waitUntilCurrent(ctx context.Context) error {
 }
 
 // snapshot returns every node, sorted by name, in two forms: as planner input without pods, and as
-// the cached objects, which a patch needs.
-func (s *nodeStore) snapshot(ctx context.Context, id string, adopted bool) ([]rollout.Node, []*cachedNode, error) {
+// the cached objects, which a patch needs. adopted is whether the daemon has adopted a DaemonSet.
+func (s *nodeStore) snapshot(ctx context.Context, daemonID string, adopted bool) ([]rollout.Node, []*cachedNode, error) {
 	if err := s.refreshUnconfirmed(ctx); err != nil {
 		return nil, nil, err
 	}
@@ -154,14 +154,14 @@ func (s *nodeStore) snapshot(ctx context.Context, id string, adopted bool) ([]ro
 		s.names = slices.Sorted(maps.Keys(s.nodes))
 	}
 	nodes, cachedNodes := make([]rollout.Node, len(s.names)), make([]*cachedNode, len(s.names))
-	request := v1alpha1.RequestAnnotationPrefix + id
+	request := v1alpha1.RequestAnnotationPrefix + daemonID
 	for i, name := range s.names {
 		cached := s.nodes[name]
 		cachedNodes[i] = cached
 		nodes[i] = rollout.Node{
 			Name: name, Labels: cached.Labels, Taints: cached.Spec.Taints,
 			Offline: cached.offline, ReadyChangedAt: cached.readyChangedAt, LeaseFreshUntil: s.leaseFreshUntil[name],
-			RequestedRevision: cached.Annotations[request], State: cached.state(id, adopted),
+			RequestedRevision: cached.Annotations[request], State: cached.state(daemonID, adopted),
 		}
 		if run := cached.Labels[v1alpha1.ActivePoolRunLabel]; run != "" {
 			nodes[i].OtherDaemonMove = rollout.OtherDaemonMove{Status: rollout.MoveActive, PoolRun: run}

@@ -19,8 +19,8 @@ func usedTokenAnnotation(csr *signingRequest) string {
 }
 
 // bindToken binds a replacement token to the joining machine's key.
-func (a joinRequest) bindToken(list *corev1.ConfigMap) {
+func (a joinRequest) bindToken(revokedNodes *corev1.ConfigMap) {
 	if a.tokenScope.NodeToReplace() != "" {
-		metav1.SetMetaDataAnnotation(&list.ObjectMeta, a.tokenAnnotation, a.keyDigest)
+		metav1.SetMetaDataAnnotation(&revokedNodes.ObjectMeta, a.tokenAnnotation, a.keyDigest)
 	}
 }

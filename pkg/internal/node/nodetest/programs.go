@@ -11,7 +11,7 @@ import (
 
 // FakeSystemdPath returns a directory to use as the only one in PATH, so that no test reaches the real systemd. It has a
 // few basic tools, a journalctl that prints its arguments, and a systemd-run that runs a scope's command, and writes
-// any other command to the file boot-id in that directory.
+// any other command to the file boot-id in that directory. With that as the boot ID file, a reboot changes the ID.
 func FakeSystemdPath(t *testing.T) string {
 	t.Helper()
 	dir := t.TempDir()

@@ -10,6 +10,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
+// A rootOnlyScope is which ends of a connection must belong to root. It is 0 while nothing is installed.
 func TestGuardFallsBackToNftablesAndReturnsToTCFilters(t *testing.T) {
 	var (
 		filterScope, rulesScope rootOnlyScope

@@ -229,9 +229,10 @@ func TestNodeWithoutASiteDoesNotAskAgainWhenTheFleetGrows(t *testing.T) {
 		}
 		return all
 	}
-	require.False(t, needsCredentials("a", false, nodes("a cp"), nodes("a cp b")))
-	require.True(t, needsCredentials("a", false, nodes("a cp"), nodes("a b")))
-	require.True(t, needsCredentials("a", false, nil, nodes("a")))
-	require.True(t, needsCredentials("a", true, nodes("a b"), nodes("a c")))
-	require.False(t, needsCredentials("a", true, nodes("a b"), nodes("a b")))
+	const noSite, hasSite = false, true
+	require.False(t, needsCredentials("a", noSite, nodes("a cp"), nodes("a cp b")))
+	require.True(t, needsCredentials("a", noSite, nodes("a cp"), nodes("a b")))
+	require.True(t, needsCredentials("a", noSite, nil, nodes("a")))
+	require.True(t, needsCredentials("a", hasSite, nodes("a b"), nodes("a c")))
+	require.False(t, needsCredentials("a", hasSite, nodes("a b"), nodes("a b")))
 }

@@ -39,7 +39,7 @@ func reportDrift(summary *plan.Summary, expected []render.ExpectedObject, drifts
 			if force {
 				repairs = append(repairs, drift.Repair)
 			} else {
-				change.Needs = forceFlag
+				change.Needs = forceFlag // The plan lists the change, but this run skips it.
 			}
 			summary.Changes = append(summary.Changes, change)
 		case drift.CheckErr != nil:
