@@ -11,8 +11,8 @@ import (
 )
 
 func main() {
-	if yurtnode.IsPlugin(os.Args[0]) {
-		yurtnode.RunPlugin()
+	if yurtnode.IsCNIPlugin(os.Args[0]) {
+		yurtnode.RunCNIPlugin()
 		return
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

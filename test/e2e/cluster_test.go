@@ -241,7 +241,7 @@ func (s *testSetup) kubeadmWorks(t *testing.T) {
 
 // snapshot returns a value that changes when anything that yurtadm created is written or restarted.
 func (s *testSetup) snapshot(t *testing.T) []string {
-	all := podInstances(s.pods(t))
+	all := podAndContainerIDs(s.pods(t))
 	for _, host := range []string{"cp1", "cp2", "cp3", "edge1", "edge2", "edge3"} {
 		all = append(all, s.hostStateFingerprint(t, host))
 	}
@@ -309,8 +309,8 @@ func (s *testSetup) upgradeChangesOnePool(t *testing.T) {
 	s.requireCNI(t, "edge1", "1.8")
 	untouched := func() []string {
 		return slices.Concat(
-			podInstances(s.pods(t, onNode("edge3"))), podInstances(s.pods(t, onNode("cp2"))),
-			podInstances(s.pods(t, withAppName("pod-network"))), podInstances(s.pods(t, withAppName("kube-proxy"))), podInstances(s.pods(t, withAppName("coredns"))),
+			podAndContainerIDs(s.pods(t, onNode("edge3"))), podAndContainerIDs(s.pods(t, onNode("cp2"))),
+			podAndContainerIDs(s.pods(t, withAppName("pod-network"))), podAndContainerIDs(s.pods(t, withAppName("kube-proxy"))), podAndContainerIDs(s.pods(t, withAppName("coredns"))),
 			[]string{s.hostStateFingerprint(t, "edge3"), s.hostStateFingerprint(t, "cp2")})
 	}
 	before := untouched()
@@ -401,7 +401,7 @@ func (s *testSetup) nodeNames(t *testing.T) string {
 }
 
 func (s *testSetup) pruneRemovesANode(t *testing.T) {
-	before, without := s.workloads(t), s.export(t)
+	before, without := s.defaultNamespacePodIDs(t), s.export(t)
 	without.removeHost(t, s.addresses("edge4"))
 	file := s.saveClusterfile(t, without)
 	require.Equal(t, "--prune", s.dryRun(t, "apply", "-f", file).find(t, "remove-node", "edge4").Needs)
@@ -410,21 +410,21 @@ func (s *testSetup) pruneRemovesANode(t *testing.T) {
 	require.Equal(t, "cp1 cp2 cp3 edge1 edge2 edge3", s.nodeNames(t))
 	require.NotContains(t, s.export(t).addresses(), s.addresses("edge4"))
 	s.requireClean(t, "edge4")
-	require.Equal(t, before, s.workloads(t))
+	require.Equal(t, before, s.defaultNamespacePodIDs(t))
 }
 
 func (s *testSetup) resetRemovesANode(t *testing.T) {
-	before := s.workloads(t)
+	before := s.defaultNamespacePodIDs(t)
 	require.Contains(t, s.yurtadm(t, "reset", "--yes", "--delete-volumes", "--hosts", s.addresses("edge2")), "delete the local volume of claim default/deleted")
 	s.kubectl(t, "delete", "pvc", "deleted")
 	require.Equal(t, "cp1 cp2 cp3 edge1 edge3", s.nodeNames(t))
 	require.NotContains(t, s.export(t).addresses(), s.addresses("edge2"))
 	s.requireClean(t, "edge2")
-	require.Equal(t, before, s.workloads(t))
+	require.Equal(t, before, s.defaultNamespacePodIDs(t))
 }
 
 func (s *testSetup) restoreRollsBack(t *testing.T) {
-	before := s.workloads(t)
+	before := s.defaultNamespacePodIDs(t)
 	saved := filepath.Join(t.TempDir(), "shops.backup")
 	s.yurtadm(t, "token", "create", "--pool", "one")
 	s.yurtadm(t, "backup", "-o", saved)
@@ -440,6 +440,6 @@ func (s *testSetup) restoreRollsBack(t *testing.T) {
 	require.Equal(t, "secret/plain\n", s.kubectl(t, "get", "secret/plain", "configmap/too-late", "--ignore-not-found", "-o", "name"))
 	pools := map[string]string{"cp1": "", "cp2": "", "cp3": "", "edge1": "one", "edge3": "two"}
 	eventually(t, 3*time.Minute, func() error { return s.status(t).checkHealthy(pools) })
-	require.Equal(t, before, s.workloads(t))
+	require.Equal(t, before, s.defaultNamespacePodIDs(t))
 	s.runPod(t, "after", "edge1")
 }

@@ -122,7 +122,7 @@ func (s clusterfileSetup) applyAndVerify(t *testing.T, l clusterfileContent, hos
 			// These pods are rescheduled when a control plane is added or removed, or the addon changes.
 			isAddon := strings.HasPrefix(pod.Name, "yurt-daemon-controller") || strings.HasPrefix(pod.Name, "metrics-server") || pod.Namespace == "yurtadm-local-storage"
 			if !isUpdated && !slices.Contains(plannedHosts, pod.Spec.NodeName) && !isAddon {
-				all = append(all, podInstances([]corev1.Pod{pod})...)
+				all = append(all, podAndContainerIDs([]corev1.Pod{pod})...)
 			}
 		}
 		return all
@@ -198,6 +198,6 @@ func (s *testSetup) hostState(t *testing.T, host string) string {
 	return regexp.MustCompile(`[ \t]+`).ReplaceAllString(state, " ")
 }
 
-func (s *testSetup) workloads(t *testing.T) []string {
-	return podInstances(s.pods(t, client.InNamespace("default")))
+func (s *testSetup) defaultNamespacePodIDs(t *testing.T) []string {
+	return podAndContainerIDs(s.pods(t, client.InNamespace("default")))
 }

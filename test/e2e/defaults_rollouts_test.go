@@ -66,15 +66,15 @@ func (d defaultSettingsSuite) configMapIsVersioned(t *testing.T) {
 	require.Equal(t, []string{"10", "10", "20"}, prices())
 
 	// An upgrade restarts the API server, which ends any watch. A failed rollout leaves the pods as they are, so compare the pods before and after instead.
-	before, good := podInstances(d.pods(t, withAppName("hello"))), configMapOf(d.pods(t, withAppName("hello"), onNode("edge1"))[0])
-	pinned := podInstances(d.pods(t, withAppName("hello"), onNode("edge3")))
+	before, good := podAndContainerIDs(d.pods(t, withAppName("hello"))), configMapOf(d.pods(t, withAppName("hello"), onNode("edge1"))[0])
+	pinned := podAndContainerIDs(d.pods(t, withAppName("hello"), onNode("edge3")))
 	d.requireFailure(t, []string{"upgrade", "--all", "--yes", "--image", d.buildImageWithPrice(t, "bad")}, `ConfigMap kube-system/prices changes price (-"10", +"bad")`, "in pool one (Failed)")
-	replaced := slices.DeleteFunc(d.pods(t, withAppName("hello")), func(pod corev1.Pod) bool { return slices.Contains(before, podInstances([]corev1.Pod{pod})[0]) })
+	replaced := slices.DeleteFunc(d.pods(t, withAppName("hello")), func(pod corev1.Pod) bool { return slices.Contains(before, podAndContainerIDs([]corev1.Pod{pod})[0]) })
 	require.Len(t, replaced, 1)
 	require.NotEqual(t, good, configMapOf(replaced[0]))
 	d.yurtadm(t, "rollout", "undo", "--pool", "one")
 	require.Equal(t, []string{"10", "10", "20"}, prices())
-	require.Equal(t, pinned, podInstances(d.pods(t, withAppName("hello"), onNode("edge3"))))
+	require.Equal(t, pinned, podAndContainerIDs(d.pods(t, withAppName("hello"), onNode("edge3"))))
 
 	lost := configMapOf(d.pods(t, withAppName("hello"), onNode("edge3"))[0])
 	d.kubectl(t, "-n", "kube-system", "delete", "configmap", lost)

@@ -89,7 +89,7 @@ func (s *downloadsSuite) upgradeBothAtOnce(t *testing.T) {
 func (s *downloadsSuite) stage(t *testing.T, user *testSetup, pool, image string, flags ...string) {
 	node := pool + "1"
 	running := func() []string {
-		return append(podInstances(s.pods(t, onNode(node), client.HasLabels{"app.kubernetes.io/name"})), s.runOn(t, node, "readlink /opt/yurtadm/current"))
+		return append(podAndContainerIDs(s.pods(t, onNode(node), client.HasLabels{"app.kubernetes.io/name"})), s.runOn(t, node, "readlink /opt/yurtadm/current"))
 	}
 	before := running()
 	require.Contains(t, user.yurtadm(t, upgradeAtOnce(pool, image, append(flags, "--stage-only")...)...), "Downloaded on 2 of 2 nodes.")

@@ -302,10 +302,10 @@ func (e *edgeSuite) upgradePrograms(t *testing.T) {
 	require.NoError(t, north2.Disconnect())
 	e.awaitNode(t, "north2", corev1.ConditionUnknown)
 	e.awaitPods(t, 1, withAppName("first"))
-	before := podInstances(e.pods(t, onNode("north1"), client.InNamespace("default")))
+	before := podAndContainerIDs(e.pods(t, onNode("north1"), client.InNamespace("default")))
 	require.Contains(t, e.yurtadm(t, "upgrade", "--pool", "north", "--image", next, "--soak", "0"), "will be updated after reconnecting: north2")
 	require.Equal(t, strings.Join(want, "\n"), e.runOn(t, "north1", runningProgramsScript))
-	require.Equal(t, before, podInstances(e.pods(t, onNode("north1"), client.InNamespace("default"))))
+	require.Equal(t, before, podAndContainerIDs(e.pods(t, onNode("north1"), client.InNamespace("default"))))
 	require.NotEqual(t, strings.Join(want, "\n"), e.runOn(t, "north2", runningProgramsScript))
 
 	require.NoError(t, north2.Reconnect())

@@ -24,8 +24,8 @@ type exportedClusterfile struct {
 	} `yaml:"spec"`
 	Other otherFields `yaml:",inline"`
 
-	// documents are the YAML documents after the Cluster, each with its leading "---".
-	documents string
+	// laterDocuments are the YAML documents after the Cluster, each with its leading "---".
+	laterDocuments string
 }
 
 type exportedHosts struct {
@@ -50,7 +50,7 @@ func parseExported(t *testing.T, text string) *exportedClusterfile {
 	t.Helper()
 	e := &exportedClusterfile{}
 	if end := strings.Index(text, "\n---\n"); end >= 0 {
-		text, e.documents = text[:end+1], text[end+1:]
+		text, e.laterDocuments = text[:end+1], text[end+1:]
 	}
 	require.NoError(t, yaml.Unmarshal([]byte(text), e))
 	return e
@@ -60,7 +60,7 @@ func parseExported(t *testing.T, text string) *exportedClusterfile {
 func (s *testSetup) saveClusterfile(t *testing.T, e *exportedClusterfile) string {
 	text, err := yaml.Marshal(e)
 	require.NoError(t, err)
-	return s.writeFile(t, "Exported", string(text)+e.documents)
+	return s.writeFile(t, "Exported", string(text)+e.laterDocuments)
 }
 
 func (e *exportedClusterfile) addresses() (all []string) {

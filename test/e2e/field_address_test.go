@@ -22,7 +22,7 @@ func (f *fieldSuite) onlineAddressChange(t *testing.T) {
 	pod := f.runPod(t, "moving", "edge1")
 	f.kubectl(t, "expose", "pod", "moving", "--type=NodePort", "--port=8080")
 	nodePort := strings.TrimSpace(f.kubectl(t, "get", "service", "moving", "-o", "jsonpath={.spec.ports[0].nodePort}"))
-	containers := podInstances(f.pods(t, withAppName("moving")))
+	containers := podAndContainerIDs(f.pods(t, withAppName("moving")))
 
 	f.setAddress(t, "edge1", freeAddress)
 	f.awaitNodeAt(t, "edge1", freeAddress, "moving")
@@ -41,7 +41,7 @@ func (f *fieldSuite) onlineAddressChange(t *testing.T) {
 
 	f.setAddress(t, "edge1", original)
 	f.awaitNodeAt(t, "edge1", original, "moving")
-	require.Equal(t, containers, podInstances(f.pods(t, withAppName("moving"))))
+	require.Equal(t, containers, podAndContainerIDs(f.pods(t, withAppName("moving"))))
 	f.kubectl(t, "delete", "pod/moving", "service/moving")
 }
 
@@ -54,7 +54,7 @@ func (f *fieldSuite) offlineAddressChange(t *testing.T) {
 		address := f.addresses(host)
 		original, changed = append(original, address), append(changed, fmt.Sprint(address[:strings.LastIndex(address, ".")+1], 101+i))
 		podIPs = append(podIPs, f.runPod(t, "on-"+host, host).Status.PodIP)
-		containers = append(containers, podInstances(f.pods(t, withAppName("on-"+host)))...)
+		containers = append(containers, podAndContainerIDs(f.pods(t, withAppName("on-"+host)))...)
 		f.awaitScript(t, host, "grep -qF "+hosts[1-i]+" /var/lib/yurtadm/network/peer-addresses.json")
 		require.Equal(t, "600", f.runOn(t, host, "stat -c %a /var/lib/yurtadm/site.json"))
 	}
@@ -81,7 +81,7 @@ func (f *fieldSuite) offlineAddressChange(t *testing.T) {
 	moveTo(original)
 	for i, host := range hosts {
 		f.awaitNodeAt(t, host, original[i], "on-"+host)
-		require.Equal(t, containers[i:i+1], podInstances(f.pods(t, withAppName("on-"+host))))
+		require.Equal(t, containers[i:i+1], podAndContainerIDs(f.pods(t, withAppName("on-"+host))))
 	}
 	f.kubectl(t, "delete", "pod", "on-shop1", "on-shop2")
 }

@@ -75,7 +75,7 @@ func (f *fieldSuite) rulesReturnAfterFlush(t *testing.T) {
 	const host = "shop1"
 	f.runOn(t, host, "mv /usr/sbin/nft /root/nft-program; if command -v nft || command -v iptables; then exit 1; fi")
 	_, reachable := f.runExposedPod(t, host)
-	before := podInstances(f.pods(t, withAppName("till")))
+	before := podAndContainerIDs(f.pods(t, withAppName("till")))
 
 	flush := func(limit time.Duration) {
 		// yurt-node restores only the rules that it has seen.
@@ -96,7 +96,7 @@ func (f *fieldSuite) rulesReturnAfterFlush(t *testing.T) {
 	f.runOn(t, host, "ip address delete 192.0.2.77/32 dev eth0; if curl -sf -m 2 http://127.0.0.1:30091/; then exit 1; fi")
 
 	require.NoError(t, f.shopSite.Reconnect())
-	require.Equal(t, before, podInstances(f.pods(t, withAppName("till"))))
+	require.Equal(t, before, podAndContainerIDs(f.pods(t, withAppName("till"))))
 	f.deleteExposedPod(t)
 	f.awaitScript(t, host, `rules=$(/root/nft-program list table ip cni_hostport); case $rules in *"dport 8091"*) exit 1 ;; esac`)
 	f.runOn(t, host, "mv /root/nft-program /usr/sbin/nft")

@@ -113,7 +113,7 @@ func (s clusterfileSetup) requireAddressUpdate(t *testing.T, e *exportedClusterf
 
 func (i identitySuite) aliasIsAnUpdate(t *testing.T) {
 	i.runOn(t, "edge2", "ip address add "+secondAddress+"/24 dev eth0")
-	members, pods := i.membership(t), podInstances(i.pods(t))
+	members, pods := i.membership(t), podAndContainerIDs(i.pods(t))
 	nodes := []string{"cp2", "edge1", "edge2"}
 	original, aliases := strings.Split(i.addresses(nodes...), ","), []string{"office", "till", secondAddress}
 	rename := func(from, to []string) {
@@ -125,7 +125,7 @@ func (i identitySuite) aliasIsAnUpdate(t *testing.T) {
 		i.applyAndRequireEmptyPlan(t, file, "--prune")
 		require.ElementsMatch(t, file.addresses(), i.export(t).addresses())
 		require.Equal(t, members, i.membership(t))
-		require.Equal(t, pods, podInstances(i.pods(t)))
+		require.Equal(t, pods, podAndContainerIDs(i.pods(t)))
 	}
 	rename(original, aliases)
 	rename(aliases, original)
@@ -138,7 +138,7 @@ func (s *testSetup) setAddress(t *testing.T, host, address string) {
 }
 
 func (i identitySuite) reusedAddress(t *testing.T) {
-	members, workloads := i.membership(t), i.workloads(t)
+	members, workloads := i.membership(t), i.defaultNamespacePodIDs(t)
 	original, reused := i.addresses("edge1"), i.addresses("edge2")
 	without := i.export(t)
 	without.removeHost(t, reused)
@@ -152,7 +152,7 @@ func (i identitySuite) reusedAddress(t *testing.T) {
 	i.setAddress(t, "edge2", reused)
 
 	require.Equal(t, members, i.membership(t))
-	require.Equal(t, workloads, i.workloads(t))
+	require.Equal(t, workloads, i.defaultNamespacePodIDs(t))
 	require.False(t, i.node(t, "edge1").Spec.Unschedulable || i.node(t, "edge2").Spec.Unschedulable, "a node was cordoned")
 }
 
@@ -301,7 +301,7 @@ func (i identitySuite) failedStage(t *testing.T) {
 }
 
 func (i identitySuite) deletedRecord(t *testing.T) {
-	members, pods, before := i.membership(t), podInstances(i.pods(t)), i.export(t)
+	members, pods, before := i.membership(t), podAndContainerIDs(i.pods(t)), i.export(t)
 	i.kubectl(t, "-n", "kube-system", "delete", "secret", "yurtadm-cluster")
 	// An operator with an empty home directory has no copy of the cluster record, so the record must come from the control planes.
 	i.newOperator(t).yurtadm(t, "apply", "-f", i.saveClusterfile(t, before))
@@ -309,10 +309,10 @@ func (i identitySuite) deletedRecord(t *testing.T) {
 	i.kubectl(t, "-n", "kube-system", "get", "secret", "yurtadm-cluster")
 	after := i.export(t)
 	require.Equal(t, before.addresses(), after.addresses())
-	require.Equal(t, before.documents, after.documents)
+	require.Equal(t, before.laterDocuments, after.laterDocuments)
 	require.Empty(t, i.plan(t, i.saveClusterfile(t, after), "--prune").Changes)
 	require.Equal(t, members, i.membership(t))
-	require.Equal(t, pods, podInstances(i.pods(t)))
+	require.Equal(t, pods, podAndContainerIDs(i.pods(t)))
 }
 
 // requireNetwork checks that a new pod on a node reaches the pod "server", also by name.
@@ -350,7 +350,7 @@ func (i identitySuite) deletedNode(t *testing.T) {
 
 func (i identitySuite) deletedCRD(t *testing.T) {
 	const listDaemons = "jsonpath={.items[*].metadata.name}"
-	file, workloads := i.export(t), i.workloads(t)
+	file, workloads := i.export(t), i.defaultNamespacePodIDs(t)
 	daemons := i.kubectl(t, "get", "uniteddaemonsets", "-A", "-o", listDaemons)
 	i.kubectl(t, "delete", "crd", "uniteddaemonsets.apps.yurtadm.io", "--timeout=2m")
 	i.applyAndRequireEmptyPlan(t, file)
@@ -358,7 +358,7 @@ func (i identitySuite) deletedCRD(t *testing.T) {
 	require.Equal(t, daemons, i.kubectl(t, "get", "uniteddaemonsets", "-A", "-o", listDaemons))
 	i.kubectl(t, "wait", "uniteddaemonsets", "-A", "--all", "--for=condition=Ready", "--timeout=3m")
 	i.requireNetwork(t, "edge2")
-	require.Equal(t, workloads, i.workloads(t))
+	require.Equal(t, workloads, i.defaultNamespacePodIDs(t))
 }
 
 func (i identitySuite) declinedWhileAPIDown(t *testing.T) {
@@ -390,7 +390,7 @@ func (i identitySuite) declinedWhileAPIDown(t *testing.T) {
 }
 
 func (i identitySuite) controlPlaneChangesIP(t *testing.T) {
-	file, workloads, old := i.export(t), i.workloads(t), i.addresses("cp3")
+	file, workloads, old := i.export(t), i.defaultNamespacePodIDs(t), i.addresses("cp3")
 	i.setAddress(t, "cp3", freeAddress)
 	file.replaceAddress(t, old, freeAddress)
 	i.plan(t, i.saveClusterfile(t, file), "--prune").find(t, "update-address", "cp3")
@@ -408,7 +408,7 @@ func (i identitySuite) controlPlaneChangesIP(t *testing.T) {
 	eventually(t, time.Minute, func() error {
 		return i.status(t).checkHealthy(map[string]string{"cp1": "", "cp2": "", "cp3": "", "edge1": "one", "edge2": "one"})
 	})
-	require.Equal(t, workloads, i.workloads(t))
+	require.Equal(t, workloads, i.defaultNamespacePodIDs(t))
 	i.requireNetwork(t, "cp3")
 }
 

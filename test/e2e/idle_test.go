@@ -65,14 +65,14 @@ func (g guestSuite) runSmallGuest(t *testing.T) {
 		nodeSelector: {kubernetes.io/hostname: %s}, volumes: [{name: memory, emptyDir: {medium: Memory}}],
 		containers: [{name: ballast, image: "example.com/ballast:1", resources: {requests: {memory: 100Mi}},
 		volumeMounts: [{name: memory, mountPath: /memory}], startupProbe: {exec: {command: [cat, /full]}, periodSeconds: 3, timeoutSeconds: 10, failureThreshold: 100}}]}}`, name))
-	pods := podInstances(g.awaitPods(t, 1, withAppName("ballast")))
+	pods := podAndContainerIDs(g.awaitPods(t, 1, withAppName("ballast")))
 	fmt.Printf("MemAvailable of that guest with a workload of 100 MiB: %d MiB\n", g.availableMiB(t, name))
 
 	const extraBytes = 1
 	kubelet := changedProgram(t, "kubernetes-1.36/kubelet", extraBytes)
 	next := g.deriveImage(t, repoPath(t, "dist", "edge-v1.36.tar"), "COPY kubelet /usr/local/bin/", map[string][]byte{"kubelet": kubelet})
 	g.yurtadm(t, "upgrade", "--pool", name, "--image", next, "--soak", "0")
-	require.Equal(t, pods, podInstances(g.awaitPods(t, 1, withAppName("ballast"))))
+	require.Equal(t, pods, podAndContainerIDs(g.awaitPods(t, 1, withAppName("ballast"))))
 	require.Equal(t, "oom_kill 0", g.runOn(t, name, "grep oom_kill /proc/vmstat"))
 	fmt.Printf("MemAvailable of that guest after an upgrade: %d MiB\n", g.availableMiB(t, name))
 }

@@ -239,7 +239,7 @@ func (l lifecycleSuite) renew(t *testing.T) {
 	}
 	reissue("cp3", "480h")
 	require.Regexp(t, `Warning: \S+ on `+l.addresses("cp3")+` expires on`, l.newOperator(t).yurtadmOutput(t, "status", "-f", file))
-	before := l.workloads(t)
+	before := l.defaultNamespacePodIDs(t)
 	l.newOperator(t).yurtadm(t, "certs", "renew", "-f", file)
 	requireFresh()
 	longestAPIOutageSeconds := l.requireTraffic(t)
@@ -258,6 +258,6 @@ func (l lifecycleSuite) renew(t *testing.T) {
 	l.reconnect(t, file)
 	requireFresh()
 	l.requireTunnel(t, "server") // The pod that startTraffic started.
-	require.Equal(t, before, l.workloads(t))
+	require.Equal(t, before, l.defaultNamespacePodIDs(t))
 	l.requireTraffic(t)
 }

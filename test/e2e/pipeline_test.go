@@ -60,7 +60,7 @@ func (p pipeline) checkOut(t *testing.T, file *exportedClusterfile) string {
 	if file != nil {
 		text, err := yaml.Marshal(file)
 		require.NoError(t, err)
-		require.NoError(t, os.WriteFile(filepath.Join(dir, "Clusterfile"), append(text, file.documents...), 0o600))
+		require.NoError(t, os.WriteFile(filepath.Join(dir, "Clusterfile"), append(text, file.laterDocuments...), 0o600))
 	}
 	return dir
 }

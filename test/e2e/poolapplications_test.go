@@ -46,7 +46,7 @@ func (s shopSuite) buildImage(t *testing.T, demo, version string) string {
 }
 
 func (s shopSuite) applicationPodInstances(t *testing.T, pool string) []string {
-	return podInstances(s.awaitPods(t, 1, withAppName("till"), client.InNamespace("till-"+pool)))
+	return podAndContainerIDs(s.awaitPods(t, 1, withAppName("till"), client.InNamespace("till-"+pool)))
 }
 
 func testPoolApplications(t *testing.T) {

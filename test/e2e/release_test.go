@@ -104,7 +104,7 @@ func webPodYAML(name, app, node string) string {
 
 // protectedState returns a value that changes if a user's pod restarts, or the pinned pool is updated.
 func (r fromReleaseSuite) protectedState(t *testing.T) string {
-	return strings.Join(slices.Concat(r.workloads(t), podInstances(r.pods(t, withAppName("hello"), onNode("edge3"))), []string{r.runOn(t, "edge3", runningProgramsScript)}), "\n")
+	return strings.Join(slices.Concat(r.defaultNamespacePodIDs(t), podAndContainerIDs(r.pods(t, withAppName("hello"), onNode("edge3"))), []string{r.runOn(t, "edge3", runningProgramsScript)}), "\n")
 }
 
 func (r fromReleaseSuite) requireProtectedStateUnchanged(t *testing.T) {

@@ -259,7 +259,7 @@ func (r reportingSuite) editedPatchIsKept(t *testing.T) {
 func (r reportingSuite) kubeProxySettings(t *testing.T) {
 	const metrics = "127.0.0.1:10349"
 	file := r.export(t)
-	file.documents += "---\nkind: KubeProxyConfiguration\nmetricsBindAddress: " + metrics + "\n"
+	file.laterDocuments += "---\nkind: KubeProxyConfiguration\nmetricsBindAddress: " + metrics + "\n"
 	path := r.saveClusterfile(t, file)
 	r.dryRun(t, "apply", "-f", path).find(t, "update-daemon", "kube-proxy")
 	out := r.yurtadm(t, "apply", "-f", path)
@@ -314,7 +314,7 @@ func (r reportingSuite) unfinishedApply(t *testing.T) {
 	programs := []string{"--pool", "one", "--daemon", "programs"}
 	r.yurtadm(t, append([]string{"rollout", "pause"}, programs...)...)
 	file := r.export(t)
-	file.documents += "---\nkind: KubeletConfiguration\nmaxPods: 77\n"
+	file.laterDocuments += "---\nkind: KubeletConfiguration\nmaxPods: 77\n"
 	apply := r.start(t, "apply", "-f", r.saveClusterfile(t, file))
 	apply.awaitOutput(t, "programs in one:")
 	require.NoError(t, apply.Process.Kill())

@@ -92,11 +92,11 @@ func (s *testSetup) editStrategy(t *testing.T, pool string, edit func(*apps.Stra
 func (s *testSetup) helmDaemonInTwoVersions(t *testing.T) {
 	helm := func(args ...string) { s.run(t, "", runRepoScript(t, "tool.sh", "helm"), args...) }
 	helm("install", "agent", "testdata/agent")
-	installed := podInstances(s.awaitPods(t, 4, withAppName("agent")))
+	installed := podAndContainerIDs(s.awaitPods(t, 4, withAppName("agent")))
 	s.kubectlApply(t, `{apiVersion: apps.yurtadm.io/v1alpha1, kind: UnitedDaemonSet, metadata: {name: agent},
 		spec: {targetRef: {name: agent}, strategy: {maxUnavailable: 1, onFailure: Rollback, waves: [{upTo: 100%, soak: 0s}]}}}`)
 	s.kubectl(t, "wait", "uniteddaemonset/agent", "--for=condition=Ready", "--timeout=2m")
-	require.Equal(t, installed, podInstances(s.pods(t, withAppName("agent"))), "adopting the DaemonSet restarted a pod")
+	require.Equal(t, installed, podAndContainerIDs(s.pods(t, withAppName("agent"))), "adopting the DaemonSet restarted a pod")
 
 	s.yurtadm(t, s.upgradeAgentArgs("two", "2")...)
 	require.Equal(t, []string{"1", "1", "1", "2"}, s.servedVersions(t, "agent", "edge1", "edge2", "edge3", "edge4"))
@@ -126,19 +126,19 @@ func (s *testSetup) crashIsRolledBack(t *testing.T) {
 	require.Equal(t, []string{"1", "1", "1"}, s.servedVersions(t, "agent", poolOne()...))
 	require.Regexp(t, `crash .* failed`, s.rollout(t, "history", "one"))
 
-	rolledBack := podInstances(s.pods(t, withAppName("agent")))
+	rolledBack := podAndContainerIDs(s.pods(t, withAppName("agent")))
 	s.rollout(t, "undo", "one")
-	require.Equal(t, rolledBack, podInstances(s.pods(t, withAppName("agent"))), "undo after an automatic rollback restarted a pod")
+	require.Equal(t, rolledBack, podAndContainerIDs(s.pods(t, withAppName("agent"))), "undo after an automatic rollback restarted a pod")
 }
 
 func (s *testSetup) wrongTagCausesNoDowntime(t *testing.T) {
-	before := podInstances(s.pods(t, withAppName("agent")))
+	before := podAndContainerIDs(s.pods(t, withAppName("agent")))
 	history := s.watchPods(t, "agent", func() {
 		s.requireFailure(t, s.upgradeAgentArgs("one", "typo"), "did not reach typo in pool one (Blocked)", "example.com/agent:typo")
 		s.rollout(t, "undo", "one")
 	})
 	require.Zero(t, history.maxUnavailable(poolOne()...))
-	require.Equal(t, before, podInstances(s.pods(t, withAppName("agent"))))
+	require.Equal(t, before, podAndContainerIDs(s.pods(t, withAppName("agent"))))
 }
 
 func (s *testSetup) manualRolloutControl(t *testing.T) {

@@ -40,7 +40,7 @@ func (s *testSetup) requireSchedulable(t *testing.T, name string, want bool) cor
 }
 
 func (s *testSetup) controlPlaneRunsWorkloads(t *testing.T) {
-	before := podInstances(s.pods(t, onNode("cp3")))
+	before := podAndContainerIDs(s.pods(t, onNode("cp3")))
 	s.requireFailure(t, []string{"pool", "move", "cp3", "--pool", "two"}, "runs no workloads")
 
 	file := s.exportWithHost(t, "cp3", "{roles: [master, node], pool: office}")
@@ -73,5 +73,5 @@ func (s *testSetup) controlPlaneRunsWorkloads(t *testing.T) {
 	s.kubectl(t, "delete", "pod", "clerk")
 	s.yurtadm(t, "pool", "delete", "office")
 	s.awaitPods(t, 0, withAppName("hello"), onNode("cp3"))
-	require.Subset(t, podInstances(s.pods(t, onNode("cp3"))), before, "a pod of cp3 restarted")
+	require.Subset(t, podAndContainerIDs(s.pods(t, onNode("cp3"))), before, "a pod of cp3 restarted")
 }

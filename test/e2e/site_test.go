@@ -186,14 +186,14 @@ func (s *siteSuite) awaitOslo(t *testing.T, ready corev1.ConditionStatus) (pods 
 }
 
 func (s *siteSuite) deadUplink(t *testing.T) {
-	before := podInstances(s.awaitOslo(t, corev1.ConditionTrue))
+	before := podAndContainerIDs(s.awaitOslo(t, corev1.ConditionTrue))
 	require.NoError(t, s.oslo.Disconnect())
 	s.awaitOslo(t, corev1.ConditionUnknown)
 	time.Sleep(30 * time.Second) // A dead box's pods would have moved by now.
 	s.awaitAnswers(t, "oslo", lanAddress, s.tills(t, "oslo")...)
 	s.awaitFindings(t, "NodeDead", 0)
 	require.NoError(t, s.oslo.Reconnect())
-	require.Equal(t, before, podInstances(s.awaitOslo(t, corev1.ConditionTrue)))
+	require.Equal(t, before, podAndContainerIDs(s.awaitOslo(t, corev1.ConditionTrue)))
 }
 
 // lanAddressHolder returns the box to which oslo's register sends its requests, and the other box.
@@ -268,7 +268,7 @@ func (s *siteSuite) deadBox(t *testing.T) {
 }
 
 func (s *siteSuite) splitLAN(t *testing.T) {
-	before := podInstances(s.awaitOslo(t, corev1.ConditionTrue))
+	before := podAndContainerIDs(s.awaitOslo(t, corev1.ConditionTrue))
 	one, two := s.lab.Host("oslo1"), s.lab.Host("oslo2")
 	holds := func(box string) bool {
 		return strings.HasSuffix(s.runOn(t, box, "journalctl -b -u yurt-node -o cat | grep 'LAN address has' | tail -1"), "heldHere=true")
@@ -283,7 +283,7 @@ func (s *siteSuite) splitLAN(t *testing.T) {
 	s.awaitAnswers(t, "oslo", lanAddress, s.tills(t, "oslo")...)
 	s.awaitFindings(t, "SiteSplit", 0)
 	require.NotEqual(t, holds("oslo1"), holds("oslo2"))
-	require.Equal(t, before, podInstances(s.awaitOslo(t, corev1.ConditionTrue)))
+	require.Equal(t, before, podAndContainerIDs(s.awaitOslo(t, corev1.ConditionTrue)))
 }
 
 // otherSitesTraffic compares two periods, each as long as the test flag -idle says. In the second, 500 other sites get

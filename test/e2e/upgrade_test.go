@@ -45,12 +45,12 @@ func (u upgradeSuite) upgrade(t *testing.T) {
 	u.newOperator(t).requireFailure(t, append(all, u.deriveImage(t, next.image, "KUBERNETES v1.38.0", nil)), "skip a minor version")
 	require.Contains(t, u.newOperator(t).yurtadm(t, append(all, next.image, "--dry-run")...), "v1.37.3")
 
-	pinned, workloads := podInstances(u.pods(t, onNode("edge2"))), u.workloads(t)
+	pinned, workloads := podAndContainerIDs(u.pods(t, onNode("edge2"))), u.defaultNamespacePodIDs(t)
 	require.Contains(t, u.applyAndVerify(t, next, "cp1 cp2 cp3"), "To roll back, run yurtadm restore pre-upgrade-")
 	const maxAPIOutageSeconds = 5.0
 	require.LessOrEqual(t, u.requireTraffic(t), maxAPIOutageSeconds)
-	require.Equal(t, pinned, podInstances(u.pods(t, onNode("edge2"))))
-	require.Equal(t, workloads, u.workloads(t))
+	require.Equal(t, pinned, podAndContainerIDs(u.pods(t, onNode("edge2"))))
+	require.Equal(t, workloads, u.defaultNamespacePodIDs(t))
 	require.Equal(t, "v1.37.3 v1.37.3 v1.37.3 v1.37.3 v1.36.8", u.kubectl(t, "get", "nodes", "-o", "jsonpath={..kubeletVersion}"))
 	status := u.newOperator(t).yurtadmOutput(t, "status", "-f", u.writeClusterfile(t, next))
 	const newEtcdVersion = " 3.7."
@@ -103,7 +103,7 @@ func (u upgradeSuite) restoreInPlace(t *testing.T) {
 
 func (u upgradeSuite) restoreOnNewHosts(t *testing.T) {
 	saved := filepath.Join(u.home, "shops.backup")
-	objects, workloads := u.objects(t), u.workloads(t)
+	objects, workloads := u.objects(t), u.defaultNamespacePodIDs(t)
 	u.newOperator(t).yurtadm(t, "backup", "-f", u.writeClusterfile(t, u.clusterfileWith(t, "edge-v1.37.tar", "cp1 cp2 cp3")), "-o", saved, "--overwrite")
 	require.NoError(t, errors.Join(u.lab.Host("cp1").PowerOff(), u.lab.Host("cp2").PowerOff(), u.lab.Host("cp3").Reinstall(t.Context())))
 	// After this, only the backup contains the workload's image.
@@ -116,6 +116,6 @@ func (u upgradeSuite) restoreOnNewHosts(t *testing.T) {
 	u.newOperator(t).yurtadm(t, append(append(restore, image...), "--control-plane", u.addresses("cp3", "cp4", "cp5"))...)
 	file := u.writeClusterfile(t, u.clusterfileWith(t, "edge-v1.37.tar", "cp3 cp4 cp5"))
 	u.requireRestored(t, file, objects, "cp3", "cp4", "cp5")
-	require.Equal(t, workloads, u.workloads(t))
+	require.Equal(t, workloads, u.defaultNamespacePodIDs(t))
 	require.Empty(t, u.plan(t, file).Changes)
 }

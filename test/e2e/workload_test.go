@@ -106,8 +106,8 @@ func (s *testSetup) servedVersion(t *testing.T, app, node string) string {
 	return s.runOn(t, node, fmt.Sprintf("curl -sSf -m 10 http://%s:8080/", pod.Status.PodIP))
 }
 
-// podInstances identifies pods and their containers: any restart or replacement changes it.
-func podInstances(pods []corev1.Pod) []string {
+// podAndContainerIDs identifies pods and their containers: any restart or replacement changes it.
+func podAndContainerIDs(pods []corev1.Pod) []string {
 	var all []string
 	for _, pod := range pods {
 		instance := fmt.Append(nil, pod.Name, " ", pod.UID)

@@ -20,9 +20,9 @@ func TestTheInvariantsHoldWhileEverythingChangesAtRandom(t *testing.T) {
 		name     string
 		strategy v1alpha1.Strategy
 	}{
-		{"pull", v1alpha1.Strategy{MaxUnavailable: count(2), MaxStarting: count(3)}},
-		{"canary", v1alpha1.Strategy{PrePull: new(false), Waves: []v1alpha1.Wave{{UpTo: *count(1), Soak: seconds(1)}, {UpTo: *count(4), MaxUnavailable: count(2)}}}},
-		{"overlap", v1alpha1.Strategy{MaxSurge: count(2)}},
+		{"pull", v1alpha1.Strategy{MaxUnavailable: intOrString(2), MaxStarting: intOrString(3)}},
+		{"canary", v1alpha1.Strategy{PrePull: new(false), Waves: []v1alpha1.Wave{{UpTo: *intOrString(1), Soak: seconds(1)}, {UpTo: *intOrString(4), MaxUnavailable: intOrString(2)}}}},
+		{"overlap", v1alpha1.Strategy{MaxSurge: intOrString(2)}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			s := newScenario(t, "random-"+c.name)
@@ -73,10 +73,10 @@ func TestTheInvariantsHoldWhileEverythingChangesAtRandom(t *testing.T) {
 			})
 			d.awaitPhase(v1alpha1.PhaseDone)
 			for _, node := range present {
-				s.awaitImage(last[s.history.now().nodes[node].Labels[openyurt.NodePoolLabel]], node)
+				s.awaitImage(last[s.observedChanges.now().nodes[node].Labels[openyurt.NodePoolLabel]], node)
 			}
 			s.requireNoControllerWrites()
-			result := checkInvariants(s.history)
+			result := checkInvariants(s.observedChanges)
 			t.Logf("%d updates, and at most %d nodes of a subset unavailable at once", result.disruptions, result.peakUnavailable)
 			require.Equal(t, c.strategy.MaxSurge == nil, result.disruptions > 0)
 		})

@@ -126,14 +126,14 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 
 // Stop kills every program and deletes etcd's data. The logs stay in Dir for the caller to remove.
 func (c *Cluster) Stop() {
-	c.KillAPIClients()
+	c.KillAllButEtcdAndAPIServer()
 	c.kill(APIServer)
 	c.kill(Etcd)
 	_ = os.RemoveAll(filepath.Join(c.Dir, "etcd"))
 }
 
-// KillAPIClients kills every program but etcd and the API server, so that only the caller changes objects.
-func (c *Cluster) KillAPIClients() {
+// KillAllButEtcdAndAPIServer kills every program but etcd and the API server, so that only the caller changes objects.
+func (c *Cluster) KillAllButEtcdAndAPIServer() {
 	for _, name := range []string{Controller, Kwok, Scheduler, ControllerManager} {
 		c.kill(name)
 	}
@@ -280,7 +280,7 @@ func (c *Cluster) startClients(ctx context.Context) error {
 		c.run(filepath.Join(c.programs.kubernetes, Scheduler), common(Scheduler)...),
 		c.write("kwok.yaml", kwokConfig),
 		c.run(c.programs.kwok, "--kubeconfig="+filepath.Join(c.Dir, Kwok+".conf"), "--config="+filepath.Join(c.Dir, "kwok.yaml"), "--v=WARN",
-			"--manage-nodes-with-label-selector="+linkLabel+"="+linkUp, "--node-lease-duration-seconds="+strconv.Itoa(int(c.options.Lease.Seconds()))),
+			"--manage-nodes-with-label-selector="+uplinkStateLabel+"="+linkUp, "--node-lease-duration-seconds="+strconv.Itoa(int(c.options.Lease.Seconds()))),
 	)
 }
 

@@ -56,7 +56,7 @@ func (s *scenario) awaitAdoptionUndone(before *appsv1.DaemonSet) {
 	for key := range set.Annotations {
 		require.NotContains(s, key, v1alpha1.GroupVersion.Group)
 	}
-	s.awaitUnlabelledNodes()
+	s.awaitNodesWithoutDaemonLabels()
 }
 
 func TestHelmKeepsWorkingOnAnAdoptedDaemonSetAndAfterIt(t *testing.T) {
@@ -87,7 +87,7 @@ func TestHelmKeepsWorkingOnAnAdoptedDaemonSetAndAfterIt(t *testing.T) {
 			before.Spec.Template.Spec.Containers[0].Image = v3
 			s.awaitAdoptionUndone(before)
 			require.Len(t, s.nodesOfPodsCreatedWith(v3), len(a)+len(s.nodes), "releasing the DaemonSet restarts each node's pod once")
-			require.Empty(t, checkInvariants(s.history).violations)
+			require.Empty(t, checkInvariants(s.observedChanges).violations)
 
 			// The controller owns no field that the chart could conflict with.
 			s.helm(v3, append(mode, "--set=otherPool=d,maxUnavailable=4")...)

@@ -70,10 +70,10 @@ func (s *scenario) awaitGone(object client.Object) {
 	})
 }
 
-func (s *scenario) awaitUnlabelledNodes() {
+func (s *scenario) awaitNodesWithoutDaemonLabels() {
 	s.Helper()
 	s.await("nodes without the daemon's labels", func() error {
-		for name, node := range s.history.now().nodes {
+		for name, node := range s.observedChanges.now().nodes {
 			for key := range node.Labels {
 				if strings.HasPrefix(key, v1alpha1.NodeLabelPrefix) {
 					return fmt.Errorf("%s has %s", name, key)
@@ -128,7 +128,7 @@ func TestARevisionWhoseNameIsTakenGetsAnother(t *testing.T) {
 	taken := d.revisions()[0]
 	s.must(cluster.Delete(t.Context(), d.UnitedDaemonSet))
 	s.awaitGone(&taken)
-	s.awaitUnlabelledNodes()
+	s.awaitNodesWithoutDaemonLabels()
 
 	// Simulate a hash collision: the same name with another template.
 	colliding := &appsv1.ControllerRevision{ObjectMeta: s.meta(taken.Name), Data: taken.Data, Revision: 1}

@@ -103,7 +103,7 @@ func TestAPatchEnablesADaemonOnlyWhileAPoolMatchesTheSelector(t *testing.T) {
 	edit(s, pool, func() { pool.Labels = ring })
 	s.awaitImage(v1, canary...)
 	edit(s, pool, func() { pool.Labels = nil })
-	s.awaitUnlabelledNodes()
+	s.awaitNodesWithoutDaemonLabels()
 	require.ElementsMatch(t, canary, s.nodesOfPodsCreatedWith(v1))
 }
 

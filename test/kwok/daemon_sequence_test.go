@@ -19,7 +19,7 @@ func TestTheDaemonsOfASequenceAreUpdatedOnEachNodeOneAtATimeAndInOrder(t *testin
 		d := daemon{s, &v1alpha1.UnitedDaemonSet{ObjectMeta: s.meta(name), Spec: v1alpha1.UnitedDaemonSetSpec{
 			Template: s.template(v1), Sequence: &v1alpha1.Sequence{Group: "system", Position: int32(position)},
 			// Without the sequence, the second would finish long before the first.
-			Strategy: withoutDefaultSoak(v1alpha1.Strategy{MaxUnavailable: count(int32(1 + 2*position)), PrePull: new(position == 0)}),
+			Strategy: withoutDefaultSoak(v1alpha1.Strategy{MaxUnavailable: intOrString(int32(1 + 2*position)), PrePull: new(position == 0)}),
 		}}}
 		s.create(d.UnitedDaemonSet)
 		daemons = append(daemons, d)
@@ -35,7 +35,7 @@ func TestTheDaemonsOfASequenceAreUpdatedOnEachNodeOneAtATimeAndInOrder(t *testin
 	}
 
 	updates := map[string][]string{}
-	s.history.replay(func(_ change, now state) {
+	s.observedChanges.replay(func(_ change, now state) {
 		for name, node := range now.nodes {
 			var updating []string
 			for _, d := range daemons {

@@ -43,7 +43,7 @@ func (s *scenario) createDaemon(spec v1alpha1.UnitedDaemonSetSpec) daemon {
 	spec.Strategy = withoutDefaultSoak(spec.Strategy)
 	d := daemon{s, &v1alpha1.UnitedDaemonSet{ObjectMeta: s.meta("agent"), Spec: spec}}
 	s.create(d.UnitedDaemonSet)
-	s.Cleanup(func() { require.Empty(s, checkInvariants(s.history).violations) })
+	s.Cleanup(func() { require.Empty(s, checkInvariants(s.observedChanges).violations) })
 	return d
 }
 
@@ -94,7 +94,7 @@ func (d daemon) awaitPhase(phase v1alpha1.Phase) {
 func (s *scenario) awaitImage(image string, nodes ...string) {
 	s.Helper()
 	s.await("pods of "+image, func() error {
-		now := s.history.now()
+		now := s.observedChanges.now()
 		for _, node := range nodes {
 			if pods := now.daemonPods(node); len(pods) != 1 || imageOf(pods[0]) != image || !kwok.PodReady(pods[0]) {
 				var has []string
@@ -114,7 +114,7 @@ func (s *scenario) awaitImage(image string, nodes ...string) {
 func (s *scenario) nodesOfPodsCreatedWith(image string) []string {
 	var nodes []string
 	seen := sets.New[types.UID]()
-	s.history.replay(func(c change, _ state) {
+	s.observedChanges.replay(func(c change, _ state) {
 		if pod, ok := c.object.(*corev1.Pod); ok && !isPrePullPod(pod) && imageOf(pod) == image && !seen.Has(pod.UID) {
 			seen.Insert(pod.UID)
 			nodes = append(nodes, nodeOf(pod))
@@ -133,7 +133,7 @@ func TestEachArchitectureRunsItsOwnVersion(t *testing.T) {
 	byArch := func(arch string) v1alpha1.Subset {
 		return v1alpha1.Subset{Name: arch, NodeSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelArchStable: arch}}}
 	}
-	d := s.createRunningDaemon(v1alpha1.Strategy{MaxUnavailable: count(2)}, byArch("amd64"), byArch("arm64"))
+	d := s.createRunningDaemon(v1alpha1.Strategy{MaxUnavailable: intOrString(2)}, byArch("amd64"), byArch("arm64"))
 
 	d.edit(func() { d.Spec.Subsets[1].Patch = imagePatch(v2) })
 	s.awaitImage(v2, arm...)
@@ -143,13 +143,13 @@ func TestEachArchitectureRunsItsOwnVersion(t *testing.T) {
 	d.edit(func() {
 		slices.Reverse(d.Spec.Subsets)
 		d.Spec.Subsets[0].Name, d.Spec.Subsets[1].Name = "small", "large"
-		d.Spec.Strategy.MaxUnavailable = count(3)
+		d.Spec.Strategy.MaxUnavailable = intOrString(3)
 	})
 	d.awaitPhase(v1alpha1.PhaseDone)
 	s.requireNoControllerWrites()
 	require.ElementsMatch(t, s.nodes, s.nodesOfPodsCreatedWith(v1), "no pod is restarted by another subset's change, or by one of names, order or strategy")
 	require.ElementsMatch(t, arm, s.nodesOfPodsCreatedWith(v2))
-	require.Equal(t, len(arm), checkInvariants(s.history).disruptions)
+	require.Equal(t, len(arm), checkInvariants(s.observedChanges).disruptions)
 }
 
 func TestARolloutContinuesWhenMoreNodesAreOfflineThanTheBudget(t *testing.T) {
@@ -179,14 +179,14 @@ func TestARolloutContinuesWhenMoreNodesAreOfflineThanTheBudget(t *testing.T) {
 func TestNoUpdateStartsOnANodeWhoseLeaseIsNotRenewed(t *testing.T) {
 	s := newScenario(t, "silent")
 	disconnected, online := s.join(3, "a"), s.join(2, "a")
-	d := s.createRunningDaemon(v1alpha1.Strategy{MaxUnavailable: count(5), PrePull: new(false)})
+	d := s.createRunningDaemon(v1alpha1.Strategy{MaxUnavailable: intOrString(5), PrePull: new(false)})
 	s.must(cluster.Disconnect(t.Context(), disconnected...))
 	// Wait until the nodes have missed two Lease renewals, but are not Unknown yet.
 	time.Sleep(leaseDuration * 7 / 12)
 	d.setImage(v2)
 	d.awaitPhase(v1alpha1.PhaseOnlyOfflineLeft)
 	require.ElementsMatch(t, online, s.nodesOfPodsCreatedWith(v2))
-	require.Equal(t, len(online), checkInvariants(s.history).disruptions)
+	require.Equal(t, len(online), checkInvariants(s.observedChanges).disruptions)
 }
 
 func TestANodeThatDisconnectsDuringItsUpdateCountsAgainstTheBudgetAndThenFails(t *testing.T) {
@@ -208,22 +208,22 @@ func TestANodeThatDisconnectsDuringItsUpdateCountsAgainstTheBudgetAndThenFails(t
 func TestNodesThatChangePoolAreUpdatedWithinTheBudget(t *testing.T) {
 	s := newScenario(t, "relabel")
 	relabelled, same := s.join(6, "a"), s.join(2, "a")
-	d := s.createRunningDaemon(v1alpha1.Strategy{MaxUnavailable: count(2)},
+	d := s.createRunningDaemon(v1alpha1.Strategy{MaxUnavailable: intOrString(2)},
 		v1alpha1.Subset{Name: "a", Pool: "a"}, v1alpha1.Subset{Name: "b", Pool: "b", Patch: imagePatch(v2)}, v1alpha1.Subset{Name: "c", Pool: "c"})
 	s.must(cluster.MoveToPool(t.Context(), "b", relabelled...))
 	s.must(cluster.MoveToPool(t.Context(), "c", same...))
 	s.awaitImage(v2, relabelled...)
 	d.awaitPhase(v1alpha1.PhaseDone)
-	require.Equal(t, len(relabelled), checkInvariants(s.history).disruptions, "moving between subsets with the same version restarts nothing")
+	require.Equal(t, len(relabelled), checkInvariants(s.observedChanges).disruptions, "moving between subsets with the same version restarts nothing")
 }
 
 func TestNodesThatJoinAtOnceStartTheirPodsAtTheSetPace(t *testing.T) {
 	s := newScenario(t, "flood")
 	limit := *scaleTestNodes / 10
-	d := s.createRunningDaemon(v1alpha1.Strategy{MaxStarting: count(int32(limit))})
+	d := s.createRunningDaemon(v1alpha1.Strategy{MaxStarting: intOrString(int32(limit))})
 	s.awaitImage(v1, s.addNodes(*scaleTestNodes, "a")...)
 	d.awaitPhase(v1alpha1.PhaseDone)
-	peak := s.history.peak(func(pod *corev1.Pod) bool { return !isPrePullPod(pod) && !kwok.PodReady(pod) })
+	peak := s.observedChanges.peak(func(pod *corev1.Pod) bool { return !isPrePullPod(pod) && !kwok.PodReady(pod) })
 	require.LessOrEqual(t, peak, limit)
 	require.Greater(t, peak, 1)
 }
@@ -235,7 +235,7 @@ func TestAnOldPodStaysWhereTheNewOneCouldNotStart(t *testing.T) {
 
 	d.setImage("agent:missing")
 	d.awaitPhase(v1alpha1.PhaseBlocked)
-	require.Zero(t, checkInvariants(s.history).disruptions, "a failed pull costs no downtime")
+	require.Zero(t, checkInvariants(s.observedChanges).disruptions, "a failed pull costs no downtime")
 
 	taint := func(taints ...corev1.Taint) {
 		for _, name := range tainted {
@@ -261,7 +261,7 @@ func TestBrokenPodsAreUpdatedFirstAndOutsideTheBudgetButNotWhilePaused(t *testin
 	broken := s.join(3, "a")
 	d := s.createRunningDaemon(v1alpha1.Strategy{PrePull: new(false)})
 	for _, node := range broken {
-		s.must(cluster.CrashPod(t.Context(), s.history.now().daemonPods(node)[0].DeepCopy()))
+		s.must(cluster.CrashPod(t.Context(), s.observedChanges.now().daemonPods(node)[0].DeepCopy()))
 	}
 	const fix = "agent:v2-slow-4s"
 	d.edit(func() { d.Spec.Paused, d.Spec.Template.Spec.Containers[0].Image = true, fix })
@@ -272,15 +272,15 @@ func TestBrokenPodsAreUpdatedFirstAndOutsideTheBudgetButNotWhilePaused(t *testin
 	d.edit(func() { d.Spec.Paused = false })
 	s.awaitImage(fix, s.nodes...)
 	require.Subset(t, s.nodesOfPodsCreatedWith(fix)[:len(broken)+1], broken, "one healthy node may be updated at the same time")
-	require.Greater(t, s.history.peak(func(pod *corev1.Pod) bool { return imageOf(pod) == fix && !kwok.PodReady(pod) }), 1)
+	require.Greater(t, s.observedChanges.peak(func(pod *corev1.Pod) bool { return imageOf(pod) == fix && !kwok.PodReady(pod) }), 1)
 }
 
 func TestANewNodeGetsTheStableVersionUntilTheLastWaveHasPassed(t *testing.T) {
 	s := newScenario(t, "waves")
 	s.join(5, "a")
 	d := s.createRunningDaemon(v1alpha1.Strategy{Waves: []v1alpha1.Wave{
-		{UpTo: *count(1), Soak: seconds(2)},
-		{UpTo: intstr.FromString("100%"), MaxUnavailable: count(3), Approval: true},
+		{UpTo: *intOrString(1), Soak: seconds(2)},
+		{UpTo: intstr.FromString("100%"), MaxUnavailable: intOrString(3), Approval: true},
 	}})
 	d.setImage(v2)
 	d.awaitPhase(v1alpha1.PhaseWaitingForApproval)
@@ -303,8 +303,8 @@ func TestAVersionThatCrashesIsRolledBackAndRetriedOnlyOnRequest(t *testing.T) {
 			s := newScenario(t, name)
 			s.join(5, "a")
 			d := s.createRunningDaemon(v1alpha1.Strategy{
-				MaxUnavailable: count(3), OnFailure: v1alpha1.FailureRollback, ProgressDeadline: seconds(20),
-				Waves: []v1alpha1.Wave{{UpTo: *count(2), Soak: seconds(60)}},
+				MaxUnavailable: intOrString(3), OnFailure: v1alpha1.FailureRollback, ProgressDeadline: seconds(20),
+				Waves: []v1alpha1.Wave{{UpTo: *intOrString(2), Soak: seconds(60)}},
 			})
 			d.setImage(image)
 			d.awaitPhase(v1alpha1.PhaseRolledBack)
@@ -322,7 +322,7 @@ func TestAVersionThatCrashesIsRolledBackAndRetriedOnlyOnRequest(t *testing.T) {
 func TestByDefaultAVersionThatCrashesOnceItIsReadyStopsAtOneNode(t *testing.T) {
 	s := newScenario(t, "canary")
 	s.join(3, "a")
-	d := s.createRunningDaemon(v1alpha1.Strategy{MaxUnavailable: count(3)})
+	d := s.createRunningDaemon(v1alpha1.Strategy{MaxUnavailable: intOrString(3)})
 	// createRunningDaemon added a wave that disables the default soak. Remove it.
 	d.edit(func() { d.Spec.Strategy.Waves = nil })
 	d.setImage("agent:flaky")
@@ -342,11 +342,11 @@ func TestByDefaultAVersionThatCrashesOnceItIsReadyStopsAtOneNode(t *testing.T) {
 func TestWithSurgeNoNodeIsEverWithoutAPod(t *testing.T) {
 	s := newScenario(t, "surge")
 	s.join(6, "a")
-	d := s.createRunningDaemon(v1alpha1.Strategy{MaxSurge: count(2)})
+	d := s.createRunningDaemon(v1alpha1.Strategy{MaxSurge: intOrString(2)})
 	d.setImage(v2)
 	s.awaitImage(v2, s.nodes...)
-	require.Zero(t, checkInvariants(s.history).disruptions)
-	require.Contains(t, []int{1, 2}, s.history.peak(func(pod *corev1.Pod) bool {
+	require.Zero(t, checkInvariants(s.observedChanges).disruptions)
+	require.Contains(t, []int{1, 2}, s.observedChanges.peak(func(pod *corev1.Pod) bool {
 		return !isPrePullPod(pod) && imageOf(pod) == v2 && !kwok.PodReady(pod)
 	}))
 }
@@ -357,14 +357,14 @@ func TestAnAdoptionAndUndoingItCauseNoUnnecessaryRestarts(t *testing.T) {
 	set := s.daemonSet(v1)
 	s.create(set)
 	s.awaitImage(v1, s.nodes...)
-	before := slices.Collect(maps.Keys(s.history.now().pods))
+	before := slices.Collect(maps.Keys(s.observedChanges.now().pods))
 
 	d := s.createDaemon(v1alpha1.UnitedDaemonSetSpec{
 		TargetRef: &v1alpha1.DaemonSetReference{Name: set.Name},
 		Subsets:   []v1alpha1.Subset{{Name: "b", Pool: "b"}},
 	})
 	d.awaitPhase(v1alpha1.PhaseDone)
-	require.ElementsMatch(t, before, slices.Collect(maps.Keys(s.history.now().pods)))
+	require.ElementsMatch(t, before, slices.Collect(maps.Keys(s.observedChanges.now().pods)))
 
 	d.edit(func() { d.Spec.Subsets[0].Patch = imagePatch(v2) })
 	s.awaitImage(v2, b...)
@@ -399,7 +399,7 @@ func TestTheInvariantCheckerFindsViolations(t *testing.T) {
 	s := newScenario(t, "judge")
 	s.join(4, "a")
 	set := s.daemonSet(v1)
-	set.Spec.UpdateStrategy.RollingUpdate = &appsv1.RollingUpdateDaemonSet{MaxUnavailable: count(4)}
+	set.Spec.UpdateStrategy.RollingUpdate = &appsv1.RollingUpdateDaemonSet{MaxUnavailable: intOrString(4)}
 	s.create(set)
 	nowhere := s.template(v1)
 	nowhere.Spec.NodeSelector[scenarioLabel] = "nowhere"
@@ -411,10 +411,10 @@ func TestTheInvariantCheckerFindsViolations(t *testing.T) {
 	s.awaitImage(slow, s.nodes...)
 	edit(s, set, func() {
 		set.Spec.Template = *s.template(v3)
-		set.Spec.UpdateStrategy.RollingUpdate = &appsv1.RollingUpdateDaemonSet{MaxUnavailable: count(0), MaxSurge: count(4)}
+		set.Spec.UpdateStrategy.RollingUpdate = &appsv1.RollingUpdateDaemonSet{MaxUnavailable: intOrString(0), MaxSurge: intOrString(4)}
 	})
 	s.awaitImage(v3, s.nodes...)
-	violations := fmt.Sprint(checkInvariants(s.history).violations)
+	violations := fmt.Sprint(checkInvariants(s.observedChanges).violations)
 	for _, violation := range []string{"nodes of subset default without a pod", "which is its subset's target", "without surge"} {
 		require.Contains(t, violations, violation)
 	}

@@ -175,11 +175,11 @@ func hasCrashed(pod *corev1.Pod) bool {
 func rulesOf(u *v1alpha1.UnitedDaemonSet, node *corev1.Node) rules {
 	strategy := u.Spec.Strategy
 	r := rules{
-		budget: cmp.Or(strategy.MaxUnavailable, count(1)).IntValue(), surge: strategy.MaxSurge != nil,
+		budget: cmp.Or(strategy.MaxUnavailable, intOrString(1)).IntValue(), surge: strategy.MaxSurge != nil,
 		prePull: strategy.PrePull == nil || *strategy.PrePull, rollsBack: strategy.OnFailure == v1alpha1.FailureRollback,
 	}
 	for _, wave := range strategy.Waves {
-		r.budget = max(r.budget, cmp.Or(wave.MaxUnavailable, count(0)).IntValue())
+		r.budget = max(r.budget, cmp.Or(wave.MaxUnavailable, intOrString(0)).IntValue())
 	}
 	if r.surge {
 		r.budget = 0

@@ -19,8 +19,8 @@ import (
 
 const (
 	// kwok simulates only the nodes whose link is up. The Leases and pods of the others are not updated.
-	linkLabel = "kwok.yurtadm.io/link"
-	linkUp    = "up"
+	uplinkStateLabel = "kwok.yurtadm.io/link"
+	linkUp           = "up"
 	// brokenLabel makes a node NotReady, or puts a pod into a crash loop. The rules for that are in kwok.yaml.
 	brokenLabel = "kwok.yurtadm.io/broken"
 )
@@ -33,7 +33,7 @@ func (c *Cluster) Join(ctx context.Context, labels map[string]string, names ...s
 		corev1.ResourcePods:   resource.MustParse("250"),
 	}
 	return forEachNode(names, func(name string) error {
-		all := map[string]string{corev1.LabelHostname: name, corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64", linkLabel: linkUp}
+		all := map[string]string{corev1.LabelHostname: name, corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64", uplinkStateLabel: linkUp}
 		maps.Copy(all, labels)
 		return c.Create(ctx, &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: all},
@@ -50,12 +50,12 @@ func (c *Cluster) DeleteNodes(ctx context.Context, names ...string) error {
 // Disconnect takes nodes offline: their Leases are not renewed, and their pods neither start nor stop. The
 // controller manager notices once Options.Lease has passed.
 func (c *Cluster) Disconnect(ctx context.Context, names ...string) error {
-	return c.Label(ctx, linkLabel, "down", names...)
+	return c.Label(ctx, uplinkStateLabel, "down", names...)
 }
 
 // Reconnect undoes Disconnect.
 func (c *Cluster) Reconnect(ctx context.Context, names ...string) error {
-	return c.Label(ctx, linkLabel, linkUp, names...)
+	return c.Label(ctx, uplinkStateLabel, linkUp, names...)
 }
 
 // SetNotReady makes nodes report Ready=False while their Leases and pods keep working, like a node without a
@@ -81,7 +81,7 @@ func (c *Cluster) CrashPod(ctx context.Context, pod *corev1.Pod) error {
 
 // IsDisconnected reports whether a node is offline, whether or not the cluster has noticed.
 func IsDisconnected(node *corev1.Node) bool {
-	return node.Labels[linkLabel] != linkUp
+	return node.Labels[uplinkStateLabel] != linkUp
 }
 
 // NodeReady returns the status of a node's Ready condition, which is empty until it first reports.

@@ -108,7 +108,7 @@ func (s *scenario) awaitPods(n int, what string, match func(*corev1.Pod) bool) {
 
 func (s *scenario) pods(match func(*corev1.Pod) bool) []*corev1.Pod {
 	var pods []*corev1.Pod
-	for _, pod := range s.history.now().pods {
+	for _, pod := range s.observedChanges.now().pods {
 		if match(pod) {
 			pods = append(pods, pod.DeepCopy())
 		}
@@ -130,7 +130,7 @@ func isReadyWith(image string) func(*corev1.Pod) bool {
 
 // firstWaveThenSoak lets two pods start, and then soaks for longer than a test runs.
 func firstWaveThenSoak() v1alpha1.PacePolicySpec {
-	return v1alpha1.PacePolicySpec{Waves: []v1alpha1.PaceWave{{UpTo: *count(2), Soak: seconds(3600)}}}
+	return v1alpha1.PacePolicySpec{Waves: []v1alpha1.PaceWave{{UpTo: *intOrString(2), Soak: seconds(3600)}}}
 }
 
 func TestADeploymentThatIsScaledUpStartsSlowlyAndSpeedsUp(t *testing.T) {
@@ -139,8 +139,8 @@ func TestADeploymentThatIsScaledUpStartsSlowlyAndSpeedsUp(t *testing.T) {
 	web := s.deployment("web", v1, 0)
 	s.create(web)
 	policy := s.createPacePolicy(s.name, v1alpha1.WorkloadDeployment, "web", v1alpha1.PacePolicySpec{
-		MaxStarting: count(8),
-		Waves:       []v1alpha1.PaceWave{{UpTo: *count(2), Soak: seconds(3)}, {UpTo: intstr.FromString("40%"), MaxStarting: count(4)}},
+		MaxStarting: intOrString(8),
+		Waves:       []v1alpha1.PaceWave{{UpTo: *intOrString(2), Soak: seconds(3)}, {UpTo: intstr.FromString("40%"), MaxStarting: intOrString(4)}},
 	})
 	s.scale(web, 20)
 	s.await("the first wave", func() error { return atLeast(2, len(s.pods(kwok.PodReady))) })
@@ -148,7 +148,7 @@ func TestADeploymentThatIsScaledUpStartsSlowlyAndSpeedsUp(t *testing.T) {
 	s.awaitBaseline(policy, 30)
 
 	var soakStart time.Time
-	s.history.replay(func(c change, now state) {
+	s.observedChanges.replay(func(c change, now state) {
 		var ready, inProgress int
 		for _, pod := range now.pods {
 			if kwok.PodReady(pod) {
@@ -169,7 +169,7 @@ func TestADeploymentThatIsScaledUpStartsSlowlyAndSpeedsUp(t *testing.T) {
 		}
 		require.LessOrEqual(t, inProgress, 8)
 	})
-	require.Greater(t, s.history.peak(isStarting), 4)
+	require.Greater(t, s.observedChanges.peak(isStarting), 4)
 	s.must(read(s, web))
 	require.EqualValues(t, 3, web.Generation, "only the two scalings wrote the spec")
 	s.requireNoControllerWrites()
@@ -179,7 +179,7 @@ func TestASurgingUpdateIsPacedAndOneThatStopsPodsFirstIsNot(t *testing.T) {
 	s := newScenario(t, "update")
 	s.join(1, "a")
 	web := s.deployment("web", v1, 6)
-	web.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxUnavailable: count(0), MaxSurge: count(6)}
+	web.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxUnavailable: intOrString(0), MaxSurge: intOrString(6)}
 	s.create(web)
 	s.awaitPods(6, "ready", kwok.PodReady)
 	policy := s.createPacePolicy(s.name, v1alpha1.WorkloadDeployment, "web", firstWaveThenSoak())
@@ -193,7 +193,7 @@ func TestASurgingUpdateIsPacedAndOneThatStopsPodsFirstIsNot(t *testing.T) {
 
 	edit(s, web, func() {
 		web.Spec.Template.Spec.Containers[0].Image = v3
-		web.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxUnavailable: count(3), MaxSurge: count(1)}
+		web.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxUnavailable: intOrString(3), MaxSurge: intOrString(1)}
 	})
 	s.awaitPods(6, "updated", isReadyWith(v3))
 	s.awaitBaseline(policy, 6)
@@ -215,12 +215,12 @@ func TestADaemonSetOnNodesThatMatchAtOnceStartsAtTheSetPace(t *testing.T) {
 	s := newScenario(t, "match")
 	s.join(*scaleTestNodes/2, "a")
 	limit := *scaleTestNodes / 10
-	policy := s.createPacePolicy(s.name, v1alpha1.WorkloadDaemonSet, "agent", v1alpha1.PacePolicySpec{MaxStarting: count(int32(limit))})
+	policy := s.createPacePolicy(s.name, v1alpha1.WorkloadDaemonSet, "agent", v1alpha1.PacePolicySpec{MaxStarting: intOrString(int32(limit))})
 	s.awaitPolicy(policy, "NoTarget")
 	s.create(s.daemonSet(v1))
 	s.awaitBaseline(policy, int32(len(s.nodes)))
-	require.LessOrEqual(t, s.history.peak(isStarting), limit)
-	require.Greater(t, s.history.peak(isStarting), 1)
+	require.LessOrEqual(t, s.observedChanges.peak(isStarting), limit)
+	require.Greater(t, s.observedChanges.peak(isStarting), 1)
 }
 
 func TestDeletingAPolicyRemovesOnlyItsOwnGates(t *testing.T) {
@@ -239,7 +239,7 @@ func TestDeletingAPolicyRemovesOnlyItsOwnGates(t *testing.T) {
 	s.awaitPods(6, "as their Deployment created them", func(pod *corev1.Pod) bool {
 		return slices.Equal(pod.Spec.SchedulingGates, []corev1.PodSchedulingGate{otherGate}) && pod.Labels[v1alpha1.PacedByLabel] == "" && len(pod.Annotations) == 0
 	})
-	require.Zero(t, s.history.peak(func(pod *corev1.Pod) bool { return imageOf(pod) == v2 && pod.Labels[v1alpha1.PacedByLabel] != "" }))
+	require.Zero(t, s.observedChanges.peak(func(pod *corev1.Pod) bool { return imageOf(pod) == v2 && pod.Labels[v1alpha1.PacedByLabel] != "" }))
 }
 
 func TestCriticalPodsAreNeverGated(t *testing.T) {
@@ -265,7 +265,7 @@ func TestCriticalPodsAreNeverGated(t *testing.T) {
 		require.False(t, s.wouldGate(policy, set.Spec.Template), name)
 		s.create(set)
 		// A change of the policy triggers an immediate reconcile.
-		edit(s, policy, func() { policy.Spec.MaxStarting = count(1) })
+		edit(s, policy, func() { policy.Spec.MaxStarting = intOrString(1) })
 		s.awaitPolicy(policy, "Exempt")
 	}
 }
@@ -275,7 +275,7 @@ func TestASecondPolicyForAWorkloadWaitsUntilTheFirstIsDeleted(t *testing.T) {
 	s.join(1, "a")
 	first := s.createPacePolicy(s.name, v1alpha1.WorkloadDeployment, "web", firstWaveThenSoak())
 	second := &v1alpha1.PacePolicy{ObjectMeta: s.meta("web-too"), Spec: *first.Spec.DeepCopy()}
-	second.Spec.Waves[0].UpTo = *count(3)
+	second.Spec.Waves[0].UpTo = *intOrString(3)
 	s.create(second)
 	s.awaitPolicy(second, "Conflict")
 	time.Sleep(time.Second)
@@ -286,7 +286,7 @@ func TestASecondPolicyForAWorkloadWaitsUntilTheFirstIsDeleted(t *testing.T) {
 
 	s.must(cluster.Delete(t.Context(), first))
 	s.awaitPods(6, "ready", kwok.PodReady)
-	edit(s, second, func() { second.Spec.MaxStarting = count(9) })
+	edit(s, second, func() { second.Spec.MaxStarting = intOrString(9) })
 	s.awaitBaseline(second, 6)
 	s.scale(web, 12)
 	s.awaitPods(9, "ready", kwok.PodReady)

@@ -30,7 +30,7 @@ func TestAPoolsAttributesAreAppliedToItsNodesAndRemoved(t *testing.T) {
 		t.Helper()
 		s.await(fmt.Sprintf("label, annotation and taint to be %q", want), func() error {
 			for _, name := range nodes {
-				node := s.history.now().nodes[name]
+				node := s.observedChanges.now().nodes[name]
 				got := []string{node.Labels[key], node.Annotations[key], ""}
 				for _, taint := range node.Spec.Taints {
 					if taint.Key == key {

@@ -81,7 +81,7 @@ func TestAFailedPoolWaveStopsTheRestAndRollsBack(t *testing.T) {
 	t.Log("A fault during the soak also rolls back the healthy pool of that wave.")
 	f.must(f.yurtadm("upgrade", "--set", "agent="+v2, "--pool-waves", "2", "--soak", "1h", "--rollback-on-failure", "--no-wait"))
 	f.awaitPoolRollout(v1alpha1.PhaseSoaking)
-	f.must(cluster.CrashPod(t.Context(), f.history.now().daemonPods(f.nodesOf[1][0])[0]))
+	f.must(cluster.CrashPod(t.Context(), f.observedChanges.now().daemonPods(f.nodesOf[1][0])[0]))
 	f.awaitPoolRollout(v1alpha1.PhaseRolledBack)
 	f.awaitImage(v1, f.nodes...)
 	require.ElementsMatch(t, slices.Concat(f.nodesOf[:2]...), f.nodesOfPodsCreatedWith(v2))

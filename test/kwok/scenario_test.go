@@ -27,9 +27,9 @@ const scenarioLabel = "kwok.yurtadm.io/site"
 // scenario is one test's part of the shared cluster: a namespace, and nodes that only its pods select.
 type scenario struct {
 	*testing.T
-	name    string
-	nodes   []string
-	history *history
+	name            string
+	nodes           []string
+	observedChanges *history
 }
 
 func newScenario(t *testing.T, name string) *scenario {
@@ -39,7 +39,7 @@ func newScenario(t *testing.T, name string) *scenario {
 	s.await("the namespace's ServiceAccount", func() error {
 		return cluster.Get(t.Context(), client.ObjectKey{Namespace: name, Name: "default"}, &corev1.ServiceAccount{})
 	})
-	s.history = recordHistory(s)
+	s.observedChanges = recordHistory(s)
 	// Delete the nodes, because their heartbeats would slow down the tests that still run.
 	t.Cleanup(func() { require.NoError(t, cluster.DeleteNodes(context.WithoutCancel(t.Context()), s.nodes...)) })
 	return s
@@ -124,7 +124,7 @@ func (s *scenario) join(n int, pool string, labels ...string) []string {
 func (s *scenario) awaitNodes(ready corev1.ConditionStatus, names ...string) {
 	s.Helper()
 	s.await("nodes with Ready="+string(ready), func() error {
-		nodes := s.history.now().nodes
+		nodes := s.observedChanges.now().nodes
 		for _, name := range names {
 			node := nodes[name]
 			if node == nil || kwok.NodeReady(node) != ready {
@@ -167,6 +167,6 @@ func (s *scenario) requireNoControllerWrites() {
 // waitForUnwantedActions gives the controller time to act, before a test checks that it did not.
 func (s *scenario) waitForUnwantedActions() { time.Sleep(5 * time.Second) }
 
-func count(n int32) *intstr.IntOrString { return new(intstr.FromInt32(n)) }
+func intOrString(n int32) *intstr.IntOrString { return new(intstr.FromInt32(n)) }
 
 func seconds(n time.Duration) *metav1.Duration { return &metav1.Duration{Duration: n * time.Second} }

@@ -9,7 +9,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
-func newLink() *cobra.Command {
+func newLinkRelease() *cobra.Command {
 	var check bool
 	cmd := &cobra.Command{
 		Use:   "link < RELEASE.json",

@@ -10,10 +10,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/version"
 )
 
-// IsPlugin reports whether the program was started under the name of its CNI plugin.
-func IsPlugin(program string) bool { return filepath.Base(program) == ipam.Name }
+// IsCNIPlugin reports whether the program was started under the name of its CNI plugin.
+func IsCNIPlugin(program string) bool { return filepath.Base(program) == ipam.Name }
 
-// RunPlugin acts as the CNI plugin, and exits if that fails.
-func RunPlugin() {
+// RunCNIPlugin acts as the CNI plugin, and exits if that fails.
+func RunCNIPlugin() {
 	ipam.Main("CNI plugin "+ipam.Name+" "+version.String(), func() error { return policy.AwaitRules(nodeconfig.PodNetworkStateDir, time.Minute) })
 }

@@ -18,7 +18,7 @@ func NewCommand() *cobra.Command {
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	cmd.AddCommand(newServe(), newFetch(), newLink(), newStage(), newSwitch(), newSettings(), newInstall(), newNetwork(), newRelay(), newReady(), newNetCleanup(), newCheckStore(), newFixes(),
+	cmd.AddCommand(newServe(), newFetch(), newLinkRelease(), newStage(), newSwitch(), newSettings(), newInstall(), newNetwork(), newRelay(), newReady(), newNetCleanup(), newCheckStore(), newFixes(),
 		newRunScript(), newRebootOnce())
 	return cmd
 }

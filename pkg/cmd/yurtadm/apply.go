@@ -65,7 +65,7 @@ SSH, it names that change and changes nothing.`,
 				o.Confirm = func(summary *plan.Summary) error { return printResult(cmd, f, summary, printPlan) }
 			} else {
 				// Only a dry run reserves standard output for the plan. A real run prints its progress there.
-				delete(cmd.Annotations, dataOutputAnnotation)
+				delete(cmd.Annotations, machineReadableOutputAnnotation)
 			}
 			return runWithHome(cmd, func(home session.Home, out *ui.Progress) error {
 				spec, err := readClusterfile(cmd, file, out)
@@ -75,7 +75,7 @@ SSH, it names that change and changes nothing.`,
 				overrideSSH(spec, login)
 				summary, err := cluster.Apply(cmd.Context(), home, spec, o, out)
 				if err == nil && exitCode && summary.HasDifferences() {
-					return exitError{errors.New("the cluster differs from the file"), exitDrift}
+					return exitError{errors.New("the cluster differs from the file"), exitDriftOrProblem}
 				}
 				return err
 			})

@@ -21,7 +21,7 @@ func newConfigExportCommand() *cobra.Command {
 		Short:       "Print the Clusterfile of a running cluster, including every join and upgrade",
 		Example:     "  yurtadm config export >Clusterfile",
 		Args:        cobra.NoArgs,
-		Annotations: map[string]string{dataOutputAnnotation: "true"},
+		Annotations: map[string]string{machineReadableOutputAnnotation: "true"},
 		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			file, err := c.Export()
 			if err == nil {

@@ -15,10 +15,10 @@ import (
 
 // The exit statuses besides 0 and 1. docs/output.md lists them.
 const (
-	exitDrift         = 2 // With --exit-code: apply found a difference, or status found a problem.
-	exitUnfinished    = 3 // Steps failed on some hosts, and the other hosts continued.
-	exitInterrupted   = 130
-	exitSessionFailed = 255 // node shell has no exit status of the command, as with ssh.
+	exitDriftOrProblem = 2 // With --exit-code: apply found a difference, or status found a problem.
+	exitUnfinished     = 3 // Steps failed on some hosts, and the other hosts continued.
+	exitInterrupted    = 130
+	exitSessionFailed  = 255 // node shell has no exit status of the command, as with ssh.
 )
 
 // exitError is an error with its own exit status.

@@ -44,7 +44,7 @@ Changes made with kubectl are not listed. They are in the API server's audit log
 			}
 			if pool != "" {
 				// A deleted pool still has a history.
-				if entries = lists.Filter(entries, func(e history.Entry) bool { return e.MayAffect(pool) }); !entries.NamePool(pool) {
+				if entries = lists.Filter(entries, func(e history.Entry) bool { return e.MayAffect(pool) }); !entries.AnyNamesPool(pool) {
 					if _, err := c.FindPool(cmd.Context(), pool); err != nil {
 						return err
 					}

@@ -17,7 +17,7 @@ func newKubeconfigCommand() *cobra.Command {
 		Long:        "Print the administrator's kubeconfig. It has a context for each control plane; the current context is a reachable one.",
 		Example:     "  yurtadm kubeconfig --merge\n  (umask 077; yurtadm kubeconfig >shops.conf)",
 		Args:        cobra.NoArgs,
-		Annotations: map[string]string{dataOutputAnnotation: "true"},
+		Annotations: map[string]string{machineReadableOutputAnnotation: "true"},
 		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			if merge {
 				return c.MergeKubeconfig()

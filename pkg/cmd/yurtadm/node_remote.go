@@ -25,7 +25,7 @@ func newNodeLogsCommand() *cobra.Command {
 It uses the link that the node has opened, so it works behind NAT, and while the kubelet is down.`,
 		Example:     "  yurtadm node logs edge-7 --unit kubelet --since 1h",
 		Args:        cobra.ExactArgs(1),
-		Annotations: map[string]string{dataOutputAnnotation: "true"},
+		Annotations: map[string]string{machineReadableOutputAnnotation: "true"},
 		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, args []string) error {
 			return nodeaccess.Journal(cmd.Context(), c, args[0], options, cmd.OutOrStdout())
 		}),
@@ -59,7 +59,7 @@ func newNodeShellCommand() *cobra.Command {
 It uses the link that the node has opened, so it works behind NAT, and while the kubelet is down.
 No shell interprets the command's arguments. The exit status is the command's, or 255 if the session fails.`,
 		Example:     "  yurtadm node shell edge-7\n  yurtadm node shell edge-7 -- systemctl restart kubelet",
-		Annotations: map[string]string{dataOutputAnnotation: "true"},
+		Annotations: map[string]string{machineReadableOutputAnnotation: "true"},
 		Args:        cobra.ExactArgs(1),
 	}
 	run := conn.withSession(func(cmd *cobra.Command, c *session.Session, args []string) error {

@@ -9,8 +9,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// dataOutputAnnotation is set on a command whose standard output is read by programs.
-const dataOutputAnnotation = "yurtadm.io/prints-data"
+// machineReadableOutputAnnotation is set on a command whose standard output is read by programs.
+const machineReadableOutputAnnotation = "yurtadm.io/prints-data"
 
 // outputFormat is the flag -o.
 type outputFormat string
@@ -18,7 +18,7 @@ type outputFormat string
 func (f *outputFormat) bind(cmd *cobra.Command) {
 	*f = "text"
 	cmd.Flags().VarP(f, "output", "o", "output format: text or json")
-	cmd.Annotations = map[string]string{dataOutputAnnotation: "true"}
+	cmd.Annotations = map[string]string{machineReadableOutputAnnotation: "true"}
 }
 
 func (f *outputFormat) Set(text string) error {

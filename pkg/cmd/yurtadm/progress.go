@@ -67,7 +67,7 @@ func runWithProgress(cmd *cobra.Command, home session.Home, work func(*ui.Progre
 
 	// A command that prints data reserves standard output for the data.
 	out := cmd.OutOrStdout()
-	if cmd.Annotations[dataOutputAnnotation] != "" {
+	if cmd.Annotations[machineReadableOutputAnnotation] != "" {
 		out = cmd.ErrOrStderr()
 	}
 	if err = classifyError(cmd.Context(), work(ui.NewProgress(out, options))); err != nil && log != nil {

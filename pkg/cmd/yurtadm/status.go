@@ -42,7 +42,7 @@ func newStatusCommand() *cobra.Command {
 				return err
 			}
 			if exitCode && len(found.Problems) > 0 {
-				return exitError{errors.New("the cluster has " + ui.Count(len(found.Problems), "problem")), exitDrift}
+				return exitError{errors.New("the cluster has " + ui.Count(len(found.Problems), "problem")), exitDriftOrProblem}
 			}
 			return nil
 		}),

@@ -60,7 +60,7 @@ addons, and then every pool that is not pinned to its own image.`,
 				confirm := (o.skipPrompt || yesFlag(o.DryRun)).confirm(cmd)
 				return cluster.UpgradeAll(cmd.Context(), c, cluster.ApplyOptions{Pace: o.Pace, PoolWaves: o.PoolWaves, NoWait: o.NoWait, DryRun: o.DryRun, IgnoredChecks: o.ignore, Confirm: confirm}, o.UpgradeOptions)
 			}
-			o.ConfirmPolicies = pools.ConfirmAsPlan(c.Cluster.Name, o.skipPrompt.confirm(cmd))
+			o.ConfirmNetworkPolicies = pools.ConfirmAsPlan(c.Cluster.Name, o.skipPrompt.confirm(cmd))
 			return delegate.Upgrade(cmd.Context(), c, o.UpgradeOptions)
 		}),
 	}

@@ -39,7 +39,7 @@ on a cluster with an image key, only with signed images. An admin can do everyth
 		Example: `  (umask 077; yurtadm user add alice --role viewer >alice.conf)
   (umask 077; yurtadm user add ci-north --role releaser --pool-selector region=north --ttl 30d >ci.conf)`,
 		Args:        cobra.ExactArgs(1),
-		Annotations: map[string]string{dataOutputAnnotation: "true"},
+		Annotations: map[string]string{machineReadableOutputAnnotation: "true"},
 		PreRunE: func(cmd *cobra.Command, args []string) error {
 			if time.Duration(ttl) < users.MinTTL || time.Duration(ttl) > users.MaxTTL {
 				return fmt.Errorf("--ttl must be from 10m to %dd: a credential always expires", users.MaxTTL/day)

@@ -41,8 +41,8 @@ func reviewedSpecFields() reviewedFields {
 type hostComparison struct {
 	current, desired *state.Desired
 	// hosts are in both records. They have only their address, name, IP address and CPU architecture.
-	hosts    []*session.Host
-	reviewed reviewedFields
+	hosts                    []*session.Host
+	fieldsShownInHostContent reviewedFields
 }
 
 // changes returns the changes that need SSH.
@@ -54,12 +54,12 @@ func (c hostComparison) changes() ([]plan.Change, error) {
 		}
 	}
 	from, to := c.current.Record, c.desired.Record
-	unreviewed("", "the cluster", changedFields(from.Spec, to.Spec), c.reviewed.cluster)
+	unreviewed("", "the cluster", changedFields(from.Spec, to.Spec), c.fieldsShownInHostContent.cluster)
 	for _, h := range to.Spec.Hosts {
-		unreviewed(h.Address, "the host", changedFields(state.FindHost(from.Spec, h.Address), &h), c.reviewed.host)
+		unreviewed(h.Address, "the host", changedFields(state.FindHost(from.Spec, h.Address), &h), c.fieldsShownInHostContent.host)
 	}
 	for _, pool := range to.Spec.Pools {
-		unreviewed("", "pool "+pool.Name, changedFields(cmp.Or(from.Pool(pool.Name), &clusterfile.Pool{}), &pool), c.reviewed.pool)
+		unreviewed("", "pool "+pool.Name, changedFields(cmp.Or(from.Pool(pool.Name), &clusterfile.Pool{}), &pool), c.fieldsShownInHostContent.pool)
 	}
 	return changes, err
 }
@@ -77,7 +77,7 @@ func (c hostComparison) causes() (settings []plan.Change, isImage bool, err erro
 		if err != nil {
 			return nil, false, err
 		}
-		if len(changes) > 0 || !slices.Contains(c.reviewed.cluster, field) {
+		if len(changes) > 0 || !slices.Contains(c.fieldsShownInHostContent.cluster, field) {
 			var summary plan.Summary
 			summary.AddSettings(from, edited)
 			settings = append(settings, summary.Changes...)

@@ -50,7 +50,7 @@ func smallCluster() *state.Desired {
 
 func compare(current, desired *state.Desired) hostComparison {
 	nodes := map[string]state.Node{"plane": {Arch: "amd64"}, "till": {Arch: "arm64"}}
-	return hostComparison{current: current, desired: desired, hosts: recordedHosts(desired, nodes), reviewed: reviewedSpecFields()}
+	return hostComparison{current: current, desired: desired, hosts: recordedHosts(desired, nodes), fieldsShownInHostContent: reviewedSpecFields()}
 }
 
 // stepsByHost lists step ids by address.
@@ -204,7 +204,7 @@ func TestAFieldThatNobodyHasReviewedNeedsSSH(t *testing.T) {
 	without := func(fields []string, name string) []string {
 		return lists.Filter(fields, func(field string) bool { return field != name })
 	}
-	c.reviewed = reviewedFields{without(c.reviewed.cluster, "Env"), without(c.reviewed.host, "Env"), without(c.reviewed.pool, "Site")}
+	c.fieldsShownInHostContent = reviewedFields{without(c.fieldsShownInHostContent.cluster, "Env"), without(c.fieldsShownInHostContent.host, "Env"), without(c.fieldsShownInHostContent.pool, "Site")}
 	requireSSHSteps(t, c, stepsByHost{"": {stepid.ChangeSetting, stepid.ChangeSetting}, nodeAddress: {stepid.ChangeSetting}})
 }
 

@@ -105,7 +105,7 @@ func (u *updater) observe(ctx context.Context, requested *clusterfile.Cluster) (
 		return nil, &failure.List{Headline: err.Error() + "\nNothing was changed.", Problems: session.LoginProblems(s.LogIn(ctx, state.ControlPlanes(s.StoredRecord.Spec)))}
 	}
 	u.etcdOutOfSpace = observed.Etcd.NoSpace
-	images := &imageLoader{session: s, controlPlanes: s.EtcdHosts(), keepsPins: u.options.isSpecFromRecord}
+	images := &imageLoader{session: s, controlPlanes: s.EtcdHosts(), keepsPinnedPoolImages: u.options.isSpecFromRecord}
 	file, err := images.resolveClusterfile(ctx, u.options.replaceImageKey)
 	if err != nil {
 		return nil, err

@@ -54,5 +54,5 @@ func TestAControlPlaneRunsWorkloadsInAPoolWithoutSSH(t *testing.T) {
 	var pods corev1.PodList
 	require.NoError(t, p.cluster.List(t.Context(), &pods, client.MatchingFields{"spec.nodeName": "plane"}, client.HasLabels{apps.DaemonLabel}))
 	require.Empty(t, pods.Items)
-	require.Zero(t, p.logins.Load())
+	require.Zero(t, p.sshLogins.Load())
 }

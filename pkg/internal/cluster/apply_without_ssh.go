@@ -87,7 +87,7 @@ func (u *updater) observeWithoutSSH(ctx context.Context, requested *clusterfile.
 	if err != nil {
 		return nil, err
 	}
-	u.images = &imageLoader{session: s, api: api, keepsPins: u.options.isSpecFromRecord}
+	u.images = &imageLoader{session: s, api: api, keepsPinnedPoolImages: u.options.isSpecFromRecord}
 	file, err := u.images.resolveClusterfile(ctx, u.options.replaceImageKey)
 	if err != nil {
 		return nil, err
@@ -129,7 +129,7 @@ func (u *updater) planSSHChanges(context.Context) error {
 	if !u.options.withoutSSH {
 		return nil
 	}
-	comparison := hostComparison{current: u.current, desired: u.desired, hosts: u.hostsAt(addresses(u.desired.Record.Spec.Hosts)), reviewed: reviewedSpecFields()}
+	comparison := hostComparison{current: u.current, desired: u.desired, hosts: u.hostsAt(addresses(u.desired.Record.Spec.Hosts)), fieldsShownInHostContent: reviewedSpecFields()}
 	changes, err := comparison.changes()
 	if err != nil {
 		return err

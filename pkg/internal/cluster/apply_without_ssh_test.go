@@ -112,8 +112,8 @@ type pipeline struct {
 	// archives holds the path of each image, by name.
 	archives map[string]string
 	// sshPort is the control plane's. It counts the connections in logins, and closes them.
-	sshPort int
-	logins  atomic.Int32
+	sshPort   int
+	sshLogins atomic.Int32
 }
 
 const (
@@ -237,7 +237,7 @@ func (p *pipeline) refuseLogins() {
 	p.sshPort = int(netip.MustParseAddrPort(listener.Addr().String()).Port())
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			p.logins.Add(1)
+			p.sshLogins.Add(1)
 			conn.Close()
 		}
 	}()
@@ -439,12 +439,12 @@ func TestAPipelineAppliesCommitsAndRevertsWithoutSSH(t *testing.T) {
 	p.awaitAgents("2", "2", "2")
 	p.apply(pipelineFile, ApplyOptions{ForceConflicts: true})
 	p.awaitAgents("1", "1", "1")
-	require.Zero(t, p.logins.Load())
+	require.Zero(t, p.sshLogins.Load())
 	_, _, err = p.upgradeAll("kubelet", ApplyOptions{})
 	require.ErrorContains(t, err, "These changes need SSH")
 	require.ErrorContains(t, err, "0 of 1 control planes are reachable")
 	summary, _, err := p.upgradeAll("kubelet", ApplyOptions{DryRun: true})
 	require.NoError(t, err)
 	require.True(t, summary.RequiresSSH())
-	require.Positive(t, p.logins.Load())
+	require.Positive(t, p.sshLogins.Load())
 }

@@ -68,9 +68,9 @@ type imageLoader struct {
 	controlPlanes []*session.Host
 	// api replaces controlPlanes in a run without SSH, which does not check the store's health.
 	api *management.Client
-	// keepsPins is set if the spec comes from the record. A pool's image name is then what another user has typed, and
+	// keepsPinnedPoolImages is set if the spec comes from the record. A pool's image name is then what another user has typed, and
 	// may mean something else on this machine.
-	keepsPins bool
+	keepsPinnedPoolImages bool
 	// external are the images that were read from other sources, and may be missing from the store.
 	external []*source.ClusterImage
 
@@ -136,7 +136,7 @@ func (l *imageLoader) resolveClusterfile(ctx context.Context, replaceKey bool) (
 	for _, pool := range spec.Pools {
 		pins := stored.PinnedVersions(pool.Name)
 		var ref *state.ImageRef
-		if l.keepsPins && pins.Image != nil {
+		if l.keepsPinnedPoolImages && pins.Image != nil {
 			ref = pins.Image
 		} else if pool.Image != "" {
 			resolved, err := l.resolve(ctx, pool.Image, cmp.Or(stored.Pool(pool.Name), &clusterfile.Pool{}).Image, pins.Image)

@@ -123,14 +123,14 @@ func resetStages(ctx context.Context, s *session.Session, reset *plan.HostReset,
 			return steps.Do(ctx, s, provision.Builder{Session: s, Desired: desired}.WriteHostConfig(kept))
 		})
 	}
-	for _, leftover := range reset.Leftovers {
+	for _, leftover := range reset.FormerNodes {
 		p.Summary.AddDestructive(leftover.Address, stepid.ResetHost.Named("reset host, which is no longer a node"))
 	}
-	volumes, err := remove.PlanVolumes(ctx, p.Summary, hosts, reset.Leftovers, o.DeleteVolumes)
+	volumes, err := remove.PlanVolumes(ctx, p.Summary, hosts, reset.FormerNodes, o.DeleteVolumes)
 	if err != nil {
 		return nil, err
 	}
-	p.AddStage(stepid.ResetHosts.Named("reset hosts that are no longer nodes"), func(ctx context.Context) error { return remove.Wipe(ctx, s, hosts, volumes, reset.Leftovers...) })
+	p.AddStage(stepid.ResetHosts.Named("reset hosts that are no longer nodes"), func(ctx context.Context) error { return remove.Wipe(ctx, s, hosts, volumes, reset.FormerNodes...) })
 	return p, nil
 }
 

@@ -189,14 +189,14 @@ func (r *restorer) checkHosts(ctx context.Context) error {
 // findGeneration finds the record's last generation, so that no generation is reused and apply can still detect
 // outdated Clusterfiles. A corrupt copy of the record must not stop a restore.
 func (r *restorer) findGeneration(ctx context.Context) error {
-	if record, _ := session.NewestRecord(ctx, r.hostsWithState(), nodeconfig.RecordCopyFile); record != nil {
+	if record, _ := session.NewestRecord(ctx, r.controlPlanesWithClusterFiles(), nodeconfig.RecordCopyFile); record != nil {
 		r.generation = max(r.generation, record.Generation)
 	}
 	return nil
 }
 
-// hostsWithState returns the hosts that still have the cluster's files.
-func (r *restorer) hostsWithState() []*session.Host {
+// controlPlanesWithClusterFiles returns the hosts that still have the cluster's files.
+func (r *restorer) controlPlanesWithClusterFiles() []*session.Host {
 	return r.session.FilterInstalledControlPlanes(slices.Concat(r.controlPlanes, r.backupHosts))
 }
 

@@ -18,7 +18,7 @@ import (
 
 // findRevocations reads the list of revoked nodes from the control planes that still have it.
 func (r *restorer) findRevocations(ctx context.Context) (err error) {
-	if r.revocations, err = objects.ReadRevokedCopies(ctx, r.hostsWithState()); err != nil {
+	if r.revocations, err = objects.ReadRevokedCopies(ctx, r.controlPlanesWithClusterFiles()); err != nil {
 		return err
 	}
 	for _, h := range r.controlPlanes {

@@ -126,7 +126,7 @@ func (d *Daemon) Edit(ctx context.Context, api client.Client, edit func(Daemon) 
 			return err
 		}
 		before := d.DeepCopy()
-		d.dropObservedDecisions()
+		d.dropObservedApprovalsAndRetries()
 		if err := edit(*d); err != nil {
 			return err
 		}

@@ -58,9 +58,9 @@ func (d *Daemon) decide(ctx context.Context, api client.Client, pools []Pool, ne
 	return decided, d.Edit(ctx, api, func(Daemon) error { return nil })
 }
 
-// dropObservedDecisions removes the approvals and retries of listed pools, of which there can be thousands. Each is
+// dropObservedApprovalsAndRetries removes the approvals and retries of listed pools, of which there can be thousands. Each is
 // in its pool's status once the controller has observed it.
-func (d Daemon) dropObservedDecisions() {
+func (d Daemon) dropObservedApprovalsAndRetries() {
 	if d.IsObserved() {
 		d.Spec.Approvals = slices.DeleteFunc(d.Spec.Approvals, func(a apps.Approval) bool { return isListedPool(a.Subset) })
 		d.Spec.Retries = slices.DeleteFunc(d.Spec.Retries, func(r apps.RolloutReference) bool { return isListedPool(r.Subset) })

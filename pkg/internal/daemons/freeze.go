@@ -40,13 +40,13 @@ func (d Daemon) Freeze(pool Pool) error {
 	return err
 }
 
-// HasSavedPatch reports whether Freeze has saved a user-written patch for the pool.
-func (d Daemon) HasSavedPatch(pool Pool) bool { return d.savedPatch(pool) != nil }
+// HasPatchSavedByFreeze reports whether Freeze has saved a user-written patch for the pool.
+func (d Daemon) HasPatchSavedByFreeze(pool Pool) bool { return d.savedPatch(pool) != nil }
 
 // IsFrozenAt reports whether the pool runs the given template plus the patch that Freeze has saved.
 func (d Daemon) IsFrozenAt(pool Pool, template *corev1.PodTemplateSpec) bool {
 	unedited := d.uneditedTemplate(pool)
-	return d.HasSavedPatch(pool) && unedited != nil && template != nil && SameTemplate(unedited, template)
+	return d.HasPatchSavedByFreeze(pool) && unedited != nil && template != nil && SameTemplate(unedited, template)
 }
 
 // restoreUserPatch undoes Freeze, unless the pool's template has been edited since. It reports whether it did.

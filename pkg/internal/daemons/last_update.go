@@ -46,7 +46,7 @@ func (d Daemon) WasUpdatedByYurtadm(pool Pool) bool { return !d.LastUpdate(pool)
 
 // HasUserPatch reports whether the pool uses a patch that yurtadm did not write.
 func (d Daemon) HasUserPatch(pool Pool) bool {
-	return d.subsetEntry(pool).Patch != nil && !d.WasUpdatedByYurtadm(pool) && !d.HasSavedPatch(pool)
+	return d.subsetEntry(pool).Patch != nil && !d.WasUpdatedByYurtadm(pool) && !d.HasPatchSavedByFreeze(pool)
 }
 
 // SetLastUpdate records an update.
@@ -67,8 +67,8 @@ func (d Daemon) MarkAsUpdated(pool Pool) {
 	}
 }
 
-// IsPlaceholder reports whether the update comes from MarkAsUpdated, or there is none.
-func (u Update) IsPlaceholder() bool { return u.At.Unix() <= 0 }
+// IsFromNoCommand reports whether the update comes from MarkAsUpdated, or there is none.
+func (u Update) IsFromNoCommand() bool { return u.At.Unix() <= 0 }
 
 func (u Update) equal(other Update) bool { return u.At.Equal(other.At) && u.Undo == other.Undo }
 

@@ -50,7 +50,7 @@ func describePool(t *testing.T, d Daemon, pool Pool) string {
 		Own, Pinned, UserPatch, Saved, HasSpecialNodes bool
 	}{
 		normalize(template(t, d, pool)), d.uneditedTemplate(pool), apps.Subset{Paused: subset.Paused, Strategy: subset.Strategy, PoolRollout: subset.PoolRollout},
-		d.LastUpdate(pool), d.HasPoolSubset(pool), d.IsPinned(pool), d.HasUserPatch(pool), d.HasSavedPatch(pool), ofSpecial == subset.Name,
+		d.LastUpdate(pool), d.HasPoolSubset(pool), d.IsPinned(pool), d.HasUserPatch(pool), d.HasPatchSavedByFreeze(pool), ofSpecial == subset.Name,
 	})
 	require.NoError(t, err)
 	return string(text)

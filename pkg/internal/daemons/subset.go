@@ -62,8 +62,8 @@ func (d Daemon) Subset(pool Pool) apps.Subset {
 // SubsetName returns the name of the subset that the pool uses.
 func (d Daemon) SubsetName(pool Pool) string { return d.subsetEntry(pool).NameFor(pool.Name) }
 
-// EntryName returns the name in spec.subsets under which a user finds the pool's patch.
-func (d Daemon) EntryName(pool Pool) string { return d.subsetEntry(pool).Name }
+// SubsetNameInSpec returns the name in spec.subsets under which a user finds the pool's patch.
+func (d Daemon) SubsetNameInSpec(pool Pool) string { return d.subsetEntry(pool).Name }
 
 // HasPoolSubset reports whether the pool has a subset that it does not share.
 func (d Daemon) HasPoolSubset(pool Pool) bool { return len(d.subsetEntry(pool).NamedPools()) > 0 }

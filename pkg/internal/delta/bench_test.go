@@ -51,7 +51,7 @@ func BenchmarkApply(b *testing.B) {
 	b.SetBytes(int64(len(target)))
 	b.ReportAllocs()
 	for b.Loop() {
-		require.NoError(b, delta.Apply(b.Context(), io.Discard, section(base), bytes.NewReader(made), int64(len(target))))
+		require.NoError(b, delta.Apply(b.Context(), io.Discard, sectionReaderOf(base), bytes.NewReader(made), int64(len(target))))
 	}
 }
 

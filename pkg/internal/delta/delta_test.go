@@ -58,13 +58,13 @@ func moveAddresses(data []byte, distance uint32) {
 	}
 }
 
-func section(data []byte) *io.SectionReader {
+func sectionReaderOf(data []byte) *io.SectionReader {
 	return io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
 }
 
 func makeDelta(t testing.TB, base, target []byte) []byte {
 	var made bytes.Buffer
-	size, err := delta.Make(t.Context(), &made, section(base), bytes.NewReader(target))
+	size, err := delta.Make(t.Context(), &made, sectionReaderOf(base), bytes.NewReader(target))
 	require.NoError(t, err)
 	require.EqualValues(t, len(target), size)
 	return made.Bytes()
@@ -72,7 +72,7 @@ func makeDelta(t testing.TB, base, target []byte) []byte {
 
 func apply(t *testing.T, base, made []byte, maxSize int) ([]byte, error) {
 	var result bytes.Buffer
-	err := delta.Apply(t.Context(), &result, section(base), bytes.NewReader(made), int64(maxSize))
+	err := delta.Apply(t.Context(), &result, sectionReaderOf(base), bytes.NewReader(made), int64(maxSize))
 	require.LessOrEqual(t, result.Len(), maxSize)
 	return result.Bytes(), err
 }
@@ -118,7 +118,7 @@ func TestMovedAddressesAndReorderedPartsCostFewBytes(t *testing.T) {
 func TestDeltaDoesNotDependOnHowTheTargetIsRead(t *testing.T) {
 	base, target, made := smallExample(t)
 	var again bytes.Buffer
-	_, err := delta.Make(t.Context(), &again, section(base), iotest.DataErrReader(iotest.OneByteReader(bytes.NewReader(target))))
+	_, err := delta.Make(t.Context(), &again, sectionReaderOf(base), iotest.DataErrReader(iotest.OneByteReader(bytes.NewReader(target))))
 	require.NoError(t, err)
 	require.Equal(t, made, again.Bytes())
 }
@@ -188,13 +188,13 @@ func TestNewerFormatIsRejected(t *testing.T) {
 
 func TestMakeReportsReadErrorsAndCancellation(t *testing.T) {
 	base, target, _ := smallExample(t)
-	_, err := delta.Make(t.Context(), io.Discard, section(base), io.MultiReader(bytes.NewReader(target), iotest.ErrReader(io.ErrUnexpectedEOF)))
+	_, err := delta.Make(t.Context(), io.Discard, sectionReaderOf(base), io.MultiReader(bytes.NewReader(target), iotest.ErrReader(io.ErrUnexpectedEOF)))
 	require.ErrorIs(t, err, io.ErrUnexpectedEOF)
 	_, err = delta.Make(t.Context(), io.Discard, io.NewSectionReader(bytes.NewReader(base), 0, int64(len(base))+1), bytes.NewReader(target))
 	require.ErrorContains(t, err, "read the base")
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err = delta.Make(ctx, io.Discard, section(base), bytes.NewReader(target))
+	_, err = delta.Make(ctx, io.Discard, sectionReaderOf(base), bytes.NewReader(target))
 	require.ErrorIs(t, err, context.Canceled)
 }
 

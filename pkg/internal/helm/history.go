@@ -10,9 +10,9 @@ import (
 
 // History describes all stored revisions of a release.
 type History struct {
-	// Exists is set if Helm has any revision. IsForeign is set if the release is installed, and yurtadm has created none
+	// Exists is set if Helm has any revision. IsInstalledByOthers is set if the release is installed, and yurtadm has created none
 	// of those revisions.
-	Exists, IsForeign bool
+	Exists, IsInstalledByOthers bool
 	// Objects are those of the revisions since the last one that succeeded, without hooks.
 	Objects kube.Objects
 }
@@ -27,7 +27,7 @@ func ReadHistory(api *kube.Client, namespace, name string) (history History, err
 	if err != nil {
 		return history, err
 	}
-	history.Exists, history.IsForeign = len(revisions) > 0, isForeign(revisions)
+	history.Exists, history.IsInstalledByOthers = len(revisions) > 0, isForeign(revisions)
 	for _, revision := range revisions {
 		objects, err := kube.Decode(revision.Manifest)
 		if history.Objects = append(objects, history.Objects...); err != nil || hasSucceeded(revision) {

@@ -49,8 +49,8 @@ func (others otherApps) define(kind schema.GroupKind, namespace, name string) bo
 	return slices.ContainsFunc(others, func(a otherApp) bool { return a.defines(kind, namespace, name) })
 }
 
-// haveDropped reports whether an object belongs to the release of a chart that no longer has it.
-func (others otherApps) haveDropped(live *unstructured.Unstructured) bool {
+// ownButNoLongerDefine reports whether an object belongs to the release of a chart that no longer has it.
+func (others otherApps) ownButNoLongerDefine(live *unstructured.Unstructured) bool {
 	annotations := live.GetAnnotations()
 	return slices.ContainsFunc(others, func(a otherApp) bool {
 		return a.release == annotations[releaseNameAnnotation] && a.namespace == annotations[releaseNamespaceAnnotation] &&

@@ -38,7 +38,7 @@ func prepare(ctx context.Context, api *kube.Client, app launch.Step, others othe
 	}
 	for _, object := range objects {
 		live, err := readLive(ctx, api, app, object)
-		if live != nil && (isAppliedWithoutHelm(live) || others.haveDropped(live)) {
+		if live != nil && (isAppliedWithoutHelm(live) || others.ownButNoLongerDefine(live)) {
 			err = addToRelease(ctx, api, app, live)
 		}
 		if err != nil {

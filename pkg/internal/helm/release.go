@@ -34,9 +34,9 @@ type Release struct {
 	Status common.Status
 	// Manifest is the release's objects as Helm applied them, without hooks. It is set only if the release is deployed.
 	Manifest string
-	// IsForeign is set if the release is installed, and yurtadm has created none of the revisions that Helm keeps.
-	IsForeign   bool
-	description string
+	// IsInstalledByOthers is set if the release is installed, and yurtadm has created none of the revisions that Helm keeps.
+	IsInstalledByOthers bool
+	description         string
 }
 
 // IsDeployed reports whether the latest install, upgrade or rollback succeeded.
@@ -65,7 +65,7 @@ func ReadRelease(api *kube.Client, namespace, name string) (Release, error) {
 	if err != nil || len(revisions) == 0 {
 		return found, err
 	}
-	found.IsForeign = isForeign(revisions)
+	found.IsInstalledByOthers = isForeign(revisions)
 	if found.Status, found.description = revisions[0].Info.Status, revisions[0].Info.Description; !found.IsDeployed() {
 		return found, nil
 	}

@@ -86,8 +86,8 @@ func newRemoteHost(t testing.TB, d *Dialer, options sshdOptions) remoteHost {
 	t.Helper()
 	isolateHome(t)
 	s := newSSHD(t, options)
-	if _, err := os.Stat(os.Getenv(packagesVariable) + debianSFTPServer); err != nil {
-		require.Empty(t, os.Getenv(packagesVariable), "needs %s", debianSFTPServer)
+	if _, err := os.Stat(os.Getenv(packagesDirEnvVar) + debianSFTPServer); err != nil {
+		require.Empty(t, os.Getenv(packagesDirEnvVar), "needs %s", debianSFTPServer)
 		t.Skipf("needs %s; see docs/ssh.md", debianSFTPServer)
 	}
 	proxy := newFaultyProxy(t, s)

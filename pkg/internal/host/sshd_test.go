@@ -29,9 +29,9 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// packagesVariable names a directory into which openssh-server and sudo were unpacked, on a machine
+// packagesDirEnvVar names a directory into which openssh-server and sudo were unpacked, on a machine
 // that does not have them installed.
-const packagesVariable = "YURTADM_TEST_SSH_PACKAGES"
+const packagesDirEnvVar = "YURTADM_TEST_SSH_PACKAGES"
 
 // startSSHD runs in namespaces of its own, so its users and sudoers are not the machine's.
 const startSSHD = `dir=$1 packages=$2
@@ -62,7 +62,7 @@ type sshdOptions struct {
 
 func newSSHD(t testing.TB, options sshdOptions) *sshd {
 	t.Helper()
-	packages := os.Getenv(packagesVariable)
+	packages := os.Getenv(packagesDirEnvVar)
 	for _, program := range []string{"/usr/sbin/sshd", "/usr/bin/sudo", cmp.Or(options.shell, "/usr/bin/sudo")} {
 		if _, err := os.Stat(packages + program); err != nil || os.Getuid() != 0 {
 			require.Empty(t, packages, "needs root and %s", program)

@@ -212,10 +212,10 @@ func isHostPort(port corev1.ServicePort) bool {
 	)
 	switch n := port.Port; port.Protocol {
 	case corev1.ProtocolUDP:
-		return n == nodeconfig.GossipPort || n == nodeconfig.SharePort || n == nodeconfig.VXLANPort
+		return n == nodeconfig.GossipPort || n == nodeconfig.DownloadSharingPort || n == nodeconfig.VXLANPort
 	case corev1.ProtocolTCP:
 		return n == ssh || n == etcdClient || n == etcdPeer || n == nodeconfig.APIServerPort ||
-			n >= nodeconfig.APIViewPort && n <= nodeconfig.SharePort || n >= kubeletHealth && n <= nodeconfig.YurthubMultiplexerPort
+			n >= nodeconfig.APIViewPort && n <= nodeconfig.DownloadSharingPort || n >= kubeletHealth && n <= nodeconfig.YurthubMultiplexerPort
 	default:
 		return false
 	}

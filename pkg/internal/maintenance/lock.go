@@ -13,9 +13,11 @@ import (
 // LockTimeout is how long a task, such as a backup, can make others wait for the host lock.
 const LockTimeout = 10 * time.Minute
 
-// IsOwnLock reports whether yurt-maintenance is the holder of a host lock. Others then wait instead of failing, because a
+// IsHeldByMaintenance reports whether yurt-maintenance is the holder of a host lock. Others then wait instead of failing, because a
 // user cannot predict when its tasks run.
-func IsOwnLock(locked *host.LockedError) bool { return strings.HasPrefix(locked.Holder, Name+" ") }
+func IsHeldByMaintenance(locked *host.LockedError) bool {
+	return strings.HasPrefix(locked.Holder, Name+" ")
+}
 
 // tryHostLock takes the host lock, which is this control plane's part of the cluster lock. The context ends if it is lost.
 func tryHostLock(ctx context.Context, file string, task Task, node string) (_ context.Context, unlock func(), err error) {
@@ -32,7 +34,7 @@ func tryHostLock(ctx context.Context, file string, task Task, node string) (_ co
 func AwaitHostLock(ctx context.Context, file string, task Task, node string) (_ context.Context, unlock func(), err error) {
 	for start := time.Now(); ; {
 		locked, unlock, err := tryHostLock(ctx, file, task, node)
-		if holder, isLocked := errors.AsType[*host.LockedError](err); !isLocked || !IsOwnLock(holder) || time.Since(start) > LockTimeout {
+		if holder, isLocked := errors.AsType[*host.LockedError](err); !isLocked || !IsHeldByMaintenance(holder) || time.Since(start) > LockTimeout {
 			return locked, unlock, err
 		}
 		select {

@@ -201,8 +201,8 @@ func (c cluster) filterOf(t *testing.T, node string) siterules.Filter {
 }
 
 func passes(list siterules.Allowlist, own endpoint, conn connection) bool {
-	return list.Open.Contains(siterules.Number(own.address)) || slices.ContainsFunc(list.Flows, func(f siterules.Flow) bool {
-		return f.Sources.Contains(siterules.Number(conn.from.address)) && f.Destinations.Contains(siterules.Number(conn.to.address)) &&
+	return list.Open.Contains(siterules.AddressAsNumber(own.address)) || slices.ContainsFunc(list.Flows, func(f siterules.Flow) bool {
+		return f.Sources.Contains(siterules.AddressAsNumber(conn.from.address)) && f.Destinations.Contains(siterules.AddressAsNumber(conn.to.address)) &&
 			(f.Protocol == "" || string(f.Protocol) == string(conn.protocol) && f.Ports.Contains(uint32(conn.port)))
 	})
 }
@@ -261,9 +261,9 @@ func TestUnlistedPodIsDeniedUnlessItsNamespaceHasNoPolicy(t *testing.T) {
 		{UID: "new", Namespace: "shop"}: {false, true}, {UID: "new", Namespace: "unknown"}: {false, false}, {UID: "new"}: {false, false},
 	} {
 		filter := site.Resolve(netip.MustParsePrefix("10.244.0.0/24"), map[netip.Addr]siterules.LocalPod{address: local})
-		require.Equal(t, want, [2]bool{filter.Ingress.Open.Contains(siterules.Number(address)), filter.Egress.Open.Contains(siterules.Number(address))}, "%+v", local)
-		require.False(t, filter.Ingress.Open.Contains(siterules.Number(address.Next())), "an address that is not allocated yet")
-		require.Equal(t, want[0], filter.Ingress.Open.Contains(siterules.Number(netip.MustParseAddr("224.0.0.251"))), "multicast")
+		require.Equal(t, want, [2]bool{filter.Ingress.Open.Contains(siterules.AddressAsNumber(address)), filter.Egress.Open.Contains(siterules.AddressAsNumber(address))}, "%+v", local)
+		require.False(t, filter.Ingress.Open.Contains(siterules.AddressAsNumber(address.Next())), "an address that is not allocated yet")
+		require.Equal(t, want[0], filter.Ingress.Open.Contains(siterules.AddressAsNumber(netip.MustParseAddr("224.0.0.251"))), "multicast")
 	}
 }
 

@@ -59,8 +59,8 @@ type Coverage struct {
 	Nodes []string
 }
 
-// Cover returns each policy's coverage, in the order of policies.
-func Cover(policies []networkingv1.NetworkPolicy, pods []corev1.Pod) []Coverage {
+// CoverageOf returns each policy's coverage, in the order of policies.
+func CoverageOf(policies []networkingv1.NetworkPolicy, pods []corev1.Pod) []Coverage {
 	inNamespace := map[string][]*corev1.Pod{}
 	for i := range pods {
 		if pod := &pods[i]; isOnPodNetwork(pod) {

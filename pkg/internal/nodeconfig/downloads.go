@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// SharePort is the TCP and UDP port on which the nodes of a site share their downloads.
-	SharePort = 7451
+	// DownloadSharingPort is the TCP and UDP port on which the nodes of a site share their downloads.
+	DownloadSharingPort = 7451
 	// RateLimitLabel has a RateLimit. A NodePool puts it on its nodes.
 	RateLimitLabel = "yurtadm.io/download-rate-limit"
 	// StagingLabel is on the DaemonSets and pods with which upgrade --stage-only downloads a daemon's next version.

@@ -4,7 +4,7 @@ package nodeconfig
 const GossipPort = 7450
 
 // SitePorts returns the ports that the nodes of a site use among themselves, each for TCP and UDP.
-func SitePorts() []uint16 { return []uint16{GossipPort, SharePort} }
+func SitePorts() []uint16 { return []uint16{GossipPort, DownloadSharingPort} }
 
 // Conditions that yurt-node sets on its Node only while it has the problem, each followed by its reasons.
 const (

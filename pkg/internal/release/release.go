@@ -71,8 +71,8 @@ func (r Release) ID() string {
 // Dir returns the release's directory on a host.
 func (r Release) Dir() string { return path.Join(Dir, "releases", r.ID()) }
 
-// StoredFiles returns the files with their paths in the release's directory.
-func (r Release) StoredFiles() []image.File {
+// FilesInReleaseDir returns the files with their paths in the release's directory.
+func (r Release) FilesInReleaseDir() []image.File {
 	dir, files := r.Dir(), make([]image.File, len(r.Files))
 	for i, file := range r.Files {
 		file.Path = path.Join(dir, file.Path)

@@ -171,7 +171,7 @@ func (r *checker) checkBrokenFirst(result rollout.Result, rules rules) {
 			slices.Equal(node.State.DaemonSets, []string{node.Pods[0].DaemonSet}) && next[node].Move.To != target &&
 			next[node].Pull.Revision != target && node.State.Pull.Revision != target
 	})
-	r.expect(healthy == 0 || skipped == 0 || rules.Type == v1alpha1.StrategyOnRequest || target == missingImage, 6,
+	r.expect(healthy == 0 || skipped == 0 || rules.Type == v1alpha1.StrategyOnRequest || target == unpullableRevision, 6,
 		"subset %s moves a healthy node before a broken one", rules.status.Name)
 }
 
@@ -216,7 +216,7 @@ func (r *checker) checkChange(node *simNode, next rollout.State) {
 	}
 	// node.down is whether a move has left the node without an available pod. A node that its subset's revision does
 	// not select is not down.
-	if next.Move.To == "" && len(next.DaemonSets) == 0 && (!node.selects(amdOnly) || node.State.Move.Stage == rollout.Removing) {
+	if next.Move.To == "" && len(next.DaemonSets) == 0 && (!node.selects(amd64OnlyRevision) || node.State.Move.Stage == rollout.Removing) {
 		node.down = false
 	}
 	node.down = node.down && (!next.Move.SkipsBudget || node.selects(rules.status.StableRevision))

@@ -58,7 +58,7 @@ func (s *subset) count() *subsetCounts {
 func (s *subset) countNodeWithoutPod(c *subsetCounts, n *node) {
 	fitsStable := s.revision(s.stable).checkNodeFit(n).ok()
 	switch {
-	case fitsStable && s.isRollingOut() && s.removeExcluded && s.revision(s.target).checkNodeFit(n).excluded:
+	case fitsStable && s.isRollingOut() && s.removeFromExcludedNodes && s.revision(s.target).checkNodeFit(n).excluded:
 		// The target does not select this node (onExcluded: Remove), so without a pod it is already updated.
 		c.Updated++
 		c.begunMoves++

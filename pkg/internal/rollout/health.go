@@ -106,9 +106,9 @@ func (s *subset) isCrashLooping(n *node, pod *Pod) bool {
 	}
 	// A pod that has been available may restart only once, as in a reboot.
 	if move := n.nextState.Move; move.Stage == Soaking {
-		restarts := move.NewRestarts + pod.Restarts - move.Restarts
+		restarts := move.RestartsInStage + pod.Restarts - move.Restarts
 		return restarts > 1 || (pod.CrashLooping && restarts > 0)
 	}
 	// The kubelet may always report a pod as running if it restarts immediately.
-	return pod.Restarts >= crashLoopRestarts && (pod.CrashLooping || (n.nextState.Move.NewRestarts > crashLoopRestarts && pod.Restarts > n.nextState.Move.Restarts))
+	return pod.Restarts >= crashLoopRestarts && (pod.CrashLooping || (n.nextState.Move.RestartsInStage > crashLoopRestarts && pod.Restarts > n.nextState.Move.Restarts))
 }

@@ -56,7 +56,7 @@ func TestHostPortStopsOnlyASubsetThatSurgesUntilItIsFixed(t *testing.T) {
 			sim.join(1, "b")
 			sim.runUntil(v1alpha1.PhaseDone)
 
-			sim.patches["a"], sim.patches["b"] = v2, v2
+			sim.subsetRevisions["a"], sim.subsetRevisions["b"] = v2, v2
 			sim.reconcile(allWritesSucceed)
 			require.Equal(t, v1alpha1.PhaseInvalid, sim.status("a").Phase)
 			require.Contains(t, sim.status("a").Message, "replace maxSurge with maxUnavailable")

@@ -72,9 +72,9 @@ type Move struct {
 	Since int64
 	// SkipsBudget is whether the node had no working pod, so that the move does not count against the budget.
 	SkipsBudget bool
-	// Restarts is the new pod's restart count at Since. NewRestarts is how many of those restarts happened
+	// Restarts is the new pod's restart count at Since. RestartsInStage is how many of those restarts happened
 	// during this stage.
-	Restarts, NewRestarts int32
+	Restarts, RestartsInStage int32
 }
 
 // InProgress reports whether the node is between two revisions.

@@ -234,7 +234,7 @@ func TestOfflineNodesAreSkippedAndCatchUpWithinTheBudget(t *testing.T) {
 func TestFullyOfflineSubsetKeepsItsWaves(t *testing.T) {
 	sim := newSimulator(t, 3, v1alpha1.Strategy{Waves: []v1alpha1.Wave{{UpTo: *intOrPercent("1"), Soak: minutes(60)}}})
 	disconnect(sim.nodes...)
-	sim.run(nodeGrace)
+	sim.run(nodeMonitorGracePeriod)
 	sim.template = v2
 	sim.runUntil(v1alpha1.PhaseOnlyOfflineLeft)
 	reconnect(sim.nodes...)
@@ -257,7 +257,7 @@ func TestBrokenNodesMoveFirstAndOutsideTheBudgetButWithinTheWave(t *testing.T) {
 
 func TestAWrongTagStopsNoPodAndIsTriedOnFewNodes(t *testing.T) {
 	sim := newSimulator(t, 100, v1alpha1.Strategy{})
-	sim.template = missingImage
+	sim.template = unpullableRevision
 	sim.runUntil(v1alpha1.PhaseBlocked)
 	sim.run(time.Hour)
 	require.Equal(t, counts{v1: 100}, sim.versions())
@@ -279,20 +279,20 @@ func TestChangeWithoutNewImageSkipsThePull(t *testing.T) {
 func TestAnExcludedNodeKeepsItsPodUnlessTheStrategyRemovesIt(t *testing.T) {
 	sim := newSimulator(t, 4, v1alpha1.Strategy{})
 	sim.nodes[0].Labels[corev1.LabelArchStable] = "arm64"
-	sim.template = amdOnly
+	sim.template = amd64OnlyRevision
 	sim.runUntil(v1alpha1.PhaseBlocked)
-	require.Equal(t, counts{v1: 1, amdOnly: 3}, sim.versions())
+	require.Equal(t, counts{v1: 1, amd64OnlyRevision: 3}, sim.versions())
 	require.Contains(t, sim.status(defaultSubset).Message, "onExcluded")
 
 	sim.daemon.Spec.Strategy.OnExcluded = v1alpha1.ExclusionRemove
 	sim.runUntil(v1alpha1.PhaseDone)
-	require.Equal(t, counts{amdOnly: 3}, sim.versions())
+	require.Equal(t, counts{amd64OnlyRevision: 3}, sim.versions())
 	require.EqualValues(t, 3, sim.status(defaultSubset).Desired)
 }
 
 func TestADaemonIsTurnedOnAndOffInWaves(t *testing.T) {
 	sim := newEmptySimulator(t, 1)
-	sim.template = amdOnly
+	sim.template = amd64OnlyRevision
 	sim.daemon.Spec.Strategy = v1alpha1.Strategy{OnExcluded: v1alpha1.ExclusionRemove, Waves: []v1alpha1.Wave{{UpTo: *intOrPercent("1")}, {UpTo: *intOrPercent("100%"), Approval: true}}}
 	for _, node := range sim.join(4, "") {
 		node.Labels[corev1.LabelArchStable] = "arm64"
@@ -303,7 +303,7 @@ func TestADaemonIsTurnedOnAndOffInWaves(t *testing.T) {
 	for _, step := range []struct {
 		revision           string
 		afterOne, afterAll int
-	}{{v1, 1, 4}, {amdOnly, 3, 0}} {
+	}{{v1, 1, 4}, {amd64OnlyRevision, 3, 0}} {
 		sim.template = step.revision
 		sim.runUntil(v1alpha1.PhaseWaitingForApproval)
 		require.Equal(t, step.afterOne, sim.versions()[v1])
@@ -342,7 +342,7 @@ func TestANewSubsetStartsFromWhatItsNodesRun(t *testing.T) {
 	sim := newSimulator(t, 2, v1alpha1.Strategy{Waves: []v1alpha1.Wave{{UpTo: *intOrPercent("1"), Soak: minutes(60)}}})
 	sim.join(3, "a")
 	sim.runUntil(v1alpha1.PhaseDone)
-	sim.daemon.Spec.Subsets, sim.patches["a"] = []v1alpha1.Subset{byPool("a")}, v2
+	sim.daemon.Spec.Subsets, sim.subsetRevisions["a"] = []v1alpha1.Subset{byPool("a")}, v2
 	sim.runUntil(v1alpha1.PhaseSoaking)
 	require.Equal(t, v1, sim.status("a").StableRevision)
 	require.Equal(t, counts{v1: 4, v2: 1}, sim.versions())
@@ -353,7 +353,7 @@ func TestChangesOfNameOrderAndStrategyKeepTheRolloutAndItsPods(t *testing.T) {
 	sim.join(3, "a")
 	sim.join(3, "b")
 	sim.runUntil(v1alpha1.PhaseDone)
-	sim.patches["a"] = crash
+	sim.subsetRevisions["a"] = crash
 	sim.runUntil(v1alpha1.PhaseRolledBack)
 	pods := sim.podsCreated
 
@@ -406,7 +406,7 @@ func TestAdoptionKeepsPodsAndCanBeUndone(t *testing.T) {
 	sim.runUntil(v1alpha1.PhaseDone)
 	require.Equal(t, 9, sim.podsCreated)
 
-	sim.patches["a"] = v2
+	sim.subsetRevisions["a"] = v2
 	sim.run(time.Minute)
 	require.Equal(t, v1alpha1.PhaseProgressing, sim.daemon.Status.Phase)
 	sim.undoAdoption, sim.daemon.Spec.Paused = true, true

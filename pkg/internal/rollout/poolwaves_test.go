@@ -49,7 +49,7 @@ func newFleet(sim *simulator, sizes ...int) *fleet {
 func (f *fleet) upgrade(target string, waves ...string) {
 	f.Spec.Waves = lists.Map(waves, func(upTo string) v1alpha1.PoolWave { return v1alpha1.PoolWave{UpTo: intstr.Parse(upTo)} })
 	f.daemon.Spec.Subsets = []v1alpha1.Subset{{Name: "list", Pools: f.Spec.Pools, PoolRollout: poolRolloutName}}
-	f.target, f.patches["list"] = target, target
+	f.target, f.subsetRevisions["list"] = target, target
 	f.simulator.run(2 * tick)
 	f.poolRollouts = map[string]*v1alpha1.PoolRollout{poolRolloutName: f.PoolRollout}
 }
@@ -144,7 +144,7 @@ func TestPoolWavesKeepTheirGuaranteesInRandomHistories(t *testing.T) {
 			f := newFleet(sim, sizes...)
 			f.Spec.Soak.Duration, f.Spec.MaxFailedPools = pick(sim, 0, 2*time.Minute), intstr.Parse(pick(sim, "0", "0", "1", "25%"))
 			f.Spec.OnFailure, sim.daemon.Spec.Strategy.OnFailure = pick(sim, "", v1alpha1.FailureRollback), pick(sim, "", v1alpha1.FailureRollback)
-			f.upgrade(pick(sim, v2, v2, v2, v2, crash, flaky, neverReady, disconnectsNode, missingImage), pick(sim, []string{"1", "50%", "100%"}, []string{"2"}, []string{"10%", "3"})...)
+			f.upgrade(pick(sim, v2, v2, v2, v2, crash, flaky, neverReady, disconnectsNode, unpullableRevision), pick(sim, []string{"1", "50%", "100%"}, []string{"2"}, []string{"10%", "3"})...)
 			f.runAtRandom(300)
 			f.checkOutcome()
 		})
@@ -157,7 +157,7 @@ func TestPoolWavesKeepTheirGuaranteesInRandomHistories(t *testing.T) {
 }
 
 func (f *fleet) runAtRandom(ticks int) {
-	f.lag = 0.2
+	f.skipTickChance = 0.2
 	for range ticks {
 		pool := f.nodesOf(f.random.IntN(len(f.Spec.Pools)))
 		switch {
@@ -182,7 +182,7 @@ func (f *fleet) runAtRandom(ticks int) {
 
 // checkOutcome checks that the rollout ends once all pools are online, and then writes nothing more.
 func (f *fleet) checkOutcome() {
-	f.lag = 0
+	f.skipTickChance = 0
 	for range 30 {
 		reconnect(f.nodes...)
 		f.run(time.Minute)
@@ -193,7 +193,7 @@ func (f *fleet) checkOutcome() {
 		require.Equal(f, map[string]int{v1: len(f.nodes)}, f.versions(), f.describe())
 	case status.FailedAt != nil:
 		require.Equal(f, v1alpha1.PhaseFailed, status.Phase)
-	case f.target == missingImage:
+	case f.target == unpullableRevision:
 		require.Equal(f, v1alpha1.PhaseBlocked, status.Phase)
 	default:
 		require.Equal(f, v1alpha1.PhaseDone, status.Phase, "%s\n%s", status.Message, f.describe())
@@ -269,7 +269,7 @@ func TestAPoolKeepsItsStatusWhenItIsListedAndUnlisted(t *testing.T) {
 	sim.join(2, "a")
 	sim.daemon.Spec.Subsets = []v1alpha1.Subset{byPool("a")}
 	sim.run(time.Minute)
-	sim.patches["a"], sim.patches["list"] = crash, crash
+	sim.subsetRevisions["a"], sim.subsetRevisions["list"] = crash, crash
 	sim.runUntil(v1alpha1.PhaseFailed)
 	for _, subset := range []v1alpha1.Subset{{Name: "list", Pools: []string{"a"}}, byPool("a"), {Name: "a", Pools: []string{"a"}}} {
 		sim.daemon.Spec.Subsets = []v1alpha1.Subset{subset}
@@ -284,7 +284,7 @@ func TestAnInvalidVersionBlocksItsWaveUntilItIsFixed(t *testing.T) {
 	f.Spec.Soak = metav1.Duration{Duration: time.Hour}
 	f.upgrade("invalid", "1")
 	f.runUntil(v1alpha1.PhaseBlocked)
-	f.target, f.patches["list"] = v2, v2
+	f.target, f.subsetRevisions["list"] = v2, v2
 	f.runUntil(v1alpha1.PhaseSoaking)
 	f.requireExposed(0)
 }

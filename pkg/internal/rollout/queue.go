@@ -170,7 +170,7 @@ func (s *subset) runsFailedRevision(n *node) bool {
 
 // mayRemovePod reports whether the pod is removed from a node that the destination revision excludes.
 func (s *subset) mayRemovePod(n *node) bool {
-	return s.removeExcluded || s.isRollingBack(n)
+	return s.removeFromExcludedNodes || s.isRollingBack(n)
 }
 
 // mustPull reports whether a node is not yet known to have the destination revision's images.

@@ -23,7 +23,7 @@ func TestInvariantsHoldAtEveryStepOfRandomHistories(t *testing.T) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			sim := newEmptySimulator(t, seed)
-			sim.checker.seen, sim.adopted, sim.lag = seen, seed%4 == 3, 0.25
+			sim.checker.seen, sim.adopted, sim.skipTickChance = seen, seed%4 == 3, 0.25
 			sim.daemon.Spec.Strategy = sim.randomStrategy()
 			sim.daemon.Spec.Subsets = []v1alpha1.Subset{byPool("a"), byPool("b"), {Name: defaultSubset}}
 			if seed%4 == 1 {
@@ -69,7 +69,7 @@ func (sim *simulator) joinAtRandom() {
 }
 
 func (sim *simulator) randomRevision() string {
-	return pick(sim, v1, v1, v2, v2, v2, v3, v3, v3, v1WithEnv, amdOnly, missingImage, crash, neverReady, flaky, disconnectsNode, exits)
+	return pick(sim, v1, v1, v2, v2, v2, v3, v3, v3, v1WithEnv, amd64OnlyRevision, unpullableRevision, crash, neverReady, flaky, disconnectsNode, exits)
 }
 
 func (sim *simulator) randomStrategy() v1alpha1.Strategy {
@@ -111,7 +111,7 @@ func (sim *simulator) applyRandomEvents() {
 		{0.02, func() { node.Labels[openyurt.NodePoolLabel] = sim.randomPool() }},
 		{0.01, func() { crashPods(node) }},
 		{0.1, func() { node.tainted = !node.tainted && sim.chance(0.05) }},
-		{0.3, func() { node.RequestedRevision = cmp.Or(sim.patches[sim.checker.subsetOf(node)], sim.template) }},
+		{0.3, func() { node.RequestedRevision = cmp.Or(sim.subsetRevisions[sim.checker.subsetOf(node)], sim.template) }},
 		{0.01, func() {
 			for i := range node.Pods {
 				node.Pods[i].Terminating = true
@@ -124,7 +124,7 @@ func (sim *simulator) applyRandomEvents() {
 		}},
 		{0.01, func() { sim.template = sim.randomRevision() }},
 		{0.02, func() {
-			sim.patches[subset.Name] = pick(sim, "", "invalid", sim.randomRevision(), sim.randomRevision(), sim.randomRevision())
+			sim.subsetRevisions[subset.Name] = pick(sim, "", "invalid", sim.randomRevision(), sim.randomRevision(), sim.randomRevision())
 		}},
 		{0.005, func() { spec.Strategy = sim.randomStrategy() }},
 		{0.005, func() { subset.Strategy = pick(sim, nil, &v1alpha1.Strategy{MaxUnavailable: intOrPercent("3")}) }},
@@ -150,13 +150,13 @@ func (sim *simulator) applyRandomEvents() {
 func (sim *simulator) checkRecovery() {
 	const good = "v4"
 	sim.revisions[good] = rollout.NewRevision(good, &corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{{Image: "agent:" + good}}}})
-	sim.template, sim.patches, sim.lag = good, nil, 0
+	sim.template, sim.subsetRevisions, sim.skipTickChance = good, nil, 0
 	sim.daemon.Spec.Strategy = v1alpha1.Strategy{MaxUnavailable: intOrPercent("2"), MaxFailed: intOrPercent("100%"), ProgressDeadline: minutes(2)}
 	for i := range sim.daemon.Spec.Subsets {
 		sim.daemon.Spec.Subsets[i].Paused = false
 	}
 	// A pod that disconnects its node does so only once.
-	for range 3 * nodeGrace / tick {
+	for range 3 * nodeMonitorGracePeriod / tick {
 		for _, node := range sim.nodes {
 			node.tainted, node.disconnected = false, node.Offline && node.State.Move.Stage == "" && len(node.Pods) == 1 && node.wasReady.Has(node.Pods[0].Name)
 		}
@@ -175,7 +175,7 @@ func (sim *simulator) checkRecovery() {
 	// A node that reconnects may only now start a pod that disconnects it.
 	for range 2 {
 		reconnect(sim.nodes...)
-		sim.run(nodeGrace)
+		sim.run(nodeMonitorGracePeriod)
 	}
 	sim.runUntil(v1alpha1.PhaseDone)
 	sim.undoAdoption = sim.adopted

@@ -70,8 +70,8 @@ type ReleasePlan struct {
 	RequeueAfter time.Duration
 }
 
-// release is one release during one plan.
-type release struct {
+// helmRelease is one release during one plan.
+type helmRelease struct {
 	ReleaseInput
 	plan      ReleasePlan
 	status    *v1alpha1.PoolReleaseStatus
@@ -82,7 +82,7 @@ type release struct {
 // PlanRelease returns the next step for a release.
 func PlanRelease(in ReleaseInput) ReleasePlan {
 	own, shared := in.Settings.Strategy, in.Spec.Strategy
-	r := &release{ReleaseInput: in, plan: ReleasePlan{Status: *in.Status.DeepCopy()}, strategy: v1alpha1.ReleaseStrategy{
+	r := &helmRelease{ReleaseInput: in, plan: ReleasePlan{Status: *in.Status.DeepCopy()}, strategy: v1alpha1.ReleaseStrategy{
 		Window: cmp.Or(own.Window, shared.Window), OnFailure: cmp.Or(own.OnFailure, shared.OnFailure),
 		Soak:             cmp.Or(own.Soak, shared.Soak, &metav1.Duration{Duration: defaultSoak}),
 		ProgressDeadline: cmp.Or(own.ProgressDeadline, shared.ProgressDeadline, &metav1.Duration{Duration: defaultDeadline}),
@@ -103,7 +103,7 @@ func PlanRelease(in ReleaseInput) ReleasePlan {
 }
 
 // advance checks the health of what is installed, and then begins the operation that is needed, if any.
-func (r *release) advance() (v1alpha1.Phase, string) {
+func (r *helmRelease) advance() (v1alpha1.Phase, string) {
 	if r.installed.EndedAt == nil {
 		return r.describeOperation()
 	}
@@ -133,7 +133,7 @@ func (r *release) advance() (v1alpha1.Phase, string) {
 }
 
 // wantedRevision is the target, unless that has failed, or the first node has joined a pool that waits for its wave.
-func (r *release) wantedRevision() string {
+func (r *helmRelease) wantedRevision() string {
 	s := r.status
 	if (s.Failure != "" && r.strategy.OnFailure == v1alpha1.FailureRollback) || (r.awaitsPoolWave() && r.installed.Revision != s.TargetRevision) {
 		return s.StableRevision
@@ -141,7 +141,7 @@ func (r *release) wantedRevision() string {
 	return s.TargetRevision
 }
 
-func (r *release) operationFor(revision string) v1alpha1.HelmOperation {
+func (r *helmRelease) operationFor(revision string) v1alpha1.HelmOperation {
 	if revision == v1alpha1.NoRevision {
 		return v1alpha1.HelmOperation{Revision: revision}
 	}
@@ -149,7 +149,7 @@ func (r *release) operationFor(revision string) v1alpha1.HelmOperation {
 }
 
 // checkMayBegin returns what a change to a revision is waiting for, or no phase.
-func (r *release) checkMayBegin(revision string) (v1alpha1.Phase, string) {
+func (r *helmRelease) checkMayBegin(revision string) (v1alpha1.Phase, string) {
 	// A restore returns to the revision that has worked, or is the first installation of that revision.
 	restores := revision == r.status.StableRevision && revision != r.installed.Revision
 	replacesPods, isRolledBack := !restores && r.installed.Revision != v1alpha1.NoRevision, r.status.PoolRollout.RolledBack
@@ -185,7 +185,7 @@ func (r *release) checkMayBegin(revision string) (v1alpha1.Phase, string) {
 }
 
 // isRepairDue reports whether to repeat an operation that has failed, or whose workloads were deleted.
-func (r *release) isRepairDue() bool {
+func (r *helmRelease) isRepairDue() bool {
 	isBroken := r.installed.Error != "" || r.Health.IsWorkloadMissing
 	if !isBroken || r.hasFailedUpgrade() || r.Settings.Paused || (r.installed.Revision != v1alpha1.NoRevision && r.ReadyNodes == 0) {
 		return false
@@ -194,13 +194,13 @@ func (r *release) isRepairDue() bool {
 	return r.hasPassed(ended.Add(min(max(ended.Sub(r.status.StartedAt.Time), minRetryDelay), maxRetryDelay)))
 }
 
-func (r *release) begin(operation v1alpha1.HelmOperation) (v1alpha1.Phase, string) {
+func (r *helmRelease) begin(operation v1alpha1.HelmOperation) (v1alpha1.Phase, string) {
 	*r.installed = v1alpha1.InstalledRelease{HelmOperation: operation, StartedAt: *r.timestamp()}
 	r.plan.Prepare, r.plan.PrePull = "", false
 	return r.describeOperation()
 }
 
-func (r *release) recordResult() {
+func (r *helmRelease) recordResult() {
 	if r.Result != nil && r.installed.EndedAt == nil {
 		r.installed.EndedAt, r.installed.Error, r.installed.Workloads = r.timestamp(), fmt.Sprintf("%.800s", r.Result.Error), r.Result.Workloads
 		r.Health = ReleaseHealth{Problem: "checking the workloads"} // It was observed without their list.
@@ -209,10 +209,12 @@ func (r *release) recordResult() {
 }
 
 // timestamp has whole seconds, as it has when it is read from a status.
-func (r *release) timestamp() *metav1.Time { return new(metav1.NewTime(r.Now.Truncate(time.Second))) }
+func (r *helmRelease) timestamp() *metav1.Time {
+	return new(metav1.NewTime(r.Now.Truncate(time.Second)))
+}
 
 // hasPassed also schedules a plan for a time that has not passed.
-func (r *release) hasPassed(t time.Time) bool {
+func (r *helmRelease) hasPassed(t time.Time) bool {
 	wait := t.Sub(r.Now)
 	if wait > 0 && (r.plan.RequeueAfter == 0 || wait < r.plan.RequeueAfter) {
 		r.plan.RequeueAfter = wait
@@ -221,25 +223,25 @@ func (r *release) hasPassed(t time.Time) bool {
 }
 
 // poll schedules a plan for a wait that no event ends. Thousands of pools may wait for hours, so it slows down.
-func (r *release) poll() {
+func (r *helmRelease) poll() {
 	r.hasPassed(r.Now.Add(min(max(r.Now.Sub(r.status.StartedAt.Time)/30, time.Second), 30*time.Second)))
 }
 
-func (r *release) describeOperation() (v1alpha1.Phase, string) {
+func (r *helmRelease) describeOperation() (v1alpha1.Phase, string) {
 	if r.installed.Revision == v1alpha1.NoRevision {
 		return v1alpha1.PhaseProgressing, "uninstalling"
 	}
 	return v1alpha1.PhaseProgressing, "installing " + VersionOf(r.Spec, r.installed.Revision) + ", and running its hooks"
 }
 
-func (r *release) describeOffline() (v1alpha1.Phase, string) {
+func (r *helmRelease) describeOffline() (v1alpha1.Phase, string) {
 	if r.ReadyNodes == 0 {
 		return v1alpha1.PhaseOnlyOfflineLeft, "waiting for a node of the pool to be Ready"
 	}
 	return v1alpha1.PhaseOnlyOfflineLeft, fmt.Sprintf("waiting for the node %s, which has one of its pods and is not Ready", r.NotReadyNodeWithPod)
 }
 
-func (r *release) describeDaemon() (v1alpha1.Phase, string) {
+func (r *helmRelease) describeDaemon() (v1alpha1.Phase, string) {
 	r.poll()
 	daemon := r.UnfinishedDaemon
 	if daemon.Status == nil {

@@ -27,7 +27,7 @@ type ReleasePod struct {
 
 // checkHealth returns the phase of the last Helm operation, which has ended. It records when that has failed, or has made
 // its revision stable.
-func (r *release) checkHealth() (v1alpha1.Phase, string) {
+func (r *helmRelease) checkHealth() (v1alpha1.Phase, string) {
 	installed, crash := r.installed, r.findCrashLoop()
 	switch {
 	case r.hasFailedUpgrade():
@@ -66,7 +66,7 @@ func (r *release) checkHealth() (v1alpha1.Phase, string) {
 	return r.markVerified()
 }
 
-func (r *release) waitOrFail(crash string) (v1alpha1.Phase, string) {
+func (r *helmRelease) waitOrFail(crash string) (v1alpha1.Phase, string) {
 	installed, deadline := r.installed, r.strategy.ProgressDeadline.Duration
 	if installed.SoakingSince = nil; installed.UnhealthySince == nil {
 		installed.UnhealthySince = roundUp(r.Now)
@@ -85,7 +85,7 @@ func (r *release) waitOrFail(crash string) (v1alpha1.Phase, string) {
 }
 
 // findCrashLoop ignores the pods that an upgrade may be about to replace, and those whose node has just returned.
-func (r *release) findCrashLoop() string {
+func (r *helmRelease) findCrashLoop() string {
 	for _, pod := range r.Health.Pods {
 		isOld := !r.installed.Verified && pod.Created.Before(r.installed.StartedAt.Time)
 		if !pod.CrashLooping || pod.Restarts < crashLoopRestarts || pod.Terminating || isOld ||
@@ -99,7 +99,7 @@ func (r *release) findCrashLoop() string {
 
 // fail marks an upgrade as failed until it is retried. Any other failure lasts only as long as its cause, because there is
 // no earlier revision to return to.
-func (r *release) fail(reason string) (v1alpha1.Phase, string) {
+func (r *helmRelease) fail(reason string) (v1alpha1.Phase, string) {
 	s := r.status
 	if r.installed.Revision == s.TargetRevision && r.installed.Values == s.TargetValues &&
 		s.TargetRevision != s.StableRevision && s.TargetRevision != v1alpha1.NoRevision && s.StableRevision != v1alpha1.NoRevision {
@@ -109,11 +109,11 @@ func (r *release) fail(reason string) (v1alpha1.Phase, string) {
 }
 
 // hasFailedUpgrade reports whether a target that has failed is still installed.
-func (r *release) hasFailedUpgrade() bool {
+func (r *helmRelease) hasFailedUpgrade() bool {
 	return r.status.Failure != "" && r.installed.Revision == r.status.TargetRevision
 }
 
-func (r *release) markVerified() (v1alpha1.Phase, string) {
+func (r *helmRelease) markVerified() (v1alpha1.Phase, string) {
 	if !r.installed.Verified {
 		r.setStable(r.installed.Revision)
 	}

@@ -21,7 +21,7 @@ func VersionOf(spec *v1alpha1.PoolApplicationSpec, revision string) string {
 }
 
 // updateTarget brings the status up to date with the spec and the PoolRollout.
-func (r *release) updateTarget() {
+func (r *helmRelease) updateTarget() {
 	s := r.status
 	if s.StableRevision == "" {
 		s.StableRevision, *r.installed = v1alpha1.NoRevision, v1alpha1.InstalledRelease{HelmOperation: r.operationFor(v1alpha1.NoRevision), EndedAt: r.timestamp(), Verified: true}
@@ -53,7 +53,7 @@ func (r *release) updateTarget() {
 	s.TargetRevision, s.TargetValues, s.StartedAt, s.Failure = target.Revision, target.Values, *r.timestamp(), ""
 }
 
-func (r *release) appendToHistory(revision string) {
+func (r *helmRelease) appendToHistory(revision string) {
 	s := r.status
 	entry := v1alpha1.ReleaseHistoryEntry{Number: 1, Revision: revision, Created: *r.timestamp(), WasStable: revision == s.StableRevision}
 	if len(s.History) > 0 {
@@ -71,33 +71,33 @@ func (r *release) appendToHistory(revision string) {
 	}
 }
 
-func (r *release) historyEntry(revision string) *v1alpha1.ReleaseHistoryEntry {
+func (r *helmRelease) historyEntry(revision string) *v1alpha1.ReleaseHistoryEntry {
 	return lists.Find(r.status.History, func(e *v1alpha1.ReleaseHistoryEntry) bool { return e.Revision == revision })
 }
 
-func (r *release) setStable(revision string) {
+func (r *helmRelease) setStable(revision string) {
 	r.status.StableRevision = revision
 	if entry := r.historyEntry(revision); entry != nil {
 		entry.WasStable, entry.Failed = true, false
 	}
 }
 
-func (r *release) hasPoolStarted() bool {
+func (r *helmRelease) hasPoolStarted() bool {
 	return r.PoolRollout != nil && (r.PoolRollout.Status.InLastWave() || slices.Contains(r.PoolRollout.Status.StartedPools, r.Pool))
 }
 
-func (r *release) hasPoolRolloutFailed() bool {
+func (r *helmRelease) hasPoolRolloutFailed() bool {
 	return r.PoolRollout != nil && r.PoolRollout.Status.FailedAt != nil
 }
 
-func (r *release) awaitsPoolWave() bool {
+func (r *helmRelease) awaitsPoolWave() bool {
 	progress := r.status.PoolRollout
 	return progress.Name != "" && !progress.Finished && !progress.RolledBack && (!r.hasPoolStarted() || r.hasPoolRolloutFailed())
 }
 
 // isRolledBackByPoolRollout reports whether a failed PoolRollout makes the revision from before it the target. The rules
 // are the same as for a daemon's subset.
-func (r *release) isRolledBackByPoolRollout() bool {
+func (r *helmRelease) isRolledBackByPoolRollout() bool {
 	progress := r.status.PoolRollout
 	if progress.Name == "" || progress.PreviousRevision == r.Revision {
 		return false
@@ -106,12 +106,12 @@ func (r *release) isRolledBackByPoolRollout() bool {
 	return progress.RolledBack || (isAffected && r.hasPoolRolloutFailed() && r.PoolRollout.Spec.OnFailure == v1alpha1.FailureRollback)
 }
 
-func (r *release) describePoolWave() (v1alpha1.Phase, string) {
+func (r *helmRelease) describePoolWave() (v1alpha1.Phase, string) {
 	return v1alpha1.PhaseWaitingForPoolWave, "waiting for the PoolRollout " + r.Settings.PoolRollout
 }
 
 // withRollback returns the phase and message to report, given those that describe the way to the wanted revision.
-func (r *release) withRollback(phase v1alpha1.Phase, message string) (v1alpha1.Phase, string) {
+func (r *helmRelease) withRollback(phase v1alpha1.Phase, message string) (v1alpha1.Phase, string) {
 	var cause string
 	switch s := r.status; {
 	case s.PoolRollout.RolledBack:

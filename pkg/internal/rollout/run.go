@@ -40,7 +40,7 @@ type Run struct {
 type RunPool struct {
 	AllowsRemoteShell bool
 	// These are the strategies of the daemon "programs" and of its subset for the pool. The latter may be nil.
-	Strategy, Override *v1alpha1.Strategy
+	Strategy, SubsetStrategy *v1alpha1.Strategy
 }
 
 // RunNode is the observed state of one node.

@@ -116,5 +116,5 @@ func (r *poolRun) nodeSoak(n *RunNode) time.Duration {
 		return runSettleTime
 	}
 	settings := r.Pool(n.Pool)
-	return max(runSettleTime, cmp.Or(newStrategy(settings.Strategy, settings.Override).waves[0].Soak, &metav1.Duration{}).Duration)
+	return max(runSettleTime, cmp.Or(newStrategy(settings.Strategy, settings.SubsetStrategy).waves[0].Soak, &metav1.Duration{}).Duration)
 }

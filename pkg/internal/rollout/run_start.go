@@ -106,7 +106,7 @@ func (r *poolRun) startNodes(p *runProgress) (proceeds bool) {
 		return false
 	}
 	settings := r.Pool(p.name)
-	s := newStrategy(settings.Strategy, settings.Override)
+	s := newStrategy(settings.Strategy, settings.SubsetStrategy)
 	if obstacle := r.poolObstacle(p.name, settings, s.window); obstacle.phase != "" {
 		r.wait(obstacle.phase, obstacle.reason)
 		return obstacle.phase != v1alpha1.PhaseBlocked

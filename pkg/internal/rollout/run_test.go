@@ -259,7 +259,7 @@ func TestARunHonoursRemoteShellTheWindowAndThePoolSoak(t *testing.T) {
 	run.Spec.Soak.Duration, s.settings.AllowsRemoteShell = 45*time.Minute, false
 	s.requirePhase(run, v1alpha1.PhaseBlocked, "remoteShell is off in pool p0", 0)
 	s.settings.AllowsRemoteShell = true
-	s.settings.Override = &v1alpha1.Strategy{Window: &v1alpha1.Window{Start: "5 13 * * *", Duration: metav1.Duration{Duration: 2 * time.Hour}}}
+	s.settings.SubsetStrategy = &v1alpha1.Strategy{Window: &v1alpha1.Window{Start: "5 13 * * *", Duration: metav1.Duration{Duration: 2 * time.Hour}}}
 	s.requirePhase(run, v1alpha1.PhaseWaitingForWindow, "opens at 2027-01-01T13:05:00Z", 0)
 	s.requirePhase(run, v1alpha1.PhaseSoaking, "soaking", 1)
 	s.requirePhase(run, v1alpha1.PhaseDone, "2 nodes", 2)

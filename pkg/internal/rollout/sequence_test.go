@@ -80,7 +80,7 @@ func TestDaemonsOfASequenceMoveInOrderAfterAnyWait(t *testing.T) {
 func TestStoppedDaemonDoesNotBlockTheNext(t *testing.T) {
 	for phase, stop := range map[v1alpha1.Phase]func(*simulator){
 		v1alpha1.PhasePaused:            func(sim *simulator) { sim.daemon.Spec.Paused = true },
-		v1alpha1.PhaseBlocked:           func(sim *simulator) { sim.template = missingImage },
+		v1alpha1.PhaseBlocked:           func(sim *simulator) { sim.template = unpullableRevision },
 		v1alpha1.PhaseInvalid:           func(sim *simulator) { sim.template = "no such revision" },
 		v1alpha1.PhaseWaitingForRequest: func(sim *simulator) { sim.daemon.Spec.Strategy.Type = v1alpha1.StrategyOnRequest },
 		v1alpha1.PhaseRolledBack: func(sim *simulator) {

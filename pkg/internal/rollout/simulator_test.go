@@ -25,24 +25,24 @@ import (
 
 // The revisions of the simulated daemon. The name is also the image, and determines how its pods behave.
 const (
-	v1, v2, v3      = "v1", "v2", "v3"
-	v1WithEnv       = "v1+env"  // has the image of v1
-	amdOnly         = "amd64"   // selects only amd64 nodes
-	missingImage    = "missing" // its image cannot be pulled
-	crash           = "crash"
-	neverReady      = "stuck"
-	flaky           = "flaky"         // works for 20 seconds, then crashes
-	disconnectsNode = "disconnects"   // becomes ready and then disconnects its node
-	exits           = "exits"         // has no probe, so it is ready for a moment each time that it starts
-	exitsQuickly    = "exits-quickly" // like exits, but restarts so quickly that it is never seen unready
+	v1, v2, v3         = "v1", "v2", "v3"
+	v1WithEnv          = "v1+env"  // has the image of v1
+	amd64OnlyRevision  = "amd64"   // selects only amd64 nodes
+	unpullableRevision = "missing" // its image cannot be pulled
+	crash              = "crash"
+	neverReady         = "stuck"
+	flaky              = "flaky"         // works for 20 seconds, then crashes
+	disconnectsNode    = "disconnects"   // becomes ready and then disconnects its node
+	exits              = "exits"         // has no probe, so it is ready for a moment each time that it starts
+	exitsQuickly       = "exits-quickly" // like exits, but restarts so quickly that it is never seen unready
 )
 
 const (
 	tick        = 5 * time.Second
 	leasePeriod = 10 * time.Second
-	// nodeGrace is how long Kubernetes takes to set a disconnected node's Ready condition to Unknown.
-	nodeGrace     = 50 * time.Second
-	defaultSubset = v1alpha1.DefaultSubset
+	// nodeMonitorGracePeriod is how long Kubernetes takes to set a disconnected node's Ready condition to Unknown.
+	nodeMonitorGracePeriod = 50 * time.Second
+	defaultSubset          = v1alpha1.DefaultSubset
 )
 
 func imageOf(revision string) string {
@@ -52,9 +52,9 @@ func imageOf(revision string) string {
 
 func newRevisions() map[string]*rollout.Revision {
 	revisions := map[string]*rollout.Revision{}
-	for _, name := range []string{v1, v2, v3, v1WithEnv, amdOnly, missingImage, crash, neverReady, flaky, disconnectsNode, exits, exitsQuickly} {
+	for _, name := range []string{v1, v2, v3, v1WithEnv, amd64OnlyRevision, unpullableRevision, crash, neverReady, flaky, disconnectsNode, exits, exitsQuickly} {
 		spec := corev1.PodSpec{Containers: []corev1.Container{{Image: "agent:" + imageOf(name)}}}
-		if name == amdOnly {
+		if name == amd64OnlyRevision {
 			spec.NodeSelector = map[string]string{corev1.LabelArchStable: "amd64"}
 		}
 		revisions[name] = rollout.NewRevision(name, &corev1.PodTemplateSpec{Spec: spec})
@@ -80,7 +80,7 @@ type simNode struct {
 }
 
 func (node *simNode) selects(revision string) bool {
-	return revision != amdOnly || node.Labels[corev1.LabelArchStable] == "amd64"
+	return revision != amd64OnlyRevision || node.Labels[corev1.LabelArchStable] == "amd64"
 }
 
 func (node *simNode) accepts(revision string) bool { return node.selects(revision) && !node.tainted }
@@ -95,14 +95,14 @@ type simulator struct {
 	*testing.T
 	random *rand.Rand
 	now    time.Time
-	// lag is the probability that a kubelet or the DaemonSet controller skips a tick.
-	lag float64
+	// skipTickChance is the probability that a kubelet or the DaemonSet controller skips a tick.
+	skipTickChance float64
 
 	daemon    *v1alpha1.UnitedDaemonSet
 	revisions map[string]*rollout.Revision
 	// template is the revision of the subsets that have no entry in patches.
 	template              string
-	patches               map[string]string
+	subsetRevisions       map[string]string
 	adopted, undoAdoption bool
 	poolRollouts          map[string]*v1alpha1.PoolRollout
 
@@ -123,7 +123,7 @@ func newSimulator(t *testing.T, n int, strategy v1alpha1.Strategy, subsets ...v1
 func newEmptySimulator(t *testing.T, seed uint64) *simulator {
 	sim := &simulator{
 		T: t, random: rand.New(rand.NewPCG(seed, 0)), now: time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC),
-		daemon: &v1alpha1.UnitedDaemonSet{}, revisions: newRevisions(), template: v1, patches: map[string]string{},
+		daemon: &v1alpha1.UnitedDaemonSet{}, revisions: newRevisions(), template: v1, subsetRevisions: map[string]string{},
 	}
 	sim.checker = checker{simulator: sim, seen: map[string]int{}}
 	return sim
@@ -154,9 +154,9 @@ func (sim *simulator) revisionOf(daemonSet string) string {
 
 func (sim *simulator) input() rollout.Input {
 	in := rollout.Input{Daemon: sim.daemon.DeepCopy(), Revisions: sim.revisions, UndoAdoption: sim.undoAdoption, PoolRollouts: sim.poolRollouts}
-	in.TargetRevisions = map[string]rollout.Target{defaultSubset: {Revision: cmp.Or(sim.patches[defaultSubset], sim.template)}}
+	in.TargetRevisions = map[string]rollout.Target{defaultSubset: {Revision: cmp.Or(sim.subsetRevisions[defaultSubset], sim.template)}}
 	for _, subset := range sim.daemon.Spec.Subsets {
-		in.TargetRevisions[subset.Name] = rollout.Target{Revision: cmp.Or(sim.patches[subset.Name], sim.template)}
+		in.TargetRevisions[subset.Name] = rollout.Target{Revision: cmp.Or(sim.subsetRevisions[subset.Name], sim.template)}
 	}
 	for name, target := range in.TargetRevisions {
 		if sim.revisions[target.Revision] == nil {
@@ -221,10 +221,10 @@ func (sim *simulator) advance() {
 	sim.now = sim.now.Add(tick)
 	for _, node := range sim.nodes {
 		sim.syncNodeLifecycle(node)
-		if !node.disconnected && !sim.chance(sim.lag) {
+		if !node.disconnected && !sim.chance(sim.skipTickChance) {
 			sim.syncKubelet(node)
 		}
-		if !sim.chance(sim.lag) {
+		if !sim.chance(sim.skipTickChance) {
 			sim.syncDaemonSets(node)
 		}
 		sim.checker.checkNode(node)
@@ -269,7 +269,7 @@ func (sim *simulator) syncNodeLifecycle(node *simNode) {
 	if !node.disconnected {
 		node.renewed = sim.now
 	}
-	if offline := sim.now.Sub(node.renewed) >= nodeGrace; offline != node.Offline {
+	if offline := sim.now.Sub(node.renewed) >= nodeMonitorGracePeriod; offline != node.Offline {
 		node.Offline, node.ReadyChangedAt = offline, sim.now
 		for i := range node.Pods {
 			node.Pods[i].Ready, node.Pods[i].ReadyChangedAt = false, sim.now
@@ -309,7 +309,7 @@ func (sim *simulator) syncKubelet(node *simNode) {
 	stopped := func(pod rollout.Pod) bool { return pod.Terminating }
 	node.Pods, node.PullPods = slices.DeleteFunc(node.Pods, stopped), slices.DeleteFunc(node.PullPods, stopped)
 	pull := func(pod *rollout.Pod) {
-		if pod.Revision == missingImage {
+		if pod.Revision == unpullableRevision {
 			pod.PullFailed, pod.Problem = true, "ErrImagePull"
 			return
 		}
@@ -373,9 +373,9 @@ func (sim *simulator) everStarted(revision string) (n int) {
 
 func (sim *simulator) rename(old, name string) {
 	sim.daemon.Spec.Subset(old).Name = name
-	sim.patches = maps.Clone(sim.patches)
-	sim.patches[name] = sim.patches[old]
-	delete(sim.patches, old)
+	sim.subsetRevisions = maps.Clone(sim.subsetRevisions)
+	sim.subsetRevisions[name] = sim.subsetRevisions[old]
+	delete(sim.subsetRevisions, old)
 }
 
 func disconnect(nodes ...*simNode) {

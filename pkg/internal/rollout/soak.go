@@ -38,7 +38,7 @@ func (s *subset) recordRestarts(n *node) {
 	if move.Stage == "" || s.minUptime() == 0 || n.Offline || pod == nil || !pod.Ready || pod.Restarts == move.Restarts {
 		return
 	}
-	move.NewRestarts += max(pod.Restarts-move.Restarts, 0)
+	move.RestartsInStage += max(pod.Restarts-move.Restarts, 0)
 	move.Restarts, move.Since = pod.Restarts, s.now.Unix()
 }
 
@@ -49,7 +49,7 @@ func (s *subset) recentlyRestarted(n *node, pod *Pod) bool {
 	if move.Stage == "" || move.To != pod.DaemonSet || s.minUptime() == 0 {
 		return false
 	}
-	return pod.Restarts > move.Restarts || (move.NewRestarts > 0 && !s.hasPassed(time.Unix(move.Since, 0).Add(s.minUptime())))
+	return pod.Restarts > move.Restarts || (move.RestartsInStage > 0 && !s.hasPassed(time.Unix(move.Since, 0).Add(s.minUptime())))
 }
 
 // startSoak starts the soak of a node whose pod of the target is available.

@@ -144,7 +144,7 @@ func describeMovingNode(n *node) string {
 		return n.Name + " (the old pod is stopping)"
 	case pod == nil:
 		return n.Name + " (its DaemonSet has not created the pod)"
-	case pod.Ready && n.nextState.Move.NewRestarts > 0:
+	case pod.Ready && n.nextState.Move.RestartsInStage > 0:
 		return n.Name + " (its pod has restarted, and must stay healthy for a while)"
 	case !pod.Ready && pod.Problem != "":
 		return fmt.Sprintf("%s (%s)", n.Name, pod.Problem)

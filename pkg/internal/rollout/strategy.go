@@ -29,9 +29,9 @@ type strategy struct {
 	window *v1alpha1.Window
 
 	// onRequest: a node moves only after a user has requested it. prePull: images are pulled before the old pod stops.
-	// rollBackOnFailure: a failed rollout returns to the stable revision. removeExcluded: the old pod is removed from a
+	// rollBackOnFailure: a failed rollout returns to the stable revision. removeFromExcludedNodes: the old pod is removed from a
 	// node that the new revision does not select.
-	onRequest, prePull, rollBackOnFailure, removeExcluded bool
+	onRequest, prePull, rollBackOnFailure, removeFromExcludedNodes bool
 }
 
 // budget limits how many moves are in progress at the same time.
@@ -51,17 +51,17 @@ func (b budget) with(maxUnavailable, maxSurge *intstr.IntOrString) budget {
 func newStrategy(base, override *v1alpha1.Strategy) strategy {
 	override = cmp.Or(override, &v1alpha1.Strategy{})
 	s := strategy{
-		budget:            budget{size: new(intstr.FromInt32(1))}.with(base.MaxUnavailable, base.MaxSurge).with(override.MaxUnavailable, override.MaxSurge),
-		maxStarting:       cmp.Or(override.MaxStarting, base.MaxStarting, new(intstr.FromInt32(unlimited))),
-		maxFailed:         cmp.Or(override.MaxFailed, base.MaxFailed, new(intstr.FromInt32(0))),
-		minReady:          time.Duration(*cmp.Or(override.MinReadySeconds, base.MinReadySeconds, new(int32))) * time.Second,
-		progressDeadline:  cmp.Or(override.ProgressDeadline, base.ProgressDeadline, &metav1.Duration{Duration: defaultDeadline}).Duration,
-		waves:             base.Waves,
-		window:            cmp.Or(override.Window, base.Window),
-		onRequest:         cmp.Or(override.Type, base.Type) == v1alpha1.StrategyOnRequest,
-		prePull:           *cmp.Or(override.PrePull, base.PrePull, new(true)),
-		rollBackOnFailure: cmp.Or(override.OnFailure, base.OnFailure) == v1alpha1.FailureRollback,
-		removeExcluded:    cmp.Or(override.OnExcluded, base.OnExcluded) == v1alpha1.ExclusionRemove,
+		budget:                  budget{size: new(intstr.FromInt32(1))}.with(base.MaxUnavailable, base.MaxSurge).with(override.MaxUnavailable, override.MaxSurge),
+		maxStarting:             cmp.Or(override.MaxStarting, base.MaxStarting, new(intstr.FromInt32(unlimited))),
+		maxFailed:               cmp.Or(override.MaxFailed, base.MaxFailed, new(intstr.FromInt32(0))),
+		minReady:                time.Duration(*cmp.Or(override.MinReadySeconds, base.MinReadySeconds, new(int32))) * time.Second,
+		progressDeadline:        cmp.Or(override.ProgressDeadline, base.ProgressDeadline, &metav1.Duration{Duration: defaultDeadline}).Duration,
+		waves:                   base.Waves,
+		window:                  cmp.Or(override.Window, base.Window),
+		onRequest:               cmp.Or(override.Type, base.Type) == v1alpha1.StrategyOnRequest,
+		prePull:                 *cmp.Or(override.PrePull, base.PrePull, new(true)),
+		rollBackOnFailure:       cmp.Or(override.OnFailure, base.OnFailure) == v1alpha1.FailureRollback,
+		removeFromExcludedNodes: cmp.Or(override.OnExcluded, base.OnExcluded) == v1alpha1.ExclusionRemove,
 	}
 	if len(override.Waves) > 0 {
 		s.waves = override.Waves

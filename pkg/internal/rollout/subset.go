@@ -44,7 +44,7 @@ func (p *planner) newSubset(entry *v1alpha1.Subset, invalidReason string) *subse
 	spec := &p.Daemon.Spec
 	s := &subset{planner: p, name: entry.Name, strategy: newStrategy(&spec.Strategy, entry.Strategy)}
 	if p.UndoAdoption {
-		s.onRequest, s.removeExcluded = false, true
+		s.onRequest, s.removeFromExcludedNodes = false, true
 		return s
 	}
 	s.paused, s.pool, s.poolRollout, s.specRevision = spec.Paused || entry.Paused, entry.Pool, entry.PoolRollout, p.TargetRevisions[s.name].Revision

@@ -24,8 +24,8 @@ type Policy struct {
 	OnFailure      apps.FailurePolicy   `json:"onFailure,omitempty"`
 }
 
-// Over returns p, with the fields that it does not set taken from base.
-func (p Policy) Over(base Policy) Policy {
+// WithDefaults returns p, with the fields that it does not set taken from base.
+func (p Policy) WithDefaults(base Policy) Policy {
 	if p.Waves == nil {
 		p.Waves = base.Waves
 	}
@@ -60,8 +60,8 @@ type PoolWaves struct {
 	RollBack  *bool                `json:"rollBack,omitempty"`
 }
 
-// Over returns w, with the fields that it does not set taken from base.
-func (w PoolWaves) Over(base PoolWaves) PoolWaves {
+// WithDefaults returns w, with the fields that it does not set taken from base.
+func (w PoolWaves) WithDefaults(base PoolWaves) PoolWaves {
 	if w.Waves == nil {
 		w.Waves = base.Waves
 	}

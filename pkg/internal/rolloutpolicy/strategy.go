@@ -87,7 +87,7 @@ type PoolPolicy struct {
 }
 
 // Effective returns the fields that apply to the pool.
-func (p PoolPolicy) Effective() Policy { return p.Own.Over(p.Cluster) }
+func (p PoolPolicy) Effective() Policy { return p.Own.WithDefaults(p.Cluster) }
 
 // String is the same for pools whose policies have the same effect.
 func (p PoolPolicy) String() string { return p.Own.String() + p.Cluster.String() + p.Removed.String() }

@@ -127,7 +127,7 @@ func (c ControlPlane) Reissue(ctx context.Context, policy CertificatePolicy) err
 		return err
 	}
 	const removeNoFiles = ""
-	if err := c.RunKubeadmStaged(ctx, removeNoFiles, file, program, "certs", "renew", "all"); err != nil {
+	if err := c.RunKubeadmOnCopy(ctx, removeNoFiles, file, program, "certs", "renew", "all"); err != nil {
 		return err
 	}
 	// etcd reloads its certificates for each connection.

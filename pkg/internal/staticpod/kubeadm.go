@@ -39,10 +39,10 @@ const LeafFiles = `admin.conf super-admin.conf controller-manager.conf scheduler
 const UnsetProxiesScript = `unset $(env | sed -n 's/^\([A-Za-z0-9_]*_[Pp][Rr][Oo][Xx][Yy]\)=.*/\1/p') no_proxy
 `
 
-// RunKubeadmStaged runs kubeadm on a copy of /etc/kubernetes from which removeFiles are deleted. It then
+// RunKubeadmOnCopy runs kubeadm on a copy of /etc/kubernetes from which removeFiles are deleted. It then
 // backdates and installs the certificates and kubeconfigs that kubeadm created. The manifests stay in
 // StagingDir.
-func (c ControlPlane) RunKubeadmStaged(ctx context.Context, removeFiles string, config []byte, command ...string) error {
+func (c ControlPlane) RunKubeadmOnCopy(ctx context.Context, removeFiles string, config []byte, command ...string) error {
 	// Hidden files are not copied: they are yurt-node's temporary files, and may disappear at any moment.
 	const run = UnsetProxiesScript + `draft=$1 without=$2; shift 2
 rm -rf "$draft"; mkdir -m 700 "$draft"; cp -a /etc/kubernetes/* "$draft"

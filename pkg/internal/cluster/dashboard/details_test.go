@@ -21,7 +21,7 @@ func TestUsageComesFromTheMetricsAPI(t *testing.T) {
 	defer cluster.Close()
 	api, err := kube.NewClientForConfig(&rest.Config{Host: cluster.URL})
 	require.NoError(t, err)
-	f := newShops()
+	f := newSampleCluster()
 	oslo := &f.Nodes[2]
 	oslo.Status.Allocatable = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourceMemory: resource.MustParse("4Gi")}
 	s := newTestServer(f.snapshot(), Options{})

@@ -42,7 +42,7 @@ func TestOnlyLoopbackIsListenedOn(t *testing.T) {
 }
 
 func TestATokenLogsInOnce(t *testing.T) {
-	s := newTestServer(newShops().snapshot(), Options{})
+	s := newTestServer(newSampleCluster().snapshot(), Options{})
 	var next string
 	s.logins.announce = func(token string) { next = token }
 	logIn := func(token string) *httptest.ResponseRecorder {
@@ -58,7 +58,7 @@ func TestATokenLogsInOnce(t *testing.T) {
 }
 
 func TestRequestsNeedTheKeyAndTheRightHostAndOrigin(t *testing.T) {
-	s := newTestServer(newShops().snapshot(), Options{})
+	s := newTestServer(newSampleCluster().snapshot(), Options{})
 	key := s.logins.browserKey
 	for _, test := range []struct {
 		method, url, origin, key string

@@ -29,7 +29,7 @@ type shops struct {
 	user  user
 }
 
-func newShops() *shops {
+func newSampleCluster() *shops {
 	f, agent := &shops{}, daemons.NewReference("kube-system", "agent")
 	agent.BaseTemplate = &corev1.PodTemplateSpec{}
 	agent.Spec.Template = agent.BaseTemplate
@@ -70,14 +70,14 @@ func TestFiltersSelectTilesAndTheWorstIsFirst(t *testing.T) {
 		"": "kiel oslo bergen", "q=BERG": "bergen", "q=box-oslo": "oslo", "q=agent+2": "oslo", "q=nothing": "",
 		"labels=country%3Dno": "oslo bergen", "labels=country%3Dno&health=healthy": "bergen", "health=problem": "kiel", "labels=%28": "",
 	} {
-		tiles := regexp.MustCompile(`id="pool-(\w+)"`).FindAllStringSubmatch(newShops().view(t, "/?"+query), -1)
+		tiles := regexp.MustCompile(`id="pool-(\w+)"`).FindAllStringSubmatch(newSampleCluster().view(t, "/?"+query), -1)
 		require.Equal(t, want, strings.Join(lists.Map(tiles, func(match []string) string { return match[1] }), " "), query)
 	}
-	require.Contains(t, newShops().view(t, "/?labels=%28"), "The label selector is invalid")
+	require.Contains(t, newSampleCluster().view(t, "/?labels=%28"), "The label selector is invalid")
 }
 
 func TestWatchedObjectsReplaceOnlyTheirOwnFindings(t *testing.T) {
-	f := newShops()
+	f := newSampleCluster()
 	f.check.Findings = []status.Finding{
 		{Code: status.EtcdNoSpace, Severity: status.Problem, Cause: "etcd is full"},
 		{Code: status.NodeNotReady, Severity: status.Problem, Pool: "bergen", Node: "box-bergen", Cause: "offline"},
@@ -103,7 +103,7 @@ func TestNothingIsWrongOnlyAfterACheckHasRun(t *testing.T) {
 
 func TestTextFromTheClusterAndTheAddressStaysText(t *testing.T) {
 	const markup = `"><b id=injected>`
-	f := newShops()
+	f := newSampleCluster()
 	f.Pools[2].Labels[markup], f.Nodes[2].Labels[markup], f.Nodes[2].Status.NodeInfo.OSImage = markup, markup, markup
 	subset := &f.Daemons[0].Status.Subsets[0]
 	subset.TargetVersion, subset.Message, subset.FailedNodes = markup, markup, []apps.NodeProblem{{Name: "box-oslo", Reason: markup}}
@@ -120,7 +120,7 @@ func TestTextFromTheClusterAndTheAddressStaysText(t *testing.T) {
 }
 
 func TestAnActionRunsOnlyAsItWasConfirmed(t *testing.T) {
-	f := newShops()
+	f := newSampleCluster()
 	approve := f.snapshot().findRollout("pool:oslo").Actions[0]
 	require.Equal(t, "Approve wave 2 of agent 2 in pool oslo?", approve.Question)
 	require.Equal(t, "yurtadm rollout approve --pool oslo", approve.commandLine())
@@ -135,7 +135,7 @@ func TestAnActionRunsOnlyAsItWasConfirmed(t *testing.T) {
 }
 
 func TestAStalePageKeepsItsDataAndOffersNoAction(t *testing.T) {
-	s := newTestServer(newShops().snapshot(), Options{})
+	s := newTestServer(newSampleCluster().snapshot(), Options{})
 	require.Contains(t, view(t, s, "/rollouts"), "data-action")
 	s.monitor.publishFailure(errors.New("connection refused"))
 	page := view(t, s, "/rollouts")

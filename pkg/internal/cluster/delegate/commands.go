@@ -81,7 +81,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts pools.UpgradeOptions)
 			Waves: opts.Pace.Waves, Soak: opts.Pace.AsPolicy().Soak, MaxUnavailable: opts.Pace.Budget, PoolWaves: opts.PoolWaves, StageOnly: opts.StageOnly,
 		}
 		if opts.Image == "" {
-			return runConfirmed(ctx, s, api, command, opts.ConfirmPolicies)
+			return runConfirmed(ctx, s, api, command, opts.ConfirmNetworkPolicies)
 		}
 		// The control plane verifies the blobs. It also has those that an archive saved with --since omits.
 		img, err := session.OpenImageMetadata(ctx, opts.Image, source.Options{})
@@ -93,7 +93,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts pools.UpgradeOptions)
 		if err := uploadFor(ctx, s, api, command, management.Upload{ClusterImages: []management.SignedImage{*command.Upgrade.Image}}, img.Blobs); err != nil {
 			return err
 		}
-		return runConfirmed(ctx, s, api, command, opts.ConfirmPolicies)
+		return runConfirmed(ctx, s, api, command, opts.ConfirmNetworkPolicies)
 	})
 }
 

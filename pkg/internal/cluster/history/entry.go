@@ -104,8 +104,8 @@ func containsSorted(names []string, name string) bool {
 // Entries are a cluster's history, oldest first.
 type Entries []Entry
 
-// NamePool reports whether any entry names a pool.
-func (all Entries) NamePool(pool string) bool {
+// AnyNamesPool reports whether any entry names a pool.
+func (all Entries) AnyNamesPool(pool string) bool {
 	return slices.ContainsFunc(all, func(e Entry) bool { return containsSorted(e.Pools, pool) })
 }
 

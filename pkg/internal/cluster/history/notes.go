@@ -48,8 +48,8 @@ func NoteWholeCluster(ctx context.Context, image state.ImageRef) {
 	update(ctx, func(r *recorder) { r.notes.wholeCluster, r.notes.image = true, newImage(image) })
 }
 
-// NoteNoWait notes that the command starts rollouts, and does not wait for their result.
-func NoteNoWait(ctx context.Context) {
+// NoteRolloutsNotAwaited notes that the command starts rollouts, and does not wait for their result.
+func NoteRolloutsNotAwaited(ctx context.Context) {
 	update(ctx, func(r *recorder) { r.notes.noWait = true })
 }
 

@@ -55,7 +55,7 @@ func (s *server) openOnPeer(ctx context.Context, c *caller, digest v1.Hash) (io.
 		return nil, err
 	}
 	const fromStart = true
-	content, err := s.peers(cluster.StoredRecord).Open(ctx, registry.Ref{Kind: registry.Blob, Digest: digest}, fromStart)
+	content, err := s.otherImageStores(cluster.StoredRecord).Open(ctx, registry.Ref{Kind: registry.Blob, Digest: digest}, fromStart)
 	if err != nil {
 		return nil, management.Errorf(http.StatusNotFound, "blob %s: %v", digest, err)
 	}

@@ -208,7 +208,7 @@ func (s *server) execute(ctx context.Context, cluster *session.Session, a author
 func (s *server) upgradeOptions(ctx context.Context, upgrade management.Upgrade) (pools.UpgradeOptions, error) {
 	opts := pools.UpgradeOptions{
 		Image: upgrade.ImageName, ContainerImages: upgrade.ContainerImages, Unpin: upgrade.Unpin, AllowDowngrade: upgrade.AllowDowngrade, DryRun: upgrade.DryRun,
-		Pace: daemons.Pace{Waves: upgrade.Waves, Budget: upgrade.MaxUnavailable}, PoolWaves: upgrade.PoolWaves, ConfirmPolicies: upgrade.CheckConfirmed,
+		Pace: daemons.Pace{Waves: upgrade.Waves, Budget: upgrade.MaxUnavailable}, PoolWaves: upgrade.PoolWaves, ConfirmNetworkPolicies: upgrade.CheckConfirmed,
 		StageOnly: upgrade.StageOnly,
 	}
 	if upgrade.Soak != nil {

@@ -35,7 +35,7 @@ func TestDashboardSpeed(t *testing.T) {
 	}
 	c.addShops(shops[0])
 	c.makeListedPools(shops)
-	c.KillAPIClients()
+	c.KillAllButEtcdAndAPIServer()
 	c.copyShop(shops[0], shops[1:])
 
 	measure := func(what string, work func()) {

@@ -188,7 +188,7 @@ func TestDashboard(t *testing.T) {
 	b.act("[id^=poolrollout]", "resume", "agent 2 in 6 pools", "is resumed in 6 pools")
 	b.act("[id^=poolrollout]", "undo", "agent 2 in 6 pools", "")
 	b.awaitCount("[id^=poolrollout]", 0)
-	c.linkNode("porto-1")
+	c.startRemoteAccessLink("porto-1")
 	b.open("/nodes/porto-1?unit=kubelet&lines=50")
 	b.awaitText("#journal pre", "--lines=50 --unit=kubelet") // The test's journalctl prints its arguments.
 	b.screenshot("journal")

@@ -32,8 +32,8 @@ const (
 	replicationTimeout = 10 * time.Minute
 )
 
-// peers returns the other control planes' image stores.
-func (s *server) peers(record *state.Record) *registry.Remote {
+// otherImageStores returns the other control planes' image stores.
+func (s *server) otherImageStores(record *state.Record) *registry.Remote {
 	var stores []nodeconfig.Endpoint
 	for _, controlPlane := range state.ControlPlanes(record.Spec) {
 		if entry := record.HostEntry(controlPlane.Address); entry != nil && entry.Node != s.Node {
@@ -52,7 +52,7 @@ func (s *server) readIndexes(ctx context.Context, record *state.Record) (indexes
 	if err != nil {
 		return nil, 0, err
 	}
-	peers := s.peers(record)
+	peers := s.otherImageStores(record)
 	_, indexes = peers.Indexes(ctx)
 	indexes, total := append(indexes, local), len(peers.Stores())+1
 	if majority = total/2 + 1; len(indexes) < majority {

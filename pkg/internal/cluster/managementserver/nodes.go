@@ -75,7 +75,7 @@ type linkClient struct {
 }
 
 func (s *server) newLinkClient(record *state.Record) linkClient {
-	return linkClient{append(s.peers(record).Stores(), s.Self), &trust.Transport{CAFile: s.CAFile, Identity: s.LinkIdentity, HTTP2: true}}
+	return linkClient{append(s.otherImageStores(record).Stores(), s.Self), &trust.Transport{CAFile: s.CAFile, Identity: s.LinkIdentity, HTTP2: true}}
 }
 
 func (l linkClient) close() { l.transport.CloseIdleConnections() }

@@ -17,8 +17,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// checkNoControlPlaneInRun refuses a control plane's reboot while a PoolRun may take another one down.
-func checkNoControlPlaneInRun(ctx context.Context, api client.Reader, name string) error {
+// checkNoOtherControlPlaneInPoolRun refuses a control plane's reboot while a PoolRun may take another one down.
+func checkNoOtherControlPlaneInPoolRun(ctx context.Context, api client.Reader, name string) error {
 	var active corev1.NodeList
 	if err := api.List(ctx, &active, client.HasLabels{apps.ActivePoolRunLabel, constants.LabelNodeRoleControlPlane}); err != nil {
 		return err
@@ -30,9 +30,9 @@ func checkNoControlPlaneInRun(ctx context.Context, api client.Reader, name strin
 	return nil
 }
 
-// checkSiteDuringRun refuses the reboot of the node that keeps a site working while a PoolRun is active there. As in a
+// checkSiteStaysUpDuringPoolRun refuses the reboot of the node that keeps a site working while a PoolRun is active there. As in a
 // run, nodes without a site count by pool.
-func checkSiteDuringRun(ctx context.Context, api client.Reader, node *corev1.Node) error {
+func checkSiteStaysUpDuringPoolRun(ctx context.Context, api client.Reader, node *corev1.Node) error {
 	site := node.Labels[nodeconfig.SiteLabel]
 	selector := client.MatchingLabels{nodeconfig.SiteLabel: site}
 	if site == "" {

@@ -27,8 +27,8 @@ func newReadyNode(name string, set labels.Set, isInRun bool) *corev1.Node {
 
 func TestAControlPlaneDoesNotRebootWhileAnotherIsInARun(t *testing.T) {
 	api := fake.NewClientBuilder().WithObjects(newReadyNode("cp1", labels.Set{constants.LabelNodeRoleControlPlane: ""}, true), newReadyNode("box1", nil, true)).Build()
-	require.ErrorContains(t, checkNoControlPlaneInRun(t.Context(), api, "cp2"), "the PoolRun patch is active on the control plane cp1")
-	require.NoError(t, checkNoControlPlaneInRun(t.Context(), api, "cp1"))
+	require.ErrorContains(t, checkNoOtherControlPlaneInPoolRun(t.Context(), api, "cp2"), "the PoolRun patch is active on the control plane cp1")
+	require.NoError(t, checkNoOtherControlPlaneInPoolRun(t.Context(), api, "cp1"))
 }
 
 func TestTheLastNodeOfASiteDoesNotRebootDuringARun(t *testing.T) {
@@ -36,10 +36,10 @@ func TestTheLastNodeOfASiteDoesNotRebootDuringARun(t *testing.T) {
 		box1, box2 := newReadyNode("box1", shop, true), newReadyNode("box2", shop, false)
 		elsewhere := newReadyNode("elsewhere", labels.Set{openyurt.NodePoolLabel: "shop", nodeconfig.SiteLabel: "bergen"}, false)
 		api := fake.NewClientBuilder().WithObjects(box1, box2, elsewhere).Build()
-		require.ErrorContains(t, checkSiteDuringRun(t.Context(), api, box2), "the PoolRun patch is active on box1")
-		require.NoError(t, checkSiteDuringRun(t.Context(), api, box1))
-		require.NoError(t, checkSiteDuringRun(t.Context(), api, elsewhere))
+		require.ErrorContains(t, checkSiteStaysUpDuringPoolRun(t.Context(), api, box2), "the PoolRun patch is active on box1")
+		require.NoError(t, checkSiteStaysUpDuringPoolRun(t.Context(), api, box1))
+		require.NoError(t, checkSiteStaysUpDuringPoolRun(t.Context(), api, elsewhere))
 		require.NoError(t, api.Create(t.Context(), newReadyNode("box3", shop, false)))
-		require.NoError(t, checkSiteDuringRun(t.Context(), api, box2))
+		require.NoError(t, checkSiteStaysUpDuringPoolRun(t.Context(), api, box2))
 	}
 }

@@ -28,7 +28,7 @@ func (s *server) rebootControlPlane(ctx context.Context, cluster *session.Sessio
 	if _, err := cluster.LockLease(history.Untracked(ctx)); err != nil {
 		return err
 	}
-	if err := checkNoControlPlaneInRun(ctx, cluster.API, n.node); err != nil {
+	if err := checkNoOtherControlPlaneInPoolRun(ctx, cluster.API, n.node); err != nil {
 		return err
 	}
 	release, err := s.ReserveReboot(context.WithoutCancel(ctx), n.node, n.Reboot.Force)

@@ -159,7 +159,7 @@ func (s *server) runOnNode(ctx context.Context, cluster *session.Session, n node
 		}
 	}
 	if n.Reboot != nil && !n.Reboot.Force {
-		if err := checkSiteDuringRun(ctx, cluster.API, node); err != nil {
+		if err := checkSiteStaysUpDuringPoolRun(ctx, cluster.API, node); err != nil {
 			return err
 		}
 	}

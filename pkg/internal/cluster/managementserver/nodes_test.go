@@ -39,8 +39,8 @@ import (
 func TestRemoteAccess(t *testing.T) {
 	c := startCluster(t)
 	require.NoError(t, c.Join(t.Context(), map[string]string{}, "cp1"))
-	c.linkNode("north-1")
-	c.linkNode("cp1")
+	c.startRemoteAccessLink("north-1")
+	c.startRemoteAccessLink("cp1")
 	for _, test := range []struct {
 		name string
 		run  func()
@@ -70,7 +70,7 @@ func (c *testCluster) nodeCertificate(name string) string {
 	return c.ca.ClientCertFile(time.Hour, nodeconfig.NodeUserPrefix+name, "system:nodes")
 }
 
-func (c *testCluster) linkNode(name string) {
+func (c *testCluster) startRemoteAccessLink(name string) {
 	path, controlPlanes := nodetest.FakeSystemdPath(c.T), []nodeconfig.Endpoint{{Host: c.address, Port: nodeconfig.APIServerPort}}
 	go (&remotelink.Agent{
 		ControlPlanes: func() []nodeconfig.Endpoint { return controlPlanes }, IsUnreachable: func(nodeconfig.Endpoint) bool { return false },

@@ -110,7 +110,7 @@ func TestInterruptedResetResumesWithRemainingHosts(t *testing.T) {
 		second, err := ResetHosts(named, f.observe(file.Hosts))
 		require.NoError(t, err)
 		require.Equal(t, first.Removals[1:], second.Removals)
-		require.Empty(t, second.Leftovers)
+		require.Empty(t, second.FormerNodes)
 
 		unknown := f.addMachine().ip.String()
 		_, err = ResetHosts([]string{unknown}, f.observe([]clusterfile.Host{{Address: unknown}}))

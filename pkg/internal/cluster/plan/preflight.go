@@ -176,10 +176,10 @@ func (p *Preflight) checkNetwork(h *state.Host, found *findings) {
 		if i >= 0 {
 			route := h.Observed.Facts.Routes[i]
 			found.addIgnorable("Overlap", fmt.Sprintf("its network %s on %s overlaps the %s subnet %s", route.To, route.Interface, reserved.name, reserved.subnet),
-				adviseOnInterfaces(h, next, route.Interface))
+				adviseOnLeftoverInterfaces(h, next, route.Interface))
 		} else if j := slices.IndexFunc(h.Observed.Facts.Addresses, reserved.subnet.Contains); j >= 0 {
 			found.addIgnorable("Overlap", fmt.Sprintf("its address %s is in the %s subnet %s", h.Observed.Facts.Addresses[j], reserved.name, reserved.subnet),
-				adviseOnInterfaces(h, next, "kube-ipvs0"))
+				adviseOnLeftoverInterfaces(h, next, "kube-ipvs0"))
 		}
 	}
 }
@@ -239,7 +239,7 @@ func (p *Preflight) checkConflicts(h *state.Host, found *findings) {
 	}
 	if slices.Contains(h.Observed.Facts.UDPPorts, nodeconfig.VXLANPort) {
 		found.addIgnorable("Port-8472", fmt.Sprintf("UDP port %d is in use, probably by another VXLAN interface", nodeconfig.VXLANPort),
-			adviseOnInterfaces(h, "remove it (ip -d link shows which), "+orOmit, "flannel.1", "cilium_vxlan"))
+			adviseOnLeftoverInterfaces(h, "remove it (ip -d link shows which), "+orOmit, "flannel.1", "cilium_vxlan"))
 	}
 }
 

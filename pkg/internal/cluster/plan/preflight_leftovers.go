@@ -89,9 +89,9 @@ func overridesManagedUnit(h *state.Host, dropIn string) bool {
 	return true
 }
 
-// adviseOnInterfaces returns the next step for a network conflict: to delete the first of the network interfaces in
+// adviseOnLeftoverInterfaces returns the next step for a network conflict: to delete the first of the network interfaces in
 // links that an earlier cluster left. If it left none, the result is the text in otherwise.
-func adviseOnInterfaces(h *state.Host, otherwise string, links ...string) string {
+func adviseOnLeftoverInterfaces(h *state.Host, otherwise string, links ...string) string {
 	for _, link := range links {
 		if slices.Contains(h.Observed.Leftovers.Links, link) {
 			return fmt.Sprintf("an earlier cluster left the interface %s: reboot the host, or run sudo ip link delete %[1]s", link)

@@ -81,7 +81,7 @@ func TestResetWipesOnlyTheNamedNodesAndKeepsQuorum(t *testing.T) {
 				f.remove(t, r, nil)
 				wiped++
 			}
-			for _, leftover := range reset.Leftovers {
+			for _, leftover := range reset.FormerNodes {
 				m := f.at(leftover.Address)
 				require.Equal(t, ourCA, m.ca)
 				require.NotEqual(t, m.machineID, f.nodes[m.node].MachineID, "a node is wiped without being removed")

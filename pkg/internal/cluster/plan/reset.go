@@ -22,8 +22,8 @@ type HostReset struct {
 	Desired *state.Record
 	// Removals lists the control planes first.
 	Removals []Removal
-	// Leftovers are hosts that have left the cluster but still have its files.
-	Leftovers []Wipe
+	// FormerNodes are hosts that have left the cluster but still have its files.
+	FormerNodes []Wipe
 }
 
 // ResetHosts plans the removal and reset of the hosts at some addresses.
@@ -56,7 +56,7 @@ func ResetHosts(addresses []string, observed *state.Observed) (*HostReset, error
 		case isNode && node.MachineID == h.Observed.Facts.MachineID && !observed.IsRevoked(h): // It joined by token.
 			nodes = append(nodes, Removal{HostEntry: state.HostEntry{Address: address, Node: h.Observed.Node()}, Wipe: new(h.Observed.Fingerprint())})
 		default:
-			reset.Leftovers = append(reset.Leftovers, Wipe{address, h.Observed.Fingerprint()})
+			reset.FormerNodes = append(reset.FormerNodes, Wipe{address, h.Observed.Fingerprint()})
 		}
 	}
 	if len(problems) > 0 {

@@ -93,7 +93,7 @@ func newSecret(run *apps.PoolRun, content script.Script) *corev1.Secret {
 func poolWaves(s *session.Session) rolloutpolicy.PoolWaves {
 	waves := rolloutpolicy.PoolWaves{Waves: []intstr.IntOrString{intstr.FromInt32(1), intstr.FromString("10%"), intstr.FromString("100%")}}
 	if s.StoredRecord != nil {
-		return s.StoredRecord.Spec.PoolWaves.Over(waves)
+		return s.StoredRecord.Spec.PoolWaves.WithDefaults(waves)
 	}
 	return waves
 }

@@ -127,7 +127,7 @@ func newReleaseUpdate(application poolapps.Application, pool daemons.Pool, c *re
 	c.edit(&settings)
 	to, _ := application.Select(pool, settings.Revision)
 	c.toRevision, c.changesRevision = to, from != to
-	return &poolUpdate{pool: pool, application: application, change: &change{
+	return &poolUpdate{pool: pool, application: application, classChange: &classChange{
 		release: c, replacesPods: c.changesRevision, unpins: wasPinned && settings.Revision == "",
 		fromVersion: rollout.VersionOf(&application.Spec, from), toVersion: rollout.VersionOf(&application.Spec, to),
 	}}
@@ -150,9 +150,9 @@ func (snapshot poolsAndDaemons) withValues(updates []*poolUpdate, pool daemons.P
 	return updates
 }
 
-// startReleases writes updates to the applications' specs, with one write for each application, and stores the values
+// startApplicationUpdates writes updates to the applications' specs, with one write for each application, and stores the values
 // that they change.
-func startReleases(ctx context.Context, s *session.Session, updates []*poolUpdate, at time.Time) error {
+func startApplicationUpdates(ctx context.Context, s *session.Session, updates []*poolUpdate, at time.Time) error {
 	storeValues := func(inWaves bool) error {
 		for _, ofPool := range lists.Partition(lists.Filter(updates, func(u *poolUpdate) bool {
 			return u.release.changesValues && (u.poolRollout != "") == inWaves

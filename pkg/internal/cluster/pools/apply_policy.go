@@ -22,7 +22,7 @@ func (a *Applier) planPolicy(ctx context.Context, p *steps.Plan) (err error) {
 	if a.policy, err = newPolicyChange(a.Current.Record.Spec, a.Desired); err != nil {
 		return err
 	}
-	a.policy.keepsFlags = !a.ForceConflicts
+	a.policy.keepsPaceOfRunningRollouts = !a.ForceConflicts
 	if err := a.summarizePolicyDrift(ctx, p.Summary); err != nil {
 		return err
 	}
@@ -38,7 +38,7 @@ func (a *Applier) planPolicy(ctx context.Context, p *steps.Plan) (err error) {
 // reapplyPolicy covers the applications that earlier stages have created, and the rollouts that have finished since.
 func (a *Applier) reapplyPolicy(ctx context.Context) error {
 	c := a.policy
-	c.from, c.keepsFlags = c.to, true
+	c.from, c.keepsPaceOfRunningRollouts = c.to, true
 	return c.write(ctx, a.Session, Scope{})
 }
 
@@ -67,7 +67,7 @@ func (a *Applier) summarizePolicyDrift(ctx context.Context, summary *plan.Summar
 		drift = append(drift, a.policy.editApplication(application.Copy(), snapshot.pools)...)
 	}
 	// With flags, the difference in a rollout that is in progress is what the user asks for.
-	drift = lists.Filter(drift, func(d policyDrift) bool { return !d.isKept || a.Pace.IsZero() })
+	drift = lists.Filter(drift, func(d policyDrift) bool { return !d.isKeptForRunningRollout || a.Pace.IsZero() })
 	summary.Changes = append(summary.Changes, describePolicyDrift(drift)...)
 	return nil
 }
@@ -78,7 +78,9 @@ func describePolicyDrift(drift []policyDrift) (changes []plan.Change) {
 		field, from, to  string
 		isKept, isShared bool
 	}
-	for _, same := range lists.Partition(drift, func(d policyDrift) sameDrift { return sameDrift{d.field, d.from, d.to, d.isKept, d.pool.Name == ""} }) {
+	for _, same := range lists.Partition(drift, func(d policyDrift) sameDrift {
+		return sameDrift{d.field, d.from, d.to, d.isKeptForRunningRollout, d.pool.Name == ""}
+	}) {
 		d, where := same[0], ""
 		if d.pool.Name != "" {
 			byPool := lists.Partition(same, func(d policyDrift) string { return d.pool.Name })
@@ -86,7 +88,7 @@ func describePolicyDrift(drift []policyDrift) (changes []plan.Change) {
 		}
 		components := slices.Compact(lists.Map(same, func(d policyDrift) string { return d.component }))
 		change := plan.Change{ID: stepid.SetRolloutPolicy, Action: fmt.Sprintf("drift: change rollout.%s of %s%s from %s to %s", d.field, ui.JoinTruncated(components), where, d.from, d.to)}
-		if d.isKept {
+		if d.isKeptForRunningRollout {
 			change.Needs = "--force-conflicts"
 		}
 		changes = append(changes, change)

@@ -30,7 +30,7 @@ type downloadEstimate struct {
 func estimateDownloads(ctx context.Context, content *contentReader, plans []poolPlan) downloadEstimate {
 	e := downloadEstimate{map[string]blobSizes{}, map[string]blobSizes{}, sets.New[string]()}
 	type changeOnArch struct {
-		change *change
+		change *classChange
 		arch   string
 	}
 	needs := map[changeOnArch]blobSizes{}
@@ -40,7 +40,7 @@ func estimateDownloads(ctx context.Context, content *contentReader, plans []pool
 				if state.NewNode(&node).ControlPlane || !labels.SelectorFromSet(u.newTemplate.Spec.NodeSelector).Matches(labels.Set(node.Labels)) {
 					continue
 				}
-				key := changeOnArch{u.change, cmp.Or(node.Status.NodeInfo.Architecture, node.Labels[corev1.LabelArchStable])}
+				key := changeOnArch{u.classChange, cmp.Or(node.Status.NodeInfo.Architecture, node.Labels[corev1.LabelArchStable])}
 				if needs[key] == nil {
 					needs[key] = e.newBlobs(ctx, content, u, key.arch)
 				}

@@ -51,7 +51,7 @@ func (r *contentReader) blobsOf(ctx context.Context, spec *corev1.PodSpec, arch 
 			unknown = append(unknown, source.Reference)
 		}
 	}
-	if downloader := stagerOf(spec); downloader != nil {
+	if downloader := programsDownloaderOf(spec); downloader != nil {
 		programs, err := release.Parse[release.MultiArch]([]byte(releaseVariable(downloader).Value))
 		if err != nil {
 			unknown = append(unknown, "the nodes' programs")

@@ -49,11 +49,11 @@ func TestMorePoolsThanSubsets(t *testing.T) {
 	everyPool, withNodes := Selection{PoolSelector: "!none"}, Selection{Pools: []string{"one", "two"}}
 
 	t.Log("A pool that gets listed keeps its pod and its history.")
-	before := s.uids()
+	before := s.agentPodUIDs()
 	require.NoError(t, s.rollouts(everyPool).Pause(ctx))
 	require.NoError(t, s.rollouts(everyPool).Resume(ctx))
 	require.Len(t, s.agent().Spec.Subsets, 2)
-	require.Equal(t, before, s.uids())
+	require.Equal(t, before, s.agentPodUIDs())
 	require.Equal(t, []string{"1", "2"}, s.versionsInHistory("two"))
 
 	t.Log("New settings reach the pools one after the other, or in waves.")
@@ -68,7 +68,7 @@ func TestMorePoolsThanSubsets(t *testing.T) {
 	require.Equal(t, []int32{2, 2}, []int32{poolRollouts.Items[0].Status.Waves, poolRollouts.Items[0].Status.Updated})
 
 	t.Log("A failed wave stops the rest. Resume retries it, and undo restores every pool, also the empty ones.")
-	before = s.uids()
+	before = s.agentPodUIDs()
 	err := Upgrade(ctx, s.session, UpgradeOptions{Selection: everyPool, PoolWaves: s.poolWaves, Scope: Scope{Daemon: "agent"}, ContainerImages: map[string]string{"agent": "agent:crash"}})
 	require.ErrorContains(t, err, "1 pool failed in wave 1 of 2, such as one")
 	require.ErrorContains(t, s.rollouts(Selection{Pools: []string{"two"}}).Wait(ctx), "has stopped")
@@ -88,7 +88,7 @@ func TestMorePoolsThanSubsets(t *testing.T) {
 	s.awaitStatus(Selection{})
 	// Each row is POOL PHASE TARGET UPDATED/DESIRED.
 	s.awaitStatus(Selection{Pools: []string{"one", "two", "empty-7"}}, "one Done 3 1/1", "two Done 3 1/1", "empty-7 Done 3 0/0")
-	require.Equal(t, before[2], s.uids()[2])
+	require.Equal(t, before[2], s.agentPodUIDs()[2])
 	require.NoError(t, s.cluster.List(ctx, &poolRollouts))
 	require.Empty(t, poolRollouts.Items)
 

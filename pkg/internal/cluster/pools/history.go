@@ -10,19 +10,19 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 )
 
-// noteRevisions tells the history which revisions the updates have given to their pools.
-func noteRevisions(ctx context.Context, updates []*poolUpdate) {
-	byPool, ids := map[string][]history.RevisionID{}, map[*change]history.RevisionID{}
+// noteRevisionsInHistory tells the history which revisions the updates have given to their pools.
+func noteRevisionsInHistory(ctx context.Context, updates []*poolUpdate) {
+	byPool, ids := map[string][]history.RevisionID{}, map[*classChange]history.RevisionID{}
 	for _, u := range updates {
 		switch {
 		case u.isApplication() && u.release.changesRevision:
-			ids[u.change] = history.ApplicationRevision(u.name(), u.release.toRevision)
+			ids[u.classChange] = history.ApplicationRevision(u.name(), u.release.toRevision)
 		case u.isApplication() || !u.replacesPods || u.newTemplate == nil:
 			continue
-		case ids[u.change] == "":
-			ids[u.change] = history.DaemonRevision(u.daemon.Namespace, u.name(), daemons.TemplateDigest(u.newTemplate))
+		case ids[u.classChange] == "":
+			ids[u.classChange] = history.DaemonRevision(u.daemon.Namespace, u.name(), daemons.TemplateDigest(u.newTemplate))
 		}
-		byPool[u.pool.Name] = append(byPool[u.pool.Name], ids[u.change])
+		byPool[u.pool.Name] = append(byPool[u.pool.Name], ids[u.classChange])
 	}
 	history.NoteRevisions(ctx, byPool)
 }

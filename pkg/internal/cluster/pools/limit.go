@@ -12,17 +12,17 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// withinLimit returns the pools for which a user may approve or retry a daemon's rollout. That affects a whole subset, so a
+// poolsUserMayDecideFor returns the pools for which a user may approve or retry a daemon's rollout. That affects a whole subset, so a
 // releaser who is limited to some pools (PoolLimit) needs the pool to have its own.
-func withinLimit(s *session.Session, d daemons.Daemon, pools []daemons.Pool) []daemons.Pool {
+func poolsUserMayDecideFor(s *session.Session, d daemons.Daemon, pools []daemons.Pool) []daemons.Pool {
 	if s.PoolLimit == nil {
 		return pools
 	}
 	return lists.Filter(pools, d.HasPoolSubset)
 }
 
-// checkSharedSubsets fails if withinLimit leaves out a subset that needs the decision. verb names the decision.
-func (r *Rollouts) checkSharedSubsets(verb string, needs func(*apps.SubsetStatus) bool) error {
+// checkUserMayDecideForSharedSubsets fails if poolsUserMayDecideFor leaves out a subset that needs the decision. verb names the decision.
+func (r *Rollouts) checkUserMayDecideForSharedSubsets(verb string, needs func(*apps.SubsetStatus) bool) error {
 	for _, d := range r.daemons {
 		for _, pool := range r.pools {
 			if status := d.SubsetStatus(pool); r.session.PoolLimit != nil && !d.HasPoolSubset(pool) && status != nil && needs(status) {
@@ -33,8 +33,8 @@ func (r *Rollouts) checkSharedSubsets(verb string, needs func(*apps.SubsetStatus
 	return nil
 }
 
-// checkPoolRolloutWithinLimit fails unless the user may release to every pool of a PoolRollout.
-func checkPoolRolloutWithinLimit(ctx context.Context, s *session.Session, poolRollout *apps.PoolRollout) error {
+// checkUserMayRestartPoolRollout fails unless the user may release to every pool of a PoolRollout.
+func checkUserMayRestartPoolRollout(ctx context.Context, s *session.Session, poolRollout *apps.PoolRollout) error {
 	if s.PoolLimit == nil {
 		return nil
 	}

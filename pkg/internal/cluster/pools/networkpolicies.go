@@ -106,7 +106,7 @@ func ConfirmAsPlan(cluster string, confirm plan.ConfirmFunc) ConfirmPoliciesFunc
 // confirmNetworkPolicies asks about the policies that an upgrade of pools begins to enforce. A dry run only names them.
 func (opts UpgradeOptions) confirmNetworkPolicies(ctx context.Context, s *session.Session, updates []*poolUpdate) error {
 	starting := sets.New[string]()
-	for _, same := range lists.Partition(lists.Filter(updates, replacesPodNetwork), func(u *poolUpdate) *change { return u.change }) {
+	for _, same := range lists.Partition(lists.Filter(updates, replacesPodNetwork), func(u *poolUpdate) *classChange { return u.classChange }) {
 		if current, _ := same[0].daemon.Template(same[0].pool); enforcesPolicies(same[0].newTemplate) && !enforcesPolicies(current) {
 			starting.Insert(poolNames(poolsOf(same))...)
 		}
@@ -123,7 +123,7 @@ func (opts UpgradeOptions) confirmNetworkPolicies(ctx context.Context, s *sessio
 		lines = []string{"all NetworkPolicies, which cannot be listed: " + err.Error()}
 	}
 	if len(lines) > 0 && !opts.DryRun {
-		return opts.ConfirmPolicies(lines)
+		return opts.ConfirmNetworkPolicies(lines)
 	}
 	for _, line := range lines {
 		s.Out.Warn("the new pod network begins to enforce " + line)
@@ -143,7 +143,7 @@ func describePoliciesIn(ctx context.Context, s *session.Session, policies []netw
 	if err := s.API.List(ctx, &pods); err != nil {
 		return nil, err
 	}
-	return describePolicies(netpol.Cover(policies, pods.Items), session.GroupByPool(nodes.Items), pools), nil
+	return describePolicies(netpol.CoverageOf(policies, pods.Items), session.GroupByPool(nodes.Items), pools), nil
 }
 
 // describePolicies names the policies that select a pod in these pools. It includes those that select no pod at all,

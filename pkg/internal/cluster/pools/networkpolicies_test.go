@@ -26,7 +26,7 @@ func TestPoolEnforcesPoliciesOnlyWithTheNewPodNetwork(t *testing.T) {
 	d := daemons.Daemon{BaseTemplate: template, UnitedDaemonSet: &apps.UnitedDaemonSet{ObjectMeta: render.KubeSystemMeta("pod-network")}}
 	d.Spec.Subsets = []apps.Subset{{Name: "pinned", Pool: "pinned", Patch: earlier}, {Name: "upgraded", Pool: "upgraded", Patch: earlier}}
 	pools := lists.Map([]string{"following", "pinned", "upgraded"}, func(name string) daemons.Pool { return daemons.Pool{Name: name} })
-	updates := []*poolUpdate{{pool: pools[2], daemon: d, change: &change{replacesPods: true, newTemplate: template}}}
+	updates := []*poolUpdate{{pool: pools[2], daemon: d, classChange: &classChange{replacesPods: true, newTemplate: template}}}
 
 	require.Equal(t, sets.New(noPool, "following"), enforcingPools([]daemons.Daemon{d}, pools, nil))
 	require.Equal(t, sets.New(noPool, "following", "upgraded"), enforcingPools([]daemons.Daemon{d}, pools, updates))

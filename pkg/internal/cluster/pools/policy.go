@@ -38,7 +38,9 @@ func policyOf(spec *clusterfile.Cluster) specPolicy {
 
 func (p specPolicy) isZero() bool { return p.cluster.IsZero() && len(p.byPool) == 0 }
 
-func (p specPolicy) in(pool string) rolloutpolicy.Policy { return p.byPool[pool].Over(p.cluster) }
+func (p specPolicy) in(pool string) rolloutpolicy.Policy {
+	return p.byPool[pool].WithDefaults(p.cluster)
+}
 
 // addTo gives each update its pool's policy, with the flags on top, to be written together with the new version.
 func (p specPolicy) addTo(updates []*poolUpdate, pace daemons.Pace) {
@@ -49,7 +51,7 @@ func (p specPolicy) addTo(updates []*poolUpdate, pace daemons.Pace) {
 	byValue := map[string]*rolloutpolicy.PoolPolicy{} // Updates with the same pointer are written together.
 	for _, u := range updates {
 		if name := u.pool.Name; byPool[name] == nil {
-			policy := &rolloutpolicy.PoolPolicy{Own: pace.AsPolicy().Over(p.byPool[name]), Cluster: p.cluster}
+			policy := &rolloutpolicy.PoolPolicy{Own: pace.AsPolicy().WithDefaults(p.byPool[name]), Cluster: p.cluster}
 			byPool[name] = cmp.Or(byValue[policy.String()], policy)
 			byValue[policy.String()] = byPool[name]
 		}
@@ -62,8 +64,8 @@ type policyChange struct {
 	from, to specPolicy
 	// shipped has the keys of the images' daemons. Others belong to a tool, such as Helm, that would revert an edit.
 	shipped []string
-	// keepsFlags leaves a rollout that is in progress the waves, soak and budget which its command may have set.
-	keepsFlags bool
+	// keepsPaceOfRunningRollouts leaves a rollout that is in progress the waves, soak and budget which its command may have set.
+	keepsPaceOfRunningRollouts bool
 	// supportsLists is whether the controller supports lists of pools. It matters only for a daemon that is new.
 	supportsLists bool
 	// onlyPools leaves the strategy that all pools share alone, because the command is for some of them.
@@ -71,7 +73,7 @@ type policyChange struct {
 }
 
 func newPolicyChange(from *clusterfile.Cluster, desired *state.Desired) (policyChange, error) {
-	c := policyChange{from: policyOf(from), to: policyOf(desired.Record.Spec), keepsFlags: true, supportsLists: !render.HasControllerWithoutPoolLists(desired.Image)}
+	c := policyChange{from: policyOf(from), to: policyOf(desired.Record.Spec), keepsPaceOfRunningRollouts: true, supportsLists: !render.HasControllerWithoutPoolLists(desired.Image)}
 	if c.to.isZero() {
 		return c, nil
 	}
@@ -100,8 +102,8 @@ type policyDrift struct {
 	// pool has no name for the strategy that all pools share.
 	pool            daemons.Pool
 	field, from, to string
-	// isKept is true if the field is left to a rollout that is in progress.
-	isKept bool
+	// isKeptForRunningRollout is true if the field is left to a rollout that is in progress.
+	isKeptForRunningRollout bool
 }
 
 // findDrift returns the fields of actual that differ from those of wanted, except for those that the spec changes.
@@ -125,11 +127,11 @@ func (c policyChange) findDrift(component string, pool daemons.Pool, actual, wan
 // mayKeep reports whether a pool's drift may come from the flags of a rollout that is still in progress, and marks it.
 func (c policyChange) mayKeep(pool daemons.Pool, drift []policyDrift, isRolling bool) bool {
 	hasNoFlag := func(d policyDrift) bool { return d.field == "window" || d.field == "onFailure" }
-	if !c.keepsFlags || !isRolling || len(drift) == 0 || slices.ContainsFunc(drift, hasNoFlag) || c.from.in(pool.Name).String() != c.to.in(pool.Name).String() {
+	if !c.keepsPaceOfRunningRollouts || !isRolling || len(drift) == 0 || slices.ContainsFunc(drift, hasNoFlag) || c.from.in(pool.Name).String() != c.to.in(pool.Name).String() {
 		return false
 	}
 	for i := range drift {
-		drift[i].isKept = true
+		drift[i].isKeptForRunningRollout = true
 	}
 	return true
 }
@@ -227,9 +229,9 @@ func (c policyChange) write(ctx context.Context, s *session.Session, scope Scope
 	return nil
 }
 
-// restorePolicy ends the effect of an upgrade's flags on the fields that the spec sets, in the pools that have finished.
+// restoreRolloutPolicy ends the effect of an upgrade's flags on the fields that the spec sets, in the pools that have finished.
 // It also gives a daemon or application that the upgrade has created the policies of the other pools.
-func restorePolicy(ctx context.Context, s *session.Session, opts UpgradeOptions, pools []daemons.Pool, created []Scope) error {
+func restoreRolloutPolicy(ctx context.Context, s *session.Session, opts UpgradeOptions, pools []daemons.Pool, created []Scope) error {
 	hasFlags := !opts.Pace.IsZero() && !opts.NoWait
 	if s.StoredRecord == nil || policyOf(s.StoredRecord.Spec).isZero() || (!hasFlags && len(created) == 0) {
 		return nil
@@ -239,7 +241,7 @@ func restorePolicy(ctx context.Context, s *session.Session, opts UpgradeOptions,
 		return err
 	}
 	policy := policyOf(s.StoredRecord.Spec)
-	c := policyChange{from: policy, to: policy, keepsFlags: true, supportsLists: true}
+	c := policyChange{from: policy, to: policy, keepsPaceOfRunningRollouts: true, supportsLists: true}
 	for _, scope := range created {
 		if err := c.write(ctx, s, scope); err != nil {
 			return err

@@ -81,7 +81,7 @@ func TestTheRolloutPolicyFollowsTheSpec(t *testing.T) {
 		return application
 	}
 	// Pool one runs till 1 with its own greeting, "moin". The chart's default is "hello".
-	pods, tillPods, shipped, window := s.uids(), s.awaitTill("one", "1", "moin"), s.agent().Spec.Strategy, closedWindow()
+	pods, tillPods, shipped, window := s.agentPodUIDs(), s.awaitTill("one", "1", "moin"), s.agent().Spec.Strategy, closedWindow()
 
 	t.Log("The policy reaches daemons and applications, and restarts no pod.")
 	s.apply(func(d *state.Desired) {
@@ -107,7 +107,7 @@ func TestTheRolloutPolicyFollowsTheSpec(t *testing.T) {
 	edit()
 	require.NoError(t, steps.Do(ctx, s.session, SetPolicy(s.session, s.current)))
 	require.Empty(t, s.plan(s.current).Summary.Changes)
-	require.Equal(t, pods, s.uids())
+	require.Equal(t, pods, s.agentPodUIDs())
 	require.Equal(t, tillPods, s.awaitTill("one", "1", "moin"))
 
 	t.Log("A flag lasts for its run. The window holds its pool.")
@@ -127,7 +127,7 @@ func TestTheRolloutPolicyFollowsTheSpec(t *testing.T) {
 	s.apply(func(d *state.Desired) { d.Record.CopyRolloutPolicy(&clusterfile.Cluster{}) })
 	require.Contains(t, actions(changes, stepid.UpdateDaemonInPool), "update agent from 7 to 1 in pool two")
 	require.Equal(t, "agent:1", s.pods()["two"].Spec.Containers[0].Image)
-	require.Equal(t, pods[1], s.uids()[1])
+	require.Equal(t, pods[1], s.agentPodUIDs()[1])
 	require.Equal(t, shipped, s.agent().Spec.Strategy)
 	require.Equal(t, shipped.Waves, cmp.Or(s.agent().SubsetStrategy(one), &shipped).Waves)
 	require.Nil(t, cmp.Or(s.agent().SubsetStrategy(one), &shipped).Window)
@@ -156,11 +156,11 @@ func TestWavesOfPoolsOutliveApply(t *testing.T) {
 	require.Contains(t, strings.Join(s.plan(s.current).Summary.Notes, "\n"), "is in progress, and continues")
 
 	t.Log("The previous image cancels the rollout.")
-	pods := s.uids()
+	pods := s.agentPodUIDs()
 	s.apply(toImage(agentImage("2", "20")))
 	s.awaitPhase("one", apps.PhaseDone)
 	s.awaitPhase("two", apps.PhaseDone)
-	require.Equal(t, pods[1:], s.uids()[1:])
+	require.Equal(t, pods[1:], s.agentPodUIDs()[1:])
 
 	t.Log("An apply is killed during the first soak. Later ones neither restart nor skip a wave.")
 	s.noWait = false

@@ -100,7 +100,7 @@ func TestARolloutInProgressKeepsItsFlagsAndOtherFieldsStaySaved(t *testing.T) {
 	policy, pools := newPolicy(t, "{maxUnavailable: 2}", "{}"), []daemons.Pool{{Name: "a"}}
 	d.SetPolicy(policy.cluster)
 	d.Status.Subsets = []apps.SubsetStatus{{Name: "a", Phase: apps.PhaseProgressing}}
-	c := policyChange{from: policy, to: policy, keepsFlags: true}
+	c := policyChange{from: policy, to: policy, keepsPaceOfRunningRollouts: true}
 	drift, err := c.editDaemon(d, d, pools)
 	require.NoError(t, err)
 	change := describePolicyDrift(drift)[0]
@@ -136,7 +136,7 @@ func TestAChangeOfOnePoolDoesNotSkipTheWavesOfAnEarlierApply(t *testing.T) {
 	unchanged := &state.Desired{Record: &state.Record{}}
 	a := &Applier{Current: unchanged, Desired: unchanged}
 	updateTo := func(version string) error {
-		return a.checkPoolRollouts([]*poolUpdate{{pool: pool, daemon: d, change: &change{replacesPods: true, toVersion: version}}})
+		return a.checkPoolRollouts([]*poolUpdate{{pool: pool, daemon: d, classChange: &classChange{replacesPods: true, toVersion: version}}})
 	}
 	require.ErrorContains(t, updateTo("2"), "cancel it by applying the previous image")
 	require.NoError(t, updateTo("1"))

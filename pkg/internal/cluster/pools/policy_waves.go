@@ -26,7 +26,7 @@ func (a *Applier) poolWaves() rolloutpolicy.PoolWaves {
 
 // withSpecWaves completes the flags with spec.rollout, if either of them has waves.
 func withSpecWaves(flags, ofSpec rolloutpolicy.PoolWaves) rolloutpolicy.PoolWaves {
-	if merged := flags.Over(ofSpec); merged.Waves != nil {
+	if merged := flags.WithDefaults(ofSpec); merged.Waves != nil {
 		return merged
 	}
 	return flags

@@ -53,7 +53,7 @@ func Ensure(ctx context.Context, s *session.Session, pool clusterfile.Pool) (out
 	history.NotePools(ctx, pool.Name)
 	want, current := render.NodePool(pool), render.NodePool(pool)
 	if s.StoredRecord == nil || s.StoredRecord.Pool(pool.Name) == nil {
-		current = render.NewNodePool(pool)
+		current = render.NodePoolWithShellByDefault(pool)
 	}
 	outcome, err = "was created", s.API.Create(ctx, current)
 	if apierrors.IsAlreadyExists(err) {

@@ -71,7 +71,7 @@ func (r *Rollouts) restartFailedPoolRollouts(ctx context.Context) (restarted boo
 		if slices.ContainsFunc(found, func(p apps.PoolRollout) bool { return p.Name == next.Name }) {
 			continue
 		}
-		if err := checkPoolRolloutWithinLimit(ctx, r.session, &failed); err != nil {
+		if err := checkUserMayRestartPoolRollout(ctx, r.session, &failed); err != nil {
 			return false, err
 		}
 		if err := startPoolRollout(ctx, r.session, next, func() error { return r.movePools(ctx, &failed, next.Name) }); err != nil {

@@ -30,7 +30,7 @@ func TestAPoolLosesItsImageOnlyWhenAllOfItsUpgradeIsUndone(t *testing.T) {
 		PinnedPools: []state.PinnedVersions{{Name: pool.Name, Image: v2, Daemons: []string{"ns/single"}}},
 	}
 	undo := func(d daemons.Daemon) state.PinnedVersions {
-		recordUndo(record, pool, componentsOf(all, nil), []*poolUpdate{{pool: pool, daemon: d, change: &change{replacesPods: true}}})
+		recordUndo(record, pool, componentsOf(all, nil), []*poolUpdate{{pool: pool, daemon: d, classChange: &classChange{replacesPods: true}}})
 		return record.PinnedVersions(pool.Name)
 	}
 	require.Equal(t, state.PinnedVersions{Name: pool.Name, Image: v2, Daemons: []string{"ns/single"}}, undo(all[3]))

@@ -70,7 +70,7 @@ func (r *Pruner) find(ctx context.Context, options retired.Options) (*retired.Re
 	if err != nil {
 		return nil, err
 	}
-	options.Named = r.Named
+	options.NamedForPruning = r.Named
 	return r.catalog.Find(ctx, r.Session.API, pools, options)
 }
 
@@ -102,7 +102,7 @@ func (r *Pruner) PlanRemovals(ctx context.Context, p *steps.Plan) error {
 	summarizeRemovals(p.Summary, r.planned, needs)
 	summarizeKept(p.Summary, r.planned, r.Named)
 	if needs == afterRollouts {
-		for _, ofComponent := range lists.Partition(updatesOf(withoutStarted(stopping)), (*poolUpdate).key) {
+		for _, ofComponent := range lists.Partition(updatesOf(withoutStartedUpdates(stopping)), (*poolUpdate).key) {
 			p.Summary.AddDestructive("", stepid.StopRetired.Named(fmt.Sprintf("stop %s in %s", ofComponent[0].name(), describePools(poolsOf(ofComponent)))))
 		}
 	}
@@ -139,9 +139,9 @@ func summarizeRemovals(summary *plan.Summary, found *retired.Result, needs strin
 	for _, object := range found.Objects {
 		switch {
 		case found.IsPartOfApplication(object):
-		case object.IsNamed && object.IsNamespace():
+		case object.IsNamedForPruning && object.IsNamespace():
 			add(stepid.DeleteObject, "delete %s and everything in it, as --prune-object asks", object.ID())
-		case object.IsNamed:
+		case object.IsNamedForPruning:
 			add(stepid.DeleteObject, "delete %s and its data, as --prune-object asks", object.ID())
 		case object.IsNamespace():
 			empty = append(empty, object.GetName())

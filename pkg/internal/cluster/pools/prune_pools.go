@@ -46,7 +46,7 @@ func (r *Pruner) planStops(ctx context.Context, snapshot poolsAndDaemons, found 
 	var updates []*poolUpdate
 	for _, d := range lists.Filter(snapshot.clusterDaemons, func(d daemons.Daemon) bool { return found.Has(d.Key()) && d.Spec.Template != nil }) {
 		for _, class := range lists.Partition(pools, d.ClassOf) {
-			c := &change{edit: func(d daemons.Daemon, pool daemons.Pool) ([]string, error) {
+			c := &classChange{edit: func(d daemons.Daemon, pool daemons.Pool) ([]string, error) {
 				if current, err := d.Template(pool); err == nil && render.RunsNowhere(current) {
 					return nil, nil
 				}
@@ -55,7 +55,7 @@ func (r *Pruner) planStops(ctx context.Context, snapshot poolsAndDaemons, found 
 			if err := c.simulate(ctx, snapshot, d, class[0]); err != nil {
 				return nil, fmt.Errorf("daemon %s: %w", d.Key(), err)
 			}
-			updates = append(updates, lists.Map(class, func(pool daemons.Pool) *poolUpdate { return &poolUpdate{pool: pool, daemon: d, change: c} })...)
+			updates = append(updates, lists.Map(class, func(pool daemons.Pool) *poolUpdate { return &poolUpdate{pool: pool, daemon: d, classChange: c} })...)
 		}
 	}
 	for _, application := range lists.Filter(snapshot.applications, func(a poolapps.Application) bool { return found.Has(a.Key()) }) {
@@ -82,8 +82,8 @@ func withoutNodes(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
 	return template
 }
 
-// withoutStarted leaves out the updates that have been written, and that need no command in order to continue.
-func withoutStarted(plans []poolPlan) []poolPlan {
+// withoutStartedUpdates leaves out the updates that have been written, and that need no command in order to continue.
+func withoutStartedUpdates(plans []poolPlan) []poolPlan {
 	return lists.Filter(lists.Map(plans, func(p poolPlan) poolPlan {
 		p.updates = lists.Filter(p.updates, func(u *poolUpdate) bool { return u.replacesPods || u.poolRollout != u.currentPoolRollout() })
 		p.rolling = p.updates
@@ -114,7 +114,7 @@ func (r *Pruner) stopInPools(ctx context.Context) error {
 		return err
 	}
 	if r.NoWait {
-		plans = withoutStarted(plans)
+		plans = withoutStartedUpdates(plans)
 	}
 	if len(plans) == 0 {
 		return nil

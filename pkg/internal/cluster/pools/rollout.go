@@ -151,7 +151,7 @@ func (r *Rollouts) editReleases(ctx context.Context, application poolapps.Applic
 
 // Resume resumes paused rollouts, and retries failed ones. It restarts a failed PoolRollout in all its pools.
 func (r *Rollouts) Resume(ctx context.Context) error {
-	if err := r.checkSharedSubsets("retry", (*apps.SubsetStatus).TargetFailed); err != nil {
+	if err := r.checkUserMayDecideForSharedSubsets("retry", (*apps.SubsetStatus).TargetFailed); err != nil {
 		return err
 	}
 	resumed, err := r.restartFailedPoolRollouts(ctx)
@@ -194,7 +194,7 @@ func (r *Rollouts) resume(ctx context.Context, d daemons.Daemon) (changed bool, 
 	} else if len(paused) > 0 {
 		r.session.Out.Print(fmt.Sprintf("%s is resumed in %s.", d.Name, describePools(paused)))
 	}
-	retried, err := d.RetryFailed(ctx, r.session.API, withinLimit(r.session, d, r.pools))
+	retried, err := d.RetryFailed(ctx, r.session.API, poolsUserMayDecideFor(r.session, d, r.pools))
 	if err != nil {
 		return false, err
 	}
@@ -243,12 +243,12 @@ func (r *Rollouts) poolsUsing(d daemons.Daemon, subsets []apps.SubsetStatus) []d
 
 // Approve starts the waves that are waiting for approval.
 func (r *Rollouts) Approve(ctx context.Context) error {
-	if err := r.checkSharedSubsets("approve a wave of", func(s *apps.SubsetStatus) bool { return s.Phase == apps.PhaseWaitingForApproval }); err != nil {
+	if err := r.checkUserMayDecideForSharedSubsets("approve a wave of", func(s *apps.SubsetStatus) bool { return s.Phase == apps.PhaseWaitingForApproval }); err != nil {
 		return err
 	}
 	hasApproved := false
 	for _, d := range r.daemons {
-		approved, err := d.ApproveWaves(ctx, r.session.API, withinLimit(r.session, d, r.pools))
+		approved, err := d.ApproveWaves(ctx, r.session.API, poolsUserMayDecideFor(r.session, d, r.pools))
 		if err != nil {
 			return err
 		}

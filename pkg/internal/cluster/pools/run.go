@@ -44,7 +44,7 @@ func updatesOf(plans []poolPlan) []*poolUpdate {
 	return slices.Concat(lists.Map(plans, func(p poolPlan) []*poolUpdate { return p.updates })...)
 }
 
-func rollingOf(plans []poolPlan) []*poolUpdate {
+func updatesToRollOut(plans []poolPlan) []*poolUpdate {
 	return slices.Concat(lists.Map(plans, func(p poolPlan) []*poolUpdate { return p.rolling })...)
 }
 
@@ -72,7 +72,7 @@ type poolUpdater struct {
 func (r *poolUpdater) run(ctx context.Context, plans []poolPlan) error {
 	r.startTime = time.Now()
 	if r.noWait && slices.ContainsFunc(plans, poolPlan.isRolling) {
-		history.NoteNoWait(ctx)
+		history.NoteRolloutsNotAwaited(ctx)
 	}
 	if r.waves != nil {
 		var err error
@@ -92,7 +92,7 @@ func (r *poolUpdater) run(ctx context.Context, plans []poolPlan) error {
 // finishEarlierPoolRollouts waits for the PoolRollouts that updates stay in, unless noWait is set, and returns the
 // plans without those updates.
 func (r *poolUpdater) finishEarlierPoolRollouts(ctx context.Context, plans []poolPlan) ([]poolPlan, error) {
-	names := sets.New(lists.Map(rollingOf(plans), func(u *poolUpdate) string { return u.poolRollout })...).Delete("")
+	names := sets.New(lists.Map(updatesToRollOut(plans), func(u *poolUpdate) string { return u.poolRollout })...).Delete("")
 	for _, name := range sets.List(names) {
 		if r.noWait {
 			r.session.Out.Print("The PoolRollout " + name + " continues. To watch it: yurtadm rollout status --wait")
@@ -149,11 +149,11 @@ func (r *poolUpdater) runAtOnce(ctx context.Context, plans []poolPlan) error {
 func (r *poolUpdater) runInWaves(ctx context.Context, plans []poolPlan) error {
 	poolRollout := newPoolRollout(daemons.NewPoolRolloutName(r.startTime)+r.nameSuffix, *r.waves)
 	poolRollout.Spec.Pools = poolNames(poolsOfPlans(lists.Filter(plans, poolPlan.isRolling)))
-	for _, ofDaemon := range partitionByDaemon(rollingOf(plans)) {
+	for _, ofDaemon := range partitionByDaemon(updatesToRollOut(plans)) {
 		d := ofDaemon[0].daemon
 		poolRollout.Spec.Daemons = append(poolRollout.Spec.Daemons, apps.DaemonReference{Namespace: d.Namespace, Name: d.Name})
 	}
-	for _, u := range rollingOf(plans) {
+	for _, u := range updatesToRollOut(plans) {
 		if u.poolRollout = poolRollout.Name; u.isApplication() && !slices.Contains(poolRollout.Spec.Applications, u.name()) {
 			poolRollout.Spec.Applications = append(poolRollout.Spec.Applications, u.name())
 		}
@@ -176,7 +176,7 @@ func (r *poolUpdater) start(ctx context.Context, plans []poolPlan) error {
 		return current != "" && current != u.poolRollout
 	})
 	// A retry must wait for the controller, which needs a while to observe thousands of pools.
-	mayRetry := lists.Filter(rollingOf(plans), func(u *poolUpdate) bool {
+	mayRetry := lists.Filter(updatesToRollOut(plans), func(u *poolUpdate) bool {
 		status := u.status()
 		return len(plans) == 1 || (status != nil && len(status.FailedRevisions) > 0)
 	})
@@ -201,7 +201,7 @@ func (r *poolUpdater) start(ctx context.Context, plans []poolPlan) error {
 	}
 	for _, ofDaemon := range partitionByDaemon(mayRetry) {
 		d := ofDaemon[0].daemon // The updates keep the daemon as it was written, to notice a later change.
-		if _, err := d.RetryFailed(ctx, s.API, withinLimit(s, d, poolsOf(ofDaemon))); err != nil {
+		if _, err := d.RetryFailed(ctx, s.API, poolsUserMayDecideFor(s, d, poolsOf(ofDaemon))); err != nil {
 			return err
 		}
 	}

@@ -119,7 +119,7 @@ func (s *testCluster) pods() (byNode map[string]corev1.Pod) {
 	return byNode
 }
 
-func (s *testCluster) uids() []types.UID {
+func (s *testCluster) agentPodUIDs() []types.UID {
 	pods := s.pods()
 	return []types.UID{pods["plane"].UID, pods["one"].UID, pods["two"].UID}
 }
@@ -214,16 +214,16 @@ func pinPoolTwo(img *image.Image) func(*state.Desired) {
 
 func TestSettingsBelongToARevision(t *testing.T) {
 	s := newTestCluster(t, agentImage("1", "10"))
-	before := s.uids()
+	before := s.agentPodUIDs()
 	require.Contains(t, actions(s.apply(noChange), stepid.AdoptDaemonSettings), "Secret kube-system/agent")
-	require.Equal(t, before, s.uids(), "the adoption restarted a pod")
+	require.Equal(t, before, s.agentPodUIDs(), "the adoption restarted a pod")
 
 	t.Log("Settings alone are a new revision, which leaves the pinned pool as it is.")
 	changes := s.apply(toImage(agentImage("1", "20")))
 	require.Contains(t, actions(changes, stepid.UpdateDaemon), `ConfigMap kube-system/agent changes price (-"10", +"20"); Secret kube-system/agent changes password`)
 	require.NotContains(t, fmt.Sprint(changes), "hidden")
 	require.Equal(t, []string{"20", "20", "10"}, s.configValues())
-	require.Equal(t, before[2], s.uids()[2])
+	require.Equal(t, before[2], s.agentPodUIDs()[2])
 
 	t.Log("A pool's image has its own settings, and then no pod reads the original.")
 	s.apply(pinPoolTwo(agentImage("2", "30")))
@@ -237,14 +237,14 @@ func TestSettingsBelongToARevision(t *testing.T) {
 	require.Equal(t, []string{"20", "20", "10"}, s.configValues())
 
 	t.Log("A version that fails outside the pools reaches no pool, and the previous image rolls it back.")
-	good, before := s.current.Image, s.uids()
+	good, before := s.current.Image, s.agentPodUIDs()
 	s.current = s.changed(pinPoolTwo(agentImage("1", "10")))
 	s.current.Record.ApplyStartTime = new(metav1.Now())
 	require.ErrorContains(t, s.plan(s.changed(toImage(agentImage("crash", "40")))).Run(t.Context(), s.session.Out), "did not reach crash in the subset default")
 	require.Contains(t, actions(s.plan(s.current).Summary.Changes, stepid.FinishRollout), "agent crash")
 	s.apply(toImage(good))
 	require.Equal(t, []string{"20", "20", "10"}, s.configValues())
-	require.Equal(t, before[1:], s.uids()[1:])
+	require.Equal(t, before[1:], s.agentPodUIDs()[1:])
 
 	t.Log("A deleted copy is restored.")
 	name := s.pods()["one"].Spec.Containers[0].EnvFrom[1].SecretRef.Name

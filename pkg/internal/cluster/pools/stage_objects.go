@@ -37,7 +37,7 @@ func newStagingSet(u *poolUpdate, pauseImage string) (stagingSet, error) {
 	spec := kube.PullSpec(workload, imagesOf(workload), pauseImage)
 	// A daemon's priority would let these pods preempt others.
 	spec.NodeSelector, spec.PriorityClassName = workload.NodeSelector, ""
-	if stager := stagerOf(workload); stager != nil && u.key() == render.ProgramsDaemonKey {
+	if stager := programsDownloaderOf(workload); stager != nil && u.key() == render.ProgramsDaemonKey {
 		// An earlier yurt-node fails on this flag, and so cannot switch by mistake.
 		stager.Command, stager.Args = []string{nodeconfig.YurtNodePath, "stage", "--download-only"}, nil
 		spec.InitContainers, spec.Volumes = []corev1.Container{*stager}, append(spec.Volumes, workload.Volumes...)
@@ -83,8 +83,8 @@ func imagesOf(spec *corev1.PodSpec) []corev1.ImageVolumeSource {
 	})
 }
 
-// stagerOf returns the container that downloads a host's programs, or nil.
-func stagerOf(spec *corev1.PodSpec) *corev1.Container {
+// programsDownloaderOf returns the container that downloads a host's programs, or nil.
+func programsDownloaderOf(spec *corev1.PodSpec) *corev1.Container {
 	return lists.Find(spec.InitContainers, func(c *corev1.Container) bool { return releaseVariable(c) != nil })
 }
 

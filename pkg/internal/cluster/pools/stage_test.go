@@ -35,9 +35,9 @@ func programsTemplate(t *testing.T, blobs ...v1.Descriptor) *corev1.PodTemplateS
 }
 
 func updatesIn(daemon string, from, to *corev1.PodTemplateSpec, pools ...string) []*poolUpdate {
-	c := &change{replacesPods: true, oldTemplate: from, newTemplate: to}
+	c := &classChange{replacesPods: true, oldTemplate: from, newTemplate: to}
 	return lists.Map(pools, func(pool string) *poolUpdate {
-		return &poolUpdate{pool: daemons.Pool{Name: pool}, daemon: daemons.NewReference(metav1.NamespaceSystem, daemon), change: c}
+		return &poolUpdate{pool: daemons.Pool{Name: pool}, daemon: daemons.NewReference(metav1.NamespaceSystem, daemon), classChange: c}
 	})
 }
 

@@ -24,7 +24,7 @@ func startUpdates(ctx context.Context, s *session.Session, updates []*poolUpdate
 	for _, ofDaemon := range partitionByDaemon(updates) {
 		var known settings.Set
 		var referenced []settings.Ref
-		for _, same := range lists.Partition(ofDaemon, func(u *poolUpdate) *change { return u.change }) {
+		for _, same := range lists.Partition(ofDaemon, func(u *poolUpdate) *classChange { return u.classChange }) {
 			if u := same[0]; u.replacesPods {
 				known, referenced = append(known, u.imageSettings...), append(referenced, settings.ReferencedBy(u.daemon.Namespace, u.newTemplate)...)
 			}
@@ -33,10 +33,10 @@ func startUpdates(ctx context.Context, s *session.Session, updates []*poolUpdate
 			return fmt.Errorf("daemon %s: %w", ofDaemon[0].key(), err)
 		}
 	}
-	if err := startReleases(ctx, s, lists.Filter(updates, (*poolUpdate).isApplication), at); err != nil {
+	if err := startApplicationUpdates(ctx, s, lists.Filter(updates, (*poolUpdate).isApplication), at); err != nil {
 		return err
 	}
-	noteRevisions(ctx, updates)
+	noteRevisionsInHistory(ctx, updates)
 	stopStagingOf(ctx, s, updates)
 	return nil
 }
@@ -77,11 +77,11 @@ func editDaemon(d daemons.Daemon, updates []*poolUpdate, at time.Time, supportsL
 		d.AssumePoolListSupport(supportsLists)
 	}
 	type sameEdit struct {
-		change      *change
+		change      *classChange
 		poolRollout string
 		policy      *rolloutpolicy.PoolPolicy
 	}
-	for _, same := range lists.Partition(updates, func(u *poolUpdate) sameEdit { return sameEdit{u.change, u.poolRollout, u.policy} }) {
+	for _, same := range lists.Partition(updates, func(u *poolUpdate) sameEdit { return sameEdit{u.classChange, u.poolRollout, u.policy} }) {
 		if err := d.EditPools(poolsOf(same), func(pool daemons.Pool) error { return same[0].write(d, pool, at) }); err != nil {
 			return err
 		}
@@ -91,10 +91,10 @@ func editDaemon(d daemons.Daemon, updates []*poolUpdate, at time.Time, supportsL
 
 // write makes the update in a daemon's spec, for its own pool or another one with the same subset settings.
 func (u *poolUpdate) write(d daemons.Daemon, pool daemons.Pool, at time.Time) error {
-	wasSaved := d.HasSavedPatch(pool)
+	wasSaved := d.HasPatchSavedByFreeze(pool)
 	_, err := u.edit(d, pool)
 	updated := u.replacesPods
-	if wasSaved && !d.HasSavedPatch(pool) {
+	if wasSaved && !d.HasPatchSavedByFreeze(pool) {
 		updated = d.IsPinned(pool) // If the edit restored the user's own patch, the pool is not pinned and no update is recorded.
 	}
 	if updated {

@@ -29,7 +29,7 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		return err
 	}
 	var updates []*poolUpdate
-	planner := undoPlanner{snapshot: newPoolsAndDaemons(s), number: number, changes: map[undoKey]*change{}, hasSeveralPools: !r.IsOnePool()}
+	planner := undoPlanner{snapshot: newPoolsAndDaemons(s), number: number, changes: map[undoKey]*classChange{}, hasSeveralPools: !r.IsOnePool()}
 	for _, d := range r.daemons {
 		ofDaemon, err := planner.plan(ctx, d, lists.Filter(r.pools, func(pool daemons.Pool) bool { return len(r.daemons) == 1 || d.HasPoolSubset(pool) }))
 		if err != nil {
@@ -89,7 +89,7 @@ type undoPlanner struct {
 	// number is that of the revision to roll back to, or 0.
 	number          int64
 	hasSeveralPools bool
-	changes         map[undoKey]*change
+	changes         map[undoKey]*classChange
 }
 
 type undoKey struct {
@@ -115,7 +115,7 @@ func (p undoPlanner) plan(ctx context.Context, d daemons.Daemon, pools []daemons
 				return nil, err
 			}
 		}
-		u.change = p.changes[key]
+		u.classChange = p.changes[key]
 		updates = append(updates, u)
 	}
 	return updates, nil
@@ -156,13 +156,13 @@ func (p undoPlanner) selectTarget(u *poolUpdate, history []Revision) *Revision {
 	return selectRollbackTarget(history, p.number)
 }
 
-func (p undoPlanner) planChange(ctx context.Context, d daemons.Daemon, pool daemons.Pool, target *Revision) (*change, error) {
+func (p undoPlanner) planChange(ctx context.Context, d daemons.Daemon, pool daemons.Pool, target *Revision) (*classChange, error) {
 	// inferred is the pool's unedited template, if it had to be found in the revision history.
 	inferred, err := d.InferUneditedTemplate(ctx, p.snapshot.session.API, pool)
 	if err != nil {
 		return nil, err
 	}
-	c := &change{isUndo: true, edit: func(d daemons.Daemon, pool daemons.Pool) ([]string, error) {
+	c := &classChange{isUndo: true, edit: func(d daemons.Daemon, pool daemons.Pool) ([]string, error) {
 		if d.IsPaused(pool) {
 			d.EnsurePoolSubset(pool).Paused = false
 		}
@@ -173,7 +173,7 @@ func (p undoPlanner) planChange(ctx context.Context, d daemons.Daemon, pool daem
 
 // checkSettingsExist fails if an earlier revision needs a copy of a ConfigMap or Secret that was deleted.
 func (r *Rollouts) checkSettingsExist(ctx context.Context, updates []*poolUpdate) error {
-	for _, same := range lists.Partition(lists.Filter(updates, func(u *poolUpdate) bool { return u.replacesPods && u.isDaemon() }), func(u *poolUpdate) *change { return u.change }) {
+	for _, same := range lists.Partition(lists.Filter(updates, func(u *poolUpdate) bool { return u.replacesPods && u.isDaemon() }), func(u *poolUpdate) *classChange { return u.classChange }) {
 		u := same[0]
 		missing, err := settings.FindMissing(ctx, r.session.API, lists.Filter(settings.ReferencedBy(u.daemon.Namespace, u.newTemplate), settings.Ref.IsCopy))
 		if err != nil && !apierrors.IsForbidden(err) {
@@ -197,7 +197,7 @@ func (r *Rollouts) selectLastUpgrade(updates []*poolUpdate) []*poolUpdate {
 			}
 		}
 	}
-	isLatest := func(u *poolUpdate) bool { return !latest.IsPlaceholder() && u.lastUpdate().At.Equal(latest.At) }
+	isLatest := func(u *poolUpdate) bool { return !latest.IsFromNoCommand() && u.lastUpdate().At.Equal(latest.At) }
 	// That command's PoolRollout has also taken over the unfinished rollouts of earlier ones.
 	poolRollouts := sets.New(lists.Map(lists.Filter(updates, isLatest), (*poolUpdate).currentPoolRollout)...).Delete("")
 	return lists.Filter(updates, func(u *poolUpdate) bool {

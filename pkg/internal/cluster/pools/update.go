@@ -54,13 +54,13 @@ type poolUpdate struct {
 	poolRollout string
 	// policy, if set, is written together with the update.
 	policy *rolloutpolicy.PoolPolicy
-	*change
+	*classChange
 }
 
-// change is the part of an update that is the same for all pools of a class: pools that share a daemon's subset
+// classChange is the part of an update that is the same for all pools of a class: pools that share a daemon's subset
 // settings, so that an edit has the same result for each. It is planned only once for them.
 // Each update of an application has its own.
-type change struct {
+type classChange struct {
 	// release is set for an application, in place of isNew, edit, newTemplate and imageSettings.
 	release *releaseChange
 	// isNew is true if the daemon is in the image, but not yet in the cluster.
@@ -132,7 +132,7 @@ type poolsAndDaemons struct {
 	adoptedOriginals map[string][]settings.Ref
 	newDaemons       map[string]daemons.Daemon
 	// changes has nil for a class of pools whose daemon is left alone.
-	changes map[changeKey]*change
+	changes map[changeKey]*classChange
 }
 
 type changeKey struct {
@@ -144,7 +144,7 @@ func newPoolsAndDaemons(s *session.Session) poolsAndDaemons {
 	return poolsAndDaemons{
 		session: s, resourcesByImage: map[*image.Image]render.DaemonResources{},
 		settingsContents: map[settings.Ref]*settings.Content{}, adoptedOriginals: map[string][]settings.Ref{},
-		newDaemons: map[string]daemons.Daemon{}, changes: map[changeKey]*change{}, revisionsByImage: map[*image.Image][]*poolapps.Revision{},
+		newDaemons: map[string]daemons.Daemon{}, changes: map[changeKey]*classChange{}, revisionsByImage: map[*image.Image][]*poolapps.Revision{},
 	}
 }
 
@@ -201,7 +201,7 @@ func (snapshot poolsAndDaemons) planUpdates(ctx context.Context, pool daemons.Po
 				return nil, err
 			}
 		}
-		if u.change = snapshot.changes[key]; u.change != nil {
+		if u.classChange = snapshot.changes[key]; u.classChange != nil {
 			updates = append(updates, u)
 		}
 	}
@@ -224,8 +224,8 @@ func (snapshot poolsAndDaemons) inCluster(candidate daemons.Daemon) daemons.Daem
 
 // planChange returns nil if the upgrade leaves the daemon alone in this pool. shipped is the image's daemon, if there
 // is an image.
-func (snapshot poolsAndDaemons) planChange(ctx context.Context, d daemons.Daemon, pool daemons.Pool, opts UpgradeOptions, img *image.Image, shipped daemons.Daemon) (_ *change, err error) {
-	c := &change{imageSettings: snapshot.resourcesByImage[img].Settings}
+func (snapshot poolsAndDaemons) planChange(ctx context.Context, d daemons.Daemon, pool daemons.Pool, opts UpgradeOptions, img *image.Image, shipped daemons.Daemon) (_ *classChange, err error) {
+	c := &classChange{imageSettings: snapshot.resourcesByImage[img].Settings}
 	_, c.isNew = snapshot.newDaemons[d.Key()]
 	var want *corev1.PodTemplateSpec
 	if img != nil {
@@ -246,7 +246,7 @@ func (snapshot poolsAndDaemons) planChange(ctx context.Context, d daemons.Daemon
 	}
 	// A pool has a saved patch if apply froze it (pinned it temporarily) while it had a user-written patch.
 	switch {
-	case opts.Daemon != "" || !d.HasSavedPatch(pool): // The options apply unchanged.
+	case opts.Daemon != "" || !d.HasPatchSavedByFreeze(pool): // The options apply unchanged.
 	case sameVersion: // Unpinning gives the same version, and restores the user's patch.
 		want, opts.Unpin = nil, true
 	case d.IsFrozenAt(pool, want): // The pool already runs that template with the saved patch.
@@ -319,7 +319,7 @@ func (opts UpgradeOptions) editSubset(d daemons.Daemon, pool daemons.Pool, want,
 }
 
 // simulate runs the edit on a copy of the daemon, and records the result.
-func (c *change) simulate(ctx context.Context, snapshot poolsAndDaemons, d daemons.Daemon, pool daemons.Pool) (err error) {
+func (c *classChange) simulate(ctx context.Context, snapshot poolsAndDaemons, d daemons.Daemon, pool daemons.Pool) (err error) {
 	edited := d.Copy()
 	if c.overwrittenEdits, err = c.edit(edited, pool); err != nil {
 		return err
@@ -355,10 +355,10 @@ func describeReplacements(verb string, updates []*poolUpdate) []string {
 // describeOverwrittenEdits returns a line for each change that overwrites a user's edit.
 func describeOverwrittenEdits(updates []*poolUpdate) []string {
 	overwriting := lists.Filter(updates, func(u *poolUpdate) bool { return u.replacesPods && len(u.overwrittenEdits) > 0 })
-	return lists.Map(lists.Partition(overwriting, func(u *poolUpdate) *change { return u.change }), func(same []*poolUpdate) string {
+	return lists.Map(lists.Partition(overwriting, func(u *poolUpdate) *classChange { return u.classChange }), func(same []*poolUpdate) string {
 		u := same[0]
 		return fmt.Sprintf("in %s, the new version of %s overwrites these parts of your patch in the subset %s: %s",
-			describePools(poolsOf(same)), u.daemon.Name, u.daemon.EntryName(u.pool), ui.JoinTruncated(u.overwrittenEdits))
+			describePools(poolsOf(same)), u.daemon.Name, u.daemon.SubsetNameInSpec(u.pool), ui.JoinTruncated(u.overwrittenEdits))
 	})
 }
 

@@ -58,8 +58,8 @@ type UpgradeOptions struct {
 	DryRun, NoWait bool
 	// StageOnly makes the nodes download the daemons' new versions, and switch to none.
 	StageOnly bool
-	// ConfirmPolicies is called only if the upgrade begins to enforce NetworkPolicies.
-	ConfirmPolicies ConfirmPoliciesFunc
+	// ConfirmNetworkPolicies is called only if the upgrade begins to enforce NetworkPolicies.
+	ConfirmNetworkPolicies ConfirmPoliciesFunc
 }
 
 // Upgrade updates the daemons and applications of the selected pools.
@@ -118,7 +118,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 	if opts.StageOnly {
 		return opts.stage(ctx, s, from, key, plans)
 	}
-	if opts.PoolWaves.Waves != nil && len(rollingOf(plans)) > 0 {
+	if opts.PoolWaves.Waves != nil && len(updatesToRollOut(plans)) > 0 {
 		s.Out.Print("The pools are updated in waves: " + opts.PoolWaves.String() + ".")
 	}
 	warnIfRecordForbidden(s)
@@ -146,7 +146,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 	if err := run.run(ctx, plans); err != nil {
 		return err
 	}
-	if err := restorePolicy(ctx, s, opts, pools, created); err != nil {
+	if err := restoreRolloutPolicy(ctx, s, opts, pools, created); err != nil {
 		return err
 	}
 	if current := lists.Filter(plans, func(p poolPlan) bool { return len(p.rolling) == 0 }); len(current) == 1 {

@@ -11,9 +11,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// NewNodePool is NodePool for a pool that the cluster has not had before. Only such a pool allows the remote shell by
+// NodePoolWithShellByDefault is NodePool for a pool that the cluster has not had before. Only such a pool allows the remote shell by
 // default, so that recreating a deleted NodePool never turns it on.
-func NewNodePool(pool clusterfile.Pool) *openyurt.NodePool {
+func NodePoolWithShellByDefault(pool clusterfile.Pool) *openyurt.NodePool {
 	pool.RemoteShell = cmp.Or(pool.RemoteShell, new(true))
 	return NodePool(pool)
 }

@@ -40,11 +40,11 @@ type Catalog struct {
 	// inUse and inStore have digests.
 	inUse, inStore sets.Set[string]
 	wanted         idSet
-	// components has the keys of the daemons and per-pool applications in use.
-	components sets.Set[string]
-	// launched names the cluster-wide applications in use. withUnknownObjects names those that are scripts, that only a
+	// daemonsAndPoolAppsInUse has the keys of the daemons and per-pool applications in use.
+	daemonsAndPoolAppsInUse sets.Set[string]
+	// launched names the cluster-wide applications in use. appsWithUnknownObjects names those that are scripts, that only a
 	// pool's image has, or that an unfinished upgrade may have changed.
-	launched, withUnknownObjects sets.Set[string]
+	launched, appsWithUnknownObjects sets.Set[string]
 }
 
 // Load reads the inventory, the cluster's list of what each image has installed, and renders the images.
@@ -76,7 +76,7 @@ func Load(ctx context.Context, api client.Reader, from Sources) (*Catalog, error
 			return nil, fmt.Errorf("read image %s: %w", target, err)
 		}
 		// The upgrade may have added objects to an application that both images have.
-		c.withUnknownObjects.Insert(render.ClusterApplicationNames(desired.Record, img)...)
+		c.appsWithUnknownObjects.Insert(render.ClusterApplicationNames(desired.Record, img)...)
 		return c, c.use(img, nil)
 	}
 	return c, nil
@@ -85,7 +85,7 @@ func Load(ctx context.Context, api client.Reader, from Sources) (*Catalog, error
 func newCatalog(record *state.Record) *Catalog {
 	return &Catalog{
 		record: record, wanted: newIDSet(), inUse: sets.New[string](), inStore: sets.New[string](),
-		components: sets.New[string](), launched: sets.New[string](), withUnknownObjects: sets.New[string](),
+		daemonsAndPoolAppsInUse: sets.New[string](), launched: sets.New[string](), appsWithUnknownObjects: sets.New[string](),
 	}
 }
 
@@ -98,16 +98,16 @@ func (c *Catalog) use(img *image.Image, steps []launch.Step) error {
 	c.inventory.add(contents)
 	c.inUse.Insert(contents.Digest)
 	c.wanted.add(lists.Map(contents.Objects, func(e entry) ID { return e.ID })...)
-	c.components.Insert(lists.Map(contents.Components, func(shipped component) string { return shipped.Key })...)
+	c.daemonsAndPoolAppsInUse.Insert(lists.Map(contents.Components, func(shipped component) string { return shipped.Key })...)
 	for _, step := range steps {
 		if c.launched.Insert(step.Name); step.Script != "" {
-			c.withUnknownObjects.Insert(step.Name)
+			c.appsWithUnknownObjects.Insert(step.Name)
 		}
 	}
 	for _, name := range render.ClusterApplicationNames(c.record, img) {
 		if !c.launched.Has(name) {
 			c.launched.Insert(name)
-			c.withUnknownObjects.Insert(name)
+			c.appsWithUnknownObjects.Insert(name)
 		}
 	}
 	return nil
@@ -203,10 +203,10 @@ func entriesOf(objects kube.Objects, origin entry) (entries []entry) {
 }
 
 // HasComponent reports whether an image in use has the daemon or per-pool application with that key.
-func (c *Catalog) HasComponent(key string) bool { return c.components.Has(key) }
+func (c *Catalog) HasComponent(key string) bool { return c.daemonsAndPoolAppsInUse.Has(key) }
 
 func (c *Catalog) isWanted(e entry) bool {
-	return c.wanted.has(e.ID) || c.withUnknownObjects.Has(e.Application)
+	return c.wanted.has(e.ID) || c.appsWithUnknownObjects.Has(e.Application)
 }
 
 // Save adds the images to the inventory. It must come before their objects are created, and before the cluster record
@@ -217,7 +217,7 @@ func (c *Catalog) Save(ctx context.Context, api client.Client) error {
 
 // Compact removes from the inventory what a search has found to be gone, or no longer an image's.
 func (c *Catalog) Compact(ctx context.Context, api client.Client, found *Result) error {
-	inUse := c.inUse.Union(found.overrideImages)
+	inUse := c.inUse.Union(found.versionOverrideImages)
 	return editInventory(ctx, api, func(stored *inventory) {
 		for _, img := range stored.Images {
 			if c.inventory.find(img.Digest) == nil { // Another command has added it since.

@@ -48,7 +48,7 @@ type decision struct {
 func (c *Catalog) decide(o *observed, options Options) *Result {
 	d := &decision{
 		Catalog: c, observed: o, Options: options, overrides: map[string]string{}, keepReasons: map[ID]string{},
-		result: &Result{overrideImages: sets.New[string](), gone: sets.New[entry]()},
+		result: &Result{versionOverrideImages: sets.New[string](), gone: sets.New[entry]()},
 	}
 	d.findOverrides()
 	candidates := d.candidatesFromImages()
@@ -103,8 +103,8 @@ func (d *decision) keepImagesOf(override component) {
 			return slices.ContainsFunc(img.Components, func(c component) bool { return c.Key == override.Key })
 		})
 	}
-	for _, img := range lists.Filter(images, func(img imageContents) bool { return !d.result.overrideImages.Has(img.Digest) }) {
-		d.result.overrideImages.Insert(img.Digest)
+	for _, img := range lists.Filter(images, func(img imageContents) bool { return !d.result.versionOverrideImages.Has(img.Digest) }) {
+		d.result.versionOverrideImages.Insert(img.Digest)
 		// An override installs only the image's manifests.
 		for _, e := range lists.Filter(img.Objects, func(e entry) bool { return e.Application == "" && e.groupKind() != daemonKind }) {
 			d.keepReasons[e.ID], d.keepReasons[e.inNamespace("")] = d.overrides[override.Key], d.overrides[override.Key]
@@ -139,7 +139,7 @@ func (d *decision) candidatesFromImages() (fromImages []candidate) {
 func (d *decision) isFromImage(c candidate) bool {
 	if namespace, name := helm.ReleaseOf(c.live); name != "" {
 		history, isRetired := d.releases[Release{namespace, name}]
-		return isRetired && !history.IsForeign && name == c.Application
+		return isRetired && !history.IsInstalledByOthers && name == c.Application
 	}
 	// An object that has only a name, as many a ServiceAccount, has no field that a manager could own.
 	if !slices.ContainsFunc(c.live.GetManagedFields(), func(e metav1.ManagedFieldsEntry) bool {
@@ -235,13 +235,13 @@ func isCNIConfigDir(v corev1.Volume) bool {
 
 func (d *decision) isOfApplicationWithUnknownObjects(id ID) bool {
 	return slices.ContainsFunc(d.inventory.Images, func(img imageContents) bool {
-		return slices.ContainsFunc(img.Objects, func(e entry) bool { return e.ID == id && d.withUnknownObjects.Has(e.Application) })
+		return slices.ContainsFunc(img.Objects, func(e entry) bool { return e.ID == id && d.appsWithUnknownObjects.Has(e.Application) })
 	})
 }
 
 // decidePoolApplications needs no inventory, because yurtadm adds a revision only from an image.
 func (d *decision) decidePoolApplications() {
-	stays := d.components.Clone()
+	stays := d.daemonsAndPoolAppsInUse.Clone()
 	for _, application := range d.applications {
 		key := application.Key()
 		isListed := slices.ContainsFunc(d.inventory.Images, func(img imageContents) bool { return slices.Contains(img.Components, component{Key: key}) })
@@ -251,7 +251,7 @@ func (d *decision) decidePoolApplications() {
 		})
 		_, release := helm.ReleaseOf(application)
 		switch {
-		case d.components.Has(key) || d.wanted.has(newID(applicationKind, "", application.Name)) || release != "" || !isFromImage:
+		case d.daemonsAndPoolAppsInUse.Has(key) || d.wanted.has(newID(applicationKind, "", application.Name)) || release != "" || !isFromImage:
 			stays.Insert(key)
 		case d.overrides[key] != "":
 			stays.Insert(key)
@@ -286,7 +286,7 @@ func (d *decision) decideObjects(candidates []candidate) {
 		case kind == namespaceKind:
 			d.result.namespaces = append(d.result.namespaces, object)
 		default:
-			d.result.addUnlessKept(object, cmp.Or(reasonToKeep(c.live), d.reasonToKeepStorage(c.ID)), d.Named)
+			d.result.addUnlessKept(object, cmp.Or(reasonToKeep(c.live), d.reasonToKeepStorage(c.ID)), d.NamedForPruning)
 		}
 	}
 }
@@ -323,12 +323,12 @@ func reasonToKeep(object *unstructured.Unstructured) string {
 // decideApplications lists those that have a Helm release, or an object to remove. A script has neither.
 func (d *decision) decideApplications(networks sets.Set[string]) {
 	names := sets.New[string]()
-	for _, object := range lists.Filter(d.result.Objects, func(o Object) bool { return !o.IsNamed }) {
+	for _, object := range lists.Filter(d.result.Objects, func(o Object) bool { return !o.IsNamedForPruning }) {
 		names.Insert(object.Application)
 	}
 	namespaces := map[string]string{}
 	for release, history := range d.releases {
-		if history.Exists && !history.IsForeign {
+		if history.Exists && !history.IsInstalledByOthers {
 			names.Insert(release.Name)
 			namespaces[release.Name] = max(namespaces[release.Name], release.Namespace)
 		}

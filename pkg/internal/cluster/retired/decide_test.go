@@ -73,10 +73,10 @@ func TestWhichObjectsAreRemoved(t *testing.T) {
 		"a chart's":                  {candidate: configMap(chart, ofChartShop), want: removes},
 		"one that a chart took over": {candidate: configMap(entry{}, ofChartShop), want: ignores},
 		"one of a release that the user installed": {candidate: configMap(chart, ofChartShop), want: ignores, prepare: func(_ *Catalog, o *observed) {
-			o.releases[Release{"shop", "shop"}] = helm.History{Exists: true, IsForeign: true}
+			o.releases[Release{"shop", "shop"}] = helm.History{Exists: true, IsInstalledByOthers: true}
 		}},
 		"one of an application that only a pool's image has": {candidate: configMap(entry{Application: "b"}, applied), want: ignores, prepare: func(c *Catalog, _ *observed) {
-			c.withUnknownObjects.Insert("b")
+			c.appsWithUnknownObjects.Insert("b")
 		}},
 		"a cluster-scoped one that moved to a chart in another namespace": {
 			candidate: live(t, entry{}, "rbac.authorization.k8s.io/v1", "ClusterRole", "name: a, "+applied, ""), want: ignores,
@@ -109,7 +109,7 @@ func TestWhichObjectsAreRemoved(t *testing.T) {
 			} else {
 				require.Contains(t, result.Kept[0].Reason, c.want)
 			}
-			named := catalog.decide(o, Options{Named: []Name{idOf(c.live).name()}})
+			named := catalog.decide(o, Options{NamedForPruning: []Name{idOf(c.live).name()}})
 			require.Equal(t, c.want == removes || c.canBeNamed, len(named.Objects) == 1)
 		})
 	}
@@ -150,7 +150,7 @@ func TestAnOfflineNodeKeepsThePermissionsOfItsRevision(t *testing.T) {
 	const rbac = "rbac.authorization.k8s.io/v1"
 	catalog, agent := newCatalog(&state.Record{}), newDaemon("shop", "agent", "Apply", corev1.PodSpec{ServiceAccountName: "old"})
 	catalog.wanted.add(newID(daemonKind, "shop", "agent"))
-	catalog.components.Insert(agent.Key())
+	catalog.daemonsAndPoolAppsInUse.Insert(agent.Key())
 	o := &observed{daemons: []daemons.Daemon{agent}, candidates: []candidate{
 		live(t, entry{}, "v1", "ServiceAccount", "name: old, namespace: shop", ""),
 		live(t, entry{}, rbac, "ClusterRole", "name: old, "+applied, ""),
@@ -282,7 +282,7 @@ func TestSnapshotsAndStorageInUseStayUnlessNamed(t *testing.T) {
 	o.volumes.Items[0].Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: "disk"}
 	catalog := newCatalog(&state.Record{})
 	require.Equal(t, []string{"StorageClass/unused"}, removed(catalog.decide(o, Options{})))
-	require.Len(t, catalog.decide(o, Options{Named: []Name{"storageclass/fast", "csidriver/disk", "volumesnapshot/shop/a"}}).Objects, 4)
+	require.Len(t, catalog.decide(o, Options{NamedForPruning: []Name{"storageclass/fast", "csidriver/disk", "volumesnapshot/shop/a"}}).Objects, 4)
 }
 
 func TestAPodNetworkThatAnOperatorInstallsIsKept(t *testing.T) {

@@ -60,8 +60,8 @@ func (e entry) release() Release { return Release{e.ReleaseNamespace, e.Applicat
 
 // Options are those of a search.
 type Options struct {
-	// Named are the objects to remove although they would be kept.
-	Named []Name
+	// NamedForPruning are the objects to remove although they would be kept.
+	NamedForPruning []Name
 	// BeforeRollouts is set if the images' daemons have yet to get new templates. Then what their present ones refer to is
 	// kept only for offline nodes.
 	BeforeRollouts bool
@@ -85,11 +85,11 @@ func (c *Catalog) Find(ctx context.Context, api *kube.Client, pools []daemons.Po
 	if options.SkipNamespaces || len(result.namespaces) == 0 {
 		return result, nil
 	}
-	contents, err := readNamespaces(ctx, api, result.namespaces, options.Named)
+	contents, err := readNamespaces(ctx, api, result.namespaces, options.NamedForPruning)
 	if !errors.As(err, &result.discoveryErr) && err != nil {
 		return nil, fmt.Errorf("look into the namespaces that no image has any more: %w", err)
 	}
-	result.decideNamespaces(contents, options.Named)
+	result.decideNamespaces(contents, options.NamedForPruning)
 	return result, nil
 }
 
@@ -158,7 +158,7 @@ func readObject(ctx context.Context, api *kube.Client, id ID) (*unstructured.Uns
 func (c *Catalog) readPoolNamespaces(ctx context.Context, api *kube.Client, o *observed) error {
 	requirements := []string{apps.ApplicationLabel}
 	for _, application := range o.applications {
-		if c.components.Has(application.Key()) {
+		if c.daemonsAndPoolAppsInUse.Has(application.Key()) {
 			requirements = append(requirements, apps.ApplicationLabel+"!="+application.Name)
 		}
 	}

@@ -21,7 +21,7 @@ func (d *decision) keepReferenced(candidates []candidate) {
 	for _, daemon := range lists.Filter(d.daemons, func(daemon daemons.Daemon) bool { return !d.result.Has(daemon.Key()) }) {
 		reason, templates := "the daemon "+daemon.Name+" still uses it", d.running[daemon.Key()]
 		switch {
-		case !d.BeforeRollouts || !d.components.Has(daemon.Key()):
+		case !d.BeforeRollouts || !d.daemonsAndPoolAppsInUse.Has(daemon.Key()):
 			templates = slices.Concat(templates, daemon.SpecTemplates())
 		case daemon.Status.Offline > 0:
 			reason, templates = "the daemon "+daemon.Name+" may still use it on an offline node", slices.Concat(templates, daemon.SpecTemplates())

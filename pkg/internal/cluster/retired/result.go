@@ -26,8 +26,8 @@ type Result struct {
 	namespaces []Object
 	// discoveryErr is set if some kinds are unknown, so that no namespace is known to be empty.
 	discoveryErr *discovery.ErrGroupDiscoveryFailed
-	// overrideImages has the digests of the images that version overrides may have come from.
-	overrideImages sets.Set[string]
+	// versionOverrideImages has the digests of the images that version overrides may have come from.
+	versionOverrideImages sets.Set[string]
 	// gone are the inventory entries whose object does not exist, or is someone else's now.
 	gone sets.Set[entry]
 }
@@ -40,8 +40,8 @@ type Object struct {
 	*unstructured.Unstructured
 	// Application is the application that installed it, if any. It may be one that is still in use.
 	Application string
-	// IsNamed is set if the object is removed only because the user has named it.
-	IsNamed bool
+	// IsNamedForPruning is set if the object is removed only because the user has named it.
+	IsNamedForPruning bool
 }
 
 // ID returns the object's ID.
@@ -71,7 +71,7 @@ func (r *Result) Has(key string) bool {
 
 // IsPartOfApplication reports whether an object is removed as part of one of Applications.
 func (r *Result) IsPartOfApplication(o Object) bool {
-	return !o.IsNamed && !o.IsNamespace() && slices.ContainsFunc(r.Applications, func(a Application) bool { return a.Name == o.Application })
+	return !o.IsNamedForPruning && !o.IsNamespace() && slices.ContainsFunc(r.Applications, func(a Application) bool { return a.Name == o.Application })
 }
 
 // Unmatched returns the names that no object to be removed has.
@@ -98,7 +98,7 @@ func (r *Result) keep(what, reason string) { r.Kept = append(r.Kept, Kept{What: 
 
 // addUnlessKept removes an object if there is no reason to keep it, or if the user has named it.
 func (r *Result) addUnlessKept(object Object, reason string, named []Name) {
-	if object.IsNamed = reason != ""; object.IsNamed && !slices.Contains(named, object.ID().name()) {
+	if object.IsNamedForPruning = reason != ""; object.IsNamedForPruning && !slices.Contains(named, object.ID().name()) {
 		r.Kept = append(r.Kept, Kept{object.ID().String(), reason, true})
 		return
 	}

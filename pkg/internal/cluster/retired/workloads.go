@@ -72,7 +72,7 @@ func (d *decision) keepForRemainingWorkloads(candidates []candidate) {
 		if isPodDependency(c) {
 			dependencies.Insert(c.ID)
 		}
-		if !isEssential(c.ID) && !configuresCNI(c.live) && d.keepReasons[c.ID] == "" && (reasonToKeep(c.live) == "" || slices.Contains(d.Named, c.name())) {
+		if !isEssential(c.ID) && !configuresCNI(c.live) && d.keepReasons[c.ID] == "" && (reasonToKeep(c.live) == "" || slices.Contains(d.NamedForPruning, c.name())) {
 			removed.Insert(c.live.GetUID())
 		}
 	}

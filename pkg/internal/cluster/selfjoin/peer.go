@@ -14,7 +14,7 @@ import (
 // peerTimeout is how long a peer may take to send yurt-node over the LAN.
 const peerTimeout = 30 * time.Second
 
-// openPeer is session.Host.OpenPeer. It uses the node's new certificate, and never the token.
+// openPeer is session.Host.OpenPeerURL. It uses the node's new certificate, and never the token.
 func openPeer(ctx context.Context, url string, maxSize int64) (io.ReadCloser, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {

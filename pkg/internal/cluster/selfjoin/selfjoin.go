@@ -158,7 +158,7 @@ func (j *joiner) plan(ctx context.Context) (err error) {
 				"if they cannot, run yurtadm pool create %[1]s --site %[1]s", pool.Name))
 		}
 	}
-	j.desired.Blobs, h.OpenPeer = newRemoteBlobs(j.options.ControlPlanes), openPeer
+	j.desired.Blobs, h.OpenPeerURL = newRemoteBlobs(j.options.ControlPlanes), openPeer
 
 	spec := &clusterfile.Cluster{PodSubnet: j.desired.SharedNodeConfig.PodSubnet, ServiceSubnet: j.desired.SharedNodeConfig.ServiceSubnet}
 	check := plan.Preflight{

@@ -25,8 +25,8 @@ type Host struct {
 	state.Host
 	SSHTarget host.Target
 	Conn      host.Host
-	// OpenPeer reads a URL of another node, with this host's certificate. It is set only if yurtadm runs on this host.
-	OpenPeer func(ctx context.Context, url string, maxSize int64) (io.ReadCloser, error)
+	// OpenPeerURL reads a URL of another node, with this host's certificate. It is set only if yurtadm runs on this host.
+	OpenPeerURL func(ctx context.Context, url string, maxSize int64) (io.ReadCloser, error)
 }
 
 // Reachable returns the hosts where the login succeeded.

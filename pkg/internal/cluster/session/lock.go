@@ -128,7 +128,7 @@ func (s *Session) acquireHostLock(ctx context.Context, h *Host) (release func(),
 	for start := time.Now(); ; {
 		release, err = host.AcquireLock(ctx, h.Conn, nodeconfig.LockFile, s.lock.holder, func(err error) { _ = s.lock.markLost(h.Address, err) })
 		lockedErr, isLocked := errors.AsType[*host.LockedError](err)
-		if !isLocked || !maintenance.IsOwnLock(lockedErr) || time.Since(start) > maintenance.LockTimeout {
+		if !isLocked || !maintenance.IsHeldByMaintenance(lockedErr) || time.Since(start) > maintenance.LockTimeout {
 			return release, err
 		}
 		if waiting == nil {

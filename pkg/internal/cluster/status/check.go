@@ -10,8 +10,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// gracePeriod is how long a fault, such as a node that is not Ready, may last before it is reported as a problem.
-const gracePeriod = time.Minute
+// faultGracePeriod is how long a fault, such as a node that is not Ready, may last before it is reported as a problem.
+const faultGracePeriod = time.Minute
 
 // Check inspects the cluster. Problems, and checks that could not be run, are part of the result. It fails
 // only if the API is unreachable, and then still returns what it read from the hosts.
@@ -63,4 +63,4 @@ func (o *observed) findings() []Finding {
 }
 
 // isPastGrace reports whether a state that began at that time is no longer transient.
-func (o *observed) isPastGrace(since time.Time) bool { return o.now.Sub(since) >= gracePeriod }
+func (o *observed) isPastGrace(since time.Time) bool { return o.now.Sub(since) >= faultGracePeriod }

@@ -19,7 +19,7 @@ func (o *observed) checkDownloads() (findings []Finding) {
 		if c == nil || c.Status != corev1.ConditionTrue {
 			continue
 		}
-		next := fmt.Sprintf("stop any other program that uses port %d, and run journalctl -u yurt-node on the host", nodeconfig.SharePort)
+		next := fmt.Sprintf("stop any other program that uses port %d, and run journalctl -u yurt-node on the host", nodeconfig.DownloadSharingPort)
 		if c.Reason == nodeconfig.ShareDiskFull {
 			next = "free space on the disk of " + nodeconfig.StateDir
 		}

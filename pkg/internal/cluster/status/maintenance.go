@@ -39,7 +39,7 @@ func (o *observed) checkMaintenance() (findings []Finding) {
 			}
 			add(BackupOverdue, Problem, due, cause, seeLog)
 		}
-		for _, f := range lists.Filter(failures, func(f maintenance.Failure) bool { return report.Now.Sub(f.Since) >= 2*gracePeriod }) {
+		for _, f := range lists.Filter(failures, func(f maintenance.Failure) bool { return report.Now.Sub(f.Since) >= 2*faultGracePeriod }) {
 			add(MaintenanceFailing, Warning, f.Since, fmt.Sprintf("it cannot %s: %s", f.Task, oneLine(f.Cause)), seeLog)
 		}
 	}
@@ -56,5 +56,5 @@ func (o *observed) isBackupOverdue(report *maintenance.Report) (due time.Time, o
 	if !report.LastBackup.IsZero() {
 		due = next(report.LastBackup)
 	}
-	return due, report.Now.Sub(due) > min(backupGrace, next(due).Sub(due))+gracePeriod
+	return due, report.Now.Sub(due) > min(backupGrace, next(due).Sub(due))+faultGracePeriod
 }

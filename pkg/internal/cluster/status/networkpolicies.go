@@ -34,7 +34,7 @@ func (o *observed) checkNetworkPolicies() (findings []Finding) {
 		}
 	}
 	policiesOn := map[string][]netpol.Coverage{}
-	for _, policy := range netpol.Cover(o.networkPolicies, o.pods) {
+	for _, policy := range netpol.CoverageOf(o.networkPolicies, o.pods) {
 		for _, node := range policy.Nodes {
 			policiesOn[node] = append(policiesOn[node], policy)
 		}

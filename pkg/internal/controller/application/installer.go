@@ -166,18 +166,18 @@ func (i *installer) runWithRetries(ctx context.Context, o *observed, operation v
 	var firstOutage time.Time
 	return backoff.Retry(ctx, func() ([]v1alpha1.WorkloadVersion, error) {
 		workloads, err := i.run(ctx, o, operation)
-		if isOutage(err) && firstOutage.IsZero() {
+		if isAPIServerOutage(err) && firstOutage.IsZero() {
 			firstOutage = time.Now()
 		}
-		if err != nil && (!isOutage(err) || time.Since(firstOutage) > outageTolerance) {
+		if err != nil && (!isAPIServerOutage(err) || time.Since(firstOutage) > outageTolerance) {
 			err = backoff.Permanent(err)
 		}
 		return workloads, err
 	}, backoff.WithMaxElapsedTime(0))
 }
 
-// isOutage reports whether an error means that the API server is unavailable, and so says nothing about the chart.
-func isOutage(err error) bool {
+// isAPIServerOutage reports whether an error means that the API server is unavailable, and so says nothing about the chart.
+func isAPIServerOutage(err error) bool {
 	_, unreachable := errors.AsType[*url.Error](err)
 	return unreachable || apierrors.IsServiceUnavailable(err) || apierrors.IsServerTimeout(err) || apierrors.IsTimeout(err) || apierrors.IsTooManyRequests(err)
 }

@@ -51,7 +51,7 @@ func (p *preparer) forget(k releaseKey) {
 func (p *preparer) prepare(ctx context.Context, o *observed, revision string, prePull bool) (rollout.Preparation, error) {
 	templates, err := p.podTemplates(ctx, o, revision)
 	switch {
-	case isOutage(err):
+	case isAPIServerOutage(err):
 		return rollout.Preparation{}, err
 	case err != nil:
 		return rollout.Preparation{Phase: v1alpha1.PhaseInvalid, Message: err.Error()}, nil
@@ -172,7 +172,7 @@ func (p *preparer) pull(ctx context.Context, o *observed, wanted *corev1.Pod) (r
 	}
 	pod := lists.Find(o.workloads.pullPods, func(pod *corev1.Pod) bool { return pod.Name == wanted.Name })
 	if pod == nil {
-		if err := client.IgnoreAlreadyExists(p.installer.api.Create(ctx, wanted)); err != nil && !isOutage(err) {
+		if err := client.IgnoreAlreadyExists(p.installer.api.Create(ctx, wanted)); err != nil && !isAPIServerOutage(err) {
 			return blocked(err.Error()), nil
 		}
 		return pulling, nil

@@ -72,7 +72,7 @@ func decodeStates(labels map[string]string) map[string]rollout.State {
 // until the planner has repaired it.
 func decodeMove(value string) rollout.Move {
 	var m rollout.Move
-	_, err := fmt.Sscanf(strings.ReplaceAll(value, ".", " ")+" 0", moveFormat+" %d", &m.Stage, &m.To, &m.Since, &m.Restarts, &m.SkipsBudget, &m.NewRestarts)
+	_, err := fmt.Sscanf(strings.ReplaceAll(value, ".", " ")+" 0", moveFormat+" %d", &m.Stage, &m.To, &m.Since, &m.Restarts, &m.SkipsBudget, &m.RestartsInStage)
 	if err != nil || !slices.Contains([]rollout.Stage{rollout.Moving, rollout.Settling, rollout.Removing, rollout.Soaking}, m.Stage) {
 		return rollout.Move{Stage: rollout.Moving}
 	}
@@ -92,8 +92,8 @@ func encodeState(id string, adopted bool, state rollout.State) map[string]string
 	}
 	if m := state.Move; m.Stage != "" {
 		value := fmt.Sprintf(moveFormat, m.Stage, m.To, m.Since, m.Restarts, m.SkipsBudget)
-		if m.NewRestarts > 0 {
-			value += fmt.Sprintf(" %d", m.NewRestarts)
+		if m.RestartsInStage > 0 {
+			value += fmt.Sprintf(" %d", m.RestartsInStage)
 		}
 		labels[nodeLabel(id, moveField)] = strings.ReplaceAll(value, " ", ".")
 	}

@@ -70,7 +70,7 @@ func TestAMoveLabelIsReadWithAndWithoutNewRestarts(t *testing.T) {
 	move := rollout.Move{Stage: rollout.Soaking, To: "r123456789", Since: 1798592451, Restarts: 3}
 	// In a node label, the stage Soaking is written "watched".
 	require.Equal(t, move, decodeMove("v1.watched.r123456789.1798592451.3.false"))
-	move.NewRestarts = 2
+	move.RestartsInStage = 2
 	const adopted = false
 	require.Equal(t, move, decodeStates(encodeState("id", adopted, rollout.State{Move: move}))["id"].Move)
 }

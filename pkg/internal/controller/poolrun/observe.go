@@ -35,8 +35,8 @@ type observation struct {
 	// nodeRuns and pods are by their own names.
 	nodeRuns map[string]*v1alpha1.NodeRun
 	pods     map[string]*corev1.Pod
-	// image has the yurt-node of the cluster's image, which also works on a host with older programs.
-	image string
+	// yurtNodeImage has the yurt-node of the cluster's image, which also works on a host with older programs.
+	yurtNodeImage string
 }
 
 // latestNodeRun returns nil for a node that no run has started.
@@ -83,7 +83,7 @@ func (r *reconciler) observe(ctx context.Context, now time.Time) (*observation, 
 		return nil, err
 	}
 	var err error
-	o.ClusterLocked, err = r.lock.isHeld(ctx, r.apiReader, now)
+	o.ClusterLocked, err = r.clusterLock.isHeld(ctx, r.apiReader, now)
 	return o, errors.Join(err, r.observePools(ctx, o), r.observeNodes(ctx, o))
 }
 
@@ -124,12 +124,12 @@ func (r *reconciler) observePools(ctx context.Context, o *observation) error {
 		return fmt.Errorf("the daemon %s has no init container, whose image runs scripts: run yurtadm apply", programs.Key())
 	}
 	pools := byName(nodePools.Items)
-	o.image = template.Spec.InitContainers[0].Image
+	o.yurtNodeImage = template.Spec.InitContainers[0].Image
 	o.Pool = func(name string) rollout.RunPool {
 		pool := cmp.Or(pools[name], &openyurt.NodePool{})
 		return rollout.RunPool{
 			AllowsRemoteShell: pool.Annotations[nodeconfig.RemoteShellAnnotation] == "true",
-			Strategy:          &programs.Spec.Strategy, Override: programs.Subset(daemons.Pool{Name: name, Labels: pool.Labels}).Strategy,
+			Strategy:          &programs.Spec.Strategy, SubsetStrategy: programs.Subset(daemons.Pool{Name: name, Labels: pool.Labels}).Strategy,
 		}
 	}
 	return nil

@@ -178,7 +178,7 @@ func (r *reconciler) syncPods(ctx context.Context, o *observation) error {
 			}
 			switch pod := o.pods[podName(run.PoolRun, status)]; {
 			case pod == nil:
-				errs = append(errs, r.client.Create(ctx, newPod(run.PoolRun, status, o.image)))
+				errs = append(errs, r.client.Create(ctx, newPod(run.PoolRun, status, o.yurtNodeImage)))
 			case pod.Status.Phase != corev1.PodFailed: // The kubelet does not restart a pod that it has rejected or shut down.
 				delete(unwanted, pod.Name)
 			}

@@ -39,7 +39,7 @@ type reconciler struct {
 	liveness  daemon.Liveness
 	// leaderSince returns the time of the first plan.
 	leaderSince func() time.Time
-	lock        lockObserver
+	clusterLock lockObserver
 }
 
 // Setup adds the reconciler to a manager.

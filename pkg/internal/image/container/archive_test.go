@@ -30,7 +30,7 @@ func list(t *testing.T, data string) ([]image.ContainerImage, image.Blobs, error
 func dockerArchive(layer string) imagetest.Files {
 	return imagetest.Files{
 		"manifest.json": `[{"Config": "c.json", "RepoTags": ["shop:3"], "Layers": ["layer.tar"]}]`,
-		"c.json":        fmt.Sprintf(`{"os": "linux", "architecture": "amd64", "rootfs": {"diff_ids": [%q]}}`, describe("layer").Digest),
+		"c.json":        fmt.Sprintf(`{"os": "linux", "architecture": "amd64", "rootfs": {"diff_ids": [%q]}}`, blobDescriptor("layer").Digest),
 		"layer.tar":     layer,
 	}
 }
@@ -50,7 +50,7 @@ func TestUnreadableArchiveReportsCause(t *testing.T) {
 	tooLarge := strings.Repeat(" ", image.MaxDocumentSize) + "{}"
 	for want, change := range map[string][2]string{
 		"layer layer.tar is corrupt: it does not decompress to": {"layer.tar", gzipCompress(t, "other")},
-		"layer layer.tar: it is compressed with a zstd window":  {"layer.tar", withWindow(28)},
+		"layer layer.tar: it is compressed with a zstd window":  {"layer.tar", zstdWithWindowLog(28)},
 		"c.json lists 0 layers, but manifest.json lists 1":      {"c.json", "{}"},
 		"c.json is corrupt":                                     {"c.json", "{"},
 		"manifest.json lists no image":                          {"manifest.json", "[]"},

@@ -30,8 +30,8 @@ func zstdCompress(t *testing.T, text string) string {
 	return string(w.EncodeAll([]byte(text), nil))
 }
 
-// withWindow returns "text" as `zstd --long=N` writes it from a pipe: a header and one raw block.
-func withWindow(n byte) string {
+// zstdWithWindowLog returns "text" as `zstd --long=N` writes it from a pipe: a header and one raw block.
+func zstdWithWindowLog(n byte) string {
 	return "\x28\xb5\x2f\xfd\x00" + string([]byte{(n - 10) << 3}) + "\x21\x00\x00text"
 }
 
@@ -48,7 +48,7 @@ func decompress(packed string) (string, types.MediaType, error) {
 func TestCompressionIsDetectedFromFirstBytes(t *testing.T) {
 	for packed, want := range map[string]types.MediaType{
 		"text": types.OCIUncompressedLayer, gzipCompress(t, "text"): types.OCILayer, gzipCompress(t, "te") + gzipCompress(t, "xt"): types.OCILayer,
-		zstdCompress(t, "text"): types.OCILayerZStd, withWindow(27): types.OCILayerZStd,
+		zstdCompress(t, "text"): types.OCILayerZStd, zstdWithWindowLog(27): types.OCILayerZStd,
 	} {
 		text, mediaType, err := decompress(packed)
 		require.NoError(t, err)
@@ -74,7 +74,7 @@ func TestTruncatedOrModifiedStreamIsReportedAsCorrupt(t *testing.T) {
 func TestOversizedZstdWindowIsNotReportedAsCorrupt(t *testing.T) {
 	// For a file that fits in the window, zstd records only the file's size.
 	const singleSegmentHeader = "\x28\xb5\x2f\xfd\xa0\x00\x00\x00\x10"
-	for _, packed := range []string{withWindow(28), singleSegmentHeader} {
+	for _, packed := range []string{zstdWithWindowLog(28), singleSegmentHeader} {
 		_, _, err := decompress(packed)
 		require.ErrorContains(t, err, "a zstd window of 256 MiB, and the limit is 128 MiB")
 		require.NotErrorIs(t, err, image.ErrCorrupt)

@@ -79,13 +79,13 @@ func TestDroppedVariantsAreNotCopiedAndOriginalDigestStillMatches(t *testing.T) 
 	both, directory, err := importImage(t, blobs, root, withArches())
 	require.NoError(t, err)
 	require.Equal(t, []string{"linux/amd64", "linux/arm64"}, platforms(t, directory, both.Root))
-	require.False(t, directory.Has(describe("windows/amd64")))
+	require.False(t, directory.Has(blobDescriptor("windows/amd64")))
 
 	into := layout.NewDirectory(t.TempDir())
 	one, err := container.Import(t.Context(), into, directory, both, withArches("arm64"))
 	require.NoError(t, err)
 	require.Equal(t, []string{"linux/arm64"}, platforms(t, into, one.Root))
-	require.False(t, into.Has(describe("linux/amd64")))
+	require.False(t, into.Has(blobDescriptor("linux/amd64")))
 	require.True(t, one.HasDigest(root.Digest.String()))
 	require.True(t, into.Has(root))
 }
@@ -139,10 +139,10 @@ func TestImageThatNodesCannotRunIsRejected(t *testing.T) {
 func TestCorruptOrMissingLayerFailsImport(t *testing.T) {
 	for _, layerType := range []types.MediaType{types.OCILayer, types.OCIUncompressedLayer} {
 		blobs, root := index(t, layerType, "linux/amd64", "linux/arm64")
-		blobs[describe("linux/arm64").Digest] = []byte("linux/arm65")
+		blobs[blobDescriptor("linux/arm64").Digest] = []byte("linux/arm65")
 		_, _, err := importImage(t, blobs, root, withArches())
 		require.ErrorIs(t, err, image.ErrCorrupt)
-		delete(blobs, describe("linux/arm64").Digest)
+		delete(blobs, blobDescriptor("linux/arm64").Digest)
 		_, _, err = importImage(t, blobs, root, withArches())
 		require.ErrorContains(t, err, "is missing")
 	}

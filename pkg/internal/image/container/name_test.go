@@ -11,10 +11,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
 )
 
-func describe(text string) v1.Descriptor { return image.MemoryBlobs{}.Add("", []byte(text)) }
+func blobDescriptor(text string) v1.Descriptor { return image.MemoryBlobs{}.Add("", []byte(text)) }
 
 func TestNameIsNormalizedLikeContainerd(t *testing.T) {
-	digest := describe("a").Digest
+	digest := blobDescriptor("a").Digest
 	for text, want := range map[string][2]string{
 		"nginx":                        {"docker.io/library/nginx:latest", "docker.io/library/nginx:latest"},
 		"team/shop:1":                  {"docker.io/team/shop:1", "docker.io/team/shop:1"},
@@ -36,11 +36,11 @@ func TestNameIsNormalizedLikeContainerd(t *testing.T) {
 }
 
 func TestFindResolvesNameToContainer(t *testing.T) {
-	at := func(text string) string { return "@" + describe(text).Digest.String() }
+	at := func(text string) string { return "@" + blobDescriptor(text).Digest.String() }
 	all := []image.ContainerImage{
-		{Name: "a.lan/only:1", Root: describe("only"), Origin: new(describe("origin"))},
-		{Name: "a.lan/two:1", Root: describe("two 1")}, {Name: "a.lan/two:2", Root: describe("two 2")},
-		{Name: "a.lan/web:1", Root: describe("web 1")}, {Name: "a.lan/web:latest", Root: describe("web")},
+		{Name: "a.lan/only:1", Root: blobDescriptor("only"), Origin: new(blobDescriptor("origin"))},
+		{Name: "a.lan/two:1", Root: blobDescriptor("two 1")}, {Name: "a.lan/two:2", Root: blobDescriptor("two 2")},
+		{Name: "a.lan/web:1", Root: blobDescriptor("web 1")}, {Name: "a.lan/web:latest", Root: blobDescriptor("web")},
 	}
 	find := func(text string) (image.ContainerImage, error) {
 		name, err := container.ParseName("a.lan/" + text)

@@ -51,8 +51,8 @@ type argStyle int
 const (
 	// styleExpanded arguments can contain quotes and variables.
 	styleExpanded argStyle = iota
-	// styleQuoted arguments can contain quotes, and a dollar sign is literal.
-	styleQuoted
+	// styleQuotedWithoutVariables arguments can contain quotes, and a dollar sign is literal.
+	styleQuotedWithoutVariables
 	// styleVerbatim takes the rest of the line as it is.
 	styleVerbatim
 )
@@ -97,11 +97,11 @@ func grammar() []rule {
 			keywords: []Keyword{CNI, CSI}, usage: "[--namespace=NAMESPACE] [--values=FILE]... NAME SOURCE...",
 			flags: []string{"namespace", "values"}, hasAppName: true, minArgs: 2,
 		},
-		{keywords: []Keyword{AppEnv}, usage: "APPLICATION NAME=VALUE...", argStyle: styleQuoted, hasAppName: true, minArgs: 2},
+		{keywords: []Keyword{AppEnv}, usage: "APPLICATION NAME=VALUE...", argStyle: styleQuotedWithoutVariables, hasAppName: true, minArgs: 2},
 		{keywords: []Keyword{AppCmds}, usage: `APPLICATION ["COMMAND"]`, argStyle: styleVerbatim, hasAppName: true, minArgs: 2},
 		{keywords: []Keyword{Run, Cmd}, usage: "COMMAND", argStyle: styleVerbatim, minArgs: 1},
 		{keywords: []Keyword{Cmds}, usage: `["COMMAND", ...]`, argStyle: styleVerbatim},
-		{keywords: []Keyword{Launch}, usage: "APPLICATION...", argStyle: styleQuoted},
+		{keywords: []Keyword{Launch}, usage: "APPLICATION...", argStyle: styleQuotedWithoutVariables},
 	}
 }
 

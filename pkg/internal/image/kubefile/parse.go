@@ -215,7 +215,7 @@ func (i *Instruction) cutArgs(text string, rule rule) error {
 			i.IsJSONList = true
 			return nil
 		}
-		if rule.argStyle == styleQuoted || listStartPattern.MatchString(text) && !shellTestPattern.MatchString(text) {
+		if rule.argStyle == styleQuotedWithoutVariables || listStartPattern.MatchString(text) && !shellTestPattern.MatchString(text) {
 			return errors.New(`the list is not valid JSON: write ["one", "two"], with straight double quotes`)
 		}
 	}
@@ -227,7 +227,7 @@ func (i *Instruction) cutArgs(text string, rule rule) error {
 	}
 	for text != "" && text[0] != '#' {
 		word, rest, err := cutWord(text)
-		if err == nil && rule.argStyle == styleQuoted {
+		if err == nil && rule.argStyle == styleQuotedWithoutVariables {
 			word = word.withoutVariables()
 		} else if err == nil {
 			err = word.check()

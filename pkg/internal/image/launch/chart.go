@@ -140,7 +140,7 @@ func (w *workspace) chartStep(ctx context.Context, app image.Application) (Step,
 	if err != nil || chartutil.ValidateReleaseName(app.Name) != nil {
 		return step, err
 	}
-	_, missing, err := pinImages(c.containers, rendered.laterHooks)
+	_, missing, err := pinImages(c.containers, rendered.nonInstallHooks)
 	if err != nil {
 		return step, err
 	}

@@ -26,15 +26,17 @@ import (
 // renderedChart is what `helm template` prints, without the chart's tests. Each list is in Helm's order.
 type renderedChart struct {
 	crds, preInstall, objects, postInstall []manifest.Object
-	// laterHooks run only at an upgrade, a rollback or a deletion.
-	laterHooks []manifest.Object
+	// nonInstallHooks run only at an upgrade, a rollback or a deletion.
+	nonInstallHooks []manifest.Object
 }
 
 func (r renderedChart) installOrder() []manifest.Object {
 	return slices.Concat(r.crds, r.preInstall, r.objects, r.postInstall)
 }
 
-func (r renderedChart) all() []manifest.Object { return slices.Concat(r.installOrder(), r.laterHooks) }
+func (r renderedChart) all() []manifest.Object {
+	return slices.Concat(r.installOrder(), r.nonInstallHooks)
+}
 
 // renderChart renders the chart in the directory dir without a cluster, so `lookup` finds nothing.
 func (w *workspace) renderChart(ctx context.Context, dir string, app image.Application) (c *Chart, rendered renderedChart, err error) {
@@ -77,7 +79,7 @@ func (c *Chart) render(name, kubernetes string) (r renderedChart, err error) {
 			parseInto(&r.postInstall, hook.Path, hook.Manifest)
 		}
 		if !before && !after && slices.ContainsFunc(hook.Events, func(event release.HookEvent) bool { return event != release.HookTest }) {
-			parseInto(&r.laterHooks, hook.Path, hook.Manifest)
+			parseInto(&r.nonInstallHooks, hook.Path, hook.Manifest)
 		}
 	}
 	return r, err

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	markerFile = "oci-layout"
-	marker     = `{"imageLayoutVersion":"1.0.0"}`
+	ociLayoutFile        = "oci-layout"
+	ociLayoutFileContent = `{"imageLayoutVersion":"1.0.0"}`
 )
 
 // WriteArchive writes a tar file that lists roots in its index.json, and contains the blobs in descs. It verifies
@@ -28,7 +28,7 @@ func WriteArchive(ctx context.Context, w io.Writer, blobs image.Blobs, roots, de
 	begin := func(name string, size int64) error {
 		return archive.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o644})
 	}
-	for _, entry := range [][2]string{{markerFile, marker}, {image.IndexFile, string(index)}} {
+	for _, entry := range [][2]string{{ociLayoutFile, ociLayoutFileContent}, {image.IndexFile, string(index)}} {
 		if err := begin(entry[0], int64(len(entry[1]))); err != nil {
 			return err
 		}

@@ -111,7 +111,7 @@ func (f Directory) SetIndex(roots []v1.Descriptor) error {
 	if err != nil {
 		return err
 	}
-	if err := WriteFile(f.Path(markerFile), Bytes([]byte(marker))); err != nil {
+	if err := WriteFile(f.Path(ociLayoutFile), Bytes([]byte(ociLayoutFileContent))); err != nil {
 		return err
 	}
 	return WriteFile(f.Path(image.IndexFile), Bytes(index))

@@ -25,7 +25,7 @@ const (
 )
 
 // Make stores deltas in a directory, for those of the wanted blobs of current that have a useful one from old.
-func Make(ctx context.Context, into layout.Directory, current, old Version, wanted []v1.Descriptor) (List, error) {
+func Make(ctx context.Context, into layout.Directory, current, old ImageWithBlobs, wanted []v1.Descriptor) (List, error) {
 	bases, err := findBases(ctx, current, old)
 	if err != nil {
 		return List{}, err

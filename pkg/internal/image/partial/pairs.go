@@ -11,8 +11,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-// Version is a cluster image with its blobs.
-type Version struct {
+// ImageWithBlobs is a cluster image with its blobs.
+type ImageWithBlobs struct {
 	Image *image.Image
 	Blobs image.Blobs
 }
@@ -24,7 +24,7 @@ type variant struct {
 }
 
 // findBases returns, for the files and layers of current, the blob that each replaces in old.
-func findBases(ctx context.Context, current, old Version) (map[v1.Hash]v1.Descriptor, error) {
+func findBases(ctx context.Context, current, old ImageWithBlobs) (map[v1.Hash]v1.Descriptor, error) {
 	bases := map[v1.Hash]v1.Descriptor{}
 	for _, arch := range current.Image.Architectures() {
 		oldFiles := old.Image.FilesFor(arch)
@@ -57,7 +57,7 @@ func findBases(ctx context.Context, current, old Version) (map[v1.Hash]v1.Descri
 	return bases, nil
 }
 
-func listVariants(ctx context.Context, of Version) ([]variant, error) {
+func listVariants(ctx context.Context, of ImageWithBlobs) ([]variant, error) {
 	var variants []variant
 	for _, container := range of.Image.Containers {
 		parts, err := image.Walk(ctx, of.Blobs, container.Root)

@@ -18,7 +18,7 @@ import (
 )
 
 // gzipVersion returns an image with one gzip layer.
-func gzipVersion(t *testing.T, version string, level int, beforeClose func(*gzip.Writer)) (partial.Version, v1.Descriptor) {
+func gzipVersion(t *testing.T, version string, level int, beforeClose func(*gzip.Writer)) (partial.ImageWithBlobs, v1.Descriptor) {
 	var data bytes.Buffer
 	writer, err := gzip.NewWriterLevel(&data, level)
 	require.NoError(t, err)
@@ -33,7 +33,7 @@ func gzipVersion(t *testing.T, version string, level int, beforeClose func(*gzip
 	layer := blobs.Add(types.DockerLayer, data.Bytes())
 	root, err := image.AddJSON(blobs, types.OCIManifestSchema1, v1.Manifest{Config: blobs.Add(types.OCIConfigJSON, []byte("{}")), Layers: []v1.Descriptor{layer}})
 	require.NoError(t, err)
-	return partial.Version{Image: &image.Image{Containers: []image.ContainerImage{{Name: "example.com:5000/web:" + version, Root: root}}}, Blobs: blobs}, layer
+	return partial.ImageWithBlobs{Image: &image.Image{Containers: []image.ContainerImage{{Name: "example.com:5000/web:" + version, Root: root}}}, Blobs: blobs}, layer
 }
 
 func TestGzipLayerIsRebuiltOnlyFromTheSameCompressor(t *testing.T) {

@@ -108,8 +108,8 @@ func (c *ClusterImage) Save(ctx context.Context, path string, base *ClusterImage
 
 // archiveContent has the entries of an archive's index, the blobs to write, and their source.
 type archiveContent struct {
-	roots, parts []v1.Descriptor
-	blobs        image.Blobs
+	roots, blobsToWrite []v1.Descriptor
+	blobs               image.Blobs
 }
 
 func (c *ClusterImage) archiveContent(ctx context.Context, base *ClusterImage) (archiveContent, error) {
@@ -141,7 +141,7 @@ func (c *ClusterImage) writeArchive(ctx context.Context, path string, content ar
 		compression = c.compression
 	}
 	write := func(w io.Writer) error {
-		return layout.WriteArchive(ctx, w, content.blobs, content.roots, content.parts)
+		return layout.WriteArchive(ctx, w, content.blobs, content.roots, content.blobsToWrite)
 	}
 	return layout.WriteFile(path, func(w io.Writer) error {
 		if err := compress(w, compression, write); err != nil || path != c.Archive {

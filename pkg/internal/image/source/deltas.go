@@ -27,7 +27,7 @@ func (c *ClusterImage) SaveWithDeltas(ctx context.Context, path string, base *Cl
 	}
 	defer temp.Close()
 	deltas := layout.NewDirectory(temp.Path)
-	list, err := partial.Make(ctx, deltas, partial.Version{Image: c.Image, Blobs: c.Blobs}, partial.Version{Image: base.Image, Blobs: base.Blobs}, content.parts)
+	list, err := partial.Make(ctx, deltas, partial.ImageWithBlobs{Image: c.Image, Blobs: c.Blobs}, partial.ImageWithBlobs{Image: base.Image, Blobs: base.Blobs}, content.blobsToWrite)
 	if err != nil {
 		return tempfile.ExplainDiskFull(err)
 	}
@@ -37,7 +37,7 @@ func (c *ClusterImage) SaveWithDeltas(ctx context.Context, path string, base *Cl
 		if err != nil {
 			return err
 		}
-		whole := slices.DeleteFunc(content.parts, func(part v1.Descriptor) bool {
+		whole := slices.DeleteFunc(content.blobsToWrite, func(part v1.Descriptor) bool {
 			return slices.ContainsFunc(list.Deltas, func(entry partial.Entry) bool { return entry.Target.Digest == part.Digest })
 		})
 		content = archiveContent{slices.Insert(content.roots, 0, root), append(whole, parts...), image.UnionBlobs{generated, deltas, content.blobs}}

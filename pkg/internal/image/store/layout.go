@@ -12,13 +12,13 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-// Marker is the content of the file at MarkerPath.
-const Marker = `{"imageLayoutVersion":"1.0.0"}` + "\n"
+// OCILayoutFileContent is the content of the file at OCILayoutFilePath.
+const OCILayoutFileContent = `{"imageLayoutVersion":"1.0.0"}` + "\n"
 
 // The paths below use slashes on every system, since they name files on Linux hosts.
 
-// MarkerPath returns the file by which other tools recognise dir as an OCI layout.
-func MarkerPath(dir string) string { return path.Join(dir, "oci-layout") }
+// OCILayoutFilePath returns the file by which other tools recognise dir as an OCI layout.
+func OCILayoutFilePath(dir string) string { return path.Join(dir, "oci-layout") }
 
 // IndexPath returns the file that holds the Index.
 func IndexPath(dir string) string { return path.Join(dir, image.IndexFile) }

@@ -14,8 +14,8 @@ type Range struct{ First, Last uint32 }
 // Ranges are sorted, and neither overlap nor touch. nftables rejects a set whose elements overlap.
 type Ranges []Range
 
-// Number returns an IPv4 address as it is in a Range.
-func Number(address netip.Addr) uint32 { return binary.BigEndian.Uint32(address.AsSlice()) }
+// AddressAsNumber returns an IPv4 address as it is in a Range.
+func AddressAsNumber(address netip.Addr) uint32 { return binary.BigEndian.Uint32(address.AsSlice()) }
 
 // Address is the inverse of Number.
 func Address(number uint32) netip.Addr {
@@ -27,7 +27,7 @@ func Address(number uint32) netip.Addr {
 func single(number uint32) Range { return Range{number, number} }
 
 func rangeOf(prefix netip.Prefix) Range {
-	first := Number(prefix.Masked().Addr())
+	first := AddressAsNumber(prefix.Masked().Addr())
 	return Range{first, first | uint32(math.MaxUint32)>>prefix.Bits()}
 }
 

@@ -44,12 +44,12 @@ func (s *Site) Resolve(podCIDR netip.Prefix, local map[netip.Addr]LocalPod) Filt
 	addresses := slices.SortedFunc(maps.Keys(local), netip.Addr.Compare)
 	for _, address := range addresses {
 		if i, listed := r.index[local[address].UID]; listed {
-			r.addresses[i], r.isLocal[i] = append(r.addresses[i], single(Number(address))), true
+			r.addresses[i], r.isLocal[i] = append(r.addresses[i], single(AddressAsNumber(address))), true
 		}
 	}
 	for i, pod := range s.Pods {
 		if _, isTaken := local[pod.Address]; !r.isLocal[i] && !isTaken && pod.Address.IsValid() && !podCIDR.Contains(pod.Address) {
-			r.addresses[i] = []Range{single(Number(pod.Address))}
+			r.addresses[i] = []Range{single(AddressAsNumber(pod.Address))}
 		}
 	}
 	return Filter{
@@ -90,7 +90,7 @@ func (r resolver) allowlist(direction Direction, between func(own, peers Ranges)
 	var open []Range
 	for address, pod := range r.local {
 		if i, listed := r.index[pod.UID]; listed && !isolated[i] || !listed && slices.Contains(direction.OpenNamespaces, pod.Namespace) {
-			open = append(open, single(Number(address)))
+			open = append(open, single(AddressAsNumber(address)))
 		}
 	}
 	// Multicast, broadcasts and what a pod routes for others cannot be attributed to one pod. They are left alone

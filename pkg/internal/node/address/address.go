@@ -180,7 +180,7 @@ func (f *Watcher) useAddress(ctx context.Context, config nodeconfig.Config, at l
 		if err := f.writeUnitFiles(config); err != nil {
 			return err
 		}
-		if _, err := durable.Write(f.path(kubeProxyMarker), 0o644, nil); err != nil {
+		if _, err := durable.Write(f.path(kubeProxyRestartPendingFile), 0o644, nil); err != nil {
 			return err
 		}
 		if err := f.Restart(ctx, []string{systemd.Kubelet, systemd.KonnectivityAgent}); err != nil {

@@ -18,9 +18,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// kubeProxyMarker exists from a change of address until kube-proxy has the new one. It outlasts an offline reboot,
+// kubeProxyRestartPendingFile exists from a change of address until kube-proxy has the new one. It outlasts an offline reboot,
 // after which kube-proxy reads the old address from yurthub's cache again.
-const kubeProxyMarker = nodeconfig.StateDir + "/address-changed"
+const kubeProxyRestartPendingFile = nodeconfig.StateDir + "/address-changed"
 
 type nodeAddress struct {
 	Type    string `json:"type"`
@@ -60,7 +60,7 @@ func (f *Watcher) UpdateKubeProxy(ctx context.Context, api watch.Client, node st
 // updateKubeProxy returns waiting if the API answered, but kube-proxy does not have the address yet.
 func (f *Watcher) updateKubeProxy(ctx context.Context, api watch.Client, name string, restart func(context.Context) error) (waiting bool, err error) {
 	address := f.Current().Prefix.Addr()
-	if _, err := os.Stat(f.path(kubeProxyMarker)); err != nil || !address.IsValid() {
+	if _, err := os.Stat(f.path(kubeProxyRestartPendingFile)); err != nil || !address.IsValid() {
 		return false, nil
 	}
 	node, err := watch.Get[nodeObject](ctx, api, "/api/v1/nodes/"+url.PathEscape(name))
@@ -73,7 +73,7 @@ func (f *Watcher) updateKubeProxy(ctx context.Context, api watch.Client, name st
 	if err := restart(ctx); err != nil || f.Current().Prefix.Addr() != address {
 		return true, err
 	}
-	return false, atomicfile.Remove(f.path(kubeProxyMarker))
+	return false, atomicfile.Remove(f.path(kubeProxyRestartPendingFile))
 }
 
 // RestartKubeProxy restarts kube-proxy, unless it serves NodePorts on every address.

@@ -132,8 +132,8 @@ func (p *Partial) Commit() (bool, error) {
 // Discard prevents a later attempt from resuming. ReadAt still works.
 func (p *Partial) Discard() error { return os.Remove(p.file.Name()) }
 
-// Release ends the writing, and frees the room that was reserved for it. ReadAt works until Close.
-func (p *Partial) Release() {
+// FinishWriting ends the writing, and frees the room that was reserved for it. ReadAt works until Close.
+func (p *Partial) FinishWriting() {
 	p.cache.mu.Lock()
 	defer p.cache.mu.Unlock()
 	delete(p.cache.writing, filepath.Base(p.file.Name()))

@@ -85,7 +85,7 @@ func TestParallelWritesNeverTakeTheReservedPartOfTheDisk(t *testing.T) {
 			valid, err := w.Commit()
 			require.NoError(t, err)
 			require.True(t, valid)
-			w.Release()
+			w.FinishWriting()
 			require.NoError(t, w.Close())
 			open, committed = open[1:], committed+1
 			space, _ := c.DiskSpace(c.Dir)

@@ -13,14 +13,14 @@ import (
 )
 
 const (
-	parameter = "allowWatchBookmarks"
-	// keepFor is how long a resource has bookmarks after a watch of it could not resume. So a resource that changes
+	bookmarksParameter = "allowWatchBookmarks"
+	// keepBookmarksFor is how long a resource has bookmarks after a watch of it could not resume. So a resource that changes
 	// often costs each of its watches one more list a day.
-	keepFor = 24 * time.Hour
-	// expiredMessage is in the only event of a watch that cannot resume, within its first headSize bytes. It is the same
+	keepBookmarksFor = 24 * time.Hour
+	// expiredMessage is in the only event of a watch that cannot resume, within its first expiredMessageSearchBytes. It is the same
 	// in JSON and in protobuf.
-	expiredMessage = "too old resource version"
-	headSize       = 512
+	expiredMessage            = "too old resource version"
+	expiredMessageSearchBytes = 512
 )
 
 // Transport is an http.RoundTripper for the Kubernetes API. The API does not promise any bookmarks, so its clients need
@@ -37,10 +37,10 @@ type Transport struct {
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	query, resource := req.URL.Query(), path.Base(req.URL.Path)
 	// A streaming list marks its end with a bookmark.
-	if query.Get(parameter) != "true" || query.Has("sendInitialEvents") || t.needsBookmarks(resource) {
+	if query.Get(bookmarksParameter) != "true" || query.Has("sendInitialEvents") || t.needsBookmarks(resource) {
 		return t.Next.RoundTrip(req)
 	}
-	query.Del(parameter)
+	query.Del(bookmarksParameter)
 	req = req.Clone(req.Context())
 	req.URL.RawQuery = query.Encode()
 	resp, err := t.Next.RoundTrip(req)
@@ -58,7 +58,7 @@ func (t *Transport) needsBookmarks(resource string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	at, found := t.expired[resource]
-	return found && time.Since(at) < keepFor
+	return found && time.Since(at) < keepBookmarksFor
 }
 
 func (t *Transport) recordExpiry(resource string) {
@@ -79,7 +79,7 @@ type watchBody struct {
 
 func (b *watchBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if more := min(n, headSize-len(b.head)); more > 0 {
+	if more := min(n, expiredMessageSearchBytes-len(b.head)); more > 0 {
 		if b.head = append(b.head, p[:more]...); bytes.Contains(b.head, []byte(expiredMessage)) {
 			b.onExpired()
 		}

@@ -36,8 +36,8 @@ func getsBookmarks(t *testing.T, transport *Transport, path, extraQuery string) 
 	server := transport.Next.(*api)
 	require.Equal(t, server.body, string(body))
 	require.Equal(t, "a in (b)", server.query.Get("labelSelector"))
-	require.True(t, req.URL.Query().Has(parameter), "the caller's request was changed")
-	return server.query.Has(parameter)
+	require.True(t, req.URL.Query().Has(bookmarksParameter), "the caller's request was changed")
+	return server.query.Has(bookmarksParameter)
 }
 
 func TestOnlyPodsNodesAndStreamingListsGetBookmarksAtFirst(t *testing.T) {
@@ -55,13 +55,13 @@ func TestResourceGetsBookmarksForADayAfterAWatchCouldNotResume(t *testing.T) {
 		transport := &Transport{Next: server}
 		require.False(t, getsBookmarks(t, transport, "/api/v1/namespaces/a/configmaps", ""))
 
-		server.body = `{"type":"ADDED","object":{"data":{"log":"` + strings.Repeat("x", headSize) + expiredMessage + `"}}}`
+		server.body = `{"type":"ADDED","object":{"data":{"log":"` + strings.Repeat("x", expiredMessageSearchBytes) + expiredMessage + `"}}}`
 		require.True(t, getsBookmarks(t, transport, "/api/v1/namespaces/b/configmaps", ""))
 		for range 2 {
 			require.False(t, getsBookmarks(t, transport, "/api/v1/secrets", ""))
 		}
 
-		time.Sleep(keepFor)
+		time.Sleep(keepBookmarksFor)
 		require.False(t, getsBookmarks(t, transport, "/api/v1/namespaces/a/configmaps", ""))
 	})
 }

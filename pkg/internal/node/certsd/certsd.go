@@ -38,8 +38,8 @@ type Config struct {
 	dir string
 	// files holds the content by relative path.
 	files map[string][]byte
-	// Ignored has an error for each of the host's own files that cannot be used.
-	Ignored error
+	// IgnoredFilesErr has an error for each of the host's own files that cannot be used.
+	IgnoredFilesErr error
 }
 
 // dirName returns the directory that containerd looks for first: "host_5000_" for "host:5000".
@@ -63,7 +63,7 @@ func (g Generator) Generate(registries []release.Registry) (Config, error) {
 		dir := filepath.Join(g.HostDir, entry.Name())
 		if info, err := os.Stat(dir); err == nil && info.IsDir() {
 			byDir[dirName(entry.Name())], err = readHostsDir(dir)
-			config.Ignored = errors.Join(config.Ignored, err)
+			config.IgnoredFilesErr = errors.Join(config.IgnoredFilesErr, err)
 		}
 	}
 	caFiles := map[string]string{}

@@ -93,8 +93,8 @@ client = [["a.cert", "/a.key"]]`,
 	}
 	g := newGenerator(t, own)
 	config := g.apply(t, release.Registry{Name: "toml.example", CA: "corp"})
-	require.ErrorContains(t, config.Ignored, "broken.example/hosts.toml is ignored: line 1")
-	require.NotContains(t, config.Ignored.Error(), "secret")
+	require.ErrorContains(t, config.IgnoredFilesErr, "broken.example/hosts.toml is ignored: line 1")
+	require.NotContains(t, config.IgnoredFilesErr.Error(), "secret")
 
 	hosts, urls := g.hosts(t, "toml.example")
 	require.Equal(t, []string{plainMirror, "https://z.example", "https://a.example", "https://real.example"}, urls)

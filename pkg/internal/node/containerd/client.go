@@ -47,13 +47,13 @@ func New(socket func() string) Client {
 func (c Client) WithLease(ctx context.Context) (leased Client, release func(), err error) {
 	id := "yurtadm-" + rand.Text()
 	expiry := time.Now().Add(24 * time.Hour).UTC().Format(time.RFC3339)
-	if _, err := c.call(ctx, "leases.v1.Leases/Create", text(1, id), label(3, "containerd.io/gc.expire", expiry)); err != nil {
+	if _, err := c.call(ctx, "leases.v1.Leases/Create", encodeString(1, id), label(3, "containerd.io/gc.expire", expiry)); err != nil {
 		return Client{}, nil, err
 	}
 	return Client{transport: c.transport, lease: id}, func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 		defer cancel()
-		_, _ = c.call(ctx, "leases.v1.Leases/Delete", text(1, id))
+		_, _ = c.call(ctx, "leases.v1.Leases/Delete", encodeString(1, id))
 	}, nil
 }
 
@@ -121,7 +121,7 @@ func (c Client) call(ctx context.Context, method string, fields ...[]byte) ([]by
 	}
 }
 
-func text(number protowire.Number, value string) []byte {
+func encodeString(number protowire.Number, value string) []byte {
 	return grpcwire.EncodeField(number, []byte(value))
 }
 
@@ -131,9 +131,9 @@ func message(number protowire.Number, fields ...[]byte) []byte {
 
 // label encodes one entry of a map.
 func label(number protowire.Number, key, value string) []byte {
-	return message(number, text(1, key), text(2, value))
+	return message(number, encodeString(1, key), encodeString(2, value))
 }
 
-func child(parent []byte, number protowire.Number) []byte {
+func nestedMessage(parent []byte, number protowire.Number) []byte {
 	return []byte(grpcwire.String(parent, number))
 }

@@ -61,11 +61,13 @@ func (c Client) ListImages(ctx context.Context) ([]Image, error) {
 		return nil, err
 	}
 	entries := grpcwire.Fields(response, listImagesResponseImages)
-	updated := func(entry []byte) uint64 { return grpcwire.Varint(child(entry, imageUpdatedAt), timestampSeconds) }
+	updated := func(entry []byte) uint64 {
+		return grpcwire.Varint(nestedMessage(entry, imageUpdatedAt), timestampSeconds)
+	}
 	slices.SortStableFunc(entries, func(a, b []byte) int { return cmp.Compare(updated(b), updated(a)) })
 	var images []Image
 	for _, entry := range entries {
-		if root, err := v1.NewHash(grpcwire.String(child(entry, imageTarget), descriptorDigest)); err == nil {
+		if root, err := v1.NewHash(grpcwire.String(nestedMessage(entry, imageTarget), descriptorDigest)); err == nil {
 			images = append(images, Image{Name: grpcwire.String(entry, imageName), Root: root})
 		}
 	}
@@ -75,7 +77,7 @@ func (c Client) ListImages(ctx context.Context) ([]Image, error) {
 // FindLayer returns a blob with this decompressed content, or ErrNotFound.
 func (c Client) FindLayer(ctx context.Context, diffID v1.Hash) (v1.Descriptor, error) {
 	filter := fmt.Sprintf("labels.%q==%q", diffIDLabel, diffID)
-	response, err := c.call(ctx, "content.v1.Content/List", text(listRequestFilters, filter))
+	response, err := c.call(ctx, "content.v1.Content/List", encodeString(listRequestFilters, filter))
 	if err != nil {
 		return v1.Descriptor{}, err
 	}
@@ -89,7 +91,7 @@ func (c Client) FindLayer(ctx context.Context, diffID v1.Hash) (v1.Descriptor, e
 
 // Open implements image.Blobs, except that the error for a missing blob is ErrNotFound, and comes from Read.
 func (c Client) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
-	request := text(readRequestDigest, digest.String())
+	request := encodeString(readRequestDigest, digest.String())
 	s, err := c.open(ctx, "content.v1.Content/Read", bytes.NewReader(grpcwire.Frame(request)))
 	if err != nil {
 		return nil, err
@@ -155,7 +157,7 @@ func sendBlob(frames io.Writer, write func(io.Writer) error) (v1.Descriptor, err
 		return v1.Descriptor{}, err
 	}
 	blob := v1.Descriptor{Digest: image.HashDigest(sum), Size: sender.offset}
-	return blob, sender.send(actionCommit, text(writeRequestExpected, blob.Digest.String()))
+	return blob, sender.send(actionCommit, encodeString(writeRequestExpected, blob.Digest.String()))
 }
 
 // maxDataSize is far below gRPC's limit for a message.
@@ -179,7 +181,7 @@ func (b *blobSender) Write(p []byte) (n int, _ error) {
 }
 
 func (b *blobSender) send(action uint64, field []byte) error {
-	request := slices.Concat(grpcwire.EncodeVarint(writeRequestAction, action), text(writeRequestRef, b.ref),
+	request := slices.Concat(grpcwire.EncodeVarint(writeRequestAction, action), encodeString(writeRequestRef, b.ref),
 		grpcwire.EncodeVarint(writeRequestOffset, uint64(b.offset)), field)
 	_, err := b.frames.Write(grpcwire.Frame(request))
 	return err

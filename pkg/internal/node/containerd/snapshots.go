@@ -40,11 +40,11 @@ func (s Snapshot) Child(diffID v1.Hash) Snapshot {
 
 // Snapshotter returns where the image with this config is unpacked, or ErrNotFound.
 func (c Client) Snapshotter(ctx context.Context, config v1.Hash) (string, error) {
-	response, err := c.call(ctx, "content.v1.Content/Info", text(1, config.String()))
+	response, err := c.call(ctx, "content.v1.Content/Info", encodeString(1, config.String()))
 	if err != nil {
 		return "", err
 	}
-	for _, entry := range grpcwire.Fields(child(response, 1), 5) {
+	for _, entry := range grpcwire.Fields(nestedMessage(response, 1), 5) {
 		if name, found := strings.CutPrefix(grpcwire.String(entry, 1), snapshotLabelPrefix); found {
 			return name, nil
 		}
@@ -54,7 +54,7 @@ func (c Client) Snapshotter(ctx context.Context, config v1.Hash) (string, error)
 
 // HasSnapshot reports whether a layer is unpacked.
 func (c Client) HasSnapshot(ctx context.Context, s Snapshot) (bool, error) {
-	_, err := c.call(ctx, "snapshots.v1.Snapshots/Stat", text(1, s.Snapshotter), text(2, s.ChainID))
+	_, err := c.call(ctx, "snapshots.v1.Snapshots/Stat", encodeString(1, s.Snapshotter), encodeString(2, s.ChainID))
 	if errors.Is(err, ErrNotFound) {
 		return false, nil
 	}
@@ -64,14 +64,14 @@ func (c Client) HasSnapshot(ctx context.Context, s Snapshot) (bool, error) {
 // Unpack creates the snapshot parent.Child(diffID) from a blob, if the blob's content has that digest. The blob stays
 // for as long as the snapshot does. The client needs a lease, whose end also removes an unfinished snapshot.
 func (c Client) Unpack(ctx context.Context, parent Snapshot, blob v1.Descriptor, diffID v1.Hash) error {
-	target, snapshotter := parent.Child(diffID), text(1, parent.Snapshotter)
+	target, snapshotter := parent.Child(diffID), encodeString(1, parent.Snapshotter)
 	key := "extract-" + rand.Text() + " " + target.ChainID // Snapshotters recognize this form as the unpacking of a layer.
-	prepared, err := c.call(ctx, "snapshots.v1.Snapshots/Prepare", snapshotter, text(2, key), text(3, parent.ChainID))
+	prepared, err := c.call(ctx, "snapshots.v1.Snapshots/Prepare", snapshotter, encodeString(2, key), encodeString(3, parent.ChainID))
 	if err != nil {
 		return err
 	}
 	// For this media type containerd detects the compression.
-	request := message(1, text(1, string(types.DockerUncompressedLayer)), text(2, blob.Digest.String()), grpcwire.EncodeVarint(3, uint64(blob.Size)))
+	request := message(1, encodeString(1, string(types.DockerUncompressedLayer)), encodeString(2, blob.Digest.String()), grpcwire.EncodeVarint(3, uint64(blob.Size)))
 	for _, mount := range grpcwire.Fields(prepared, 1) {
 		request = append(request, grpcwire.EncodeField(2, mount)...)
 	}
@@ -80,14 +80,14 @@ func (c Client) Unpack(ctx context.Context, parent Snapshot, blob v1.Descriptor,
 	if err != nil {
 		return err
 	}
-	if got := grpcwire.String(child(applied, 1), 2); got != diffID.String() {
+	if got := grpcwire.String(nestedMessage(applied, 1), 2); got != diffID.String() {
 		return fmt.Errorf("the content of blob %s has the digest %s, expected %s", blob.Digest, got, diffID)
 	}
-	info := message(1, text(1, blob.Digest.String()), label(5, diffIDLabel, diffID.String()))
-	if _, err := c.call(ctx, "content.v1.Content/Update", info, message(2, text(1, "labels."+diffIDLabel))); err != nil {
+	info := message(1, encodeString(1, blob.Digest.String()), label(5, diffIDLabel, diffID.String()))
+	if _, err := c.call(ctx, "content.v1.Content/Update", info, message(2, encodeString(1, "labels."+diffIDLabel))); err != nil {
 		return err
 	}
-	_, err = c.call(ctx, "snapshots.v1.Snapshots/Commit", snapshotter, text(2, target.ChainID), text(3, key), label(4, keepBlobLabel, blob.Digest.String()))
+	_, err = c.call(ctx, "snapshots.v1.Snapshots/Commit", snapshotter, encodeString(2, target.ChainID), encodeString(3, key), label(4, keepBlobLabel, blob.Digest.String()))
 	if errors.Is(err, ErrAlreadyExists) { // Another pull has unpacked the same layer meanwhile.
 		return nil
 	}

@@ -51,8 +51,8 @@ type Sandbox struct {
 	ID string
 	// Pod is NAMESPACE/NAME.
 	Pod string
-	// SystemApp is the label k8s-app of a pod in kube-system.
-	SystemApp string
+	// KubeSystemAppLabel is the label k8s-app of a pod in kube-system.
+	KubeSystemAppLabel string
 }
 
 // ListSandboxes lists the sandboxes that a kubelet created.
@@ -66,7 +66,7 @@ func (r Runtime) ListSandboxes(ctx context.Context) ([]Sandbox, error) {
 		if labels := decodeMap(sandbox, labelsField); labels[podUIDLabel] != "" {
 			found = append(found, Sandbox{ID: grpcwire.String(sandbox, idField), Pod: labels["io.kubernetes.pod.namespace"] + "/" + labels["io.kubernetes.pod.name"]})
 			if labels["io.kubernetes.pod.namespace"] == "kube-system" {
-				found[len(found)-1].SystemApp = labels["k8s-app"]
+				found[len(found)-1].KubeSystemAppLabel = labels["k8s-app"]
 			}
 		}
 	}

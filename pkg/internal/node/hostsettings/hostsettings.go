@@ -184,7 +184,7 @@ func (s *syncer) sync(ctx context.Context) {
 				s.filesErr = nil // The host is joining, and yurtadm applies the settings after the download.
 			}
 		}
-		return errors.Join(s.filesErr, s.host.writeSettings(d), d.registries.Ignored)
+		return errors.Join(s.filesErr, s.host.writeSettings(d), d.registries.IgnoredFilesErr)
 	})
 	var problem condition.Problem
 	if err != nil {

@@ -26,7 +26,7 @@ func Restart(ctx context.Context, runtime cri.Runtime) error {
 	containers, err := runtime.ListContainers(ctx)
 	for _, sandbox := range sandboxes {
 		for _, container := range containers {
-			if sandbox.SystemApp == "kube-proxy" && container.SandboxID == sandbox.ID {
+			if sandbox.KubeSystemAppLabel == "kube-proxy" && container.SandboxID == sandbox.ID {
 				err = errors.Join(err, runtime.RemoveContainer(ctx, container.ID))
 			}
 		}

@@ -38,11 +38,11 @@ type missingLayer struct {
 func (p *pull) run(ctx context.Context, name imageName, snapshotter string) error {
 	root, err := p.Mirror.resolve(ctx, name)
 	if err != nil {
-		return notInStore(err)
+		return mapNotExistToNotInStore(err)
 	}
 	target, err := loadImage(root, func(digest v1.Hash) ([]byte, error) { return p.fetchDocument(ctx, digest) })
 	if err != nil {
-		return notInStore(err)
+		return mapNotExistToNotInStore(err)
 	}
 	// waiting has the layers that containerd can download itself, unless a layer above them needs their snapshots first.
 	var waiting []missingLayer

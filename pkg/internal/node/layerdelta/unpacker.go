@@ -59,7 +59,7 @@ func (u *Unpacker) Prepare(ctx context.Context, name string) (release func()) {
 // errNotInStore is the error for an image whose manifests the image store does not have.
 var errNotInStore = errors.New("the image is not in the image store")
 
-func notInStore(err error) error {
+func mapNotExistToNotInStore(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return errNotInStore
 	}

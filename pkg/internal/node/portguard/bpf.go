@@ -9,12 +9,12 @@ import (
 
 // Offsets in an Ethernet frame that contains IPv4. The loopback interface has such a header too.
 const (
-	etherType   = 12
-	ipHeader    = 14
-	fragment    = ipHeader + 6
-	protocol    = ipHeader + 9
-	source      = ipHeader + 12
-	destination = ipHeader + 16
+	etherType                = 12
+	ipHeader                 = 14
+	fragment                 = ipHeader + 6
+	protocol                 = ipHeader + 9
+	sourceAddressOffset      = ipHeader + 12
+	destinationAddressOffset = ipHeader + 16
 	// Add the length of the IP header to these.
 	sourcePort      = ipHeader
 	destinationPort = ipHeader + 2
@@ -56,12 +56,12 @@ func rootOnlyProgram(ports []uint16, s rootOnlyScope) asm.Instructions {
 			asm.LoadInd(asm.R0, headerLength, tcpFlags, asm.Byte),
 			asm.And.Imm(asm.R0, syn),
 			asm.JEq.Imm(asm.R0, 0, "pass"),
-			asm.LoadAbs(destination, asm.Word),
+			asm.LoadAbs(destinationAddressOffset, asm.Word),
 			asm.JNE.Imm(asm.R0, localhost, "source"),
 		},
 		matchPort(destinationPort),
 		asm.Instructions{
-			asm.LoadAbs(source, asm.Word).WithSymbol("source"),
+			asm.LoadAbs(sourceAddressOffset, asm.Word).WithSymbol("source"),
 			asm.JNE.Imm(asm.R0, localhost, "pass"),
 		},
 		replies,
@@ -79,7 +79,7 @@ func rootOnlyProgram(ports []uint16, s rootOnlyScope) asm.Instructions {
 // like a hostPort's reply to a local client.
 func dropLoopbackSourceProgram() asm.Instructions {
 	return ipv4Classifier(asm.Instructions{
-		asm.LoadAbs(source, asm.Byte),
+		asm.LoadAbs(sourceAddressOffset, asm.Byte),
 		asm.JNE.Imm(asm.R0, 127, "pass"),
 	})
 }

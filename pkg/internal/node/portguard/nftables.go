@@ -42,7 +42,7 @@ func ensureRules(s rootOnlyScope, replace bool) error {
 	setRules(output, rootOnlyRules(Ports(), s)...)
 	setRules(prerouting, slices.Concat(
 		compare(&expr.Meta{Key: expr.MetaKeyIIFNAME, Register: 1}, expr.CmpOpNeq, append([]byte(loopback), 0)),
-		matchField(expr.PayloadBaseNetworkHeader, destination, 127),
+		matchField(expr.PayloadBaseNetworkHeader, destinationAddressOffset, 127),
 		verdict(expr.VerdictDrop),
 	))
 	return conn.Flush()
@@ -64,8 +64,8 @@ func rootOnlyRules(ports []uint16, s rootOnlyScope) [][]expr.Any {
 			))
 		}
 	}
-	if drop(destination, destinationPort); s == scopeClientsAndServers {
-		drop(source, sourcePort)
+	if drop(destinationAddressOffset, destinationPort); s == scopeClientsAndServers {
+		drop(sourceAddressOffset, sourcePort)
 	}
 	return rules
 }

@@ -79,7 +79,7 @@ func Handler(log *slog.Logger, sources ...Source) http.Handler {
 		}
 		content, err := openFirst(r.Context(), sources, ref, r.Method == http.MethodGet && r.Header.Get("Range") == "")
 		switch {
-		case errors.Is(err, ErrNotFound) && redirectToNextHost(w, r, ref):
+		case errors.Is(err, ErrNotFound) && redirectToNextRegistry(w, r, ref):
 		case errors.Is(err, ErrNotFound) && ref.Kind == Blob:
 			writeError(w, http.StatusNotFound, "BLOB_UNKNOWN", fmt.Sprintf("the cluster's image store does not have %s", ref))
 		case errors.Is(err, ErrNotFound):

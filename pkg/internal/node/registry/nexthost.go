@@ -15,9 +15,9 @@ const NextHostHeader = "Yurtadm-Next-Host"
 // UpstreamRegistry is the value of NextHostHeader for the registry that the image's name starts with.
 const UpstreamRegistry = "registry"
 
-// redirectToNextHost reports whether it has answered the request. It redirects only the requests that containerd
+// redirectToNextRegistry reports whether it has answered the request. It redirects only the requests that containerd
 // makes to resolve a name.
-func redirectToNextHost(w http.ResponseWriter, r *http.Request, ref Ref) bool {
+func redirectToNextRegistry(w http.ResponseWriter, r *http.Request, ref Ref) bool {
 	// In "ns", containerd passes the registry that the image's name starts with.
 	next, namespace := r.Header.Get(NextHostHeader), r.URL.Query().Get("ns")
 	if next == "" || namespace == "" || ref.Kind == Blob && r.Method != http.MethodHead {

@@ -51,7 +51,7 @@ type plan struct {
 	// The units to restart, and those whose health is checked afterwards.
 	restart, healthCheck []unit
 	// The changed programs that are run once before the switch, to check that they can start.
-	tools []runtimeTool
+	programsToTestRun []runtimeTool
 }
 
 // plan compares the last release that passed its trial with the one on trial.
@@ -71,7 +71,7 @@ func (s Switcher) plan(ctx context.Context, st linkTargets) (p plan, err error) 
 
 	for _, t := range []runtimeTool{{binDir + "runc", "--version"}, {binDir + "containerd-shim-runc-v2", "-v"}} {
 		if _, included := to[t.path]; included && slices.Contains(changed, t.path) {
-			p.tools = append(p.tools, t)
+			p.programsToTestRun = append(p.programsToTestRun, t)
 		}
 	}
 	for _, u := range units() {

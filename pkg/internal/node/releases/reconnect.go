@@ -35,9 +35,9 @@ var errDisconnected = errors.New("the host lost connectivity to the cluster")
 // may be from another release, and would drop the fields that it does not know.
 type connectivityRecord struct {
 	Format int `json:"format"`
-	// Before is the connectivity with the good release. It is saved because it cannot be measured again
+	// BeforeTrial is the connectivity with the good release. It is saved because it cannot be measured again
 	// after a power failure during the trial.
-	Before Connectivity `json:"before"`
+	BeforeTrial Connectivity `json:"before"`
 	// LastError is why the last trial was rolled back. It says which connectivity was lost. It is cleared once
 	// connectivity has been checked with the good release.
 	LastError string `json:"lost,omitempty"`
@@ -51,7 +51,7 @@ func (s *Store) readConnectivityRecord(id string) connectivityRecord {
 	var r connectivityRecord
 	data, err := os.ReadFile(s.path(releasesDir, id, connectivityFile))
 	if err != nil || json.Unmarshal(data, &r) != nil || r.Format != connectivityFormat {
-		return connectivityRecord{Format: connectivityFormat, Before: Connectivity{API: true}}
+		return connectivityRecord{Format: connectivityFormat, BeforeTrial: Connectivity{API: true}}
 	}
 	return r
 }
@@ -72,7 +72,7 @@ func (s Switcher) prepareTrial(ctx context.Context, id string, controlPlane bool
 	rec := s.readConnectivityRecord(id)
 	if rec.LastError != "" {
 		// If connectivity returns after the rollback, the cause was the release and not a network outage.
-		switch err := s.waitForReconnect(ctx, id, rec.Before, time.Now(), s.ReconnectTimeout); {
+		switch err := s.waitForReconnect(ctx, id, rec.BeforeTrial, time.Now(), s.ReconnectTimeout); {
 		case err == nil:
 			rec.Disconnects++
 		case !errors.Is(err, errDisconnected):
@@ -97,8 +97,8 @@ func (s Switcher) prepareTrial(ctx context.Context, id string, controlPlane bool
 	var err error
 	if controlPlane {
 		// During init and restore, a control plane switches releases while no API server runs.
-		rec.Before, _ = s.Cluster.CheckConnectivity(ctx, time.Now().Add(-maxHeartbeatAge))
-	} else if rec.Before, err = s.waitForConnectivity(ctx, id); err != nil {
+		rec.BeforeTrial, _ = s.Cluster.CheckConnectivity(ctx, time.Now().Add(-maxHeartbeatAge))
+	} else if rec.BeforeTrial, err = s.waitForConnectivity(ctx, id); err != nil {
 		return err
 	}
 	return s.writeConnectivityRecord(id, rec)

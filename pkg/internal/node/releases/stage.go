@@ -81,7 +81,7 @@ func (s *Store) holdDir(r release.Release) (*os.File, error) {
 
 func (s *Store) download(ctx context.Context, mirror fetch.Mirror, r release.Release) error {
 	s.log.Info("downloading the release", "release", r.ID())
-	files := r.StoredFiles()
+	files := r.FilesInReleaseDir()
 	for i := range files {
 		files[i].Path = s.path(files[i].Path)
 	}

@@ -154,7 +154,7 @@ func (s Switcher) switchAndVerify(ctx context.Context, st linkTargets, controlPl
 	if err != nil {
 		return err
 	}
-	for _, tool := range plan.tools {
+	for _, tool := range plan.programsToTestRun {
 		if err := s.Host.Exec(ctx, s.path(releasesDir, st.trial, tool.path), tool.flag); err != nil {
 			return fmt.Errorf("%s failed to run: %w", tool.path, err)
 		}
@@ -186,7 +186,7 @@ func (s Switcher) switchAndVerify(ctx context.Context, st linkTargets, controlPl
 	if controlPlane {
 		limit = s.HealthTimeout
 	}
-	return s.waitForReconnect(ctx, st.trial, s.readConnectivityRecord(st.trial).Before, restarted, limit)
+	return s.waitForReconnect(ctx, st.trial, s.readConnectivityRecord(st.trial).BeforeTrial, restarted, limit)
 }
 
 func (s Switcher) applySettings(ctx context.Context) error {

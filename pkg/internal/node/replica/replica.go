@@ -171,7 +171,7 @@ func WriteIndex(dir string, index store.Index) error {
 	if err != nil {
 		return err
 	}
-	if _, err := durable.Write(store.MarkerPath(dir), 0o644, []byte(store.Marker)); err != nil {
+	if _, err := durable.Write(store.OCILayoutFilePath(dir), 0o644, []byte(store.OCILayoutFileContent)); err != nil {
 		return err
 	}
 	_, err = durable.Write(store.IndexPath(dir), 0o644, data)

@@ -63,7 +63,7 @@ func TestStoreSyncsWithNewestPeer(t *testing.T) {
 	r := newReplica(t, old, current)
 	require.NoError(t, r.Sync(t.Context(), time.Now()))
 	require.Equal(t, readStore(t, current), readStore(t, r.Dir))
-	require.FileExists(t, store.MarkerPath(r.Dir))
+	require.FileExists(t, store.OCILayoutFilePath(r.Dir))
 }
 
 func TestOlderPeerChangesNothing(t *testing.T) {

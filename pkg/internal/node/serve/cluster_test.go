@@ -48,7 +48,7 @@ func TestANodeSavesTheClustersControlPlanes(t *testing.T) {
 	ca := nodetest.NewCA(t)
 	first, changes, _ := serveConfigMap(ca, "127.0.0.2:0", nodeconfig.NodesConfigMap)
 	second, _ := ca.Serve("127.0.0.3:0", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "second") }))
-	host := newHost(t, ca, settings(t, "127.0.0.9", first, "name: a"))
+	host := newHost(t, ca, writeNodeSettings(t, "127.0.0.9", first, "name: a"))
 	start(t, host)
 	for _, list := range []string{"[]", "[" + second.String() + "]"} {
 		await(t, ca, fmt.Sprintf("https://127.0.0.1:%d", host.BalancerPort), "resourceVersion")
@@ -67,7 +67,7 @@ func TestANodeSavesTheClustersControlPlanes(t *testing.T) {
 func TestRevokedNodeIsDeniedEvenAfterARestartWithoutTheAPI(t *testing.T) {
 	ca := nodetest.NewCA(t)
 	api, changes, stopAPI := serveConfigMap(ca, "127.0.0.2:0", nodeconfig.RevokedNodesConfigMap)
-	host := newHost(t, ca, settings(t, "127.0.0.2", api, "serveStore: true"))
+	host := newHost(t, ca, writeNodeSettings(t, "127.0.0.2", api, "serveStore: true"))
 	start(t, host)
 	old, replacement := ca.ClientCertFile(time.Hour, "system:node:b", "system:nodes"), ca.ClientCertFile(time.Hour, "system:node:b", "system:nodes")
 	id := func(file string) string {
@@ -121,13 +121,13 @@ func TestDaemonsAndPodsReachTheAPI(t *testing.T) {
 	}))
 	hub := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "yurthub") }))
 	t.Cleanup(hub.Close)
-	host := newHost(t, ca, settings(t, "127.0.0.9", api, ""))
+	host := newHost(t, ca, writeNodeSettings(t, "127.0.0.9", api, ""))
 	host.YurthubPort = nodetest.Endpoint(hub.Listener.Addr()).Port
 	start(t, host)
 
 	view := fmt.Sprintf("http://127.0.0.1:%d/api/v1/nodes", host.ViewPort)
 	await(t, ca, view, "API for a")
-	require.NoError(t, os.Rename(settings(t, "127.0.0.9", api, "edge: true"), host.ConfigFile))
+	require.NoError(t, os.Rename(writeNodeSettings(t, "127.0.0.9", api, "edge: true"), host.ConfigFile))
 	await(t, ca, view, "yurthub")
 
 	for _, first := range []string{"127.0.1.0", "127.0.2.0"} {
@@ -159,7 +159,7 @@ func TestAControlPlaneKeepsACopyOfTheClusterRecordAfterItIsDeleted(t *testing.T)
 			}
 		}
 	}))
-	host := newHost(t, ca, settings(t, "127.0.0.2", api, "serveStore: true"))
+	host := newHost(t, ca, writeNodeSettings(t, "127.0.0.2", api, "serveStore: true"))
 	host.AdminKubeconfig = trust.KubeconfigIdentity(t.TempDir() + "/admin.conf")
 	start(t, host)
 

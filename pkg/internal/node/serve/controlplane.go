@@ -43,12 +43,12 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 	ctx, cancel := context.WithCancel(ctx)
 	deltas := deltastore.New(ctx, deltastore.DefaultConfig(s.host.StoreDir, s.host.DeltaDir, s.log))
 	mux := http.NewServeMux()
-	mux.Handle("POST "+renewal.Path, renewal.Server{Admin: s.admin, CAFile: s.host.CACert, CheckRevoked: s.revokedNodes.Check, Log: s.log})
+	mux.Handle("POST "+renewal.Path, renewal.Server{Admin: s.adminAPI, CAFile: s.host.CACert, CheckRevoked: s.revokedNodes.Check, Log: s.log})
 	mux.Handle("/", registry.StoreHandler(registry.OCILayout(s.host.StoreDir), auth, scrubber.MarkServed, deltas))
 	mux.Handle(nodeconfig.ManagementPath, managementproxy.New(nodeconfig.ManagementSocket, s.log))
-	mux.Handle("POST "+tunnel.ConnectPath, s.serverProxy)
+	mux.Handle("POST "+tunnel.ConnectPath, s.tunnelServerProxy)
 	mux.HandleFunc("POST "+nodeconfig.AuthorizePath, s.revokedNodes.Authorize)
-	mux.Handle("GET "+site.CredentialsPath, site.Issuer{SecretFile: s.host.SiteSecret, API: s.admin, CheckRevoked: s.revokedNodes.Check})
+	mux.Handle("GET "+site.CredentialsPath, site.Issuer{SecretFile: s.host.SiteSecret, API: s.adminAPI, CheckRevoked: s.revokedNodes.Check})
 	links := &remotelink.Hub{CheckRevoked: s.revokedNodes.Check, Log: s.log}
 	links.Register(ctx, mux)
 	server := s.httpServer(mux)
@@ -56,14 +56,14 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 	stopServing := s.serveHTTP(tls.NewListener(listener, trust.ServerConfig(s.host.CACert, s.host.ServingCert, s.host.ServingKey)), server)
 
 	go s.api.WatchConfigMap(ctx, nodeconfig.RevokedNodesConfigMap, func(source watch.ConfigMap) error {
-		defer s.serverProxy.CloseRevokedTunnels()
+		defer s.tunnelServerProxy.CloseRevokedTunnels()
 		defer links.CloseRevoked()
 		return s.revokedNodes.Apply(source)
 	})
-	go s.admin.WatchSecret(ctx, nodeconfig.RecordSecret, s.saveClusterRecord)
+	go s.adminAPI.WatchSecret(ctx, nodeconfig.RecordSecret, s.saveClusterRecord)
 	if s.host.Root != "" {
 		pods := filepath.Join(s.host.Root, "var/lib/kubelet/pods")
-		go (&apihosts.Writer{PodsDir: pods, Name: s.name, Address: addr, Nodes: s.serverProxy.Nodes, Lookup: net.DefaultResolver.LookupHost, Log: s.log}).Run(ctx)
+		go (&apihosts.Writer{PodsDir: pods, Name: s.name, Address: addr, Nodes: s.tunnelServerProxy.Nodes, Lookup: net.DefaultResolver.LookupHost, Log: s.log}).Run(ctx)
 	}
 	s.ownImageStore.Store(&self)
 	peers := func() []nodeconfig.Endpoint {

@@ -49,7 +49,7 @@ func (s *services) startDownloads(ctx context.Context, remote *registry.Remote) 
 	go settings.Run(ctx)
 	nodes := network.NodesFile{Dir: s.host.PodNetworkStateDir}
 	service := &share.Service{
-		Sharer: sharer, TLS: betweenNodes, Port: nodeconfig.SharePort, LAN: s.currentLAN, CheckRevoked: (&revocation.OnDemand{API: s.api}).Check,
+		Sharer: sharer, TLS: betweenNodes, Port: nodeconfig.DownloadSharingPort, LAN: s.currentLAN, CheckRevoked: (&revocation.OnDemand{API: s.api}).Check,
 		KnownPeers: func() (addresses []netip.Addr) {
 			nodes.Reload()
 			for _, node := range nodes.Nodes {

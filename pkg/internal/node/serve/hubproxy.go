@@ -28,9 +28,9 @@ func (s *services) listenForYurthub(ctx context.Context) net.Listener {
 	return listener
 }
 
-// startHubProxy takes the listener of listenForYurthub. The proxy limits yurthub to the cache's scope: the Services
+// startYurthubProxy takes the listener of listenForYurthub. The proxy limits yurthub to the cache's scope: the Services
 // and EndpointSlices that this node needs.
-func (s *services) startHubProxy(ctx context.Context, listener net.Listener, cache *siteservices.Cache) (stop func()) {
+func (s *services) startYurthubProxy(ctx context.Context, listener net.Listener, cache *siteservices.Cache) (stop func()) {
 	if listener == nil {
 		return func() {}
 	}

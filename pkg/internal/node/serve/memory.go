@@ -13,7 +13,7 @@ func (s *services) configureMemory(ctx context.Context) {
 	if s.host.Root == "" || s.controlPlane.addr.IsValid() {
 		return
 	}
-	changed, err := memory.Configure(s.host.Root, s.edge.Load(), s.ownRuntime.Load())
+	changed, err := memory.Configure(s.host.Root, s.edge.Load(), s.runtimeFromYurtadm.Load())
 	if changed && err == nil {
 		err = systemd.Reload(ctx)
 	}

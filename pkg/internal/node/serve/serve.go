@@ -43,17 +43,17 @@ type services struct {
 	balancer  *balancer.Balancer
 	transport *trust.Transport // as the kubelet
 	// sharedTransport also acts as the kubelet. It carries yurthub's requests and this program's watches on one connection.
-	sharedTransport http.RoundTripper
-	api             watch.Client
-	admin           watch.Client        // works only on a control plane
-	agentProxy      *tunnel.AgentProxy  // forwards this host's tunnels to the control planes
-	serverProxy     *tunnel.ServerProxy // accepts tunnels on a control plane
-	revokedNodes    *revocation.List
+	sharedTransport   http.RoundTripper
+	api               watch.Client
+	adminAPI          watch.Client        // works only on a control plane
+	tunnelAgentProxy  *tunnel.AgentProxy  // forwards this host's tunnels to the control planes
+	tunnelServerProxy *tunnel.ServerProxy // accepts tunnels on a control plane
+	revokedNodes      *revocation.List
 
 	edge      atomic.Bool
 	criSocket atomic.Pointer[string]
-	// ownRuntime is true if yurtadm has installed the container runtime.
-	ownRuntime atomic.Bool
+	// runtimeFromYurtadm is true if yurtadm has installed the container runtime.
+	runtimeFromYurtadm atomic.Bool
 	// membership is nil until startSite has run, and on a control plane.
 	membership atomic.Pointer[site.Membership]
 	// ownImageStore is the address of this host's image store, or nil.
@@ -84,16 +84,16 @@ func newServices(host Host, log *slog.Logger) *services {
 	// An edge node's Lease keeps this connection busy, so it sends a ping only in an outage.
 	s.sharedTransport = &bookmarks.Transport{Next: &trust.Transport{CAFile: host.CACert, Identity: host.KubeletIdentity, HTTP2: true, PingAfter: 15 * time.Second}}
 	s.api = watch.Client{URL: "https://" + loopback(host.BalancerPort).String(), Transport: s.transport, Log: log}
-	s.agentProxy = &tunnel.AgentProxy{IsUnreachable: s.balancer.IsUnreachable, Log: log}
-	s.serverProxy = &tunnel.ServerProxy{
+	s.tunnelAgentProxy = &tunnel.AgentProxy{IsUnreachable: s.balancer.IsUnreachable, Log: log}
+	s.tunnelServerProxy = &tunnel.ServerProxy{
 		Server:          "https://" + loopback(host.TunnelServerPort).String(),
 		Transport:       &trust.Transport{CAFile: host.CACert, Identity: host.KubeletIdentity, HTTP2: true},
 		CheckRevoked:    s.revokedNodes.Check,
 		CloseOlderAfter: 3 * time.Second,
 		Log:             log,
 	}
-	s.admin = watch.Client{URL: s.api.URL, Transport: &trust.Transport{CAFile: host.CACert, Identity: host.AdminKubeconfig}, Log: log}
-	s.serverProxy.Pods = &podroute.Router{API: s.admin, Site: network.NodesFile{Dir: host.PodNetworkStateDir}, HasTunnel: s.serverProxy.HasTunnel}
+	s.adminAPI = watch.Client{URL: s.api.URL, Transport: &trust.Transport{CAFile: host.CACert, Identity: host.AdminKubeconfig}, Log: log}
+	s.tunnelServerProxy.Pods = &podroute.Router{API: s.adminAPI, Site: network.NodesFile{Dir: host.PodNetworkStateDir}, HasTunnel: s.tunnelServerProxy.HasTunnel}
 	s.controlPlane.start, s.podBalancer.start = s.startControlPlane, s.startPodBalancer
 	return s
 }
@@ -142,11 +142,11 @@ func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem fun
 	if err != nil {
 		return fmt.Errorf("start the tunnel: %w", err)
 	}
-	go s.agentProxy.Serve(ctx, agents)
+	go s.tunnelAgentProxy.Serve(ctx, agents)
 
 	serviceCache, stopCache := s.startSiteServices(ctx)
 	defer stopCache()
-	defer s.startHubProxy(ctx, yurthubListener, serviceCache)()
+	defer s.startYurthubProxy(ctx, yurthubListener, serviceCache)()
 	stopView, err := s.startView(ctx, serviceCache)
 	if err != nil {
 		return fmt.Errorf("start the API view: %w", err)
@@ -181,8 +181,8 @@ func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem fun
 	return nil
 }
 
-// syncPodBalancer serves the balancer on the address to which the pod network routes the Service "kubernetes".
-func (s *services) syncPodBalancer(ctx context.Context) error {
+// syncAPIBalancerForPods serves the balancer on the address to which the pod network routes the Service "kubernetes".
+func (s *services) syncAPIBalancerForPods(ctx context.Context) error {
 	state, err := network.ReadState(s.host.PodNetworkStateDir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

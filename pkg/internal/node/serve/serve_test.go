@@ -17,7 +17,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-func settings(t *testing.T, address string, controlPlane nodeconfig.Endpoint, more string) string {
+func writeNodeSettings(t *testing.T, address string, controlPlane nodeconfig.Endpoint, more string) string {
 	t.Helper()
 	return nodetest.WriteFile(t, fmt.Sprintf("apiVersion: %s\nkind: %s\naddress: %s\ncontrolPlanes: [%q]\n%s\n",
 		nodeconfig.APIVersion, nodeconfig.SettingsKind, address, controlPlane, more))
@@ -80,8 +80,8 @@ func TestEdgeHostReachesTheAPIAndTheStoreAndReloadsItsSettings(t *testing.T) {
 	for _, api := range []nodeconfig.Endpoint{first, second} {
 		ca.Serve(api.String(), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "API on ", api.Host) }))
 	}
-	controlPlane.ConfigFile = settings(t, "127.0.0.2", first, "serveStore: true")
-	edge := newHost(t, ca, settings(t, "127.0.0.9", first, ""))
+	controlPlane.ConfigFile = writeNodeSettings(t, "127.0.0.2", first, "serveStore: true")
+	edge := newHost(t, ca, writeNodeSettings(t, "127.0.0.9", first, ""))
 	blob := nodetest.PutBlob(t, []byte("a layer"), controlPlane.StoreDir)
 	start(t, controlPlane)
 	start(t, edge)
@@ -94,17 +94,17 @@ func TestEdgeHostReachesTheAPIAndTheStoreAndReloadsItsSettings(t *testing.T) {
 	time.Sleep(2 * reloadPeriod)
 	await(t, ca, api, "API on 127.0.0.2")
 
-	require.NoError(t, os.Rename(settings(t, "127.0.0.9", second, ""), edge.ConfigFile))
+	require.NoError(t, os.Rename(writeNodeSettings(t, "127.0.0.9", second, ""), edge.ConfigFile))
 	await(t, ca, api, "API on 127.0.0.3")
 	await(t, ca, layer, "connection refused")
-	require.NoError(t, os.Rename(settings(t, "127.0.0.3", second, "serveStore: true"), controlPlane.ConfigFile))
+	require.NoError(t, os.Rename(writeNodeSettings(t, "127.0.0.3", second, "serveStore: true"), controlPlane.ConfigFile))
 	await(t, ca, layer, "a layer")
 	await(t, ca, fmt.Sprintf("https://127.0.0.2:%d/v2/", controlPlane.StorePort), "connection refused")
 }
 
 func TestStoreStartsWithoutItsCertificateAndReloadsIt(t *testing.T) {
 	ca := nodetest.NewCA(t)
-	host := newHost(t, ca, settings(t, "127.0.0.2", nodeconfig.Endpoint{Host: "127.0.0.2", Port: nodetest.FreePort(t)}, "serveStore: true"))
+	host := newHost(t, ca, writeNodeSettings(t, "127.0.0.2", nodeconfig.Endpoint{Host: "127.0.0.2", Port: nodetest.FreePort(t)}, "serveStore: true"))
 	require.NoError(t, os.Remove(host.ServingCert))
 	start(t, host)
 	serials := map[string]bool{}

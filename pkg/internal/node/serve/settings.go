@@ -24,7 +24,7 @@ const reloadPeriod = 500 * time.Millisecond
 func (s *services) reloadLoop(ctx context.Context) {
 	var last string
 	for ticks := time.Tick(reloadPeriod); ; {
-		switch err := errors.Join(s.savePendingControlPlanes(), s.reload(ctx), s.syncPodBalancer(ctx)); {
+		switch err := errors.Join(s.savePendingControlPlanes(), s.reload(ctx), s.syncAPIBalancerForPods(ctx)); {
 		case err == nil:
 			last = ""
 		case err.Error() != last:
@@ -56,12 +56,12 @@ func (s *services) reload(ctx context.Context) error {
 		s.balancer.CloseConnections()
 		s.transport.CloseIdleConnections()
 	}
-	s.agentProxy.SetControlPlanes(config.ControlPlanes)
-	s.serverProxy.SetCluster(config.Name, len(config.ControlPlanes))
+	s.tunnelAgentProxy.SetControlPlanes(config.ControlPlanes)
+	s.tunnelServerProxy.SetCluster(config.Name, len(config.ControlPlanes))
 	s.name = config.Name
 	s.edge.Store(config.Edge)
 	s.criSocket.Store(new(cmp.Or(config.CRISocket, s.host.CRISocket)))
-	s.ownRuntime.Store(config.CRISocket == "")
+	s.runtimeFromYurtadm.Store(config.CRISocket == "")
 	s.setClusterWatch(ctx, shouldWatchCluster(config))
 	var storeAddr netip.Addr
 	if config.ServesImageStore {

@@ -87,7 +87,7 @@ func (p nodeFilter) selectEndpoints(s *service, all []endpoint) func(endpoint) b
 			return false
 		}
 		where := p.locate(e)
-		return !p.bySite || where == inSite || where == outsideCluster || where == onRemoteHost && !hasOwn
+		return !p.bySite || where == inSite || where == outsideCluster || where == onHostInOtherSite && !hasOwn
 	}
 	answers := func(e endpoint) bool { return isReachable(e) && !p.isLost(e.NodeName) && !p.isStarting(e) }
 	// A peer may seem lost while its pods still answer, so a Service never loses its last ready endpoint this way.

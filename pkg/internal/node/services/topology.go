@@ -29,10 +29,10 @@ const (
 	inSite locality = iota
 	// outsideCluster is an address that the user has given, and that belongs to no node.
 	outsideCluster
-	// onRemoteHost is the address of a node in another site. It may be routable, or it may belong to another machine here.
-	onRemoteHost
-	// onRemotePod is in the pod network of another site, which is never reachable.
-	onRemotePod
+	// onHostInOtherSite is the address of a node in another site. It may be routable, or it may belong to another machine here.
+	onHostInOtherSite
+	// onPodInOtherSite is in the pod network of another site, which is never reachable.
+	onPodInOtherSite
 )
 
 func (t Topology) locate(e endpoint) locality {
@@ -43,9 +43,9 @@ func (t Topology) locate(e endpoint) locality {
 	case e.NodeName == "" && t.hasPod(address):
 		return inSite
 	case t.PodSubnet.Contains(address):
-		return onRemotePod
+		return onPodInOtherSite
 	case e.NodeName != "":
-		return onRemoteHost
+		return onHostInOtherSite
 	}
 	return outsideCluster
 }

@@ -128,7 +128,7 @@ func (d *downloader) copyFromPeer(ctx context.Context, request peers.Request) er
 // awaitStore returns when an image store answers, and reports whether it had to wait for that.
 func (d *downloader) awaitStore(ctx context.Context) (wasDown bool, err error) {
 	for deadline := time.Now().Add(d.Store.RetryTimeout); ; wasDown = true {
-		if _, err = d.describe(ctx, d.transfer.blob.Digest); err == nil || errors.Is(err, registry.ErrNotFound) || time.Now().After(deadline) {
+		if _, err = d.describeFromStore(ctx, d.transfer.blob.Digest); err == nil || errors.Is(err, registry.ErrNotFound) || time.Now().After(deadline) {
 			return wasDown, err
 		}
 		select {

@@ -108,7 +108,7 @@ func (s heldSource) Open(ctx context.Context, ref registry.Ref, _ bool) (registr
 	// containerd also has images from other registries, which may have needed a pod's credentials.
 	ctx, cancel := s.withAnswerTimeout(ctx)
 	defer cancel()
-	if _, err := s.describe(ctx, ref.Digest); err != nil {
+	if _, err := s.describeFromStore(ctx, ref.Digest); err != nil {
 		_ = file.Close()
 		return registry.Content{}, err
 	}
@@ -124,11 +124,11 @@ func (s downloadingSource) Open(ctx context.Context, ref registry.Ref, _ bool) (
 		return registry.Content{}, registry.ErrNotFound
 	}
 	s.OnDownload()
-	blob, err := s.describe(ctx, ref.Digest)
+	blob, err := s.describeFromStore(ctx, ref.Digest)
 	if err != nil {
 		return registry.Content{}, err
 	}
-	t, err := s.join(ctx, blob)
+	t, err := s.joinOrStartTransfer(ctx, blob)
 	if err != nil {
 		return registry.Content{}, err
 	}

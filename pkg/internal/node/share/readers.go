@@ -73,7 +73,7 @@ type verifiedReader struct {
 func (r *verifiedReader) readFrom(p []byte, offset int64) (n int, err error) {
 	if r.direct == nil {
 		if r.transfer == nil {
-			r.transfer, err = r.sharer.join(r.ctx, r.blob)
+			r.transfer, err = r.sharer.joinOrStartTransfer(r.ctx, r.blob)
 		}
 		if err == nil {
 			if n, err = r.readTransfer(p, offset); !isDiskError(err) {

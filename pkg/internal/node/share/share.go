@@ -51,15 +51,15 @@ func (s *Sharer) Open(ctx context.Context, ref registry.Ref, fromStart bool) (re
 	if s.discovery.Load() == nil {
 		return s.Store.Open(ctx, ref, fromStart)
 	}
-	blob, err := s.describe(ctx, ref.Digest)
+	blob, err := s.describeFromStore(ctx, ref.Digest)
 	if err != nil {
 		return registry.Content{}, err
 	}
 	return registry.Content{ReadSeekCloser: newSeeker(blob.Size, &verifiedReader{ctx: ctx, sharer: s, blob: blob}), Descriptor: blob}, nil
 }
 
-// describe asks the image store, because a peer could state any size. It also proves that the store has the blob.
-func (s *Sharer) describe(ctx context.Context, digest v1.Hash) (v1.Descriptor, error) {
+// describeFromStore asks the image store, because a peer could state any size. It also proves that the store has the blob.
+func (s *Sharer) describeFromStore(ctx context.Context, digest v1.Hash) (v1.Descriptor, error) {
 	content, err := s.Store.Open(ctx, registry.Ref{Kind: registry.Blob, Digest: digest}, false)
 	if err != nil {
 		return v1.Descriptor{}, err
@@ -75,8 +75,8 @@ func fileContent(file *os.File, digest v1.Hash) (registry.Content, error) {
 	return registry.Content{ReadSeekCloser: file, Descriptor: v1.Descriptor{MediaType: blobType, Digest: digest, Size: info.Size()}}, nil
 }
 
-// join returns the blob's running transfer, or starts one. The caller must call leave.
-func (s *Sharer) join(ctx context.Context, blob v1.Descriptor) (*transfer, error) {
+// joinOrStartTransfer returns the blob's running transfer, or starts one. The caller must call leave.
+func (s *Sharer) joinOrStartTransfer(ctx context.Context, blob v1.Descriptor) (*transfer, error) {
 	for {
 		t, joined, err := s.tryJoin(blob)
 		if joined || err != nil {
@@ -119,7 +119,7 @@ func (s *Sharer) tryJoin(blob v1.Descriptor) (t *transfer, joined bool, err erro
 		err := (&downloader{Sharer: s, transfer: t, partial: partial}).run(ctx)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		partial.Release()
+		partial.FinishWriting()
 		delete(s.transfers, blob.Digest)
 		t.end(err)
 	}()

@@ -208,7 +208,7 @@ func (g *gossip) signalChange() {
 	}
 }
 
-func (g *gossip) setHints(addresses []netip.Addr) {
+func (g *gossip) setPeerAddressHints(addresses []netip.Addr) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.hints = addresses

@@ -67,7 +67,7 @@ func TestGossipFromAnotherSiteOrWithoutTheKeyChangesNothing(t *testing.T) {
 	stranger, err := startGossip(t.Context(), "b", lan("127.0.1.2"), c.port, depot, a.Period)
 	require.NoError(t, err)
 	defer stranger.stop()
-	stranger.setHints([]netip.Addr{target.Addr()})
+	stranger.setPeerAddressHints([]netip.Addr{target.Addr()})
 	_, err = stranger.list.Join([]string{target.String()})
 	require.Error(t, err)
 

@@ -178,7 +178,7 @@ func (m *Membership) publish(credentials Credentials) error {
 		}
 	}
 	if m.gossip != nil {
-		m.gossip.setHints(hints)
+		m.gossip.setPeerAddressHints(hints)
 		if m.gossip.sawUnknownNode.Swap(false) {
 			m.sawUnknownNode.Store(true)
 		}

@@ -129,7 +129,7 @@ cd /etc/kubernetes; for file in ` + staticpod.LeafFiles + `; do [ -s "$file" ]; 
 				return err
 			}
 			// kubeadm runs on a copy of /etc/kubernetes without pki/apiserver.*, so it reissues that certificate.
-			if err := staticPodsOn(h).RunKubeadmStaged(ctx, "pki/apiserver.*", file, h.KubeadmPath(), "init", "--skip-token-print"); err != nil {
+			if err := staticPodsOn(h).RunKubeadmOnCopy(ctx, "pki/apiserver.*", file, h.KubeadmPath(), "init", "--skip-token-print"); err != nil {
 				return err
 			}
 			if err := b.applyStagedManifests(ctx, h); err != nil {

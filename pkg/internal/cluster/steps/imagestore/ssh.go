@@ -89,7 +89,7 @@ func (u *Update) uploadBlobs(ctx context.Context, h *session.Host, missingBlobs 
 func (s sshStore) upload(u *Update) *steps.Step {
 	indexFiles := func() *steps.FileSet {
 		var set steps.FileSet
-		set.Add(store.MarkerPath(nodeconfig.StoreDir), 0o644, []byte(store.Marker), nil)
+		set.Add(store.OCILayoutFilePath(nodeconfig.StoreDir), 0o644, []byte(store.OCILayoutFileContent), nil)
 		index, err := u.index.Marshal()
 		set.Add(store.IndexPath(nodeconfig.StoreDir), 0o644, index, err)
 		return &set

@@ -49,7 +49,7 @@ func (b Builder) CreatePools(before *state.Record) *steps.Step {
 		var pools []client.Object
 		for _, pool := range b.Desired.Record.Spec.Pools {
 			if before == nil || before.Pool(pool.Name) == nil {
-				pools = append(pools, render.NewNodePool(pool))
+				pools = append(pools, render.NodePoolWithShellByDefault(pool))
 			} else {
 				pools = append(pools, render.NodePool(pool))
 			}

@@ -48,7 +48,7 @@ func (a *Applications) checkReleaseIsOurs(app launch.Step) error {
 		return nil
 	}
 	release, err := helm.ReadRelease(a.session.API, app.Chart.Namespace, app.Name)
-	if err != nil || !release.IsForeign {
+	if err != nil || !release.IsInstalledByOthers {
 		return err
 	}
 	return fmt.Errorf("%s would replace the %s, which yurtadm did not install\ngive the application another name, or save the release's data and run helm uninstall --namespace %s %s",

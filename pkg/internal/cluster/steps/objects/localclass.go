@@ -24,17 +24,17 @@ type classChange int
 const (
 	keepClass classChange = iota
 	createDefaultClass
-	createOtherClass
+	createNonDefaultClass
 	unsetDefaultClass
 	deleteClass
 )
 
 func (c classChange) String() string {
 	return map[classChange]string{
-		createDefaultClass: "create StorageClass local as the default",
-		createOtherClass:   "create StorageClass local, and keep the cluster's default class",
-		unsetDefaultClass:  "unset StorageClass local as the default, because the cluster has another default class",
-		deleteClass:        "delete StorageClass local, and keep its volumes",
+		createDefaultClass:    "create StorageClass local as the default",
+		createNonDefaultClass: "create StorageClass local, and keep the cluster's default class",
+		unsetDefaultClass:     "unset StorageClass local as the default, because the cluster has another default class",
+		deleteClass:           "delete StorageClass local, and keep its volumes",
 	}[c]
 }
 
@@ -48,7 +48,7 @@ func decideLocalStorageClass(classes []storagev1.StorageClass, enabled bool) (cl
 	hasOtherDefault := lists.Find(classes, func(c *storagev1.StorageClass) bool { return c.Name != localvolume.Class && isDefaultClass(c) }) != nil
 	switch {
 	case local == nil && enabled && hasOtherDefault:
-		return createOtherClass, nil
+		return createNonDefaultClass, nil
 	case local == nil && enabled:
 		return createDefaultClass, nil
 	case local == nil || local.Labels[render.LocalStorageClassLabel] == "":

@@ -24,8 +24,8 @@ func TestLocalClassNeverOverridesTheUsersClasses(t *testing.T) {
 		enabled, disabled classChange
 	}{
 		"no default":            {classes{class("nfs", "other")}, createDefaultClass, keepClass},
-		"another default":       {classes{nfs}, createOtherClass, keepClass},
-		"a beta default":        {classes{class("nfs", betaDefaultClassAnnotation)}, createOtherClass, keepClass},
+		"another default":       {classes{nfs}, createNonDefaultClass, keepClass},
+		"a beta default":        {classes{class("nfs", betaDefaultClassAnnotation)}, createNonDefaultClass, keepClass},
 		"installed":             {classes{ours}, keepClass, deleteClass},
 		"installed beside one":  {classes{nfs, oursNotDefault}, keepClass, deleteClass},
 		"unset by the user":     {classes{oursNotDefault}, keepClass, deleteClass},

@@ -86,7 +86,7 @@ func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.S
 				return err
 			}
 			if previous.Name == "" {
-				return b.createPool(ctx, render.NewNodePool(pool))
+				return b.createPool(ctx, render.NodePoolWithShellByDefault(pool))
 			}
 			return b.createPool(ctx, render.NodePool(pool))
 		},

@@ -27,7 +27,7 @@ func (b Builder) UploadYurtNode(hosts []*session.Host) *steps.Step {
 	files := &fileCache{from: b.Desired.Blobs, cached: map[v1.Hash][]byte{}}
 	program := func(ctx context.Context, h *session.Host) host.File {
 		path := h.CurrentRelease().Dir() + nodeconfig.YurtNodePath
-		return files.hostFile(ctx, *lists.Find(h.CurrentRelease().StoredFiles(), func(file *image.File) bool { return file.Path == path }))
+		return files.hostFile(ctx, *lists.Find(h.CurrentRelease().FilesInReleaseDir(), func(file *image.File) bool { return file.Path == path }))
 	}
 	link := func(ctx context.Context, h *session.Host, flags ...string) error {
 		cmd, err := steps.WithJSONInput(host.Cmd(append([]string{program(ctx, h).Path, "link"}, flags...)...), h.CurrentRelease())
@@ -77,9 +77,9 @@ func (b Builder) StartYurtNode(hosts []*session.Host) *steps.Step {
 func (b Builder) InstallPrograms(hosts []*session.Host) *steps.Step {
 	files := func(h *session.Host) []image.File {
 		if h.CurrentRelease().ID() == h.Desired.Release.ID() {
-			return slices.Concat(h.Desired.Release.StoredFiles(), plainFilesOutsideRelease(h))
+			return slices.Concat(h.Desired.Release.FilesInReleaseDir(), plainFilesOutsideRelease(h))
 		}
-		return slices.Concat(h.CurrentRelease().StoredFiles(), h.Desired.Release.StoredFiles(), plainFilesOutsideRelease(h))
+		return slices.Concat(h.CurrentRelease().FilesInReleaseDir(), h.Desired.Release.FilesInReleaseDir(), plainFilesOutsideRelease(h))
 	}
 	return &steps.Step{
 		Name: stepid.InstallPrograms.Named("install programs"), Targets: hosts,

@@ -79,10 +79,10 @@ func (b Builder) readyPeers(ctx context.Context, h *session.Host, site string) (
 // copyFromPeer installs the file only if it has the right digest.
 func copyFromPeer(ctx context.Context, h *session.Host, peer netip.Addr, file host.File) error {
 	ref := registry.Ref{Kind: registry.Blob, Digest: v1.Hash{Algorithm: "sha256", Hex: file.SHA256}}
-	url := "https://" + netip.AddrPortFrom(peer, nodeconfig.SharePort).String() + ref.Path()
-	if h.OpenPeer == nil { // yurtadm itself runs on another machine.
+	url := "https://" + netip.AddrPortFrom(peer, nodeconfig.DownloadSharingPort).String() + ref.Path()
+	if h.OpenPeerURL == nil { // yurtadm itself runs on another machine.
 		return h.Conn.Run(ctx, curlFromPeer(url, nodeconfig.KubeletCert, file))
 	}
-	file.Open = func() (io.ReadCloser, error) { return h.OpenPeer(ctx, url, file.Size) }
+	file.Open = func() (io.ReadCloser, error) { return h.OpenPeerURL(ctx, url, file.Size) }
 	return h.Conn.Write(ctx, file)
 }
