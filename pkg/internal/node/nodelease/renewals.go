@@ -1,4 +1,4 @@
-// Package nodelease observes the renewals of an edge node's Lease, which yurthub sends every 10 s.
+// Package nodelease lowers the traffic around an edge node's Lease, which yurthub renews every 10 s.
 package nodelease
 
 import (

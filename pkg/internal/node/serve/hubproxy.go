@@ -12,6 +12,7 @@ import (
 	siteservices "github.com/yurtadm/yurtadm/pkg/internal/node/services"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/systemd"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/view"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
 )
 
 // listenForYurthub must come before the load balancer listens, or yurthub could connect to that instead. It returns nil
@@ -42,6 +43,7 @@ func (s *services) startYurthubProxy(ctx context.Context, listener net.Listener,
 		_ = listener.Close()
 		return func() {}
 	}
+	go nodelease.TrimManagedFields(ctx, watch.Client{URL: s.api.URL, Transport: s.sharedTransport}, s.name)
 	transport := nodelease.Observer{Next: s.sharedTransport, OnRenewal: s.balancer.ReportWrite}
 	api := view.Upstream{Scheme: "https", Host: loopback(s.host.BalancerPort).String(), Transport: transport}
 	return s.serveHTTP(tls.NewListener(listener, config), s.httpServer(hubproxy.New(api, cache.Scope)))
