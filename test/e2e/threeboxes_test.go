@@ -55,11 +55,12 @@ func (s threeBoxSuite) dashboard(t *testing.T) {
 	dashboard := s.start(t, "dashboard", "--listen", "127.0.0.1:0")
 	dashboard.awaitOutput(t, "#token=")
 	address := regexp.MustCompile(`(http://\S+)/#token=(\S+)`).FindStringSubmatch(dashboard.output(t))
+	fromOperator := http.Client{Transport: &http.Transport{DialContext: s.lab.DialContext, DisableKeepAlives: true}}
 	send := func(method, path, secret string) string {
 		request, err := http.NewRequestWithContext(t.Context(), method, address[1]+path, nil)
 		require.NoError(t, err)
 		request.Header = http.Header{"Origin": {address[1]}, "Authorization": {"Bearer " + secret}}
-		response, err := http.DefaultClient.Do(request)
+		response, err := fromOperator.Do(request)
 		require.NoError(t, err)
 		defer response.Body.Close()
 		body, err := io.ReadAll(response.Body)
