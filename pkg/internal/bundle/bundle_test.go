@@ -28,7 +28,8 @@ func TestOnlySecretsAreRedacted(t *testing.T) {
 		"1 of 3 hosts, image sha256:0123456789abcdef":                          "1 of 3 hosts, image sha256:0123456789abcdef",
 	} {
 		var file bytes.Buffer
-		w := NewWriter(&file, "0123 $(it's)", "1", "")
+		knownSecrets := []string{"0123 $(it's)", "1", ""}
+		w := NewWriter(&file, knownSecrets...)
 		w.Add("log", []byte(text), nil)
 		w.Add("other", nil, errors.New(text))
 		require.NoError(t, w.Close())

@@ -196,6 +196,7 @@ func (t *tracker) printProgress(out *ui.Progress) bool {
 	t.task.SetProgress(int64(status.Updated), int64(status.Desired))
 	// The message of an updating node changes every second, and is only useful if the update takes long.
 	counts := fmt.Sprintf("%s in %s: %d of %s on %s", t.rollout.daemon.Name, t.countScope, status.Updated, ui.Count(int(status.Desired), "node"), status.TargetVersion)
+	// stage changes only with real progress, which is printed at once.
 	line, stage := counts+"; "+status.Message, counts+string(status.Phase)
 	switch status.Phase {
 	case apps.PhaseDone:

@@ -121,7 +121,8 @@ func (s *sections) read(stream *bufio.Reader) error {
 	return nil
 }
 
-// decode fills chunk. It checks only what could make it fail or loop: the digest in the trailer detects all other damage.
+// decode fills chunk. Each command copies a range of the base, and then appends literals, which are new bytes.
+// It checks only what could make it fail or loop: the digest in the trailer detects all other damage.
 func (s *sections) decode(chunk []byte, base *io.SectionReader) error {
 	commands, literals := bytes.NewReader(s.commands), s.literals
 	fixes := corrector{gaps: s.gaps, corrections: s.corrections}
@@ -148,7 +149,7 @@ func (s *sections) decode(chunk []byte, base *io.SectionReader) error {
 }
 
 // corrector applies a chunk's corrections, in order. A correction is a value to add to a byte that was copied from the
-// base, and its gap is the distance from the previous corrected byte.
+// base, and its gap is the distance from the previous corrected byte. An addition carries over into the next byte.
 type corrector struct {
 	gaps, corrections []byte
 	// The next correction.

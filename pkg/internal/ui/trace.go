@@ -34,7 +34,7 @@ func (t *Trace) add(s span) {
 	}
 }
 
-// event is an entry of the Trace Event Format. Times are in microseconds.
+// event is an entry of the Trace Event Format. Phase is "X" for a span and "M" for metadata. Times are in microseconds.
 type event struct {
 	Name     string `json:"name"`
 	Category string `json:"cat,omitempty"`
@@ -52,7 +52,7 @@ type args struct {
 	ID   stepid.ID `json:"id,omitempty"`
 }
 
-// row is one row of the timeline. A viewer drops spans that overlap within a row.
+// row is one row of the timeline. A trace viewer drops spans that overlap within a row.
 type row struct {
 	target string
 	detail bool

@@ -32,12 +32,12 @@ func TestTheClusterIsAskedOnlyWhileSomeoneLooks(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		go m.run(ctx)
-		const noVersionShown = 0
+		const noSnapshotShown = 0
 		for range 2 {
 			before := transport.requests.Load()
 			time.Sleep(time.Hour)
 			require.Equal(t, before, transport.requests.Load())
-			require.ErrorIs(t, m.await(ctx, noVersionShown).Err, http.ErrServerClosed)
+			require.ErrorIs(t, m.await(ctx, noSnapshotShown).Err, http.ErrServerClosed)
 			require.Greater(t, transport.requests.Load(), before)
 			time.Sleep(idleTimeout + 2*probeInterval)
 		}

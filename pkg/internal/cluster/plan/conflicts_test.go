@@ -24,7 +24,7 @@ func (f *fleet) planFile(t *testing.T, file *clusterfile.Cluster, request Reques
 	return changes
 }
 
-// runCommand edits the record as a command such as join or upgrade does, which has no Clusterfile ID to record.
+// runCommand edits the record as a command such as join or upgrade does, without a Clusterfile as the source.
 func (f *fleet) runCommand(edit func(*state.Record)) {
 	edited := f.record.Clone()
 	edit(edited)

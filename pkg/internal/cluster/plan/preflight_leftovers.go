@@ -82,7 +82,7 @@ func isSystemStaticPod(file string) bool {
 func overridesManagedUnit(h *state.Host, dropIn string) bool {
 	switch path.Base(path.Dir(dropIn)) {
 	case "containerd.service.d":
-		return h.Desired.CRISocket == ""
+		return h.Desired.CRISocket == "" // The host has no container runtime of its own.
 	case "yurthub.service.d":
 		return h.Desired.Edge
 	}

@@ -26,7 +26,7 @@ func (c SchedulingChange) SetsTaint() bool {
 	return c.TaintDiffers || c.From.Schedulable != c.To.Schedulable
 }
 
-// planScheduling leaves out the skipped control planes, whose settings apply does not store.
+// planScheduling leaves out the skipped (unreachable or replaced) control planes, whose settings apply does not store.
 func (p *planner) planScheduling(Request) error {
 	result := p.result
 	for _, h := range state.ControlPlanes(result.Desired.Spec) {

@@ -68,7 +68,8 @@ func (r *Pruner) planStops(ctx context.Context, snapshot poolsAndDaemons, found 
 		return nil, err
 	}
 	nodesIn, err := r.Session.NodesByPool(ctx)
-	return lists.Filter(newPoolPlans(pools, updates, updates, nodesIn), poolPlan.isRolling), err
+	rolling := updates // Each has a rollout to wait for.
+	return lists.Filter(newPoolPlans(pools, updates, rolling, nodesIn), poolPlan.isRolling), err
 }
 
 func uninstall(settings *apps.ReleaseSettings) { settings.Revision = apps.NoRevision }
@@ -153,7 +154,7 @@ func (r *Pruner) deleteDaemon(ctx context.Context, d daemons.Daemon) error {
 				subset := &d.Spec.Subsets[i]
 				if template, invalid := d.TemplateOf(*subset); invalid != nil || !render.RunsNowhere(template) {
 					subset.Patch = nil
-				} else if len(subset.NamedPools()) > 0 {
+				} else if len(subset.NamedPools()) > 0 { // They are in its field pool or pools.
 					continue
 				}
 				if len(subset.Pools) == 0 && !slices.Contains(subsets, subset.Name) {

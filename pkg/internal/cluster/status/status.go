@@ -28,7 +28,7 @@ type Status struct {
 	Transient []string `json:"transient"`
 	// TransientFindings are the findings that Transient describes.
 	TransientFindings []Finding `json:"transientFindings,omitempty"`
-	// Omitted is absent unless the Status is filtered by pool.
+	// Omitted counts the pools that a filter has left out. It is absent unless the Status is filtered by pool.
 	Omitted *Omitted `json:"omitted,omitempty"`
 }
 

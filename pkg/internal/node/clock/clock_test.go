@@ -129,7 +129,7 @@ func TestAClockThatIsSteppedWhileRunningIsCorrectedAtOnce(t *testing.T) {
 	h.ahead = 3 * year
 	h.run(tickPeriod)
 	h.requireAhead(0, tolerance)
-	require.Equal(t, 1, h.jumps, "two jumps in a row need one restart")
+	require.Equal(t, 1, h.jumps, "two jumps in a row need one restart of the kubelet")
 
 	h.ahead, h.readError = -3*year, errors.New("offline")
 	h.run(tickPeriod)

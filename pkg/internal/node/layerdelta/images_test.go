@@ -51,6 +51,7 @@ func TestOnlyOrdinaryLayersOfThisPlatformAreLoaded(t *testing.T) {
 
 func TestASmallLayerIsNotRebuiltAboveALargeOneWithoutADelta(t *testing.T) {
 	ofSize := func(mebibytes int64) layer { return layer{blob: v1.Descriptor{Size: mebibytes << 20}} }
+	// The list has the layers below it, which would have to be downloaded whole.
 	require.True(t, isWorthRebuilding(ofSize(1), []missingLayer{{layer: ofSize(20)}}))
 	require.False(t, isWorthRebuilding(ofSize(1), []missingLayer{{layer: ofSize(20)}, {layer: ofSize(20)}}))
 	require.True(t, isWorthRebuilding(ofSize(600), []missingLayer{{layer: ofSize(500)}}))

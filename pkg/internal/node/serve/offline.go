@@ -73,7 +73,7 @@ func (s *services) startImageProxy(ctx context.Context) (proxy *imageproxy.Proxy
 		ResolveTimeout: func() time.Duration {
 			return time.Duration(len(s.balancer.RankedEndpoints()))*storeDialTimeout + registryTimeout
 		},
-		Prepare: layers.Prepare,
+		Prepare: layers.Prepare, // Before a pull, it rebuilds layers from deltas.
 		Log:     s.log,
 	}
 	if s.edge.Load() { // Other hosts start no pods without the API.

@@ -53,6 +53,7 @@ func parseSelectors(r *http.Request) (matches func(*entry) bool, err error) {
 			return nil, errors.New("field label not supported: " + requirement.Field)
 		}
 	}
+	// A Service is hidden from kube-proxy if its OpenYurt annotations exclude this edge node.
 	isKubeProxy := strings.HasPrefix(r.UserAgent(), "kube-proxy/")
 	return func(e *entry) bool {
 		return e != nil && (!isKubeProxy || !e.hiddenFromKubeProxy) && byLabel.Matches(labels.Set(e.labels)) && byField.Matches(fieldsOf(e))
