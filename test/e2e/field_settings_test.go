@@ -63,6 +63,7 @@ func (f *fieldSuite) differentMTUs(t *testing.T) {
 // startPrivateRegistry serves the image private:3 over TLS on a host. It returns the registry's name, and the path of its CA.
 func (f *fieldSuite) startPrivateRegistry(t *testing.T, host string) (address, caFile string) {
 	// The operator cannot reach a host behind NAT, so the image is pushed here, and the storage is copied.
+	// author is a second user on this machine, with a home directory of its own.
 	local := ownImageSuite{testSetup: f.testSetup, author: &testSetup{lab: f.lab, home: t.TempDir()}}
 	local.startRegistry(t)
 	img, err := tarball.ImageFromPath(writeShellImage(t, "example.com/private:3", serveVersion), nil)

@@ -25,6 +25,7 @@ func TestTheDemoImagesDifferInOneDaemonAndTheCNIPlugins(t *testing.T) {
 
 func TestAColdCacheGivesTheSameDigest(t *testing.T) {
 	u := newUser(t)
+	// dist/parts has the compiled programs that the standard images are built from.
 	u.image("build", "--locked", repositoryPath(t, "cluster-images/demo"), "--build-context", "parts="+repositoryPath(t, "dist/parts"), "-o", "again.tar")
 	require.Equal(t, u.inspect(repositoryPath(t, "dist/demo-v2.tar")).Digest, u.inspect("again.tar").Digest)
 }

@@ -34,6 +34,7 @@ func TestPoolRunStopsAtAFailureAndNeedsThePermissionForNodeShell(t *testing.T) {
 	programs := &v1alpha1.UnitedDaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "programs"}}
 	programs.Spec.Template = s.template("pause")
 	programs.Spec.Template.Spec.NodeSelector[scenarioLabel] = "nowhere"
+	// The script's pods use the image of this daemon's first init container.
 	programs.Spec.Template.Spec.InitContainers = []corev1.Container{{Name: "stage", Image: "yurt-node"}}
 	s.create(programs)
 	for pool, allowsShell := range map[string]string{"run-a": "true", "run-b": "true", "run-off": "false"} {

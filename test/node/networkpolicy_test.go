@@ -139,6 +139,7 @@ func TestNetworkPolicy(t *testing.T) {
 	router := newNamespace(t)
 	router.run("sysctl -w net.ipv4.ip_forward=1")
 	router.serve(":7", echo)
+	// Host N has the address 10.0.N.2, and the router has 10.0.N.1.
 	a, b := newHost(t, cluster, router, 1), newHost(t, cluster, router, 2)
 	a.run("mkdir -p /run/yurtadm/ipam")
 	a.restartPodNetwork("--network-policy")

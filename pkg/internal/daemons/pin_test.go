@@ -129,11 +129,12 @@ func TestUneditedTemplateIsInferredFromTheRevisionThatYurtadmWrote(t *testing.T)
 	require.Equal(t, newVersion(d, "2"), findRevisionOfUpdate(history, updatedAt))
 }
 
+// An earlier yurtadm set restartAnnotation on a template to restart its pods when a ConfigMap or Secret changed.
 func TestTheRestartAnnotationOfAnEarlierReleaseIsKept(t *testing.T) {
 	d, pinned, other := newDaemon(t, "subsets: [{name: two, pool: two, patch: {spec: {hostPID: true}}}]"), Pool{Name: "one"}, Pool{Name: "two"}
 	d.BaseTemplate.Annotations = map[string]string{restartAnnotation: "7"}
 	pin(t, d, pinned, withRestartAnnotation(newVersion(d, "2"), ""))
-	for pool, want := range map[string]string{pinned.Name: "2", other.Name: "1", "rest": "1"} {
+	for pool, want := range map[string]string{pinned.Name: "2", other.Name: "1", "without-subset": "1"} {
 		current := template(t, d, Pool{Name: pool})
 		require.Equal(t, []string{"7", want}, []string{current.Annotations[restartAnnotation], apps.Version(current)}, pool)
 	}

@@ -31,6 +31,7 @@ func TestTheDataDirectoryIsTheManifestsVolume(t *testing.T) {
 	}
 }
 
+// The install record lists what yurtadm put on a host outside its fixed paths.
 func TestNewerOrCorruptInstallRecordIsRejected(t *testing.T) {
 	record, err := parseInstallRecord([]byte(`{"version":1,"etcdDataDirs":["/data/etcd"]}`))
 	require.NoError(t, err)

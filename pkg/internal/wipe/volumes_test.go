@@ -46,6 +46,7 @@ func TestVolumesAreFoundAndDeletedThroughTheIndex(t *testing.T) {
 }
 
 func TestClusterfileCannotPutVolumesWhereAResetDeletes(t *testing.T) {
+	// paths.sh lists the directories that a reset deletes as arguments of its shell function "lines".
 	lists := regexp.MustCompile(`(?:cluster|runtime)_dirs=\$\(lines ([^)]*)\)`).FindAllStringSubmatch(pathsScript, -1)
 	require.Len(t, lists, 2)
 	for _, dir := range slices.DeleteFunc(strings.Fields(lists[0][1]+" "+lists[1][1]), func(word string) bool { return word == `\` }) {

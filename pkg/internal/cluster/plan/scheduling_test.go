@@ -15,6 +15,7 @@ import (
 
 func TestPlanNamesAndConfirmsChangesOfAControlPlanesWorkloads(t *testing.T) {
 	for name, c := range map[string]struct {
+		// Whether the control plane is schedulable in the cluster record, on its Node, and in the Clusterfile.
 		stored, observed, inFile bool
 		storedPool, pool         string
 		workloads, want          []string
@@ -75,7 +76,7 @@ func TestControlPlaneNeverGetsIntoAnotherSite(t *testing.T) {
 			f.record.Spec.Hosts[0].Pool, file.Pools[1].Site = "near", "west"
 		},
 		"runs no workloads": func(f *fleet, file *clusterfile.Cluster) {
-			f.runCommand(func(r *state.Record) { r.Spec.Hosts[0].Pool = "near" })
+			f.runCommand(func(r *state.Record) { r.Spec.Hosts[0].Pool = "near" }) // as yurtadm pool move would
 			file.Hosts[0].Schedulable = false
 		},
 	} {
@@ -98,7 +99,7 @@ func TestInitDoesNotChangeRoles(t *testing.T) {
 
 	f.record.Spec.Hosts[0].Schedulable, requested.Hosts[0].Schedulable = true, false
 	require.Empty(t, compareRoles(f.record, requested), "the flag was omitted")
-	requested.DefinedAt = "Clusterfile:1"
+	requested.DefinedAt = "Clusterfile:1" // The spec now comes from a file, not from flags.
 	require.Len(t, compareRoles(f.record, requested), 1)
 }
 

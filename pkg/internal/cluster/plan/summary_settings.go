@@ -21,7 +21,7 @@ type SettingChange struct {
 	Secret bool   `json:"secret,omitempty"`
 }
 
-// AddSettings adds the settings that differ between two records. Call it after Skipped is complete.
+// AddSettings adds the settings that differ between two records. Call it after s.Skipped has all offline hosts.
 func (s *Summary) AddSettings(from, to *state.Record) {
 	for _, d := range from.DiffByKey(to) {
 		address, ownedByHost := d.Owner.Host()

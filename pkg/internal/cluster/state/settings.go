@@ -114,6 +114,7 @@ func (r *Record) settings() settings {
 		s.put("spec.env."+name, setting{value: strconv.Quote(value), secret: true})
 	}
 	stored := toStoredSpec(spec)
+	// The last argument decides which values are secret. kubernetesField hides only those that may hold a password.
 	putFields(s, "spec.disable", stored.Disable, publicField)
 	putFields(s, "spec.hostAliases", stored.HostAliases, publicField)
 	putFields(s, "ClusterConfiguration", stored.Kubeadm, kubernetesField)

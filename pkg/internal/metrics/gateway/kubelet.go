@@ -16,7 +16,8 @@ const (
 	fetchTimeout = 8 * time.Second
 	// maxSampleSize is far above that of a node with 250 pods.
 	maxSampleSize = 4 << 20
-	// scraperUser has the right to nodes/proxy and no credential, so it cannot bypass the API server's admission policy.
+	// scraperUser has the right to nodes/proxy, which an admission policy limits to /metrics/resource. It has no
+	// credential, so it cannot bypass the API server and that policy.
 	scraperUser = "system:yurtadm:metrics-scraper"
 )
 

@@ -10,6 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// The next host is the registry that containerd would try after the mirror. UpstreamRegistry stands for the one in the
+// image's name, which containerd passes as ns.
 func TestMissingImageIsRedirectedToTheNextHost(t *testing.T) {
 	blob := "/v2/web/blobs/sha256:" + strings.Repeat("a", 64)
 	for _, test := range []struct{ method, path, next, want string }{

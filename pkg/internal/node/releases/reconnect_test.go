@@ -11,6 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// A fake program's text is a version, or a fault that it causes, such as "no-network". The last argument of stage and
+// requestRelease is the attempt's ID. h.steps lists the host's file operations and restarts.
+
 func TestReleaseThatAlwaysDisconnectsNodeIsRejected(t *testing.T) {
 	for program, reason := range map[string]string{"no-network": "the Kubernetes API is unreachable: no route", "no-heartbeat": "Lease is not renewed"} {
 		h, first := newFakeHost(t, "")
