@@ -116,6 +116,7 @@ func (s *testSetup) measureIdleNode(t *testing.T) {
 	table, yurtNodeMemory, totalMemory, otherBytes := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0), 0.0, 0.0, link
 	fmt.Fprintln(table, "PROGRAM\tMEMORY\tON THE LINK, AN HOUR")
 	memory := s.memory(t, "market1")
+	// The subcommand install updates the CNI plugins, and relay forwards a pod's ports to the API view and DNS.
 	for _, program := range []string{"kubelet", "containerd", "containerd-shim", "pause", "yurthub", "konnectivity-ag", "kube-proxy", "coredns",
 		"yurt-node serve", "yurt-node network", "yurt-node install", "yurt-node relay"} {
 		require.Contains(t, memory, program)

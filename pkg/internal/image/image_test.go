@@ -25,6 +25,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
+const noMediaType = ""
+
 func sample(t *testing.T) *source.ClusterImage {
 	return imagetest.Build(t, imagetest.Files{
 		"Kubefile":   "FROM scratch\nKUBERNETES v1.36.8\nCOPY agent /usr/local/bin/\nCOPY agent.yaml .\nCONTAINER example.com/agent:1 agent\nDAEMON agent.yaml",
@@ -148,7 +150,8 @@ func TestUnsafeFileIsRejected(t *testing.T) {
 	require.NoError(t, err)
 	manifest, err := image.ReadJSON[v1.Manifest](t.Context(), blobs, index.Manifests[0])
 	require.NoError(t, err)
-	manifest.Config = blobs.Add("", bytes.ReplaceAll(blobs[manifest.Config.Digest], []byte("/usr/local/bin/"), []byte("/usr/../../")))
+	unsafeConfig := bytes.ReplaceAll(blobs[manifest.Config.Digest], []byte("/usr/local/bin/"), []byte("/usr/../../"))
+	manifest.Config = blobs.Add(noMediaType, unsafeConfig)
 	contents, err := image.AddJSON(blobs, manifest.MediaType, manifest)
 	require.NoError(t, err)
 	contents.ArtifactType = manifest.ArtifactType
@@ -162,7 +165,7 @@ func TestUnpackStopsAtExpectedSize(t *testing.T) {
 	encoder, err := zstd.NewWriter(nil)
 	require.NoError(t, err)
 	blobs := image.MemoryBlobs{}
-	expected := blobs.Add("", []byte(strings.Repeat("a", 100)))
+	expected := blobs.Add(noMediaType, []byte(strings.Repeat("a", 100)))
 	file := image.File{Path: "/big", Size: expected.Size, Digest: expected.Digest, Blob: blobs.Add(image.FileType, encoder.EncodeAll(bytes.Repeat([]byte("a"), 8<<20), nil))}
 	var out bytes.Buffer
 	require.ErrorContains(t, file.Unpack(t.Context(), &out, blobs), "file /big is corrupt: it is larger than the expected 100 bytes")
@@ -171,7 +174,7 @@ func TestUnpackStopsAtExpectedSize(t *testing.T) {
 
 func TestDigestMismatchIsReportedWithoutReadingToEOF(t *testing.T) {
 	blobs := image.MemoryBlobs{}
-	desc := blobs.Add("", []byte("right"))
+	desc := blobs.Add(noMediaType, []byte("right"))
 	blobs[desc.Digest] = []byte("wrong")
 	blob, err := image.OpenBlob(t.Context(), blobs, desc)
 	require.NoError(t, err)

@@ -52,17 +52,17 @@ func Reboot(ctx context.Context, node string) error {
 // start begins the reboot, and returns the function that unlocks the host's lock file. The maintenance lock in etcd is
 // left to expire, because the member looks healthy until late in the shutdown.
 func (r rebooter) start(ctx context.Context) (unlock func(), err error) {
-	locked, unlock, err := tryHostLock(ctx, r.lockFile, rebootTask, r.node)
+	lockCtx, unlock, err := tryHostLock(ctx, r.lockFile, rebootTask, r.node)
 	if err != nil {
 		return nil, err
 	}
-	release, err := r.reserve(locked)
+	release, err := r.reserve(lockCtx)
 	if err != nil {
 		unlock()
 		return nil, err
 	}
-	if err := r.reboot(locked); err != nil {
-		if locked.Err() == nil { // Otherwise the shutdown may be what has interrupted it.
+	if err := r.reboot(lockCtx); err != nil {
+		if lockCtx.Err() == nil { // Otherwise the shutdown may be what has interrupted it.
 			release()
 		}
 		unlock()

@@ -104,7 +104,8 @@ func (s *subset) isCrashLooping(n *node, pod *Pod) bool {
 	if (s.isRollingOut() && pod.Created.Before(began) && !s.hasPassed(began.Add(s.progressDeadline))) || s.recentlyReconnected(n, pod) {
 		return false
 	}
-	// A pod that has been available may restart only once, as in a reboot.
+	// A pod that has been available may restart only once, as in a reboot. move.Restarts is the pod's restart count
+	// when the move was last updated, and RestartsInStage is the part of that count from the move's current stage.
 	if move := n.nextState.Move; move.Stage == Soaking {
 		restarts := move.RestartsInStage + pod.Restarts - move.Restarts
 		return restarts > 1 || (pod.CrashLooping && restarts > 0)

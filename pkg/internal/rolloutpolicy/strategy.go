@@ -130,8 +130,8 @@ func (p PoolPolicy) SubsetStrategy(own *apps.Strategy, shared apps.Strategy) *ap
 	return s
 }
 
-// ReleaseStrategy returns the strategy for an application in the pool, like SubsetStrategy. A release has no waves and
-// no budget. With no shared strategy, it returns the one that all pools share.
+// ReleaseStrategy returns the strategy for an application in the pool, like SubsetStrategy. Its Helm release has no
+// waves and no budget. With no shared strategy, it returns the one that all pools share.
 func (p PoolPolicy) ReleaseStrategy(own, shared apps.ReleaseStrategy) apps.ReleaseStrategy {
 	own.Window = chooseField(own.Window, shared.Window, p.Own.Window, p.Cluster.Window, p.Removed.Window)
 	own.Soak = chooseField(own.Soak, shared.Soak, p.Own.Soak, p.Cluster.Soak, p.Removed.Soak)

@@ -60,6 +60,7 @@ unshare -m sh -euc 'mount --bind "$1" /etc/kubernetes; shift; exec "$@" --config
 	if err != nil {
 		return err
 	}
+	// PlaceFileScript defines the shell function place, which copies a file atomically.
 	const install = PlaceFileScript + `cd "$1"
 for file in ` + LeafFiles + `; do cmp -s "$file" "/etc/kubernetes/$file" || place "$file" "/etc/kubernetes/$file"; done
 rm -rf pki ./*.conf

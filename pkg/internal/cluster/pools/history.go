@@ -12,6 +12,7 @@ import (
 
 // noteRevisionsInHistory tells the history which revisions the updates have given to their pools.
 func noteRevisionsInHistory(ctx context.Context, updates []*poolUpdate) {
+	// The updates of all pools in a pool class share one classChange, and so one revision.
 	byPool, ids := map[string][]history.RevisionID{}, map[*classChange]history.RevisionID{}
 	for _, u := range updates {
 		switch {
@@ -27,7 +28,8 @@ func noteRevisionsInHistory(ctx context.Context, updates []*poolUpdate) {
 	history.NoteRevisions(ctx, byPool)
 }
 
-// addChanges sets the Change of each revision. The revisions are useful without, so a failure is only a warning.
+// addChanges sets the Change of each revision: the user and the command that gave it to its pool. The revisions are
+// useful without, so a failure is only a warning.
 func (r *Rollouts) addChanges(ctx context.Context, revisions []Revision) {
 	entries, err := history.Read(ctx, r.session.API)
 	if apierrors.IsForbidden(err) {

@@ -47,7 +47,8 @@ func (h *Host) inspect(ctx context.Context, connectedIP netip.Addr) error {
 			return err
 		}
 		if !found.Observed.Managed {
-			if found.Observed.Leftovers, err = host.FindLeftovers(ctx, h.Conn, "/"); err != nil {
+			const rootDir = "/"
+			if found.Observed.Leftovers, err = host.FindLeftovers(ctx, h.Conn, rootDir); err != nil {
 				return err
 			}
 		}

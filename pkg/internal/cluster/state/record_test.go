@@ -101,6 +101,7 @@ func TestNewerOrCorruptRecordIsRejected(t *testing.T) {
 
 func TestHostsCanSwapAddresses(t *testing.T) {
 	r := v1alpha1Record(t)
+	// The record notes, by address, that a command other than apply has changed this host in the spec.
 	r.CommandEdits = []CommandEdit{{Item: HostItem("10.1.0.5")}}
 	r.UpdateAddresses([]AddressUpdate{{"cp1", "10.0.0.11", "10.1.0.5"}, {"till-1", "10.1.0.5", "10.0.0.11"}})
 	require.Equal(t, "10.0.0.11", r.HostOf("till-1").Address)

@@ -17,6 +17,7 @@ import (
 
 func TestPinnedPoolWithoutSafetyFixIsReported(t *testing.T) {
 	o := newHealthyCluster(t)
+	// The init container of the daemon "programs" downloads a release, and lists its fixes in the termination message.
 	warningsAfterDownload := func(exit int32, fixes []release.Fix) []string {
 		terminated := &corev1.ContainerStateTerminated{ExitCode: exit}
 		if fixes != nil {

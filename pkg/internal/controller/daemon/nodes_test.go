@@ -22,7 +22,8 @@ const testID = "agent-0123456789"
 
 func TestStateRoundTripsThroughNodeLabels(t *testing.T) {
 	id := (&v1alpha1.UnitedDaemonSet{ObjectMeta: metav1.ObjectMeta{Name: strings.Repeat("a", 253)}}).ID()
-	old, next := revisionName(id, nil, 0), revisionName(id, nil, 1)
+	const noCollision, oneCollision = 0, 1 // The count of hash collisions gives the same (nil) template another name.
+	old, next := revisionName(id, nil, noCollision), revisionName(id, nil, oneCollision)
 	for _, c := range []struct {
 		adopted bool
 		state   rollout.State
@@ -46,6 +47,7 @@ func TestStateRoundTripsThroughNodeLabels(t *testing.T) {
 }
 
 func TestInvalidMoveLabelCountsAgainstTheBudget(t *testing.T) {
+	// A valid label is v1.STAGE.REVISION.SINCE.RESTARTS.SKIPS_BUDGET.
 	for _, value := range []string{"", "v2.moving.r1.0.0.true", "v1.unknown.r1.0.0.true"} {
 		require.Equal(t, rollout.Move{Stage: rollout.Moving}, decodeMove(value))
 	}
@@ -96,12 +98,12 @@ func TestPlanSeesAWriteWhoseResponseWasLost(t *testing.T) {
 
 func TestANewLeaderDoesNotPlanOnAWatchThatMissedWrites(t *testing.T) {
 	store, node := newStoreWithNode(t, interceptor.Funcs{})
-	moved := node.DeepCopy()
-	require.NoError(t, store.client.Update(t.Context(), moved))
+	updated := node.DeepCopy()
+	require.NoError(t, store.client.Update(t.Context(), updated))
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
 	require.ErrorContains(t, store.waitUntilCurrent(ctx), "lags behind")
-	store.observe(moved)
+	store.observe(updated)
 	require.NoError(t, store.waitUntilCurrent(t.Context()))
 }
 

@@ -14,7 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
-// Observe returns a pod's state for a planner, without its DaemonSet and revision.
+// Observe returns a pod's state for the code that plans a rollout, without its DaemonSet and revision.
 func Observe(in *corev1.Pod) rollout.Pod {
 	observed := rollout.Pod{Name: in.Name, Created: in.CreationTimestamp.Time, ReadyChangedAt: in.CreationTimestamp.Time, Terminating: in.DeletionTimestamp != nil}
 	problem := in.Status.Message

@@ -67,7 +67,8 @@ func (p *proxy) answer(ctx context.Context, conn net.Conn, node string) {
 	}
 }
 
-// certificateFor uses the CA's own key, which never leaves the pod's volume either.
+// certificateFor issues a serving certificate for a node's name. It reuses the CA's key pair: a separate key would be
+// no safer, because neither leaves the pod.
 func (p *proxy) certificateFor(node string) (tls.Certificate, error) {
 	ca := p.ca.Leaf
 	template := &x509.Certificate{NotBefore: ca.NotBefore, NotAfter: ca.NotAfter, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}

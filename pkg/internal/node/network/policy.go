@@ -9,8 +9,9 @@ import (
 
 // PolicyEnforcer keeps the NetworkPolicy chains of NftablesTable up to date.
 type PolicyEnforcer interface {
-	// Sync is called with the host's lock held, and before the daemon writes its own rules. rewrite is true if the
-	// table may have been changed by others. A failure must not stop the pod network, so Sync reports it by itself.
+	// Sync is called before the pod network's daemon writes its own rules, under the file lock that the daemon's old
+	// and new pod share during an upgrade. rewrite is true if the table may have been changed by others. A failure
+	// must not stop the pod network, so Sync reports it by itself.
 	Sync(ctx context.Context, nft knftables.Interface, self Node, rewrite bool)
 	// Changed receives a value when Sync has something to do.
 	Changed() <-chan struct{}

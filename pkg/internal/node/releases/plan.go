@@ -55,14 +55,14 @@ type plan struct {
 }
 
 // plan compares the last release that passed its trial with the one on trial.
-func (s Switcher) plan(ctx context.Context, st linkTargets) (p plan, err error) {
+func (s Switcher) plan(ctx context.Context, releaseIDs linkTargets) (p plan, err error) {
 	externalRuntime, err := s.hasExternalRuntime()
 	if err != nil {
 		return p, err
 	}
 	// An unreadable manifest counts as empty, so all files of the other release count as changed.
-	good, _ := s.readManifest(st.lastGood)
-	trial, _ := s.readManifest(st.trial)
+	good, _ := s.readManifest(releaseIDs.lastGood)
+	trial, _ := s.readManifest(releaseIDs.trial)
 	from, to := filesByPath(good), filesByPath(trial)
 	changed := slices.Concat(slices.Collect(maps.Keys(from)), slices.Collect(maps.Keys(to)))
 	changed = slices.DeleteFunc(changed, func(file string) bool {

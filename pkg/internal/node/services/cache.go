@@ -29,7 +29,8 @@ type Options struct {
 	Node string
 	// Dir keeps the objects across reboots.
 	Dir string
-	// Topology is called several times a second, from one goroutine.
+	// Topology returns what the node knows of its own address, its site's nodes and its lost peers.
+	// It is called several times a second, from one goroutine.
 	Topology func() Topology
 	// IsOnline reports whether a control plane is ready.
 	IsOnline func() bool
@@ -128,8 +129,8 @@ func (c *Cache) awaitSync(ctx context.Context) bool {
 
 // Run keeps the cache up to date until ctx ends.
 func (c *Cache) Run(ctx context.Context) {
-	log, saved := c.options.API.Log, &disk{dir: c.options.Dir}
-	current, err := saved.load()
+	log, store := c.options.API.Log, &disk{dir: c.options.Dir}
+	current, err := store.load()
 	if err != nil {
 		log.Warn("cannot read all saved Services", "cause", err)
 	}
@@ -144,12 +145,12 @@ func (c *Cache) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	updates, unsaved, moved, recovered := make(chan snapshot, 1), make(chan snapshot, 1), make(chan struct{}, 1), make(chan struct{}, 1)
-	upstream := &source{api: c.options.API, node: c.options.Node, current: saved.saved.siteAndPool}
+	upstream := &source{api: c.options.API, node: c.options.Node, current: store.saved.siteAndPool}
 	upstream.onChange = func(s snapshot) { sendLatest(updates, s); sendLatest(unsaved, s) }
 	var lost atomic.Pointer[[]string]
 	lost.Store(new([]string))
 	running.Go(func() { upstream.run(ctx) })
-	running.Go(func() { c.saveEach(ctx, saved, unsaved) })
+	running.Go(func() { c.saveEach(ctx, store, unsaved) })
 	running.Go(func() { c.followSiteAndPool(ctx, upstream, moved) })
 	running.Go(func() { c.probeReturningPeers(ctx, &lost, recovered) })
 
@@ -191,6 +192,7 @@ func sendLatest[T any](latest chan T, value T) {
 // publish filters the Services that have changed, or all of them, and passes the results to the clients.
 func (c *Cache) publish(s snapshot, topology Topology, all bool) {
 	c.returning.markLost(topology.LostPeers, s.slices, time.Now())
+	// isStarting is true for an endpoint on a peer that is back after being lost, until it accepts a connection.
 	p := nodeFilter{Topology: topology, siteAndPool: s.siteAndPool, node: c.options.Node, bySite: isLabeledBySite(s.services), isStarting: c.returning.isStarting}
 	c.updateScope(p)
 	groups := groupByService(s)
@@ -240,7 +242,7 @@ func groupByService(s snapshot) map[string]serviceWithSlices {
 }
 
 // saveEach saves in the background, so that a slow or full disk does not delay the clients.
-func (c *Cache) saveEach(ctx context.Context, saved *disk, unsaved <-chan snapshot) {
+func (c *Cache) saveEach(ctx context.Context, store *disk, unsaved <-chan snapshot) {
 	var (
 		latest snapshot
 		retry  <-chan time.Time
@@ -252,7 +254,7 @@ func (c *Cache) saveEach(ctx context.Context, saved *disk, unsaved <-chan snapsh
 		case latest = <-unsaved:
 		case <-retry:
 		}
-		err := saved.save(latest)
+		err := store.save(latest)
 		if err != nil && retry == nil {
 			c.options.API.Log.Error("cannot save the Services, so an offline reboot would start with earlier ones", "cause", err)
 		}

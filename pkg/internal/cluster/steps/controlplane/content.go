@@ -10,6 +10,7 @@ import (
 func (b Builder) Content(h *session.Host) *steps.HostContent {
 	content := b.provision().Content(h)
 	_, staticPods, err := b.staticPodSettings(h)
+	// Only the names of these steps are used, so they are built for no hosts (nil).
 	steps.AddContent(content, b.ReplaceStaticPods(nil), staticPods, err)
 	steps.AddContent(content, b.provision().SwitchPrograms(nil), h.Desired.Release.ID(), nil)
 	if maintenanceProgram(h) != nil {
