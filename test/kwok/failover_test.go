@@ -53,11 +53,11 @@ func TestPodsMoveFromANodeThatItsPeerReports(t *testing.T) {
 
 	require.NoError(t, c.Join(ctx, site, "dead"))
 	for name, node := range map[string]string{"till": "", "pinned": "dead"} {
-		const slowStartingImage = v1
+		// v1 is the name of a simulated container image.
 		labels := map[string]string{"app": name}
 		require.NoError(t, c.Create(ctx, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}, Spec: appsv1.DeploymentSpec{
 			Selector: &metav1.LabelSelector{MatchLabels: labels},
-			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: name, Image: slowStartingImage}}}},
+			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: name, Image: v1}}}},
 		}}))
 	}
 	pinned := awaitReadyPods("dead", 2, func() error { return nil }).Items[0]
