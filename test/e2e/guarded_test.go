@@ -152,9 +152,10 @@ func (g guardedSuite) initLeaksNoSecret(t *testing.T) {
 	require.Equal(t, secretVariable, g.runOn(t, "cp1", "cat /root/note"))
 	g.yurtadm(t, "support-bundle", "-o", bundle)
 
+	const noInput = ""
 	for place, text := range map[string]string{
-		"the output": out, "the trace": g.run(t, "", "cat", trace), "the bundle": g.run(t, "", "tar", "-xzOf", bundle),
-		"the logs": g.run(t, "", "grep", "-rh", "", filepath.Join(g.home, ".yurtadm/logs")), "a journal": g.runOn(t, "cp1", "journalctl") + g.runOn(t, "cp3", "journalctl"),
+		"the output": out, "the trace": g.run(t, noInput, "cat", trace), "the bundle": g.run(t, noInput, "tar", "-xzOf", bundle),
+		"the logs": g.run(t, noInput, "grep", "-rh", "", filepath.Join(g.home, ".yurtadm/logs")), "a journal": g.runOn(t, "cp1", "journalctl") + g.runOn(t, "cp3", "journalctl"),
 	} {
 		require.True(t, strings.Contains(text, "kubelet"), "%s is empty", place)
 		require.False(t, strings.Contains(text, "planted-") || strings.Contains(text, "PRIVATE KEY"), "a secret is in %s", place)
@@ -167,6 +168,7 @@ func (g guardedSuite) podsPassFirewalls(t *testing.T) {
 	direct.env = nil // kubectl would use the proxy.
 	direct.useKubeconfig(t, g.yurtadmOutput(t, "kubeconfig"))
 	g.api, g.kubeconfig, g.env = direct.api, direct.kubeconfig, g.env[2:] // Drops the two proxy variables.
+	// This creates the pod "server" on edge3, with a Service of that name.
 	g.podsReachEachOther(t)
 	g.requireServerReachable(t, "server")
 	for _, host := range []string{"cp1", "cp2"} {
@@ -227,7 +229,7 @@ func (g guardedSuite) fullDisk(t *testing.T) {
 	require.Equal(t, failedOnSomeHosts, exit.ExitCode())
 	require.Regexp(t, g.addresses("edge2")+`  \[install-programs\] .*/opt/yurtadm/.*no space left on device`, out)
 	require.Contains(t, out, "last lines of journalctl -u yurt-node:")
-	require.NotContains(t, out, "is skipped")
+	require.NotContains(t, out, "is skipped") // That is the warning for a host that yurtadm cannot log in to.
 	require.Empty(t, g.runOn(t, "edge2", "find /opt/yurtadm -type f -name '.*'"), "a temporary file was not removed")
 	g.awaitPods(t, 1, withAppName("coredns"), onNode("edge4"))
 

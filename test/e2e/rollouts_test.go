@@ -24,6 +24,7 @@ import (
 
 func testRollouts(t *testing.T) {
 	s := newTestSetup(t, "cp1", "edge1", "edge2", "edge3", "edge4")
+	// The demo images have the daemon hello. demo-v1 has its version 1 and the CNI plugins 1.8, and demo-v2 newer ones.
 	s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", "demo-v1.tar"), "one edge1 edge2 edge3", "two edge4"))
 	s.connect(t)
 	for _, tag := range []string{"1", "2", "3"} {
@@ -90,7 +91,8 @@ func (s *testSetup) editStrategy(t *testing.T, pool string, edit func(*apps.Stra
 }
 
 func (s *testSetup) helmDaemonInTwoVersions(t *testing.T) {
-	helm := func(args ...string) { s.run(t, "", runRepoScript(t, "tool.sh", "helm"), args...) }
+	const noInput = ""
+	helm := func(args ...string) { s.run(t, noInput, runRepoScript(t, "tool.sh", "helm"), args...) }
 	helm("install", "agent", "testdata/agent")
 	installed := podAndContainerIDs(s.awaitPods(t, 4, withAppName("agent")))
 	s.kubectlApply(t, `{apiVersion: apps.yurtadm.io/v1alpha1, kind: UnitedDaemonSet, metadata: {name: agent},

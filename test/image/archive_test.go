@@ -57,6 +57,7 @@ func (a archive) containers() map[string]v1.ImageIndex {
 }
 
 type file struct {
+	// Role says which hosts get the file: "control-plane", "node", or "" for all.
 	Path, Role string
 	Size       int64
 	Blob       v1.Descriptor

@@ -128,17 +128,18 @@ func (l *Lab) removeRouters() error {
 // applyRules replaces all of the router's rules in one transaction.
 func (s *Site) applyRules(ctx context.Context, site siteState) error {
 	var forwards strings.Builder
+	labNetwork := s.lab.lan(nil)
 	for _, number := range site.Forwards {
 		for _, port := range []int{apiServerPort, imageStorePort} {
 			fmt.Fprintf(&forwards, "iifname %q ip daddr %s tcp dport %d dnat to %s:%d\n",
-				bridgeName, forwardedAddress, forwardedPort(number)+port-apiServerPort, s.lab.lan(nil).address(number), port)
+				bridgeName, forwardedAddress, forwardedPort(number)+port-apiServerPort, labNetwork.address(number), port)
 		}
 	}
 	var disconnectRule, lossRule string
 	if site.Disconnected {
 		disconnectRule = "drop"
 	}
-	if lost := int(math.Round(site.Loss * 1000)); lost > 0 {
+	if lost := int(math.Round(site.Loss * 1000)); lost > 0 { // Loss is a percentage.
 		lossRule = fmt.Sprintf("numgen random mod 100000 <= %d drop", lost-1)
 	}
 	_, err := s.router().output(ctx, fmt.Sprintf(ruleset, &forwards, disconnectRule, lossRule), "nft", "-f", "-")

@@ -51,6 +51,8 @@ func CommandText(cmd *cobra.Command) string {
 	return strings.Join(words, " ")
 }
 
+// hideSecretArgument hides the secret part of a token, and the VALUE of KEY=VALUE unless a slash before the "=" shows
+// that it is a path or URL. "pool set" keeps only the pool, the keys, and each "KEY-", which removes a value.
 func hideSecretArgument(command string, position int, arg string) string {
 	switch key, _, hasValue := strings.Cut(arg, "="); {
 	case command == "token delete":

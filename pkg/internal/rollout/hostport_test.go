@@ -46,9 +46,10 @@ func TestHostPortStopsOnlyASubsetThatSurgesUntilItIsFixed(t *testing.T) {
 		"in a rollback": {Waves: []v1alpha1.Wave{{UpTo: *intOrPercent("100%"), MaxUnavailable: one}}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			a, b := byPool("a"), byPool("b")
+			a, b := byPool("a"), byPool("b") // Each is the subset of one pool.
 			a.Strategy, b.Strategy = strategy, &v1alpha1.Strategy{MaxUnavailable: one}
-			sim := newSimulator(t, 0, v1alpha1.Strategy{MaxSurge: one}, a, b)
+			const nodesInNoPool = 0
+			sim := newSimulator(t, nodesInNoPool, v1alpha1.Strategy{MaxSurge: one}, a, b)
 			sim.revisions[v2] = rollout.NewRevision(v2, &corev1.PodTemplateSpec{Spec: corev1.PodSpec{
 				Containers: []corev1.Container{{Image: "agent:v2", Ports: []corev1.ContainerPort{{HostPort: 8080}}}},
 			}})

@@ -12,9 +12,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
+// A removal is a rollout that stops a daemon. A pool that has finished it wants no pods, like a pool without nodes.
 func TestAPoolStaysInItsWaveAfterARemoval(t *testing.T) {
 	pool := func(name string, desired int32, phase v1alpha1.Phase) rollout.Pool {
-		status := &v1alpha1.SubsetStatus{Phase: phase, TargetRevision: "none", PoolRollout: v1alpha1.PoolRolloutProgress{PreviousRevision: "v1", Finished: desired == 0}}
+		status := &v1alpha1.SubsetStatus{Phase: phase, TargetRevision: v1alpha1.NoRevision, PoolRollout: v1alpha1.PoolRolloutProgress{PreviousRevision: "v1", Finished: desired == 0}}
 		status.Desired = desired
 		return rollout.Pool{Name: name, Daemons: []rollout.PoolDaemon{{Name: "agent", Status: status}}}
 	}
@@ -24,11 +25,12 @@ func TestAPoolStaysInItsWaveAfterARemoval(t *testing.T) {
 		Status: v1alpha1.PoolRolloutStatus{Wave: 1, Waves: 2, StartedPools: []string{"first"}},
 	}
 	start := time.Unix(1e9, 0)
-	removal.Status, _ = rollout.PlanPools(removal, pools, start, start)
+	watchedSince := start
+	removal.Status, _ = rollout.PlanPools(removal, pools, watchedSince, start)
 	require.Equal(t, v1alpha1.PhaseSoaking, removal.Status.Phase)
 	require.Equal(t, []string{"first"}, removal.Status.StartedPools)
 	require.Equal(t, []int32{1, 2}, []int32{removal.Status.Updated, removal.Status.Desired})
 
-	removal.Status, _ = rollout.PlanPools(removal, pools, start, start.Add(time.Hour))
+	removal.Status, _ = rollout.PlanPools(removal, pools, watchedSince, start.Add(time.Hour))
 	require.True(t, removal.Status.InLastWave())
 }

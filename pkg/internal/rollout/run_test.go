@@ -144,6 +144,7 @@ func (s *runSimulator) stepHost(n *RunNode) {
 	}
 }
 
+// requirePhase lets 30 minutes pass first. scripts is how often a script has run so far, on all nodes together.
 func (s *runSimulator) requirePhase(run Run, phase v1alpha1.Phase, message string, scripts int) {
 	s.t.Helper()
 	s.runFor(30 * time.Minute)

@@ -26,6 +26,7 @@ func TestTheLargestReportFitsInATerminationMessageAndHidesTheOutput(t *testing.T
 	require.Error(t, err)
 }
 
+// A PoolRun's Kubernetes Secret has the script's text and the encryption key.
 func TestAChangedSecretIsRefused(t *testing.T) {
 	s := New([]byte("true\n"))
 	require.NoError(t, s.Verify(s.Digest()))

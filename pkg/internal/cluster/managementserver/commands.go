@@ -120,6 +120,7 @@ func affectedPools(ctx context.Context, cluster *session.Session, command manage
 	return pools.Selection{Pools: []string{node.Labels[openyurt.NodePoolLabel]}}.Find(ctx, cluster)
 }
 
+// authorizeContent checks the images and values that the command brings into the cluster against its image key.
 func (a authorizedCommand) authorizeContent(ctx context.Context, c *caller, record *state.Record) error {
 	switch {
 	case a.AddImages != nil:
@@ -225,6 +226,7 @@ func (s *server) upgradeOptions(ctx context.Context, upgrade management.Upgrade)
 	if err != nil {
 		return opts, fmt.Errorf("read the uploaded image %s on control plane %s: %w\nrun the same command again", upgrade.ImageName, s.Node, err)
 	}
+	// With OpenedImage, the upgrade uses these verified blobs, and opts.Image is only a name.
 	opts.OpenedImage = &source.ClusterImage{Image: img, Blobs: blobs, Signatures: upgrade.Image.Signatures}
 	return opts, nil
 }

@@ -58,6 +58,7 @@ func TestRemoteAccess(t *testing.T) {
 	}
 }
 
+// reserveReboot stands in for taking the maintenance lock. It returns the function that releases the lock.
 func (c *testCluster) reserveReboot(context.Context, string, bool) (func(), error) {
 	if c.refuseReboots.Load() {
 		return nil, errors.New("etcd would lose quorum")

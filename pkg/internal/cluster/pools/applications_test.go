@@ -75,8 +75,10 @@ spec:
 {apiVersion: v1, kind: Service, metadata: {name: till}, spec: {type: {{ . }}, ports: [{port: 80}]}}
 {{ end }}`,
 	}.Options(t))
-	agent := agentImage(agentTag, "10")
+	const agentSetting = "10"
+	agent := agentImage(agentTag, agentSetting)
 	built.Image.Manifests, built.Image.Daemons = agent.Manifests, agent.Daemons
+	// yurtadm assumes that an image has a CRD if its manifests mention the name.
 	built.Image.Manifests[0].YAML += "\n# The test cluster has the CRD poolapplications.apps.yurtadm.io.\n"
 	return built
 }
@@ -120,7 +122,8 @@ func (s *testCluster) addShop(name string) {
 // newShopCluster has till 1 in the pools one and two. Pool one has a greeting of its own.
 func newShopCluster(t *testing.T) *testCluster {
 	t.Parallel()
-	s := newTestCluster(t, agentImage("1", "10"))
+	const agentTag, agentSetting = "1", "10"
+	s := newTestCluster(t, agentImage(agentTag, agentSetting))
 	s.pace.Soak = new(time.Duration(0))
 	s.current.Record.Spec.Pools[0].Values = clusterfile.PoolValues{"till": json.RawMessage(`{"greeting":"moin"}`)}
 	require.NoError(t, s.applyTill("1"))
@@ -146,7 +149,7 @@ func TestEachPoolRunsItsOwnRelease(t *testing.T) {
 	before := s.awaitTill("one", "1", "moin")
 	history, err := s.tillRollouts("one").History(ctx)
 	require.NoError(t, err)
-	require.Equal(t, []string{"none", "2", "1"}, lists.Map(history, func(r Revision) string { return r.Version }))
+	require.Equal(t, []string{apps.NoRevision, "2", "1"}, lists.Map(history, func(r Revision) string { return r.Version }))
 
 	t.Log("No pod stops for an image that cannot be pulled.")
 	blocked := s.changed(func(d *state.Desired) {
@@ -303,6 +306,7 @@ func TestBadValuesStopInTheFirstWave(t *testing.T) {
 	s := newShopCluster(t)
 	untouched := s.awaitTill("two", "1", "hello")
 	s.poolWaves = rolloutpolicy.PoolWaves{Waves: []intstr.IntOrString{intstr.FromInt32(1)}}
+	// The template uses port as the Service's type. This one is invalid, and stands for a secret that must not leak.
 	err := s.plan(s.changed(func(d *state.Desired) {
 		for i := range d.Record.Spec.Pools {
 			d.Record.Spec.Pools[i].Values = clusterfile.PoolValues{"till": json.RawMessage(`{"greeting":"hi","port":"hunter2"}`)}

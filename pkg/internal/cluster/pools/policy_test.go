@@ -58,6 +58,7 @@ func TestAnyPolicyCanFollowAnyOtherAndLeavesNothingBehind(t *testing.T) {
 				name := fmt.Sprint(shipped, first, second)
 				for _, next := range []specPolicy{first, second, {}} {
 					for _, c := range []policyChange{{from: previous, to: next}, {from: next, to: next}} {
+						// editDaemon edits its first argument, and reads the statuses of the second.
 						drift, err := c.editDaemon(d, d, pools)
 						require.NoError(t, err)
 						require.Empty(t, append(drift, c.editApplication(application, pools)...), name)
@@ -131,10 +132,11 @@ func TestAChangeOfOnePoolDoesNotSkipTheWavesOfAnEarlierApply(t *testing.T) {
 	d, pool := daemonWith(t, `{subsets: [{name: a, pool: a}]}`), daemons.Pool{Name: "a"}
 	var status apps.SubsetStatus
 	status.Name, status.Phase, status.StableVersion, status.TargetVersion = d.SubsetName(pool), apps.PhaseWaitingForPoolWave, "1", "2"
-	status.PoolRollout.Name = "earlier" + applySuffix
+	status.PoolRollout.Name = "earlier" + applySuffix // The suffix marks a PoolRollout that apply has started.
 	d.Status.Subsets = []apps.SubsetStatus{status}
 	unchanged := &state.Desired{Record: &state.Record{}}
 	a := &Applier{Current: unchanged, Desired: unchanged}
+	// A classChange is the update that all pools of one pool class get.
 	updateTo := func(version string) error {
 		return a.checkPoolRollouts([]*poolUpdate{{pool: pool, daemon: d, classChange: &classChange{replacesPods: true, toVersion: version}}})
 	}

@@ -16,6 +16,9 @@ const (
 	neverExported = 0
 )
 
+// The tests start from v1alpha1Record. Its pool "one" has the host 10.1.0.5, which is the node till-1, and is pinned
+// to the image site-v2, whose digest repeats the digit 2.
+
 // recordAfterCommands returns the stored record after a join, a node's move to another pool, and a pool upgrade.
 func recordAfterCommands(t *testing.T) *Record {
 	old := v1alpha1Record(t)

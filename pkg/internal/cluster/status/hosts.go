@@ -173,6 +173,7 @@ func (o *observed) checkHosts() (findings []Finding) {
 			add(NodeAddressStale, "its kubelet is posting status, but the host is unreachable at "+h.Address, update+"; if the address is right, check sshd")
 		case h.Observed.Err != nil && h.ControlPlane: // checkEtcd reports it.
 		case h.Observed.Err != nil:
+			// Findings with the same groupKey are printed on one line, although their causes differ.
 			add(CheckFailed, "cannot log in to check the address and certificate: "+failure.FirstLine(h.Observed.Err), loginNextStep).groupKey = "login"
 		case h.Observed.Node() != h.node:
 			add(NodeAddressStale, "a different host, "+h.Observed.Facts.Hostname+", is using its address "+h.Address, update)

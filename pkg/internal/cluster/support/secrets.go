@@ -20,8 +20,8 @@ func secretValues(s *session.Session, spec *clusterfile.Cluster) []string {
 		values = slices.AppendSeq(values, maps.Values(app.Env))
 	}
 	for _, pool := range spec.Pools {
-		for _, own := range pool.Values {
-			values = append(values, poolapps.Scalars(own)...)
+		for _, appValues := range pool.Values {
+			values = append(values, poolapps.Scalars(appValues)...)
 		}
 	}
 	// The bundle cannot recognize these variables by name: in the static pods' manifests, a name and its value are on

@@ -1,4 +1,5 @@
 // Package pool applies each NodePool's labels, annotations and taints to its nodes, and counts the nodes.
+// Those are the pool's attributes. A node's appliedAnnotation records the ones that it has been given.
 package pool
 
 import (

@@ -52,6 +52,8 @@ func newShop(t *testing.T) *shop {
 	return s
 }
 
+const notStopped = false
+
 func (s *shop) addRun(name string, stopped bool) *v1alpha1.PoolRun {
 	run := &v1alpha1.PoolRun{
 		ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name)},
@@ -97,7 +99,7 @@ func (s *shop) exit(pod *corev1.Pod, status int32) {
 
 func TestARunRebootsOneNodeAtATimeAndKeepsItsResults(t *testing.T) {
 	s := newShop(t)
-	run := s.addRun("patch", false)
+	run := s.addRun("patch", notStopped)
 	require.NoError(t, s.client.Delete(t.Context(), s.requirePod("a", "run-script")))
 	s.exit(s.requirePod("a", "run-script"), 0)
 	s.requirePod("a", "reboot-once")
@@ -134,13 +136,13 @@ func TestANewRunWaitsForTheWorkloadsThatAFailedRunLeftUnready(t *testing.T) {
 		return pod
 	}
 	addUnready("broken-before")
-	s.addRun("first", false)
+	s.addRun("first", notStopped)
 	pod := s.requirePod("a", "run-script")
 	till := addUnready("till")
 	s.exit(pod, 3)
 	require.Empty(t, s.reconcileForAMinute())
 
-	second := s.addRun("second", false)
+	second := s.addRun("second", notStopped)
 	second.Spec.Script.Reboot = false
 	require.NoError(t, s.client.Update(t.Context(), second))
 	s.exit(s.requirePod("a", "run-script"), 0)
@@ -155,7 +157,7 @@ func TestANewRunWaitsForTheWorkloadsThatAFailedRunLeftUnready(t *testing.T) {
 
 func TestNoNodeStartsWhileTheCacheLacksAnActiveNode(t *testing.T) {
 	s, stale := newShop(t), newShop(t)
-	s.addRun("patch", false)
+	s.addRun("patch", notStopped)
 	s.requirePod("a", "run-script")
 	s.client = stale.client
 	_, err := s.observe(t.Context(), s.now)
@@ -181,7 +183,7 @@ func TestPollingEndsWhenOnlyEndedRunsAreLeft(t *testing.T) {
 		require.NoError(t, err)
 		return result.RequeueAfter
 	}
-	run := s.addRun("patch", false)
+	run := s.addRun("patch", notStopped)
 	s.exit(s.requirePod("a", "run-script"), 3)
 	s.reconcileForAMinute()
 	require.Equal(t, idlePoll, nextPoll())
@@ -191,7 +193,7 @@ func TestPollingEndsWhenOnlyEndedRunsAreLeft(t *testing.T) {
 	require.Zero(t, nextPoll())
 
 	ahead := newShop(t)
-	ahead.addRun("patch", false)
+	ahead.addRun("patch", notStopped)
 	ahead.requirePod("a", "run-script")
 	s.apiReader = ahead.client
 	poll, err := s.nextPoll(t.Context(), &observation{})
@@ -201,7 +203,7 @@ func TestPollingEndsWhenOnlyEndedRunsAreLeft(t *testing.T) {
 
 func TestTheClusterIsLockedOnlyWhileItsLeaseIsRenewed(t *testing.T) {
 	s := newShop(t)
-	s.addRun("patch", false)
+	s.addRun("patch", notStopped)
 	isLockedAfter := func(d time.Duration) bool {
 		s.now = s.now.Add(d)
 		o, err := s.observe(t.Context(), s.now)

@@ -61,6 +61,7 @@ func (h testHost) apply() {
 }
 
 func TestHostsOwnFilesReturnWhenTheImageDropsThem(t *testing.T) {
+	// PlainFiles means that the release lists all plain files that the host should have, even if that is none.
 	h, settings := newTestHost(t), release.HostSettings{PlainFiles: true}
 	h.write("/etc/own.conf", "theirs")
 	require.NoError(t, os.Symlink("nowhere", h.path("/etc/own.link")))

@@ -49,7 +49,7 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 		isReady, fromAPI bool   // fromAPI is false while the nodes are the saved ones
 		rulesNodes       []Node // the nodes that the rules were last written for: this node, then its peers
 		retry            <-chan time.Time
-		local            localAddresses
+		local            localAddresses // this host's and its peers' addresses, as learned without the API
 	)
 	if _, known := nodes[d.NodeName]; known {
 		retry = time.After(0)

@@ -177,10 +177,11 @@ func TestReplacedMachineIsAdmittedWithItsNewKey(t *testing.T) {
 
 func TestOnlyAFreshReplyWithThePeersOwnSignatureSetsItsAddress(t *testing.T) {
 	c := newCluster(t)
-	g, err := startGossip(t.Context(), "a", lan("127.0.1.1"), c.port, c.credentials("a"), time.Hour)
+	const period = time.Hour
+	g, err := startGossip(t.Context(), "a", lan("127.0.1.1"), c.port, c.credentials("a"), period)
 	require.NoError(t, err)
 	g.stop()
-	g.nonces = [2]string{"fresh"}
+	g.nonces = [2]string{"fresh"} // The nonces of this round of queries and of the one before.
 	keyOf := func(name string) ed25519.PrivateKey { return ed25519.NewKeyFromSeed(c.credentials(name).Seed) }
 	reply := func(address, nonce string) message {
 		return message{Node: "b", Address: netip.MustParseAddr(address), Nonce: nonce}
@@ -230,6 +231,7 @@ func TestNodeWithoutASiteDoesNotAskAgainWhenTheFleetGrows(t *testing.T) {
 		return all
 	}
 	const noSite, hasSite = false, true
+	// The lists are the pod network's nodes before and after a change. If a loses the control plane cp, it has a site.
 	require.False(t, needsCredentials("a", noSite, nodes("a cp"), nodes("a cp b")))
 	require.True(t, needsCredentials("a", noSite, nodes("a cp"), nodes("a b")))
 	require.True(t, needsCredentials("a", noSite, nil, nodes("a")))

@@ -117,8 +117,8 @@ func (b Builder) keepPodCIDR(ctx context.Context, h *session.Host, node *corev1.
 }
 
 func (b Builder) setLabelsAndTaints(h *session.Host, node *corev1.Node) {
-	listed := state.FindHost(b.Desired.Record.Spec, h.Address)
-	set := labels.Merge(node.Labels, render.NodeLabels(b.Desired.Record, listed))
+	specHost := state.FindHost(b.Desired.Record.Spec, h.Address)
+	set := labels.Merge(node.Labels, render.NodeLabels(b.Desired.Record, specHost))
 	maps.Copy(set, labels.Set{
 		corev1.LabelHostname:     h.Name(),
 		corev1.LabelOSStable:     "linux",
@@ -131,9 +131,9 @@ func (b Builder) setLabelsAndTaints(h *session.Host, node *corev1.Node) {
 		set[nodeconfig.ProgramsLabel] = "managed" // The daemon "programs" selects this label.
 	}
 	if node.Labels = set; h.ControlPlane {
-		setSchedulable(node, listed)
+		setSchedulable(node, specHost)
 	}
-	addTaints(node, listed.Taints)
+	addTaints(node, specHost.Taints)
 }
 
 // LabelNodes sets the pool, labels and taints of the hosts' Nodes, and removes those that are only in the
@@ -145,17 +145,17 @@ func (b Builder) LabelNodes(hosts []*session.Host, previousRecord *state.Record)
 			return current, current, client.IgnoreNotFound(err)
 		}
 		desired = current.DeepCopy()
-		previous, listed := cmp.Or(state.FindHost(previousRecord.Spec, h.Address), &clusterfile.Host{}), state.FindHost(b.Desired.Record.Spec, h.Address)
-		desired.Labels = render.MergeLabels(desired.Labels, render.NodeLabels(previousRecord, previous), render.NodeLabels(b.Desired.Record, listed))
+		previous, specHost := cmp.Or(state.FindHost(previousRecord.Spec, h.Address), &clusterfile.Host{}), state.FindHost(b.Desired.Record.Spec, h.Address)
+		desired.Labels = render.MergeLabels(desired.Labels, render.NodeLabels(previousRecord, previous), render.NodeLabels(b.Desired.Record, specHost))
 		desired.Spec.Taints = lists.Filter(desired.Spec.Taints, func(taint corev1.Taint) bool {
-			if listed.ControlPlane && clusterfile.IsControlPlaneTaint(taint) {
+			if specHost.ControlPlane && clusterfile.IsControlPlaneTaint(taint) {
 				return true // SetControlPlaneTaint decides.
 			}
 			matches := func(other corev1.Taint) bool { return other.MatchTaint(&taint) }
-			i := slices.IndexFunc(listed.Taints, matches)
-			return i >= 0 && listed.Taints[i].Value == taint.Value || i < 0 && !slices.ContainsFunc(previous.Taints, matches)
+			i := slices.IndexFunc(specHost.Taints, matches)
+			return i >= 0 && specHost.Taints[i].Value == taint.Value || i < 0 && !slices.ContainsFunc(previous.Taints, matches)
 		})
-		addTaints(desired, listed.Taints)
+		addTaints(desired, specHost.Taints)
 		return current, desired, nil
 	}
 	return &steps.Step{
@@ -209,6 +209,7 @@ func (b Builder) checkNodeReady(ctx context.Context, h *session.Host) error {
 	}
 	for _, pod := range pods.Items {
 		terminated := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+		// Pods with these two labels only download images, for a pre-pull or for staging.
 		transient := terminated || pod.DeletionTimestamp != nil || metav1.HasLabel(pod.ObjectMeta, apps.PullLabel) || metav1.HasLabel(pod.ObjectMeta, nodeconfig.StagingLabel)
 		if err := kube.CheckPodReady(&pod); err != nil && !transient {
 			return err
