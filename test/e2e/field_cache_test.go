@@ -59,6 +59,7 @@ func (f *fieldSuite) oldImagesAreUnpinned(t *testing.T) {
 func (f *fieldSuite) pullPolicyAlwaysStartsOffline(t *testing.T) {
 	const image = "example.com/moving:stable"
 	publish := func(version string) {
+		// The script serveVersion serves $0 over HTTP. That would be the tag, which is the same for both versions.
 		f.yurtadm(t, "image", "add", writeShellImage(t, image, strings.ReplaceAll(serveVersion, "$0", version)))
 	}
 	publish("first")

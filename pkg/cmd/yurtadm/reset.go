@@ -44,8 +44,11 @@ Without a flag that selects hosts or a cluster, it resets the local machine.`,
 			case conn.isSet() || cmd.Flags().Changed("all"):
 				return errors.New("no hosts were selected, and there is no default\nselect them with --hosts, --pool or --all")
 			default:
+				const noHome = "" // Without a directory for yurtadm, no log remains on the machine.
 				// --yes also allows resetting the local machine if it is a control plane.
-				return runWithProgress(cmd, "", func(out *ui.Progress) error { return cluster.ResetSelf(cmd.Context(), o, bool(y), out) })
+				return runWithProgress(cmd, noHome, func(out *ui.Progress) error {
+					return cluster.ResetSelf(cmd.Context(), o, bool(y), out)
+				})
 			}
 			return conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 				return cluster.Reset(cmd.Context(), c, o)

@@ -156,8 +156,9 @@ type poolTracker struct {
 func (t *poolTracker) printProgress(out *ui.Progress) bool {
 	status := &t.status
 	t.task.SetProgress(int64(status.Updated), int64(status.Desired))
-	line, stage := fmt.Sprintf("%d of %s updated; %s", status.Updated, ui.Count(int(status.Desired), "pool"), status.Message), fmt.Sprint(status.Wave, status.Phase)
-	return t.progress.Print(out, line, stage, status.Phase)
+	line := fmt.Sprintf("%d of %s updated; %s", status.Updated, ui.Count(int(status.Desired), "pool"), status.Message)
+	waveAndPhase := fmt.Sprint(status.Wave, status.Phase)
+	return t.progress.Print(out, line, waveAndPhase, status.Phase)
 }
 
 func (t *poolTracker) newFailureError() error {

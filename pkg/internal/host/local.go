@@ -24,6 +24,7 @@ func (localHost) Run(ctx context.Context, cmd Command) error {
 		return err
 	}
 	var stderr tailBuffer
+	// As over SSH, sh reads line from its input. It prints a marker before the output, which the filter removes.
 	process := exec.CommandContext(ctx, "/bin/sh", "-c", readAndRun)
 	// A command sees as little of the caller's environment as it would over SSH.
 	process.Env = []string{"HOME=" + cmp.Or(os.Getenv("HOME"), "/root")}

@@ -14,19 +14,19 @@ import (
 func MergeKubeconfig(into, ours *clientcmdapi.Config) error {
 	current := ours.Contexts[ours.CurrentContext]
 	user, ca := current.AuthInfo, ours.Clusters[current.Cluster].CertificateAuthorityData
-	isManaged := func(cluster string) bool {
+	isFromYurtadm := func(cluster string) bool {
 		return into.Clusters[cluster] != nil && into.Clusters[cluster].Extensions[ControlPlaneExtension] != nil
 	}
 	var stale []string
 	for name, context := range into.Contexts {
 		// A cluster that was recreated on the same hosts replaces the old one.
-		replaced := ours.Clusters[context.Cluster] != nil && isManaged(context.Cluster)
+		replaced := ours.Clusters[context.Cluster] != nil && isFromYurtadm(context.Cluster)
 		same := into.Clusters[context.Cluster] != nil && bytes.Equal(into.Clusters[context.Cluster].CertificateAuthorityData, ca)
 		affected := ours.Contexts[name] != nil || ours.Clusters[context.Cluster] != nil || context.AuthInfo == user
 		switch {
 		case affected && !replaced && !same:
 			return fmt.Errorf("its context %s belongs to another cluster, and has a name conflict with this cluster's entries\nrename or delete that context and its user", name)
-		case affected && !replaced && isManaged(context.Cluster) && name == context.Cluster:
+		case affected && !replaced && isFromYurtadm(context.Cluster) && name == context.Cluster:
 			stale = append(stale, name)
 		}
 	}

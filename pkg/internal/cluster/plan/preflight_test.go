@@ -133,7 +133,7 @@ func TestHostLimitationsProduceWarnings(t *testing.T) {
 	require.Regexp(t, `^\[192.168.0.3: swap is on.* 192.168.0.2: SELinux is enforcing`, fmt.Sprint(HostWarnings(hosts)))
 }
 
-func TestKernelThatWeakensPortFilterOnlyWarns(t *testing.T) {
+func TestKernelThatCannotFullyReserveLoopbackPortsOnlyWarns(t *testing.T) {
 	p, hosts := newPreflightFixture()
 	hosts[1].Observed.Facts.NoTCFilter, hosts[2].Observed.Facts.AlwaysSYNCookies = true, true
 	require.NoError(t, p.Check(hosts))

@@ -48,7 +48,8 @@ func AuditPolicy() *audit.Policy {
 // but would also hide a CI job whose account is there.
 func controlPlaneUsers() []string {
 	accounts := []string{
-		addon.Name, "attachdetach-controller", "bootstrap-signer", "certificate-controller", "clusterrole-aggregation-controller",
+		addon.Name, // the daemon controller
+		"attachdetach-controller", "bootstrap-signer", "certificate-controller", "clusterrole-aggregation-controller",
 		"cronjob-controller", "daemon-set-controller", "deployment-controller", "device-taint-eviction-controller",
 		"disruption-controller", "endpoint-controller", "endpointslice-controller", "endpointslicemirroring-controller",
 		"ephemeral-volume-controller", "expand-controller", "generic-garbage-collector", "horizontal-pod-autoscaler",

@@ -73,6 +73,7 @@ func decodeStates(labels map[string]string) map[string]rollout.State {
 func decodeMove(value string) rollout.Move {
 	var m rollout.Move
 	_, err := fmt.Sscanf(strings.ReplaceAll(value, ".", " ")+" 0", moveFormat+" %d", &m.Stage, &m.To, &m.Since, &m.Restarts, &m.SkipsBudget, &m.RestartsInStage)
+	// Settling is Moving on a node that had no old pod.
 	if err != nil || !slices.Contains([]rollout.Stage{rollout.Moving, rollout.Settling, rollout.Removing, rollout.Soaking}, m.Stage) {
 		return rollout.Move{Stage: rollout.Moving}
 	}

@@ -19,8 +19,9 @@ func buildLargeImage(t *testing.T, version string) *source.ClusterImage {
 	data := make([]byte, 300_000)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	return imagetest.Build(t, imagetest.Files{
-		"Kubefile": "FROM scratch\nLABEL org.opencontainers.image.title=site-" + version + "\nCOPY own /opt/\nCONTAINER example.com/agent:" + version + " own",
-		"own":      version + string(data),
+		"Kubefile": "FROM scratch\nLABEL org.opencontainers.image.title=site-" + version +
+			"\nCOPY program /opt/\nCONTAINER example.com/agent:" + version + " program",
+		"program": version + string(data),
 	}.Options(t))
 }
 
@@ -71,7 +72,8 @@ func TestReaderWithoutDeltasAsksForANewerYurtadm(t *testing.T) {
 func TestDamagedDeltaInAnArchiveIsReported(t *testing.T) {
 	old := buildLargeImage(t, "1")
 	path, data := saveWithDeltas(t, buildLargeImage(t, "2"), old)
-	data[bytes.Index(data, []byte("yurtadm-delta\n"))+60]++
+	const deltaMagic, offsetPastHeader = "yurtadm-delta\n", 60
+	data[bytes.Index(data, []byte(deltaMagic))+offsetPastHeader]++
 	require.NoError(t, os.WriteFile(path, data, 0o644))
 	require.Contains(t, openErrorText(t, path, source.Options{LocalStore: newOptions(t).LocalStore, BaseImageBlobs: old.Blobs}), "is corrupt")
 }

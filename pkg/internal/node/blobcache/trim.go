@@ -58,7 +58,7 @@ func (c *Cache) trim() error {
 	for _, entry := range entries {
 		info, err := entry.Info()
 		if err != nil {
-			continue // It was just committed.
+			continue // Its download has just finished, so the file was renamed.
 		}
 		if _, isOpen := c.writing[info.Name()]; isOpen {
 			spare += info.Size() // That part is no longer in space.Free.

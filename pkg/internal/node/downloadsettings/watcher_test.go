@@ -38,7 +38,8 @@ func TestANewLimitIsReadWhenThePodNetworkSeesItAndHoldsAfterAnOfflineBoot(t *tes
 	go func() { newWatcher().Run(ctx); close(stopped) }()
 	require.EqualValues(t, "1M", (<-changes).RateLimit)
 	nodes := nodetest.WriteFile(t, `{"version": 1, "nodes": {"a": {"site": "oslo", "rateLimit": "2M"}}}`)
-	require.NoError(t, os.Rename(nodes, filepath.Join(dir, "nodes.json")))
+	const podNetworkStateFile = "nodes.json"
+	require.NoError(t, os.Rename(nodes, filepath.Join(dir, podNetworkStateFile)))
 	require.EqualValues(t, "2M", (<-changes).RateLimit)
 	cancel()
 	<-stopped

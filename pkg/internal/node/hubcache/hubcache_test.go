@@ -15,7 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// files has contents by path in the cache.
+// files has contents by path in the cache. While yurthub replaces a file or a directory, it keeps the old one as a
+// backup with the prefix "tmp_".
 type files map[string]string
 
 func (f files) write(t *testing.T, dir string) {
@@ -134,7 +135,8 @@ func TestLostObjectIsReadAgainWithBackoff(t *testing.T) {
 	content := neededFiles()
 	delete(content, "kubelet/configmaps.v1.core/shop/env")
 	c := newCollector(t, content)
-	require.NoError(t, os.Mkdir(filepath.Join(c.PodsDir, "1"), 0o700))
+	const webPodUID = "1"
+	require.NoError(t, os.Mkdir(filepath.Join(c.PodsDir, webPodUID), 0o700))
 	requests := serve(t, c, http.StatusNotFound, "{}")
 	runPasses(t, c, 10)
 	require.Len(t, requests, 4)

@@ -112,7 +112,8 @@ func (n *node) startMirror(log *slog.Logger) (url string) {
 		}
 		registry.Handler(log, sources...).ServeHTTP(recorded, r)
 		body := recorded.Body.Bytes()
-		if n.damageDeltas.Load() && bytes.HasPrefix(body, []byte("yurtadm-delta")) {
+		const deltaMagic = "yurtadm-delta"
+		if n.damageDeltas.Load() && bytes.HasPrefix(body, []byte(deltaMagic)) {
 			body[len(body)/2]++
 		}
 		n.downloaded.Add(int64(len(body)))
@@ -164,7 +165,7 @@ func (n *node) collectGarbage() {
 	n.ctr("leases", "delete", "--sync", "collect")
 }
 
-// file is the content of one layer.
+// file is the content of one layer: random bytes from a seed. The versions of one seed differ in a few bytes.
 type file struct {
 	seed    byte
 	version int
@@ -261,7 +262,7 @@ func TestContainerdPullsEachVersionFromTheLast(t *testing.T) {
 			n.startContainerd()
 			n.requireUsable(second)
 
-			// The base is now a rebuilt layer.
+			// The base is now a rebuilt layer: one that the node made from a delta.
 			third := n.addImage("3", file{1, 1}, file{2, 3}, file{3, 2})
 			third.name += "@" + third.root.Digest.String()
 			require.Less(t, n.pull(third), deltaBudget)

@@ -39,6 +39,7 @@ func New(socket string, log *slog.Logger) http.Handler {
 		},
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// This lets a client tell the API's errors from those of an older yurt-node, which has no management API.
 		w.Header().Set(nodeconfig.ManagementHeader, "true")
 		proxy.ServeHTTP(w, r)
 	})

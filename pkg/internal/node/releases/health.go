@@ -18,11 +18,11 @@ const (
 )
 
 // waitForHealthy returns nil once all units have been healthy, without a restart, for s.MinHealthyDuration.
-func (s Switcher) waitForHealthy(ctx context.Context, id string, units []unit) error {
+func (s Switcher) waitForHealthy(ctx context.Context, releaseID string, units []unit) error {
 	first, last := map[string]int{}, map[string]int{}
 	start := time.Now()
 	for healthySince := start; len(units) > 0; {
-		if st, err := s.readLinkTargets(); err == nil && st.wanted != id {
+		if releaseIDs, err := s.readLinkTargets(); err == nil && releaseIDs.wanted != releaseID {
 			return errSuperseded
 		}
 		for _, u := range units {

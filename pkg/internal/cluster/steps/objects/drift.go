@@ -16,6 +16,9 @@ import (
 
 const forceFlag = "--force-conflicts"
 
+// noHost is the address under which a plan's summary lists a change to the whole cluster.
+const noHost = ""
+
 // findDrift reports the objects' drift in a summary, and returns the objects to apply to repair it.
 func findDrift(ctx context.Context, api *kube.Client, summary *plan.Summary, expected []render.ExpectedObject, force bool) (kube.Objects, error) {
 	drifts, err := api.DetectDrift(ctx, render.ObjectsOf(expected), func(i int) bool { return expected[i].DriftPolicy == render.MustMatch })
@@ -32,7 +35,7 @@ func reportDrift(summary *plan.Summary, expected []render.ExpectedObject, drifts
 		name := render.DisplayName(expected[i].Object) + " of " + expected[i].DefinedBy
 		switch {
 		case drift.Missing:
-			summary.Add("", stepid.CreateMissingObject.Named("drift: create missing "+name))
+			summary.Add(noHost, stepid.CreateMissingObject.Named("drift: create missing "+name))
 			repairs = append(repairs, drift.Repair)
 		case len(drift.EditedFields) > 0:
 			change := plan.Change{ID: stepid.RevertEdit, Action: fmt.Sprintf("drift: revert edit of %s, at %s", name, ui.JoinTruncated(drift.EditedFields))}
@@ -61,7 +64,8 @@ func addRepairs(p *steps.Plan, s *session.Session, name stepid.Name, repairs kub
 // PlanKubeadmObjects reports missing kubeadm ConfigMaps and roles, and adds a stage that calls upload to
 // create them all.
 func (b Builder) PlanKubeadmObjects(ctx context.Context, p *steps.Plan, upload func(context.Context) error) error {
-	missing, err := findDrift(ctx, b.Session.API, p.Summary, render.KubeadmObjects(), false)
+	const force = false
+	missing, err := findDrift(ctx, b.Session.API, p.Summary, render.KubeadmObjects(), force)
 	if len(missing) > 0 {
 		step := steps.Always(stepid.RestoreKubeadmObjects.Named("restore kubeadm ConfigMaps and RBAC"), steps.WholeCluster(), func(ctx context.Context, _ *session.Host) error { return upload(ctx) })
 		p.AddStage(step.Name, func(ctx context.Context) error { return steps.Do(ctx, b.Session, step) })

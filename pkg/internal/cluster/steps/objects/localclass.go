@@ -103,7 +103,7 @@ func (b Builder) planLocalStorageClass(ctx context.Context, p *steps.Plan) error
 		return err
 	}
 	step := b.SetLocalStorageClass(stepid.SetLocalStorageClass.Named(change.String()))
-	p.Summary.Add("", step.Name)
+	p.Summary.Add(noHost, step.Name)
 	p.AddStage(step.Name, func(ctx context.Context) error { return steps.Do(ctx, b.Session, step) })
 	if local != nil {
 		return nil
@@ -111,7 +111,8 @@ func (b Builder) planLocalStorageClass(ctx context.Context, p *steps.Plan) error
 	var claims corev1.PersistentVolumeClaimList
 	err = b.Session.API.List(ctx, &claims)
 	for _, claim := range claimsThatWillBind(claims.Items, change == createDefaultClass) {
-		p.Summary.Add("", stepid.BindPendingClaim.Named("give the Pending claim "+claim+" a local volume, once a pod uses it"))
+		action := "give the Pending claim " + claim + " a local volume, once a pod uses it"
+		p.Summary.Add(noHost, stepid.BindPendingClaim.Named(action))
 	}
 	return err
 }
