@@ -49,7 +49,8 @@ func testArm64(t *testing.T) {
 	g := newGuestSuite(t, "intel")
 	runInOrder(t,
 		subtest{"an arm64 guest and an amd64 host join one pool", func(t *testing.T) {
-			g.createCluster(t, "")
+			const noExtraYAML = ""
+			g.createCluster(t, noExtraYAML)
 			g.addGuest(t, "arm", lab.Guest{Debian: 13, Arch: "arm64"})
 			g.yurtadm(t, "join", "--pool", "mixed", "--hosts", g.addresses("intel", "arm"))
 			require.Equal(t, "arm64", g.node(t, "arm").Status.NodeInfo.Architecture)

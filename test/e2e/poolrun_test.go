@@ -25,7 +25,8 @@ func testPoolRun(t *testing.T) {
 		subtest{"init", func(t *testing.T) {
 			s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", "demo-v1.tar")))
 			s.connect(t)
-			nat := s.addNATSite(t, lab.SiteOptions{Name: "market"}, []string{"cp1"}, "box1", "box2")
+			controlPlanes := []string{"cp1"}
+			nat := s.addNATSite(t, lab.SiteOptions{Name: "market"}, controlPlanes, "box1", "box2")
 			for _, box := range []string{"box1", "box2"} {
 				s.runOn(t, box, nat.joinCommand(s.createToken(t, "--pool", "shop", "--site", "market")))
 			}
@@ -58,7 +59,7 @@ func (s *testSetup) failingScriptStopsAtOneNode(t *testing.T, pool string, boxes
 	s.kubectl(t, "create", "clusterrolebinding", "run-editor", "--clusterrole=run-editor", "--user=editor")
 	out, err := s.command(t.Context(), kubectlProgram(t), "--as=editor", "patch", "poolrun", name, "--type=merge", `--patch={"spec":{"retries":1}}`).CombinedOutput()
 	require.Error(t, err)
-	require.Contains(t, string(out), `"exec hosts"`)
+	require.Contains(t, string(out), `"exec hosts"`, "the error must name the RBAC permission that the user lacks")
 
 	s.yurtadm(t, "pool", "runs", "stop", name)
 	s.runOn(t, first, `test "$(cat /root/failed)" = ran`)

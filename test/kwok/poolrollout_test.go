@@ -74,6 +74,7 @@ func TestPoolWavesContinueWithoutTheCommandAndSkipOfflinePools(t *testing.T) {
 
 func TestAFailedPoolWaveStopsTheRestAndRollsBack(t *testing.T) {
 	f := newPoolsScenario(t, "kiosks", 4)
+	// kwok makes a pod crash if its image has "crash" in its name.
 	require.ErrorContains(t, f.yurtadm("upgrade", "--set", "agent=agent:crash", "--pool-waves", "1", "--rollback-on-failure"), "(RolledBack): 1 pool failed in wave 1 of 2")
 	require.Len(t, f.nodesOfPodsCreatedWith("agent:crash"), 1)
 	f.awaitImage(v1, f.nodes...)

@@ -93,6 +93,7 @@ type localStorageSpec struct {
 	Path string `json:"path" doc:"The directory for new volumes on every host. The default is /var/lib/yurtadm-volumes."`
 }
 
+// backupSpec configures both kinds of backup: scheduled and pre-upgrade.
 type backupSpec struct {
 	Schedule   string   `json:"schedule" doc:"An interval such as 6h, or a cron expression in UTC. The default is 12h."`
 	Keep       *int     `json:"keep" doc:"The number of backups of each kind to keep. The default is 5."`

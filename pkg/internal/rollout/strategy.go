@@ -19,7 +19,8 @@ const (
 	unlimited       = math.MaxInt32
 )
 
-// strategy is a subset's strategy with overrides and defaults applied.
+// strategy is a subset's strategy with overrides and defaults applied. maxStarting limits how many pods may be starting
+// at once on nodes that had none.
 type strategy struct {
 	budget                     budget
 	maxStarting, maxFailed     *intstr.IntOrString

@@ -38,7 +38,7 @@ func Wrap(text string, width, maxLines int, indent string) (lines []string) {
 	return append(lines, Shorten(line, width))
 }
 
-// JoinWithin is JoinTruncated for a width. It returns "" if not even the first name fits.
+// JoinWithin joins the names that fit in width, and counts the rest. It returns "" if not even the first name fits.
 func JoinWithin(names []string, width int) (joined string) {
 	for shown := 1; shown <= min(len(names), width); shown++ {
 		text := strings.Join(names[:shown], ", ")

@@ -148,9 +148,10 @@ func (b *bench) disconnectNodes(ctx context.Context) error {
 	if err := b.awaitOnline(ctx); err != nil {
 		return err
 	}
+	const anyImage = ""
 	return b.Await(ctx, "the pods of offline nodes to be marked not ready", func() error {
 		for _, object := range []client.Object{b.standard, b.united} {
-			if ready := b.pods.ready(object.GetName(), ""); ready != b.online {
+			if ready := b.pods.ready(object.GetName(), anyImage); ready != b.online {
 				return fmt.Errorf("%s has %d ready pods", object.GetName(), ready)
 			}
 		}

@@ -25,6 +25,7 @@ import (
 // shops has the healthy pool bergen, the offline pool kiel, and the pool oslo, which waits for approval.
 type shops struct {
 	status.Objects
+	// check is the last result of yurtadm status.
 	check check
 	user  user
 }

@@ -94,7 +94,7 @@ func (l linkClient) find(ctx context.Context, node *corev1.Node) (*remotelink.No
 		"check its power and its network", node.Name, details)
 }
 
-// describeHost is polled while a node reboots, so it is in neither the history nor the audit log.
+// describeHost is polled while a node reboots, so it is in neither yurtadm history nor the audit log.
 func (s *server) describeHost(w http.ResponseWriter, r *http.Request, c *caller) error {
 	ctx, name := r.Context(), r.PathValue("node")
 	wanted := access.NodeAccess{Permission: access.ExecOnHosts, Node: name, Action: "reboot node " + name}

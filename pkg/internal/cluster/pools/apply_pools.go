@@ -211,7 +211,7 @@ func planPoolUpdates(ctx context.Context, snapshot poolsAndDaemons, desired *sta
 }
 
 // planPool is planPoolUpdates with the pool's values. Unless the Clusterfile changes those, they come from the latest
-// record, so that a pool set which ran meanwhile is not reverted.
+// record, so that a "yurtadm pool set" which ran meanwhile is not reverted.
 func (a *Applier) planPool(ctx context.Context, snapshot poolsAndDaemons, pool daemons.Pool) ([]*poolUpdate, error) {
 	values := a.Desired.Record.Pool(pool.Name).Values
 	if latest := a.Session.StoredRecord; latest != nil && len(snapshot.applications) > 0 && !a.changesValues(pool.Name) && latest.Pool(pool.Name) != nil {
@@ -260,7 +260,7 @@ func (a *Applier) rollOutPools(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	a.policy.to.addTo(updatesOf(plans), a.Pace)
+	a.policy.to.addTo(updatesOf(plans), a.Pace) // policy.to is the desired spec's rollout policy.
 	run := poolUpdater{
 		session: a.Session, waves: a.poolWaves().Spec(), atOnce: a.NoWait, noWait: a.NoWait, nameSuffix: applySuffix,
 		supportsLists: !render.HasControllerWithoutPoolLists(a.Desired.Image),
@@ -303,7 +303,8 @@ func (a *Applier) planRollouts(ctx context.Context) ([]poolPlan, error) {
 		return nil, err
 	}
 	nodesIn, err := a.Session.NodesByPool(ctx)
-	return newPoolPlans(pools, pending, pending, nodesIn), err
+	toWrite, toAwait := pending, pending
+	return newPoolPlans(pools, toWrite, toAwait, nodesIn), err
 }
 
 // keepRunningPoolRollouts leaves a rollout that an interrupted apply has started in its PoolRollout, so that it still

@@ -19,7 +19,7 @@ import (
 
 func TestProvisionerGetsTheSpecsPathAndTheImagesHelper(t *testing.T) {
 	d := &state.Desired{Record: &state.Record{Spec: &clusterfile.Cluster{LocalStoragePath: "/mnt/data"}}, Image: &image.Image{}}
-	require.False(t, HasLocalStorage(d), "an earlier image")
+	require.False(t, HasLocalStorage(d), "an earlier cluster image, without the provisioner")
 	d.Image.Containers = []image.ContainerImage{{Name: provisionerImage + ":v1"}, {Name: volumeHelperImage + ":v1"}}
 	objects, err := LocalProvisioner(d)
 	require.NoError(t, err)

@@ -180,7 +180,8 @@ func decodeUncompressed(version string, data RecordData) (*Record, error) {
 
 func decodeSpec(version string, data RecordData) (spec *clusterfile.Cluster, err error) {
 	if version == recordVersionV1alpha1 {
-		spec, _, err = clusterfile.Parse("the cluster record", data[specSecretKeyV1alpha1], "/")
+		const dirOfRelativePaths = "/"
+		spec, _, err = clusterfile.Parse("the cluster record", data[specSecretKeyV1alpha1], dirOfRelativePaths)
 	} else {
 		var stored storedSpec
 		err = yaml.UnmarshalStrict(data[specSecretKey], &stored)

@@ -45,7 +45,8 @@ func (b *build) runCommand(ctx context.Context, l expandedInstruction) error {
 	if err := cmd.Run(); err != nil {
 		return fmt.Errorf("the command failed: %w", err)
 	}
-	inputs, err := dir.walk(".", "")
+	const top, pathBelowTop = ".", ""
+	inputs, err := dir.walk(top, pathBelowTop)
 	if err != nil {
 		return err
 	}

@@ -110,6 +110,7 @@ func TestAnInterruptedScriptIsAFailure(t *testing.T) {
 	require.Equal(t, new(int32(0)), report.ExitStatus)
 }
 
+// A record is the directory on the host with one run's status and output, named after the request's ID.
 func TestAHostKeepsLimitedOutputAndRecords(t *testing.T) {
 	r, h := newRunner(t)
 	for i := range 2 * keptRecords {

@@ -63,7 +63,7 @@ func TestYurthubGetsOnlyItsSitesServices(t *testing.T) {
 	require.Equal(t, "site=oslo", body())
 	status, _, err := get(services.ServicesPath+"?watch=true", bergen)
 	require.NoError(t, err)
-	require.Equal(t, http.StatusGone, status)
+	require.Equal(t, http.StatusGone, status, "after its site has changed, yurthub must list again")
 
 	api.Close()
 	_, _, err = get("/api/v1/pods")
@@ -71,15 +71,16 @@ func TestYurthubGetsOnlyItsSitesServices(t *testing.T) {
 }
 
 func TestOnlyTheNodesOwnCertificateIsAccepted(t *testing.T) {
+	const nodeName = "a"
 	root, ca := t.TempDir(), nodetest.NewCA(t)
 	clusterCA, err := os.ReadFile(ca.File)
 	require.NoError(t, err)
 	_, err = durable.Write(filepath.Join(root, nodeconfig.CACert), 0o644, clusterCA)
 	require.NoError(t, err)
-	_, changed, err := Configure(root, "a")
+	_, changed, err := Configure(root, nodeName)
 	require.NoError(t, err)
 	require.True(t, changed)
-	config, changed, err := Configure(root, "a")
+	config, changed, err := Configure(root, nodeName)
 	require.NoError(t, err)
 	require.False(t, changed)
 
@@ -89,7 +90,7 @@ func TestOnlyTheNodesOwnCertificateIsAccepted(t *testing.T) {
 	defer server.Close()
 	trusted, err := os.ReadFile(filepath.Join(root, caFile))
 	require.NoError(t, err)
-	require.Contains(t, string(trusted), string(clusterCA), "the load balancer is used after a rollback")
+	require.Contains(t, string(trusted), string(clusterCA), "after a rollback to programs without this proxy, yurthub must trust the API server")
 	roots := x509.NewCertPool()
 	require.True(t, roots.AppendCertsFromPEM(trusted))
 	for file, isAccepted := range map[string]bool{

@@ -185,6 +185,7 @@ func TestOnlyNodesOfTheClusterMayReadAndOnlyWhatTheImageStoreHas(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, data, got)
 
+	// The test site treats the node named "removed" as revoked.
 	for name, client := range map[string]*http.Client{
 		"no certificate":  withFile(),
 		"another cluster": withFile(nodetest.NewCA(t).ClientCertFile(time.Hour, "system:node:a", "system:nodes")),
@@ -223,6 +224,7 @@ func TestAClientGetsBytesWhileAPeerDownloadsSlowly(t *testing.T) {
 	rest, err := io.ReadAll(resp.Body)
 	require.NoError(t, err)
 	require.Equal(t, data, append(first, rest...))
+	// The node fetches keepAliveBytes at a time from the image store, to hand them to the waiting client one by one.
 	require.Less(t, s.uplink.Load(), blob.Size+10*keepAliveBytes)
 }
 

@@ -33,8 +33,10 @@ func (p *ServerProxy) tunnelTo(node string) *tunnel {
 	return nil
 }
 
+// copyFromAgent diverts the packets of spliced connections: those that p.splicer has joined to a connection in another
+// tunnel, their origin.
 func (p *ServerProxy) copyFromAgent(t *tunnel, agent io.Reader) {
-	copyPackets(t.toServer, agent, func(received packet) bool { return p.splicer.fromNode(t, received) })
+	copyPackets(t.toServer, agent, func(received packet) (diverted bool) { return p.splicer.fromNode(t, received) })
 	close(t.closed)
 	p.splicer.closeAll(t)
 }
@@ -42,7 +44,7 @@ func (p *ServerProxy) copyFromAgent(t *tunnel, agent io.Reader) {
 // copyFromServer diverts the dials to pods in other sites. They arrive in the tunnel with the default route, because
 // konnectivity-server selects a tunnel only by an exact name or address.
 func (p *ServerProxy) copyFromServer(ctx context.Context, t *tunnel, server io.Reader, defaultRoute bool) {
-	copyPackets(t.toAgent, server, func(received packet) bool {
+	copyPackets(t.toAgent, server, func(received packet) (diverted bool) {
 		if !defaultRoute {
 			return false
 		}

@@ -12,6 +12,6 @@ func (b Builder) Content(h *session.Host) *steps.HostContent {
 	// The steps are built without hosts, because only their names are used.
 	steps.AddContent(content, b.addHostAliases(nil), shared.HostAliases, nil)
 	steps.AddContent(content, b.InstallPrograms(nil), h.Desired.Files, nil)
-	steps.AddContent(content, b.StartContainerd(nil), shared.Sandbox, nil)
+	steps.AddContent(content, b.StartContainerd(nil), shared.Sandbox, nil) // Sandbox names the pause image.
 	return content
 }
