@@ -31,6 +31,7 @@ func (d defaultSettingsSuite) commandsRunOnce(t *testing.T) {
 	d.yurtadm(t, apply(seed)...)
 
 	// Convert the cluster record to an earlier format, which identifies an image command by its position in the list.
+	// The key resolved.yaml holds all of the record except the spec.
 	var record corev1.Secret
 	require.NoError(t, d.api.Get(t.Context(), client.ObjectKey{Namespace: "kube-system", Name: "yurtadm-cluster"}, &record))
 	record.Data["resolved.yaml"] = regexp.MustCompile(`command/\w{64}/1`).ReplaceAll(record.Data["resolved.yaml"], []byte("command-1"))
@@ -42,6 +43,7 @@ func (d defaultSettingsSuite) commandsRunOnce(t *testing.T) {
 }
 
 func (d defaultSettingsSuite) indexIsPulledByDigest(t *testing.T) {
+	// Borrow another suite's container registry. Its author, the user who builds images, is the operator here.
 	ownImageSuite{testSetup: d.testSetup, author: d.testSetup}.startRegistry(t)
 	native, err := tarball.ImageFromPath(writeShellImage(t, "example.com/multi:9", serveVersion), nil)
 	require.NoError(t, err)

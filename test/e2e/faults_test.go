@@ -29,6 +29,7 @@ func testFaults(kind fault) func(*testing.T) {
 }
 
 // runAndVerify runs a command with fault injection. Afterwards the cluster must be healthy and up to date.
+// A step that runs on no specific host gets its fault on a random one of faultyHosts.
 func (f faultsSuite) runAndVerify(t *testing.T, faultyHosts string, args ...string) {
 	require.Positive(t, f.runWithFaults(t, faultAtEveryStep(f.fault), faultyHosts, args...))
 	f.awaitHealthy(t)
@@ -36,6 +37,7 @@ func (f faultsSuite) runAndVerify(t *testing.T, faultyHosts string, args ...stri
 	require.Empty(t, f.plan(t, f.writeFile(t, "Exported", f.yurtadmOutput(t, "config", "export"))).Changes)
 }
 
+// The image demo-vN.tar has the daemon hello, which serves its version N over HTTP.
 func (f faultsSuite) init(t *testing.T) {
 	file := f.writeClusterfile(t, clusterfileContent{image: repoPath(t, "dist", "demo-v1.tar"), controlPlanes: "cp1 cp2 cp3", nodes: []string{"edge1 pool: one"}})
 	f.runAndVerify(t, "cp1 cp2 cp3", "init", "-f", file)

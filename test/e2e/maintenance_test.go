@@ -107,6 +107,7 @@ END
 touch /root/let-in; systemd-run -q --unit read sh /root/read `+m.addresses("cp1"))
 
 	out := m.yurtadm(t, "restore", m.awaitBackups(t, "scheduled", 3)[0].Name, "--yes")
+	// restore prints this note if it finds no list of revoked nodes.
 	require.NotContains(t, out, "none of these hosts has a list")
 	m.connect(t)
 	m.requireEtcd(t, "cp1", "cp2", "cp3")
@@ -214,6 +215,7 @@ func (m maintenanceSuite) automaticRenewal(t *testing.T) {
 	m.awaitScript(t, "cp1", fmt.Sprintf(`cd /etc/yurtadm; [ ! -e reissuing-certificates ] && [ ! -e containers-to-restart ] &&
 		[ $(( $(date +%%s) - $(stat -c %%Y /etc/kubernetes/admin.conf) )) -lt %.0f ]`, (shortValidity/2-25*time.Second).Seconds()))
 	m.reconnect(t, file)
+	// The kubeconfig has a context for each control plane. "shops" is the cluster's name.
 	m.kubectl(t, "config", "use-context", "shops-"+m.addresses("cp1"))
 	const maxAPIOutageSeconds = 10.0
 	require.LessOrEqual(t, m.requireTraffic(t), maxAPIOutageSeconds)

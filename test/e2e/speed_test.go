@@ -36,8 +36,8 @@ func TestSpeed(t *testing.T) {
 	require.NoError(t, b.table.Flush())
 }
 
-func (b benchmark) addRow(work, unit string, measured, baseline float64, what string, target float64) {
-	fmt.Fprintf(b.table, "%s\t%.4g %s\t%.4g %[3]s, %[5]s\t%.2f\t%.2f\n", work, measured, unit, baseline, what, measured/baseline, target)
+func (b benchmark) addRow(work, unit string, measured, baseline float64, baselineName string, target float64) {
+	fmt.Fprintf(b.table, "%s\t%.4g %s\t%.4g %[3]s, %[5]s\t%.2f\t%.2f\n", work, measured, unit, baseline, baselineName, measured/baseline, target)
 }
 
 func measureSeconds(work func()) float64 {

@@ -152,7 +152,7 @@ func TestFailedWriteKeepsOldBackupAndLeavesNoTemporaryFile(t *testing.T) {
 		"is corrupt":            func(s *Source, _ *Encryption) { s.BlobSource = image.MemoryBlobs{s.Blobs[0].Digest: []byte("other")} },
 		"ca.key is empty":       func(s *Source, _ *Encryption) { s.PKI.CA.Key = nil },
 		"not an age public key": func(_ *Source, e *Encryption) { e.Recipients = []string{""} },
-		"not both":              func(_ *Source, e *Encryption) { *e = Encryption{[]string{"age1"}, "word"} },
+		"not both":              func(_ *Source, e *Encryption) { *e = Encryption{Recipients: []string{"age1"}, Passphrase: "word"} },
 	} {
 		source, encryption := sample([]byte("newer")), Encryption{}
 		corrupt(&source, &encryption)

@@ -23,7 +23,7 @@ func TestCertificatesAreRenewedAtHalfOfTheirValidity(t *testing.T) {
 		valid("/etc/kubernetes/scheduler.conf", issued, 365*day),
 		valid("/etc/kubernetes/pki/somebody-elses.crt", created, day),
 	}
-	policy := CertificatePolicyOf(nil)
+	policy := CertificatePolicyOf(nil) // the defaults, without a kubeadm configuration
 	for age, want := range map[time.Duration]RenewalUrgency{0: NotDue, 182 * day: NotDue, 183 * day: Due, 330 * day: Urgent, 900 * day: Urgent, -day: Urgent} {
 		got, err := policy.CheckRenewal(certs, issued.Add(age))
 		require.NoError(t, err)

@@ -15,6 +15,7 @@ import (
 
 // recordWith has a password in every place that can hold one, and a number in settings that are not secret.
 func recordWith(t *testing.T, password string, number int) *state.Record {
+	const baseDir = "/"
 	spec, _, err := clusterfile.Parse("Clusterfile", fmt.Appendf(nil, `apiVersion: yurtadm.io/v1alpha1
 kind: Cluster
 spec:
@@ -40,7 +41,7 @@ kind: Application
 spec:
   cmds: [login %[1]s]
   configs: [{name: web, env: {KEY: %[1]s}, files: [{path: b.yaml, data: %[1]s}], launch: {cmds: [run %[1]s]}}]
-`, password, number), "/")
+`, password, number), baseDir)
 	require.NoError(t, err)
 	return &state.Record{Spec: spec}
 }

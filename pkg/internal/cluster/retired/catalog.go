@@ -176,27 +176,28 @@ func describe(record *state.Record, img *image.Image, steps []launch.Step) (imag
 		contents.Components = append(contents.Components, component{Key: poolapps.New(name).Key()})
 	}
 	for _, step := range steps {
-		origin, text := entry{Application: step.Name, PodNetwork: step.IsPodNetwork}, step.Manifest
+		common, text := entry{Application: step.Name, PodNetwork: step.IsPodNetwork}, step.Manifest
 		if step.Chart != nil {
-			origin.ReleaseNamespace, text = step.Chart.Namespace, step.Chart.CRDs+"\n---\n"+text
-			namespace := origin
-			namespace.ID = newID(namespaceKind, origin.ReleaseNamespace, origin.ReleaseNamespace)
+			common.ReleaseNamespace, text = step.Chart.Namespace, step.Chart.CRDs+"\n---\n"+text
+			namespace := common
+			namespace.ID = newID(namespaceKind, common.ReleaseNamespace, common.ReleaseNamespace)
 			contents.Objects = append(contents.Objects, namespace)
 		}
 		objects, err := kube.Decode(text)
 		if err != nil {
 			return contents, fmt.Errorf("%s: %w", step, err)
 		}
-		contents.Objects = append(contents.Objects, entriesOf(objects, origin)...)
+		contents.Objects = append(contents.Objects, entriesOf(objects, common)...)
 	}
 	return contents, nil
 }
 
-func entriesOf(objects kube.Objects, origin entry) (entries []entry) {
+// entriesOf returns a copy of common for each named object, with that object's ID.
+func entriesOf(objects kube.Objects, common entry) (entries []entry) {
 	for _, object := range objects {
-		if origin.ID = idOf(object); origin.Name != "" {
-			origin.Namespace = cmp.Or(origin.Namespace, origin.ReleaseNamespace, metav1.NamespaceDefault)
-			entries = append(entries, origin)
+		if common.ID = idOf(object); common.Name != "" {
+			common.Namespace = cmp.Or(common.Namespace, common.ReleaseNamespace, metav1.NamespaceDefault)
+			entries = append(entries, common)
 		}
 	}
 	return entries
@@ -215,7 +216,8 @@ func (c *Catalog) Save(ctx context.Context, api client.Client) error {
 	return editInventory(ctx, api, func(stored *inventory) { stored.add(c.inventory.Images...) })
 }
 
-// Compact removes from the inventory what a search has found to be gone, or no longer an image's.
+// Compact removes from the inventory the objects that the search for retired objects has found to be gone, or to
+// belong to no image any more.
 func (c *Catalog) Compact(ctx context.Context, api client.Client, found *Result) error {
 	inUse := c.inUse.Union(found.versionOverrideImages)
 	return editInventory(ctx, api, func(stored *inventory) {

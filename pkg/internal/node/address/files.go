@@ -58,7 +58,7 @@ func (f *Watcher) readSettings() (nodeconfig.Config, error) {
 func (f *Watcher) writeUnitFiles(config nodeconfig.Config) error {
 	kubeconfig := nodeconfig.KubeletKubeconfig
 	if config.Edge {
-		kubeconfig = "/etc/kubernetes/kubelet-hub.conf"
+		kubeconfig = "/etc/kubernetes/kubelet-hub.conf" // points to yurthub
 	}
 	return errors.Join(
 		f.edit(systemd.Kubelet, []string{kubeconfig, nodeconfig.KubeletDropIns + "/10-yurtadm.conf"},

@@ -74,7 +74,7 @@ func (l *simulatedLAN) holders(side int) (holders []*simulatedNode) {
 }
 
 const (
-	// failoverTicks is five seconds.
+	// failoverTicks is five seconds. A node's delay is always below 2*delayChoices ticks.
 	failoverTicks = claimAfter + 2*delayChoices
 	settleTicks   = 2*conflictCheckPeriod + 2*failoverTicks
 )

@@ -148,7 +148,7 @@ func (s Switcher) waitForReconnect(ctx context.Context, id string, before Connec
 // sleep returns errSuperseded as soon as the release is no longer wanted.
 func (s Switcher) sleep(ctx context.Context, id string, delay time.Duration) error {
 	for start := time.Now(); time.Since(start) < delay; {
-		if st, err := s.readLinkTargets(); err == nil && st.wanted != id {
+		if symlinks, err := s.readLinkTargets(); err == nil && symlinks.wanted != id {
 			return errSuperseded
 		}
 		if err := s.waitPollInterval(ctx); err != nil {

@@ -19,7 +19,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 )
 
-// WrapMirror adds fetch.PeerFilePath to the image mirror, and sends the bytes of Sharer.KeepAlive without delay.
+// WrapMirror adds fetch.PeerFilePath to the image mirror. While the node shares blobs with peers (s.discovery is set),
+// it also flushes each write, so that a client gets keep-alive bytes while it waits for a blob to be verified.
 func (s *Sharer) WrapMirror(mirror http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if digest, isFile := strings.CutPrefix(r.URL.Path, fetch.PeerFilePath); isFile {
@@ -40,21 +41,21 @@ func (s *Sharer) servePeerFile(w http.ResponseWriter, r *http.Request, digestTex
 		http.NotFound(w, r)
 		return
 	}
-	holder, found := s.Peers.FindPeerWithBlob(r.Context(), s.usablePeers(discovery), digest)
+	peer, found := s.Peers.FindPeerWithBlob(r.Context(), s.usablePeers(discovery), digest)
 	if !found {
 		http.NotFound(w, r)
 		return
 	}
 	sum := sha256.New()
-	size, err := s.Peers.Copy(r.Context(), io.MultiWriter(sum, w), peers.Request{Peer: holder, Digest: digest}, math.MaxInt64)
+	size, err := s.Peers.Copy(r.Context(), io.MultiWriter(sum, w), peers.Request{Peer: peer, Digest: digest}, math.MaxInt64)
 	if err == nil && image.HashDigest(sum) != digest {
 		err = fmt.Errorf("its file %s has the wrong digest", digest)
 	}
 	switch {
 	case err == nil:
-		s.Log.Info("copied from a peer", "digest", digest.String(), "size", size, "peer", holder)
+		s.Log.Info("copied from a peer", "digest", digest.String(), "size", size, "peer", peer)
 	case r.Context().Err() == nil:
-		s.Peers.Avoid(holder, err)
+		s.Peers.Avoid(peer, err)
 	}
 }
 

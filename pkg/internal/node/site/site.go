@@ -164,6 +164,7 @@ func (m *Membership) publish(credentials Credentials) error {
 	for _, name := range slices.Sorted(maps.Keys(credentials.Peers)) {
 		known, inAPI := m.addresses[name], m.nodes.Nodes[name].Address
 		if address := confirmed[name]; address.IsValid() && (address != known.Address || alive[name] == address) {
+			// The confirmed address overrides the Node's InternalIP only until that InternalIP changes.
 			known = network.PeerAddress{Address: address, Replaces: inAPI}
 		}
 		if known.Address.IsValid() {

@@ -143,6 +143,7 @@ func (a *Applications) planInstall(p *steps.Plan, step launch.Step) {
 		name = stepid.RunCommand.Named("run " + step.String())
 	}
 	install := a.install(name, func(other launch.Step) bool { return other.Name == step.Name })
+	// The change is for no specific host. HostsNotChecked means that this run has no SSH access, which a script needs.
 	if p.Summary.Add("", install.Name); step.Script != "" && p.Summary.HostsNotChecked {
 		p.Summary.Changes[len(p.Summary.Changes)-1].Needs = plan.NeedsSSH
 	}

@@ -76,7 +76,7 @@ func (b Builder) configureMirror(hosts []*session.Host) *steps.Step {
 // them when the disk is full. It unpins those of earlier versions.
 func (b Builder) PullImages(hosts []*session.Host) *steps.Step {
 	wanted := func(h *session.Host) []string {
-		names := []string{b.Desired.SharedNodeConfig.Sandbox}
+		names := []string{b.Desired.SharedNodeConfig.Sandbox} // the pause image
 		if h.ControlPlane {
 			for _, pod := range state.StaticPods(b.Desired.Image) {
 				names = append(names, pod.ByDigest)
@@ -103,7 +103,7 @@ func (b Builder) PullImages(hosts []*session.Host) *steps.Step {
 				return err
 			}
 			hostsDir := state.ContainerdHostsDir
-			if h.CurrentRelease().HasHostSettings() { // Its yurt-node generates the registry configuration.
+			if h.CurrentRelease().HasHostSettings() { // Only such a release's yurt-node generates the registry configuration.
 				hostsDir = release.RegistryConfigDir
 			}
 			var group errgroup.Group
