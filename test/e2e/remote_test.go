@@ -24,7 +24,7 @@ func testRemote(t *testing.T) {
 	runInOrder(t,
 		subtest{"a node joins by token behind NAT", s.create},
 		subtest{"its journal shows why it is down, and a shell repairs it", s.repair},
-		subtest{"a daemon outlives its shell and yurt-node", s.daemonSurvives},
+		subtest{"a daemon outlives its shell and yurt-node", s.backgroundProcessSurvives},
 		subtest{"a viewer, another node and a pod are refused", s.othersAreRefused},
 		subtest{"remoteShell turns the shell off", s.shellIsTurnedOff},
 		subtest{"a support bundle has the node's logs", s.bundle},
@@ -47,7 +47,8 @@ func (s remoteSuite) awaitLink(t *testing.T) {
 func (s remoteSuite) create(t *testing.T) {
 	s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", "edge-v1.36.tar")))
 	s.connect(t)
-	nat := s.addNATSite(t, lab.SiteOptions{Name: "shop"}, []string{"cp1"}, "shop1")
+	controlPlanes := []string{"cp1"}
+	nat := s.addNATSite(t, lab.SiteOptions{Name: "shop"}, controlPlanes, "shop1")
 	s.runOn(t, "shop1", nat.joinCommand(s.createToken(t, "--pool", "shop")))
 	s.awaitLink(t)
 	require.Equal(t, "cp1\n", s.shell(t, "cp1", "uname -n"))
@@ -60,12 +61,13 @@ func (s remoteSuite) repair(t *testing.T) {
 	status, _ := s.exitStatus(t, "node", "shell", "shop1", "--", "systemctl", "is-active", "kubelet")
 	require.Equal(t, 3, status)
 	require.Equal(t, "$HOME ${HOME} %n\n", s.yurtadmOutput(t, "node", "shell", "shop1", "--", "echo", "$HOME", "${HOME}", "%n"))
-	s.run(t, "systemctl start "+units+" # typed-secret\n", repoPath(t, "bin", "yurtadm"), "node", "shell", "shop1")
+	stdin := "systemctl start " + units + " # typed-secret\n"
+	s.run(t, stdin, repoPath(t, "bin", "yurtadm"), "node", "shell", "shop1")
 	require.Equal(t, strings.Fields("active active active active"), strings.Fields(s.runOn(t, "shop1", "systemctl is-active "+units)))
 	s.awaitNode(t, "shop1", corev1.ConditionTrue)
 }
 
-func (s remoteSuite) daemonSurvives(t *testing.T) {
+func (s remoteSuite) backgroundProcessSurvives(t *testing.T) {
 	pid := strings.TrimSpace(s.shell(t, "shop1", "setsid sleep 600 >/dev/null 2>&1 & echo $!"))
 	s.runOn(t, "shop1", "systemctl restart yurt-node")
 	s.awaitLink(t)

@@ -32,7 +32,7 @@ const (
 )
 
 // daemon is a scenario's UnitedDaemonSet. Its invariants are checked against the scenario's history when the
-// test ends.
+// test ends. The checker also counts disruptions: updates that left a node without a working pod.
 type daemon struct {
 	*scenario
 	*v1alpha1.UnitedDaemonSet
@@ -129,7 +129,8 @@ func imagePatch(image string) *runtime.RawExtension {
 
 func TestEachArchitectureRunsItsOwnVersion(t *testing.T) {
 	s := newScenario(t, "arch")
-	amd, arm := s.join(3, "a"), s.join(6, "a", corev1.LabelArchStable, "arm64")
+	const pool = "a"
+	amd, arm := s.join(3, pool), s.join(6, pool, corev1.LabelArchStable, "arm64")
 	byArch := func(arch string) v1alpha1.Subset {
 		return v1alpha1.Subset{Name: arch, NodeSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelArchStable: arch}}}
 	}
@@ -217,7 +218,7 @@ func TestNodesThatChangePoolAreUpdatedWithinTheBudget(t *testing.T) {
 	require.Equal(t, len(relabelled), checkInvariants(s.observedChanges).disruptions, "moving between subsets with the same version restarts nothing")
 }
 
-func TestNodesThatJoinAtOnceStartTheirPodsAtTheSetPace(t *testing.T) {
+func TestNodesThatJoinAtOnceStartTheirPodsWithinMaxStarting(t *testing.T) {
 	s := newScenario(t, "flood")
 	limit := *scaleTestNodes / 10
 	d := s.createRunningDaemon(v1alpha1.Strategy{MaxStarting: intOrString(int32(limit))})

@@ -54,8 +54,8 @@ func (u *updater) planRemovals(ctx context.Context, removals []plan.Removal) err
 	return remove.PlanHostRemovals(ctx, u.session, u.plan, removals, remove.Options{Hosts: u.hosts, Spec: u.desired.Record.Spec, RemainingControlPlanes: u.keptControlPlanes, DrainTimeout: u.options.DrainTimeout, DeleteVolumes: u.options.DeleteVolumes})
 }
 
-// planAddresses removes dead control planes and the nodes whose address another node has taken. It then stores the
-// new addresses of the other hosts.
+// planAddresses removes the control planes whose etcd members will never work again, and the nodes whose address
+// another node has taken. It then stores the new addresses of the other hosts.
 func (u *updater) planAddresses(ctx context.Context) error {
 	m := u.hostChanges
 	if err := u.planRemovals(ctx, slices.Concat(m.ControlPlanes.Dead, m.Displaced)); err != nil {

@@ -219,7 +219,8 @@ func (i *installer) steps() []*steps.Step {
 	// Nodes wait until the CA is saved on the control planes, because a killed run would lose it. They also wait for
 	// the image store before their step starts: waiting inside it would use up the workers that the control planes
 	// need to start the store.
-	nodeSteps := provisioner.NodeSteps(nodes, steps.After(shareKeys, provisioner.IssueKubeletCertificate(nodes)), steps.After(pinPools, provisioner.RegisterNodes(nodes)), prepareSteps[len(prepareSteps)-1])
+	startImageStore := prepareSteps[len(prepareSteps)-1]
+	nodeSteps := provisioner.NodeSteps(nodes, steps.After(shareKeys, provisioner.IssueKubeletCertificate(nodes)), steps.After(pinPools, provisioner.RegisterNodes(nodes)), startImageStore)
 	installApplications := steps.After(controlPlanesReady, steps.After(nodesReady, i.applications.InstallExceptPodNetwork()))
 	return slices.Concat([]*steps.Step{
 		// The control planes, in parallel.

@@ -201,8 +201,8 @@ func TestARevisionBelongsToTheLastChangeThatGaveItToThePool(t *testing.T) {
 		{Change: Change{Command: "undo", Time: at(20), Finished: at(22)}, Rollouts: gives("agent1", "one")},
 		{Change: Change{Command: "apply", Image: Image{Name: "v1"}}, Rollouts: []Rollout{{Pools: []string{"two"}, Revisions: []RevisionID{"agent3"}, Image: Image{Name: "v3"}}}},
 	}
-	describe := func(pool string, id RevisionID, minute int) string {
-		if change := all.ChangeOf(pool, id, at(minute)); change != nil {
+	describe := func(pool string, id RevisionID, createdAtMinute int) string {
+		if change := all.ChangeOf(pool, id, at(createdAtMinute)); change != nil {
 			return change.Command + " " + change.Image.Name
 		}
 		return ""

@@ -77,7 +77,7 @@ func TestClusterfileNewerThanBackupIsCheckedAfterRestore(t *testing.T) {
 	restore := func(lastGeneration int64) {
 		f.record = saved.Clone()
 		f.record.Generation = lastGeneration
-		f.record.AdvanceGeneration(saved, "")
+		f.record.AdvanceGeneration(saved, "") // "": a command made the change, not a Clusterfile
 	}
 
 	restore(highest)
@@ -98,7 +98,7 @@ func TestClusterfileNewerThanBackupIsCheckedAfterRestore(t *testing.T) {
 	require.Equal(t, []string{"change spec.backup.keep from 5 to 9"}, changes)
 }
 
-func TestImplicitPoolKeepsItsSettings(t *testing.T) {
+func TestPoolThatOnlyAHostNamesKeepsItsSettings(t *testing.T) {
 	f := newFleet(1, 1, 1, true)
 	f.record.Spec.Hosts[1].Pool = "x"
 	f.record.Spec.Pools = []clusterfile.Pool{{Name: "x", Site: "x", Labels: map[string]string{"ring": "1"}, Image: "site.tar"}}
@@ -118,6 +118,7 @@ func TestImplicitPoolKeepsItsSettings(t *testing.T) {
 
 func TestOnlyExplicitFalseDisablesDeletionProtection(t *testing.T) {
 	f := newFleet(1, 1, 0, true)
+	// The last argument is the Clusterfile's deletionProtection.
 	require.NoError(t, CheckDeletable("shops", f.record, nil))
 	require.Error(t, CheckDeletable("shops", nil, new(true)))
 

@@ -123,6 +123,7 @@ func (snapshot poolsAndDaemons) planApplications(pool daemons.Pool, opts Upgrade
 func newReleaseUpdate(application poolapps.Application, pool daemons.Pool, c *releaseChange) *poolUpdate {
 	settings := application.Settings(pool)
 	wasPinned := settings.Revision != ""
+	// Select returns the name of the revision that the pool gets with that pin, or "none".
 	from, _ := application.Select(pool, settings.Revision) // The upgrade may be meant to repair an invalid revision.
 	c.edit(&settings)
 	to, _ := application.Select(pool, settings.Revision)
@@ -175,7 +176,7 @@ func startApplicationUpdates(ctx context.Context, s *session.Session, updates []
 	if err := storeValues(true); err != nil {
 		return err
 	}
-	// Until then a pool would look updated, and its wave would pass.
+	// Until the controller has observed the new values, a pool would look updated, and its wave would pass.
 	for _, same := range lists.Partition(lists.Filter(updates, func(u *poolUpdate) bool { return u.release.changesValues && u.poolRollout != "" }), (*poolUpdate).key) {
 		if err := same[0].application.AwaitValuesObserved(ctx, s.API, poolsOf(same)); err != nil {
 			return err
@@ -195,6 +196,7 @@ func startApplication(ctx context.Context, s *session.Session, updates []*poolUp
 	}
 	application, now := updates[0].application, new(metav1.NewMicroTime(at.Truncate(time.Microsecond)))
 	err := application.EditWithRevisions(ctx, s.API, revisions, func(application poolapps.Application) {
+		// A new application gets the cluster's rollout policy as the strategy that all its pools share.
 		if policy := updates[0].policy; policy != nil && application.UID == "" {
 			application.Spec.Strategy = rolloutpolicy.PoolPolicy{Own: policy.Cluster}.ReleaseStrategy(application.Spec.Strategy, apps.ReleaseStrategy{})
 		}

@@ -67,7 +67,8 @@ func (r *Rollouts) Status(ctx context.Context) ([]RolloutStatus, error) {
 	return append(all, poolRollouts...), err
 }
 
-// releaseStatuses returns the applications' part of Status.
+// releaseStatuses returns the applications' part of Status. An application covers a pool in which it has a status, or
+// is about to get one.
 func (r *Rollouts) releaseStatuses(ctx context.Context) (all []RolloutStatus, err error) {
 	pools, err := r.poolsOfApplications(ctx)
 	for _, application := range r.applications {

@@ -18,15 +18,16 @@ import (
 )
 
 func TestOnlyTheNodeItselfMayRequestItsServingCertificate(t *testing.T) {
-	csr := requestFor(t, "till", certificatesv1.UsageServerAuth, "till")
+	const nodeName, dnsName = "till", "till"
+	csr := requestFor(t, nodeName, certificatesv1.UsageServerAuth, dnsName)
 	csr.Spec.Username, csr.Spec.Groups = nodeconfig.NodeUserPrefix+"scale", []string{nodeconfig.NodesGroup}
 	_, _, err := parseServingRequest(csr)
 	require.ErrorContains(t, err, "is not that node")
 
-	csr.Spec.Username = nodeconfig.NodeUserPrefix + "till"
+	csr.Spec.Username = nodeconfig.NodeUserPrefix + nodeName
 	_, name, err := parseServingRequest(csr)
 	require.NoError(t, err)
-	require.Equal(t, "till", name)
+	require.Equal(t, nodeName, name)
 }
 
 func TestServingCertificateNamesAreValidated(t *testing.T) {

@@ -161,7 +161,7 @@ func TestInterruptedChangeIsFinishedByTheNextProcess(t *testing.T) {
 }
 
 func TestControlPlaneKeepsItsAddress(t *testing.T) {
-	h := newFakeHost(t, "serveStore: true")
+	h := newFakeHost(t, "serveStore: true") // Only a control plane serves the image store.
 	h.runWith(enoughToSettle, leased("eth0", first))
 	h.runWith(enoughToSettle, leased("eth0", second))
 	h.requireAddress(first, 0)

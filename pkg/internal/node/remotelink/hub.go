@@ -75,7 +75,7 @@ func (h *Hub) accept(ctx context.Context, w http.ResponseWriter, r *http.Request
 	// The node then opens a link with its renewed certificate.
 	ctx, cancel := context.WithTimeout(ctx, time.Until(certificate.NotAfter))
 	defer cancel()
-	client, err := reverse(ctx, &conn{hijacked, hijacked, cancel})
+	client, err := reverse(ctx, &conn{Conn: hijacked, reader: hijacked, onClose: cancel})
 	if err != nil {
 		return
 	}

@@ -85,7 +85,7 @@ func (b Builder) ResolveDesiredHosts(ctx context.Context, hosts []*session.Host,
 
 func (b Builder) programsFor(ctx context.Context, role image.Role, pool clusterfile.Pool, poolImage *source.ClusterImage) (release.MultiArch, error) {
 	img := b.Desired.Image
-	if poolImage != nil && poolImage.Image.Kubernetes != "" {
+	if poolImage != nil && poolImage.Image.Kubernetes != "" { // It is empty in an image with only applications.
 		img = poolImage.Image
 	} else if role == image.Nodes && b.Session.StoredRecord != nil {
 		multiArch, err := b.Session.StableReleaseOfPool(ctx, daemons.Pool{Name: pool.Name, Labels: pool.Labels})
