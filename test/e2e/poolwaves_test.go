@@ -55,7 +55,8 @@ func testPoolWaves(t *testing.T) {
 			require.NoError(t, s.lab.Host("edge2").Disconnect())
 			s.yurtadm(t, "rollout", "pause", "--pool", "shop-0", "--daemon", "hello")
 			s.yurtadm(t, "upgrade", shops, "--image", repoPath(t, "dist", "demo-v2.tar"), "--pool-waves", "1", "--soak", "0", "--no-wait")
-			nat := s.addNATSite(t, lab.SiteOptions{Name: "market"}, []string{"cp1"}, "edge3")
+			controlPlanes := []string{"cp1"}
+			nat := s.addNATSite(t, lab.SiteOptions{Name: "market"}, controlPlanes, "edge3")
 			t.Log(s.runOn(t, "edge3", nat.joinCommand(s.createToken(t, "--pool", "shop-2"))))
 			require.Equal(t, []string{"1", "1"}, s.servedVersions(t, "hello", "edge1", "edge3"))
 			require.Contains(t, s.yurtadm(t, "rollout", "status"), "wave 1 of 2: waiting for 1 pool to finish, such as shop-0")

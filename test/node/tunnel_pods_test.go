@@ -33,7 +33,8 @@ type podTunnelTest struct {
 	controlPlane namespace
 }
 
-// testPodsThroughTunnel needs a running control plane named cp1. join starts a node, and returns its agent.
+// testPodsThroughTunnel needs a running control plane named cp1. join starts a node at 10.0.0.n, and returns its
+// konnectivity-agent.
 func testPodsThroughTunnel(t *testing.T, cluster *api, controlPlane namespace, join func(n int, name string) (namespace, *os.Process)) {
 	p := podTunnelTest{t, cluster, controlPlane}
 	admin := base64.StdEncoding.EncodeToString(cluster.issue(&x509.Certificate{Subject: pkix.Name{CommonName: "admin", Organization: []string{"system:masters"}}}))

@@ -72,5 +72,6 @@ func TestAStarterFileIsValidWithAndWithoutItsComments(t *testing.T) {
 	stdout, stderr, err := runConfig("view", "-f", file)
 	require.NoError(t, err)
 	require.Empty(t, stderr)
+	// These values are from the starter file's examples, which are now uncommented.
 	require.Regexp(t, `(?s)198.51.100.19.*maxPods: 60`, stdout)
 }

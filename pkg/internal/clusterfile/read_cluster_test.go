@@ -44,6 +44,7 @@ func TestInvalidEndpointPoolOrGenerationIsReported(t *testing.T) {
 	}
 }
 
+// Parse resolves a relative path against its last argument, the Clusterfile's directory.
 func TestSSHConfigRoundTrips(t *testing.T) {
 	for typed, want := range map[string]string{"ssh/config": "/site/ssh/config", NoSSHConfig: NoSSHConfig} {
 		c, _, err := Parse("Clusterfile", []byte(minimal+"  ssh: {config: "+typed+"}\n"), "/site")

@@ -52,6 +52,7 @@ func edit(random *rand.Rand, base []byte, edits int) []byte {
 	return data
 }
 
+// moveAddresses adds distance to one 32-bit word in every 32 bytes, as when a rebuilt program's code has shifted.
 func moveAddresses(data []byte, distance uint32) {
 	for ; len(data) >= 32; data = data[32:] {
 		binary.LittleEndian.PutUint32(data, binary.LittleEndian.Uint32(data)+distance)
@@ -152,7 +153,7 @@ func TestDamagedDeltaNeverGivesAWrongResult(t *testing.T) {
 			return data
 		}
 		bad := damage(made, len(made))
-		if seed%2 == 0 { // zstd stops most damage before it reaches the commands, which come first in its stream.
+		if seed%2 == 0 { // zstd stops most damage before it reaches the copy commands, which come first in its stream.
 			bad = encoder.EncodeAll(damage(stream, min(len(stream), 8+seed*2)), slices.Clone(made[:headerSize]))
 		}
 		if result, err := apply(t, base, bad, len(target)); err != nil {

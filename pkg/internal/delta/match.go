@@ -3,7 +3,7 @@ package delta
 import "encoding/binary"
 
 const (
-	// minGain is how many more bytes a new alignment must match than the current one, to be worth a command.
+	// minGain is how many more bytes a new alignment must match than the current one, to be worth a copy command.
 	minGain = 8
 	// maxCompared limits the work for one candidate, which keeps the time linear for repetitive input.
 	maxCompared = 256
@@ -23,7 +23,7 @@ type matcher struct {
 	lastCorrected int
 }
 
-// encode returns sections that are valid until the next call.
+// encode returns a chunk's copy commands, literals and corrections. They are valid until the next call.
 func (m *matcher) encode(chunk []byte) *sections {
 	m.chunk, m.copiedUpTo, m.lastCorrected = chunk, 0, 0
 	for _, section := range m.out.inOrder() {
@@ -109,7 +109,8 @@ func (m *matcher) split(start, end int, next int64) (copyEnd, nextStart int) {
 }
 
 // addRange encodes a copy from start to copyEnd, and literals from there to end. Each copied byte that differs gets a
-// correction, which is added to it, and a gap, which is its distance from the last corrected byte.
+// correction, which is added to it, and a gap, which is its distance from the last corrected byte. The addition
+// carries into the next byte, as in a little-endian number.
 func (m *matcher) addRange(start, copyEnd, end int) {
 	if start == end {
 		return

@@ -42,10 +42,10 @@ func hasNoReadyPod(node *simNode) bool {
 }
 
 func TestFirstPodsDoNotWaitForLeasePullOrWindow(t *testing.T) {
-	sim := newEmptySimulator(t, 1)
+	sim := newEmptySimulator(t, fixedSeed)
 	sim.daemon.Spec.Paused = true
 	sim.daemon.Spec.Strategy.Window = &v1alpha1.Window{Start: "0 2 * * *", Duration: *minutes(1)}
-	sim.join(3, "")[0].renewed = time.Time{}
+	sim.join(3, noPool)[0].renewed = time.Time{}
 	changes := sim.reconcile(allWritesSucceed).Changes
 	require.Len(t, changes, 3)
 	for _, change := range changes {
@@ -55,7 +55,7 @@ func TestFirstPodsDoNotWaitForLeasePullOrWindow(t *testing.T) {
 
 func TestFirstPodsRespectMaxStarting(t *testing.T) {
 	sim := newSimulator(t, 0, v1alpha1.Strategy{MaxStarting: intOrPercent("4")})
-	sim.join(30, "")
+	sim.join(30, noPool)
 	require.Equal(t, 4, sim.peak(func(node *simNode) bool { return len(node.State.DaemonSets) > 0 && hasNoReadyPod(node) }))
 	require.Equal(t, counts{v1: 30}, sim.versions())
 }
@@ -108,7 +108,7 @@ func TestWavesSoakAndWaitForApproval(t *testing.T) {
 	sim.run(time.Hour)
 	require.Equal(t, "wave 3 of 3 is waiting for approval", sim.status(defaultSubset).Message)
 	require.Equal(t, counts{v1: 15, v2: 5}, sim.versions())
-	late := sim.join(1, "")[0]
+	late := sim.join(1, noPool)[0]
 	sim.run(time.Minute)
 	require.Equal(t, []string{v1}, late.started)
 
@@ -134,7 +134,7 @@ func TestJoiningNodesDoNotExtendASoak(t *testing.T) {
 	sim.template = v2
 	sim.runUntil(v1alpha1.PhaseSoaking)
 	for range 6 {
-		sim.join(1, "")
+		sim.join(1, noPool)
 		sim.run(time.Minute)
 	}
 	require.Equal(t, v2, sim.status(defaultSubset).StableRevision)
@@ -291,10 +291,10 @@ func TestAnExcludedNodeKeepsItsPodUnlessTheStrategyRemovesIt(t *testing.T) {
 }
 
 func TestADaemonIsTurnedOnAndOffInWaves(t *testing.T) {
-	sim := newEmptySimulator(t, 1)
+	sim := newEmptySimulator(t, fixedSeed)
 	sim.template = amd64OnlyRevision
 	sim.daemon.Spec.Strategy = v1alpha1.Strategy{OnExcluded: v1alpha1.ExclusionRemove, Waves: []v1alpha1.Wave{{UpTo: *intOrPercent("1")}, {UpTo: *intOrPercent("100%"), Approval: true}}}
-	for _, node := range sim.join(4, "") {
+	for _, node := range sim.join(4, noPool) {
 		node.Labels[corev1.LabelArchStable] = "arm64"
 	}
 	sim.runUntil(v1alpha1.PhaseDone)
@@ -398,10 +398,10 @@ func TestInvalidSpecStopsOnlyTheSubsetsThatItCouldAffect(t *testing.T) {
 }
 
 func TestAdoptionKeepsPodsAndCanBeUndone(t *testing.T) {
-	sim := newEmptySimulator(t, 1)
+	sim := newEmptySimulator(t, fixedSeed)
 	sim.adopted = true
 	sim.daemon.Spec.Subsets = []v1alpha1.Subset{byPool("a")}
-	sim.join(3, "")
+	sim.join(3, noPool)
 	sim.join(6, "a")
 	sim.runUntil(v1alpha1.PhaseDone)
 	require.Equal(t, 9, sim.podsCreated)
@@ -420,12 +420,12 @@ func TestAdoptionKeepsPodsAndCanBeUndone(t *testing.T) {
 func BenchmarkPlan(b *testing.B) {
 	for _, size := range []int{500, 5000} {
 		b.Run(fmt.Sprint("nodes=", size), func(b *testing.B) {
-			sim := newEmptySimulator(nil, 1)
+			sim := newEmptySimulator(nil, fixedSeed)
 			sim.daemon.Spec.Strategy.MaxUnavailable = intOrPercent("10%")
 			for i := range 50 {
 				sim.daemon.Spec.Subsets = append(sim.daemon.Spec.Subsets, byPool(fmt.Sprint("pool-", i)))
 			}
-			for i, node := range sim.join(size, "") {
+			for i, node := range sim.join(size, noPool) {
 				node.Labels[openyurt.NodePoolLabel] = fmt.Sprint("pool-", i%50)
 				node.State.DaemonSets, node.Pods = []string{v1}, []rollout.Pod{{DaemonSet: v1, Revision: v1, Ready: true, Pulled: true}}
 			}

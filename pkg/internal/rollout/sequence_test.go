@@ -130,8 +130,7 @@ func TestRepairWaitsOnlyForAnActiveMove(t *testing.T) {
 }
 
 func TestFirstPodsDoNotWaitForOtherDaemons(t *testing.T) {
-	sim := newEmptySimulator(t, 1)
-	const noPool = ""
+	sim := newEmptySimulator(t, fixedSeed)
 	sim.join(1, noPool)[0].OtherDaemonMove = rollout.OtherDaemonMove{Status: rollout.MoveActive, Daemon: "other"}
 	sim.run(time.Minute)
 	require.Equal(t, counts{v1: 1}, sim.versions())

@@ -45,6 +45,11 @@ const (
 	defaultSubset          = v1alpha1.DefaultSubset
 )
 
+const (
+	noPool    = ""
+	fixedSeed = 1
+)
+
 func imageOf(revision string) string {
 	image, _, _ := strings.Cut(revision, "+")
 	return image
@@ -100,7 +105,7 @@ type simulator struct {
 
 	daemon    *v1alpha1.UnitedDaemonSet
 	revisions map[string]*rollout.Revision
-	// template is the revision of the subsets that have no entry in patches.
+	// template is the revision of the subsets that have no entry in subsetRevisions.
 	template              string
 	subsetRevisions       map[string]string
 	adopted, undoAdoption bool
@@ -113,9 +118,9 @@ type simulator struct {
 
 // newSimulator returns a cluster whose n nodes have run v1 for a while.
 func newSimulator(t *testing.T, n int, strategy v1alpha1.Strategy, subsets ...v1alpha1.Subset) *simulator {
-	sim := newEmptySimulator(t, 1)
+	sim := newEmptySimulator(t, fixedSeed)
 	sim.daemon.Spec = v1alpha1.UnitedDaemonSetSpec{Strategy: strategy, Subsets: subsets}
-	sim.join(n, "")
+	sim.join(n, noPool)
 	sim.run(5 * time.Minute)
 	return sim
 }

@@ -21,7 +21,7 @@ const (
 	installedVersion = 1
 )
 
-// installRecord lists what yurtadm put on a host outside the fixed paths of paths.sh.
+// installRecord lists what yurtadm put on a host outside the fixed paths that a reset always removes (paths.sh).
 type installRecord struct {
 	Version      int      `json:"version"`
 	EtcdDataDirs []string `json:"etcdDataDirs"`

@@ -18,6 +18,7 @@ import (
 
 // snapshot is the cluster at one time. It is not changed once it is published.
 type snapshot struct {
+	// version increases with each snapshot, so that a browser can wait for a newer one than it shows.
 	version int64
 	// Err is why the snapshot is stale. Status is nil if the cluster has not been read at all.
 	Err    error
@@ -43,6 +44,7 @@ type poolSummary struct {
 	Version string
 }
 
+// newSnapshot updates last, the latest result of yurtadm status, with objects that were read since then.
 func newSnapshot(objects status.Objects, last *check, u user, now time.Time) *snapshot {
 	s := &snapshot{
 		Status: last.Update(objects, now), Time: now, CheckedAt: last.time, CheckErr: last.err, User: u,

@@ -41,9 +41,10 @@ func TestPoolCommandsProtectControlPlanes(t *testing.T) {
 }
 
 func TestAnOlderPoolImageIsNoDowngradeOfAControlPlane(t *testing.T) {
+	const allowDowngrade = false
 	node, older := controlPlaneNode("box"), &image.Image{}
 	node.Status.NodeInfo.KubeletVersion, older.Kubernetes = "v1.37.0", "v1.36.0"
-	require.NoError(t, CheckImage("shop", []corev1.Node{*node}, older, false))
+	require.NoError(t, CheckImage("shop", []corev1.Node{*node}, older, allowDowngrade))
 	node.Labels = nil
-	require.ErrorContains(t, CheckImage("shop", []corev1.Node{*node}, older, false), "--allow-downgrade")
+	require.ErrorContains(t, CheckImage("shop", []corev1.Node{*node}, older, allowDowngrade), "--allow-downgrade")
 }

@@ -150,6 +150,7 @@ func (r *Rollouts) editReleases(ctx context.Context, application poolapps.Applic
 }
 
 // Resume resumes paused rollouts, and retries failed ones. It restarts a failed PoolRollout in all its pools.
+// A releaser who is limited to some pools may not retry a subset that those share with other pools.
 func (r *Rollouts) Resume(ctx context.Context) error {
 	if err := r.checkUserMayDecideForSharedSubsets("retry", (*apps.SubsetStatus).TargetFailed); err != nil {
 		return err

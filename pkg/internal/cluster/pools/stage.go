@@ -58,6 +58,7 @@ func stage(ctx context.Context, s *session.Session, updates []*poolUpdate, noWai
 // startStaging returns the staging sets (DaemonSets that only download one version of a daemon), each with only the
 // pools of these updates. A pool leaves the sets of the same daemon's other versions.
 func startStaging(ctx context.Context, api client.Client, updates []*poolUpdate, pauseImage string) (staged []stagingSet, err error) {
+	// The updates of one pool class share a classChange, and so need the same set.
 	for _, same := range lists.Partition(updates, func(u *poolUpdate) *classChange { return u.classChange }) {
 		set, err := newStagingSet(same[0], pauseImage)
 		if err != nil {

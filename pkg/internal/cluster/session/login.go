@@ -48,7 +48,8 @@ func (s *Session) SSHLogin(h clusterfile.Host) host.Login {
 
 // ResolveSSHTarget resolves a host through the SSH configuration. It ignores an error, because the login reports it.
 func (s *Session) ResolveSSHTarget(ctx context.Context, h clusterfile.Host) host.Target {
-	if s.onControlPlane { // The address may be an alias in an operator's SSH configuration.
+	// The management API runs this command, and the address may be an alias in an operator's SSH configuration.
+	if s.onControlPlane {
 		return host.Target{HostName: s.StoredRecord.HostEntry(h.Address).IP.String()}
 	}
 	target, _ := s.dialer.Resolve(ctx, s.SSHLogin(h))

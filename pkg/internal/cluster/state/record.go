@@ -46,7 +46,7 @@ type HostEntry struct {
 	Address string     `json:"address"`
 	Node    string     `json:"node"`
 	IP      netip.Addr `json:"ip"`
-	// ID matches the host's IdentityFile. It is empty in a v1alpha1 record.
+	// ID is the host ID, as in the host's identity.yaml. It is empty in a v1alpha1 record.
 	ID string `json:"id,omitempty"`
 }
 

@@ -20,11 +20,11 @@ func TestServicesThatCannotAnswerAreReported(t *testing.T) {
 	o.nodes[0].Status.Conditions = []corev1.NodeCondition{{Type: nodeconfig.LANAddressCondition, Status: corev1.ConditionTrue, Message: "the device uses it"}}
 	require.Empty(t, o.checkLANAddresses(), "a condition that is left after a rollback")
 
-	const isDisabled = false
+	const featureDisabled = false
 	for name, address := range map[string]string{"good": "192.168.7.99", "bad": "fd00::1"} {
 		service := corev1.Service{ObjectMeta: inSite(name, "oslo"), Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer}}
 		service.Annotations = map[string]string{nodeconfig.LANAddressAnnotation: address}
-		o.services = append(o.services, *loadbalancer.Plan([]corev1.Service{service}, nil, isDisabled)[0].After)
+		o.services = append(o.services, *loadbalancer.Plan([]corev1.Service{service}, nil, featureDisabled)[0].After)
 	}
 	o.services = append(o.services, corev1.Service{ObjectMeta: inSite("typo", "olso")}, corev1.Service{ObjectMeta: inSite("all", nodeconfig.AllSites)})
 	findings := append(o.checkServices(), o.checkLANAddresses()...)

@@ -25,10 +25,12 @@ func requestFor(t *testing.T, name string, use certificatesv1.KeyUsage, hosts ..
 		Subject: pkix.Name{CommonName: nodeconfig.NodeUserPrefix + name, Organization: []string{nodeconfig.NodesGroup}}, DNSNames: hosts,
 	})
 	require.NoError(t, err)
+	const pool, replacesNoNode = "shops", ""
 	return &signingRequest{
 		ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{nodeconfig.ArchAnnotation: "arm64"}},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
-			Request: text, Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, use}, Groups: nodeconfig.NewTokenScope("shops", ""),
+			Request: text, Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, use},
+			Groups: nodeconfig.NewTokenScope(pool, replacesNoNode),
 		},
 	}
 }

@@ -94,6 +94,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 			return reconcile.Result{}, err
 		}
 	}
+	// unowned pods have the policy's label, but do not belong to the workload.
 	workload, unowned := target.workloadWithPods(pods, func(node string) bool { return r.isOffline(ctx, node) })
 	plan := rollout.Pace(policy, workload, time.Now())
 	if err := r.writeStatus(ctx, policy, plan.Status, nil); err != nil {

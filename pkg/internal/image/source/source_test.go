@@ -73,15 +73,16 @@ func blobCount(t *testing.T, store source.LocalStore) int {
 func TestKeyAcceptsOnlyImagesThatItSigned(t *testing.T) {
 	signer, public := newKey(t)
 	other, _ := newKey(t)
+	const noLocalStore = ""
 	path := imagetest.Save(t, buildSiteImage(t, "1"))
 	withKey := source.Options{Key: public}
 	require.Contains(t, openErrorText(t, path, withKey), "image.tar: the image is not signed")
 
-	require.NoError(t, open(t, path, source.Options{}).Sign(t.Context(), other, ""))
+	require.NoError(t, open(t, path, source.Options{}).Sign(t.Context(), other, noLocalStore))
 	require.Contains(t, openErrorText(t, path, withKey), "no signature of the image matches the image key")
 
 	for range 2 {
-		require.NoError(t, open(t, path, source.Options{}).Sign(t.Context(), signer, ""))
+		require.NoError(t, open(t, path, source.Options{}).Sign(t.Context(), signer, noLocalStore))
 	}
 	signed := open(t, path, withKey)
 	require.Len(t, signed.Signatures, 2)
@@ -262,7 +263,8 @@ func openContainers(t *testing.T, archive string) (*source.Containers, error) {
 
 func TestDockerArchiveGetsFullNamesAndCompressedLayers(t *testing.T) {
 	layer := imagetest.Files{"app": "app"}.Tar(t)
-	diffID := image.MemoryBlobs{}.Add("", []byte(layer)).Digest
+	const noMediaType = ""
+	diffID := image.MemoryBlobs{}.Add(noMediaType, []byte(layer)).Digest
 	saved := func(tags, layer string) string {
 		return imagetest.Files{
 			"manifest.json": `[{"Config": "c.json", "RepoTags": ` + tags + `, "Layers": ["1/layer.tar", "2/layer.tar"]}]`,

@@ -16,6 +16,7 @@ func TestPortmapUsesOurNFTOnlyIfTheHostHasNone(t *testing.T) {
 		require.NoError(t, os.WriteFile(path, []byte(text), 0o755))
 	}
 	in := newInstaller(t)
+	// NFTRoot stands for the container's root, from which nft is copied. PluginsOnly skips the CNI configuration.
 	in.NFTRoot, in.PluginsOnly = t.TempDir(), true
 	write(in.Source+"/portmap", "#!/bin/sh\nnft list tables\n")
 	write(in.NFTRoot+"/lib64/ld-linux-x86-64.so.2", "#!/bin/sh\necho \"$@\"\n")

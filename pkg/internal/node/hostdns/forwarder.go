@@ -17,13 +17,14 @@ const (
 	// exchangeTimeout is longer than CoreDNS waits. So CoreDNS notices that the resolvers are unreachable, and
 	// then fails queries immediately.
 	exchangeTimeout = 3 * time.Second
-	// failoverDelay lets the third resolver answer within the second that CoreDNS's health check waits.
-	failoverDelay = 350 * time.Millisecond
+	// nextResolverDelay lets the third resolver answer within the second that CoreDNS's health check waits.
+	nextResolverDelay = 350 * time.Millisecond
 	// reloadInterval is how long the list of resolvers is cached.
 	reloadInterval = time.Second
 )
 
-// Forwarder is the HTTP handler that sends a Proxy's queries to the host's current resolvers.
+// Forwarder is the HTTP handler that sends a Proxy's queries to the host's current resolvers. The Proxy is a
+// DNS server in CoreDNS's pod.
 type Forwarder struct {
 	KubeletConfig KubeletConfigPaths
 	// Port is the resolvers' port.
@@ -62,7 +63,8 @@ func (f *Forwarder) currentResolvers() ([]netip.Addr, error) {
 	return slices.Clone(f.resolvers), f.loadErr
 }
 
-// forward returns the first response. It also asks the next resolver when one fails or is slow.
+// forward returns the first response. It also asks the next resolver when one fails or is slow. skip lists the
+// resolvers that CoreDNS has already tried.
 func (f *Forwarder) forward(ctx context.Context, network string, query []byte, skip []string) ([]byte, error) {
 	resolvers, err := f.currentResolvers()
 	if err != nil {
@@ -88,7 +90,7 @@ func (f *Forwarder) forward(ctx context.Context, network string, query []byte, s
 				response, err := exchange(ctx, network, resolver, query)
 				results <- result{response, err}
 			}()
-			slow = time.After(failoverDelay)
+			slow = time.After(nextResolverDelay)
 		}
 		select {
 		case <-slow:

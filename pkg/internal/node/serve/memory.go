@@ -9,8 +9,9 @@ import (
 
 // configureMemory restarts nothing. An upgrade restarts the changed programs after yurt-node, and the others can wait.
 func (s *services) configureMemory(ctx context.Context) {
+	isControlPlane := s.controlPlane.addr.IsValid()
 	// Tests leave Root empty, so that this machine's files are not changed.
-	if s.host.Root == "" || s.controlPlane.addr.IsValid() {
+	if s.host.Root == "" || isControlPlane {
 		return
 	}
 	changed, err := memory.Configure(s.host.Root, s.edge.Load(), s.runtimeFromYurtadm.Load())

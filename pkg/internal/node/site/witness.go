@@ -88,6 +88,7 @@ func (w Witness) isSilent(ctx context.Context, address netip.Addr) bool {
 	return isNetErr && netErr.Timeout() || errors.Is(err, syscall.EHOSTUNREACH) // The latter means no reply to ARP.
 }
 
+// write sets the Node's condition, with since as its lastTransitionTime. Without peers, it removes the condition.
 func (w Witness) write(ctx context.Context, peers []string, since time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
