@@ -256,7 +256,8 @@ func TestCriticalPodsAreNeverGated(t *testing.T) {
 		"node-critical":    func(p *corev1.PodTemplateSpec) { p.Spec.PriorityClassName = "system-node-critical" },
 		"cluster-critical": func(p *corev1.PodTemplateSpec) { p.Spec.PriorityClassName = "system-cluster-critical" },
 		"node-name":        func(p *corev1.PodTemplateSpec) { p.Spec.NodeName = "one" },
-		"united":           func(p *corev1.PodTemplateSpec) { p.Labels[v1alpha1.DaemonLabel] = "agent" }, // a UnitedDaemonSet's pod
+		// The pods of a UnitedDaemonSet have this label.
+		"united": func(p *corev1.PodTemplateSpec) { p.Labels[v1alpha1.DaemonLabel] = "agent" },
 	} {
 		policy := s.createPacePolicy(s.name, v1alpha1.WorkloadDaemonSet, name, firstWaveThenSoak())
 		set := s.daemonSet(v1)
