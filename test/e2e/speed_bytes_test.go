@@ -78,7 +78,8 @@ func (b benchmark) bytes(t *testing.T) {
 	b.addRow("bytes to a site of two for demo-v1 to demo-v2", "MB", received, wholeMegabytes, "whole layers", targetMegabytes/wholeMegabytes)
 
 	// This is no figure for the table, because one appended byte is not a realistic change.
-	kubelet := changedProgram(t, "kubernetes-1.36/kubelet", 1)
+	const appendedBytes = 1
+	kubelet := changedProgram(t, "kubernetes-1.36/kubelet", appendedBytes)
 	received = upgrade(s.deriveImage(t, next, "COPY kubelet /usr/local/bin/", map[string][]byte{"kubelet": kubelet}))
 	t.Logf("a changed kubelet cost %.0f kB", received*1000)
 	require.Less(t, received, 10.0, "one whole kubelet is larger")

@@ -58,7 +58,7 @@ func explainForbidden(err error) error {
 	switch text := err.Error(); {
 	case strings.Contains(text, `User "kubernetes-admin" cannot`):
 		return fmt.Errorf("%w\nan API server denies all requests while it starts; if a control plane has just booted, run the same command again", err)
-	case strings.Contains(text, "was removed from the cluster"):
+	case strings.Contains(text, "was removed from the cluster"): // The node or user is revoked, so no permission helps.
 	case strings.Contains(text, `" cannot `):
 		return fmt.Errorf("%w\npermission denied: request that RBAC permission, or use an administrator's kubeconfig", err)
 	}

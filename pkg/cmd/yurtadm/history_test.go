@@ -12,6 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/history"
 )
 
+// "planted" stands for a secret in each command.
 func TestTheRecordedCommandHasNoSecret(t *testing.T) {
 	password := filepath.Join(t.TempDir(), "password")
 	require.NoError(t, os.WriteFile(password, []byte("planted"), 0o600))

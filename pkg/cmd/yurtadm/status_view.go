@@ -71,8 +71,8 @@ func (v *statusView) filter(s *status.Status) (*status.Status, error) {
 	if v.selection.IsEmpty() {
 		return s, nil
 	}
-	known, listed := s.KnownPools()
-	if !listed { // A finding says why, and --watch continues.
+	known, poolsWereRead := s.KnownPools()
+	if !poolsWereRead { // A finding says why, and --watch continues.
 		return s.OnlyPools(sets.New(v.selection.Pools...)), nil
 	}
 	selected, err := v.selection.FindIn(known)

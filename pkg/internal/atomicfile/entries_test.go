@@ -19,6 +19,7 @@ func TestSymlinkIsReplacedAtomicallyAndDirectoryIsSynced(t *testing.T) {
 		return nil
 	}}
 	require.NoError(t, os.WriteFile(link, nil, 0o644))
+	// An interrupted write has left its temporary name and that name's lock file.
 	require.NoError(t, os.Symlink("interrupted", filepath.Join(dir, ".current.partial-1")))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, ".current.partial-1.lock"), nil, 0o600))
 	for _, target := range []string{"a", "a", "b"} {

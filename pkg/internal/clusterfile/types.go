@@ -170,7 +170,7 @@ type FileEdit struct {
 	App string
 	// Merge merges Data into each YAML document of the file. Otherwise Data replaces the file.
 	Merge bool
-	// Process lists the transformations of Data, in order.
+	// Process lists the transformations of Data, such as base64 encoding, in order.
 	Process []Processor
 	Data    string
 }

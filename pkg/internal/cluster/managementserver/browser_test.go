@@ -82,6 +82,7 @@ func (b *browser) logIn(address string) {
 func (b *browser) open(path string) {
 	b.Helper()
 	b.do(chromedp.Navigate(b.origin + path))
+	// #connection is the alert that a page shows when it cannot get current data.
 	b.await(`document.querySelector("h1, #connection:not([hidden])") != null`)
 }
 

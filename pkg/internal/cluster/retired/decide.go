@@ -34,12 +34,14 @@ const (
 	reasonPodNetwork = "it may provide the pod network"
 )
 
+// decision combines what the images have (Catalog) with what the cluster has (observed), to find what is retired.
 type decision struct {
 	*Catalog
 	*observed
 	Options
 	result *Result
-	// overrides has the reason to keep each daemon and per-pool application that has a version override, by key.
+	// overrides has the reason to keep each daemon and per-pool application that has a version override, by its Key(),
+	// which is NAMESPACE/NAME for a daemon.
 	overrides map[string]string
 	// keepReasons has the reason to keep each object that something else needs.
 	keepReasons map[ID]string
@@ -148,7 +150,7 @@ func (d *decision) isFromImage(c candidate) bool {
 		return !c.MaybeNeverInstalled && len(c.live.GetOwnerReferences()) == 0
 	}
 	return isManagedByYurtadm(c.live, func(entry metav1.ManagedFieldsEntry) bool {
-		// Commands edit the user's objects too, but never with server-side apply. A chart's namespace is created without it.
+		// yurtadm edits the user's objects too, but never with server-side apply. A chart's namespace is created without it.
 		return entry.Operation == metav1.ManagedFieldsOperationApply || c.groupKind() == namespaceKind
 	})
 }
@@ -159,8 +161,8 @@ func isManagedByYurtadm(object metav1.Object, matches func(metav1.ManagedFieldsE
 	})
 }
 
-// markOperatorNetworks marks the owners of a DaemonSet that configures the CNI. It marks their CRDs too, because the
-// operator may be in another application, which then has those.
+// markOperatorNetworks sets PodNetwork on the owners of a DaemonSet that configures the CNI. It marks their CRDs too,
+// because the Kubernetes operator that manages them may be in another application, which then has those CRDs.
 func (d *decision) markOperatorNetworks(candidates []candidate) {
 	owners, kinds := sets.New[types.UID](), sets.New[schema.GroupKind]()
 	for _, set := range lists.Filter(d.daemonSets, configuresCNI) {

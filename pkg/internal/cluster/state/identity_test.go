@@ -46,7 +46,11 @@ func TestClusterIsIdentifiedByCA(t *testing.T) {
 func TestFingerprintMatchesAfterResetButNotOtherMachines(t *testing.T) {
 	planned := Fingerprint{ID: "id", MachineID: "machine", CACertHash: "ca"}
 	require.True(t, planned.Matches(Fingerprint{MachineID: "machine"}))
-	for _, other := range []Fingerprint{{"other", "machine", "ca"}, {"id", "other", "ca"}, {"", "machine", "other"}} {
+	for _, other := range []Fingerprint{
+		{ID: "other", MachineID: "machine", CACertHash: "ca"},
+		{ID: "id", MachineID: "other", CACertHash: "ca"},
+		{MachineID: "machine", CACertHash: "other"},
+	} {
 		require.False(t, planned.Matches(other), other)
 	}
 	require.False(t, Fingerprint{MachineID: "machine", CACertHash: "ca"}.Matches(planned), "the host has been set up again")

@@ -24,7 +24,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
-// observed is the state of one release. Only its release may be modified: the rest is shared with the caches.
+// observed is the state of one PoolRelease. Only its release may be modified: the rest is shared with the caches.
 type observed struct {
 	key         releaseKey
 	namespace   string
@@ -91,12 +91,12 @@ func (r *reconciler) observePool(ctx context.Context, o *observed) (isNeeded boo
 		return false, err
 	}
 	o.pool = poolapps.DescribePool(&nodePool)
-	var listed bool
-	in.Settings, listed = in.Spec.EffectiveSettingsOf(o.key.pool)
+	var isInGroup bool
+	in.Settings, isInGroup = in.Spec.EffectiveSettingsOf(o.key.pool)
 	if in.Revision, err = (poolapps.Application{PoolApplication: o.application}).Select(daemons.Pool{Name: o.pool.Name, Labels: o.pool.Labels}, in.Settings.Revision); err != nil {
 		in.InvalidReason = err.Error()
 	}
-	return hasStatus || listed || in.Revision != v1alpha1.NoRevision, nil
+	return hasStatus || isInGroup || in.Revision != v1alpha1.NoRevision, nil
 }
 
 func (r *reconciler) observeValues(ctx context.Context, o *observed) error {
@@ -111,7 +111,7 @@ func (r *reconciler) observeValues(ctx context.Context, o *observed) error {
 	digest := sha256.New()
 	fmt.Fprintf(digest, "%q %q", o.pool.Site, o.pool.Labels.String())
 	if len(o.values) > 0 {
-		// Anyone who may view the status could test guesses of a password against it, but cannot read this UID.
+		// Anyone who may view the status could test guesses of a password against the digest, but cannot read this UID.
 		fmt.Fprintf(digest, "%s %s", secret.UID, o.values)
 	}
 	o.input.Values = fmt.Sprintf("%.8x", digest.Sum(nil))

@@ -17,6 +17,7 @@ func podTolerating(seconds *int64) *corev1.Pod {
 	}}}
 }
 
+// Kubernetes does not update a running eviction timer when tolerationSeconds changes, but cancels it if that is unset.
 func TestTolerationSecondsAreUnsetBeforeTheyChange(t *testing.T) {
 	pod, now := podTolerating(new(int64(300))), time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 	for i, step := range []struct {
@@ -66,6 +67,8 @@ func TestAPodsOwnTolerationIsToldFromARemovedTimeLimit(t *testing.T) {
 	}
 }
 
+// An earlier version of the controller set only this annotation. The order of the tolerations then shows whether the
+// pod's author wrote them, or Kubernetes added them as defaults.
 func TestAnAuthorsTolerationIsRecognizedAfterTheEditOfAnEarlierController(t *testing.T) {
 	pod := podTolerating(nil)
 	pod.Annotations = map[string]string{tolerationUnsetAtAnnotation: "2026-01-01T00:00:00Z"}

@@ -53,6 +53,7 @@ func TestCompareListsChangedAddedAndRemovedComponents(t *testing.T) {
 	for _, change := range diff.Changes {
 		changes = append(changes, label(change.Old)+" "+label(change.New))
 	}
+	// The component "settings:launch:" is the image's LAUNCH list and its commands.
 	require.Equal(t, []string{
 		"none file:/new:", "container:example.com/agent:1 container:example.com/agent:2", "daemon:agent:1 daemon:agent:2",
 		"application:a: application:a:", "settings:launch: settings:launch:", "file:/old: none",

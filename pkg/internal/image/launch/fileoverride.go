@@ -21,7 +21,7 @@ type FileOverride struct {
 	Change func(old []byte) ([]byte, error)
 }
 
-func (w *workspace) overrideFile(ctx context.Context, override FileOverride, checkPath bool) error {
+func (w *workspace) overrideFile(ctx context.Context, override FileOverride, mergeNeedsFile bool) error {
 	dir := image.WorkDir
 	if override.Application != "" {
 		app, err := w.findApplication(override.Application)
@@ -41,7 +41,7 @@ func (w *workspace) overrideFile(ctx context.Context, override FileOverride, che
 		if data, err = w.read(ctx, name); err != nil {
 			return err
 		}
-	} else if checkPath && override.Merges && !isValues {
+	} else if mergeNeedsFile && override.Merges && !isValues {
 		return fmt.Errorf("the image has no such file to merge into: %s", w.suggestPath(dir, override.Path))
 	}
 	if data, err = override.Change(data); err != nil {

@@ -13,7 +13,8 @@ import (
 
 const problemVersion = 1
 
-// problemPath is missing on a node that never had a problem.
+// problemPath is the file that says why the current NetworkPolicies are not enforced. It is missing on a node that
+// never had a problem.
 func problemPath(dir string) string { return filepath.Join(dir, "policy-problem.json") }
 
 func writeProblem(dir string, problem condition.Problem) error {

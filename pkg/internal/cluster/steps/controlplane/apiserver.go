@@ -119,7 +119,8 @@ func (b Builder) AwaitAPIServer(controlPlanes []*session.Host) *steps.Step {
 		}
 		return b.Session.API.CheckReady(ctx, session.APIServerURL(h.SSHTarget))
 	}
-	step := steps.Await(stepid.WaitControlPlane.Named("wait for etcd and API server"), controlPlanes, "kubelet", func(h *session.Host) string { return "the API server at " + session.APIServerURL(h.SSHTarget) }, ready)
+	const logUnit = "kubelet" // The error of a failed wait includes this systemd unit's log.
+	step := steps.Await(stepid.WaitControlPlane.Named("wait for etcd and API server"), controlPlanes, logUnit, func(h *session.Host) string { return "the API server at " + session.APIServerURL(h.SSHTarget) }, ready)
 	wait := step.Do
 	step.Do = func(ctx context.Context, h *session.Host) error {
 		return staticPodsOn(h).WithLog(ctx, staticpod.APIServer, wait(ctx, h))
