@@ -36,7 +36,8 @@ func (u upgradeSuite) create(t *testing.T) {
 	file := u.writeClusterfile(t, u.clusterfileWith(t, "edge-v1.36.tar", "cp1 cp2 cp3"))
 	u.newOperator(t).yurtadm(t, "apply", "-f", file)
 	u.reconnect(t, file)
-	u.startTraffic(t, file, "edge2")
+	const serverNode = "edge2"
+	u.startTraffic(t, file, serverNode)
 }
 
 func (u upgradeSuite) upgrade(t *testing.T) {
@@ -46,7 +47,8 @@ func (u upgradeSuite) upgrade(t *testing.T) {
 	require.Contains(t, u.newOperator(t).yurtadm(t, append(all, next.image, "--dry-run")...), "v1.37.3")
 
 	pinned, workloads := podAndContainerIDs(u.pods(t, onNode("edge2"))), u.defaultNamespacePodIDs(t)
-	require.Contains(t, u.applyAndVerify(t, next, "cp1 cp2 cp3"), "To roll back, run yurtadm restore pre-upgrade-")
+	const changedHosts = "cp1 cp2 cp3"
+	require.Contains(t, u.applyAndVerify(t, next, changedHosts), "To roll back, run yurtadm restore pre-upgrade-")
 	const maxAPIOutageSeconds = 5.0
 	require.LessOrEqual(t, u.requireTraffic(t), maxAPIOutageSeconds)
 	require.Equal(t, pinned, podAndContainerIDs(u.pods(t, onNode("edge2"))))

@@ -111,7 +111,7 @@ type pipeline struct {
 	kubeconfig string
 	// archives holds the path of each image, by name.
 	archives map[string]string
-	// sshPort is the control plane's. It counts the connections in logins, and closes them.
+	// sshPort is the control plane's. Its listener counts the connections in sshLogins, and closes them.
 	sshPort   int
 	sshLogins atomic.Int32
 }

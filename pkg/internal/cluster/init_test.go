@@ -37,18 +37,18 @@ func fakeInitSteps(work func(id stepid.ID, h *session.Host) error) (*session.Ses
 }
 
 func TestNodesDoNotOccupyAWorkerWhileWaitingForTheStore(t *testing.T) {
-	var stores, fetches int
+	var startedImageStores, nodesInstalledAfterStores int
 	_, all := fakeInitSteps(func(id stepid.ID, h *session.Host) error {
 		if id == stepid.StartYurtNode && h.ControlPlane {
-			stores++
-		} else if id == stepid.InstallPrograms && !h.ControlPlane && stores == 2 {
-			fetches++
+			startedImageStores++
+		} else if id == stepid.InstallPrograms && !h.ControlPlane && startedImageStores == 2 {
+			nodesInstalledAfterStores++
 		}
 		return nil
 	})
 	const workers = 1
 	runbook.Run(t.Context(), all, workers, func(*steps.Step, int) {})
-	require.Equal(t, 1, fetches)
+	require.Equal(t, 1, nodesInstalledAfterStores)
 }
 
 func TestFailedNodeDoesNotStopControlPlanesAndBlockedStepsAreReported(t *testing.T) {

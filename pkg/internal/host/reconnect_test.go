@@ -61,6 +61,7 @@ func TestReconnectsAfterALostConnection(t *testing.T) {
 	require.ErrorIs(t, h.Run(t.Context(), Cmd("true")), net.ErrClosed)
 }
 
+// The spare session is an SSH session that a connection opens in advance, to save the next command a round trip.
 func TestASpareSessionThatHasEndedIsReplaced(t *testing.T) {
 	isolateHome(t)
 	h := dial(t, newDialer(t), newSSHD(t, sshdOptions{}).login())

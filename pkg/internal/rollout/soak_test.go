@@ -24,6 +24,7 @@ func TestUnhealthyVersionStopsAtTheCanary(t *testing.T) {
 		"big budget": {MaxUnavailable: intOrPercent("100%")},
 		"surge":      {MaxSurge: intOrPercent("100%")},
 	} {
+		// A pod of "exits" is ready for a moment at each start. One of exitsQuickly is never seen unready.
 		for _, bad := range []string{exits, exitsQuickly, disconnectsNode} {
 			for _, size := range []int{1, 2, 9} {
 				t.Run(fmt.Sprintf("%s/%s/%d", name, bad, size), func(t *testing.T) {

@@ -66,7 +66,7 @@ func TestANodeBelongsToTheFirstSubsetWhoseEveryConditionItMeets(t *testing.T) {
 	}
 }
 
-func TestADecisionNeedsACurrentStatusThatWaitsForIt(t *testing.T) {
+func TestAnApprovalOrRetryNeedsACurrentStatusThatWaitsForIt(t *testing.T) {
 	u := &v1alpha1.UnitedDaemonSet{ObjectMeta: metav1.ObjectMeta{Name: "agent", Generation: 2}}
 	u.Spec.Approvals = []v1alpha1.Approval{{RolloutReference: v1alpha1.RolloutReference{Subset: "gone"}}}
 	u.Status.Subsets = []v1alpha1.SubsetStatus{{Name: "a", Phase: v1alpha1.PhaseWaitingForApproval, TargetRevision: "r1", Attempt: 3, Wave: 2}}

@@ -140,6 +140,7 @@ func (c policyChange) mayKeep(pool daemons.Pool, drift []policyDrift, isRolling 
 func (c policyChange) editDaemon(d, observed daemons.Daemon, pools []daemons.Pool) ([]policyDrift, error) {
 	drift := c.findDrift(d.Name, daemons.Pool{}, rolloutpolicy.OfSubset(nil, d.Spec.Strategy, c.to.cluster), c.to.cluster)
 	if !c.onlyPools {
+		// An interrupted apply may have left the default subset exempt from the policy's window.
 		d.CloseDefaultWindow()
 		if d.SetPolicy(c.to.cluster); c.to.isZero() {
 			d.RemovePolicy()

@@ -67,11 +67,11 @@ func TestClusterSavedWithoutCAHashIsIdentifiedByKubeconfig(t *testing.T) {
 }
 
 func TestSelectNodeIPPrefersConfiguredThenListedAddress(t *testing.T) {
-	own, management := netip.MustParseAddr("192.168.0.1"), netip.MustParseAddr("172.16.0.1")
-	h := &state.Host{Host: clusterfile.Host{Address: own.String()}, Observed: state.ObservedHost{Facts: &host.Facts{Addresses: []netip.Addr{management, own}}}}
-	require.Equal(t, own, selectNodeIP(h, management))
+	own, connectedIP := netip.MustParseAddr("192.168.0.1"), netip.MustParseAddr("172.16.0.1")
+	h := &state.Host{Host: clusterfile.Host{Address: own.String()}, Observed: state.ObservedHost{Facts: &host.Facts{Addresses: []netip.Addr{connectedIP, own}}}}
+	require.Equal(t, own, selectNodeIP(h, connectedIP))
 	h.Address = "node1"
-	require.Equal(t, management, selectNodeIP(h, management))
+	require.Equal(t, connectedIP, selectNodeIP(h, connectedIP))
 	h.Observed.Config = &nodeconfig.Config{Address: own}
 	require.Equal(t, own, selectNodeIP(h, netip.IPv6Loopback()))
 }
@@ -104,6 +104,7 @@ func TestExportIncludesImageKeyAndNeverDisablesDeletionProtection(t *testing.T) 
 	require.Equal(t, s.LocalClusterfile.Backup, exported.Backup)
 }
 
+// Legacy backups are the unencrypted ones that earlier versions of yurtadm left in the home directory.
 func TestLegacyBackupsAreReportedOnceAndKept(t *testing.T) {
 	home := Home(t.TempDir())
 	require.Empty(t, home.LegacyBackupsToReport())

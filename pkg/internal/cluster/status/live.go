@@ -26,6 +26,7 @@ type Objects struct {
 // isFromObjects reports whether Update computes the findings with this code again.
 func (c Code) isFromObjects() bool {
 	switch c {
+	// SiteSplit means that two nodes of a site are online, but get no answer from each other.
 	case NodeNotReady, NodeDead, SiteSplit, NodePressure, NodeCordoned, RolloutStalled,
 		SystemPodNotRunning, WorkloadCrashing, WorkloadUnschedulable, ImagePullFailing, ContainerCreateFailing:
 		return true
@@ -60,6 +61,7 @@ func (s Status) Update(objects Objects, now time.Time) *Status {
 }
 
 // copyPinnedVersions copies the fields that come from the cluster record.
+// OwnVersion marks a version override.
 func (p *PoolStatus) copyPinnedVersions(from PoolStatus) {
 	p.Image = from.Image
 	for i, d := range p.Daemons {

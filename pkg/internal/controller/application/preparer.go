@@ -48,6 +48,7 @@ func (p *preparer) forget(k releaseKey) {
 	delete(p.rendered, k)
 }
 
+// prepare returns a zero Preparation once nothing is left to render or pull.
 func (p *preparer) prepare(ctx context.Context, o *observed, revision string, prePull bool) (rollout.Preparation, error) {
 	templates, err := p.podTemplates(ctx, o, revision)
 	switch {

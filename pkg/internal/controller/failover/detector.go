@@ -52,7 +52,8 @@ type evidence struct {
 type detector map[reportKey]evidence
 
 // observe returns the detector's next state, and the verdicts by node name. Only a renewal makes a node dead, and never
-// the passing of time: a report may be left over from a witness that has since lost power, or was rolled back.
+// the passing of time: a report may be left over from a witness that has since lost power, or was rolled back to a
+// yurt-node that does not report lost peers.
 func (d detector) observe(now time.Time, site []siteNode) (detector, map[string]verdict) {
 	next, verdicts := detector{}, map[string]verdict{}
 	witnesses := slices.DeleteFunc(slices.Clone(site), func(m siteNode) bool { return m.offline })

@@ -143,6 +143,7 @@ func (w *workspace) renderTemplates(ctx context.Context, dir string, app image.A
 			return err
 		}
 		isManifest := slices.Contains(app.Files, strings.TrimSuffix(name, TemplateSuffix)) || strings.HasPrefix(name, "templates/")
+		// A template that reads .Values or .Release is left for Helm to render, with the variables defined at its top.
 		if app.PerPool && isManifest && helmObjectPattern.Match(text) {
 			text = defineVariables(text, app.Env)
 		} else if text, err = executeTemplate(displayPath(file.Path), text, app.Env); err != nil {

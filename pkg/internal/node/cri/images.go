@@ -27,6 +27,12 @@ const (
 	specifiedImageField = 18 // of ImageSpec
 )
 
+// gRPC status codes.
+const (
+	grpcOK          = "0"
+	grpcUnavailable = "14"
+)
+
 // PodImage is an image as one pod names it.
 type PodImage struct{ PodUID, Name string }
 
@@ -52,7 +58,7 @@ func (r Runtime) RepoDigest(ctx context.Context, id string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if result.Code != "0" {
+	if result.Code != grpcOK {
 		return "", errors.New("ImageStatus: " + result.ErrorText())
 	}
 	digests := grpcwire.Fields([]byte(grpcwire.String(grpcwire.Unframe(result.Body), imageField)), repoDigestsField)
@@ -109,7 +115,9 @@ func (r Result) Send(w http.ResponseWriter) {
 }
 
 // Unavailable returns the result for a call that did not reach the runtime.
-func Unavailable(err error) Result { return Result{Code: "14", Message: url.PathEscape(err.Error())} }
+func Unavailable(err error) Result {
+	return Result{Code: grpcUnavailable, Message: url.PathEscape(err.Error())}
+}
 
 // ParsePullRequest decodes the request body of PullImage.
 func ParsePullRequest(body []byte) PodImage {
@@ -120,12 +128,12 @@ func ParsePullRequest(body []byte) PodImage {
 
 // PullResult returns the result of a successful PullImage.
 func PullResult(imageRef string) Result {
-	return Result{Body: grpcwire.Frame(grpcwire.EncodeField(pulledField, []byte(imageRef))), Code: "0"}
+	return Result{Body: grpcwire.Frame(grpcwire.EncodeField(pulledField, []byte(imageRef))), Code: grpcOK}
 }
 
 // PulledImage returns the image ID in the result of PullImage, or "" if the pull failed.
 func (r Result) PulledImage() string {
-	if r.Code != "0" {
+	if r.Code != grpcOK {
 		return ""
 	}
 	return grpcwire.String(grpcwire.Unframe(r.Body), pulledField)

@@ -108,6 +108,7 @@ func (s *Store) requestSwitch(st linkTargets, id, attemptID string) error {
 
 func (s *Store) waitForOutcome(ctx context.Context, id, attemptID string) error {
 	for logged := ""; ; {
+		// LastError says which connectivity the host lost in the last trial of the release.
 		if lastError := s.readConnectivityRecord(id).LastError; lastError != logged {
 			if logged = lastError; lastError != "" {
 				s.log.Warn("the host rolled back, and will retry the release later", "release", id, "cause", lastError)
