@@ -64,6 +64,7 @@ spec:
 			require.NotContains(t, string(saved), "0123")
 		}},
 		subtest{"a pool's own image adds a daemon to that pool", func(t *testing.T) {
+			// demo-v1.tar adds version 1 of the example daemon "hello", and has older CNI plugins than the edge image.
 			require.Equal(t, "1", s.servedVersion(t, "hello", "edge1"))
 			s.requireCNI(t, "edge1", "1.8")
 			s.requireCNI(t, "cp1", "1.9")

@@ -131,6 +131,7 @@ func (l lifecycleSuite) outdatedFile(t *testing.T) {
 	old := l.clusterfileWith(t, "cp1 cp2 cp3", movedEdge2)
 	file := l.writeClusterfile(t, old)
 	l.newOperator(t).yurtadm(t, "join", "-f", file, "--pool", "three", "--hosts", l.addresses("edge3"))
+	// demo-v2.tar adds the example daemon "hello", which answers HTTP requests with its version, 2.
 	l.newOperator(t).yurtadm(t, "upgrade", "-f", file, "--pool", "two", "--image", repoPath(t, "dist", "demo-v2.tar"), "--soak", "0")
 	out := l.applyAndVerify(t, old, "", "--prune")
 	require.Contains(t, out, "host "+l.addresses("edge3")+" is left unchanged")

@@ -11,6 +11,7 @@ import (
 // testRolloutPolicy runs a fleet from its Clusterfile alone.
 func testRolloutPolicy(t *testing.T) {
 	s := clusterfileSetup{newTestSetup(t, "cp1", "edge1", "edge2")}
+	// demo-vN.tar has the example daemon "hello", which answers HTTP requests with its version, N.
 	v2 := repoPath(t, "dist", "demo-v2.tar")
 	file := clusterfileContent{
 		image: repoPath(t, "dist", "demo-v1.tar"), controlPlanes: "cp1", nodes: []string{"edge1 pool: one", "edge2 pool: two"},
@@ -21,6 +22,7 @@ func testRolloutPolicy(t *testing.T) {
 			path := s.writeClusterfile(t, file)
 			s.yurtadm(t, "init", "-f", path)
 			s.connect(t)
+			// "uds" is the short name of UnitedDaemonSet.
 			require.Contains(t, s.kubectl(t, "-n", "kube-system", "get", "uds", "cni", "-o", "jsonpath={.spec.subsets}"), `"onFailure":"Rollback"`)
 			require.Zero(t, s.plan(t, path).exitStatus)
 		}},

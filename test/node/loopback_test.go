@@ -103,7 +103,7 @@ func testLoopbackPorts(t *testing.T, cluster *api) {
 
 	t.Log("Only root reaches a port that has no authentication, regardless of the nftables rules.")
 	ns.run("nft flush ruleset")
-	// The ports of the API view, the image mirror, the tunnel's agent proxy and, from 10261 on, yurthub.
+	// The ports of the API view, the image mirror, konnectivity-agent's proxy and, from 10261 on, yurthub.
 	for _, port := range []string{"7444", "7446", "7449", "10261", "10267", "10268", "10269"} {
 		require.True(t, ns.canConnect(rootUser, "127.0.0.1:"+port), port)
 		for _, address := range []string{"127.0.0.1:", "0.0.0.0:"} {

@@ -14,6 +14,7 @@ func TestPoolsThatShareASubsetShareItsNote(t *testing.T) {
 	shared := apps.SubsetStatus{Name: "default", Phase: apps.PhaseFailed, Message: "1 node failed", FailedNodes: []apps.NodeProblem{{Name: "edge1", Reason: "crash loop"}}}
 	const showPool = true
 	var out strings.Builder
+	// Current means that the controller has observed the latest spec.
 	require.NoError(t, printRollouts(&out, []pools.RolloutStatus{
 		{Pool: "north", Daemon: "cni", Current: true, Subset: shared}, {Pool: "south", Daemon: "cni", Current: true, Subset: shared},
 	}, showPool))

@@ -21,7 +21,7 @@ func (s *subset) beginMove(n *node, surge, skipsBudget bool) {
 	case surge: // Both DaemonSets, sorted.
 		daemonSets = []string{min(n.activeDaemonSet(), move.To), max(n.activeDaemonSet(), move.To)}
 	case n.pod(n.activeDaemonSet()) == nil:
-		move.Stage = Settling
+		move.Stage = Settling // The move first waits for settleTime.
 	}
 	n.nextState = State{DaemonSets: daemonSets, Move: move}
 }
@@ -35,7 +35,8 @@ func (s *subset) continueMove(n *node) {
 	if !state.Move.InProgress() {
 		s.dropUnusedDaemonSets(n)
 	}
-	// This happens only if someone else has edited the labels. Treat it as a move to the node's current DaemonSet.
+	// This happens only if someone else has edited the node's labels, which store its State. Treat it as a move to the
+	// node's current DaemonSet.
 	if len(state.DaemonSets) > 0 && !slices.Contains(state.DaemonSets, state.Move.To) && (len(state.DaemonSets) > 1 || state.Move.Stage != "") {
 		state.Move = Move{Stage: Moving, To: state.DaemonSets[0], Since: s.now.Unix()}
 	}
@@ -91,6 +92,7 @@ func (s *subset) endSurge(n *node) {
 	}
 	from := n.nextState.DaemonSets[slices.IndexFunc(n.nextState.DaemonSets, func(daemonSet string) bool { return daemonSet != to })]
 	newWorks, oldWorks := s.isAvailable(n, n.pod(to)), s.isAvailable(n, n.pod(from))
+	// A node is excluded if the pod cannot start there for a permanent reason, and not because of the node's health.
 	abandoned := !s.isStillWanted(to) || (!newWorks && to != s.destination()) || (!n.hasPodOf(to) && s.revision(to).checkNodeFit(n).excluded)
 
 	move := Move{Stage: Moving, To: to, Since: s.now.Unix(), SkipsBudget: n.nextState.Move.SkipsBudget}

@@ -154,8 +154,8 @@ func (s *testCluster) plan(desired *state.Desired) *steps.Plan {
 	// Only these stages get a record. With one, those for pools would read its image from the control planes.
 	builder := objects.Builder{Session: &session.Session{API: s.session.API, Out: s.session.Out, StoredRecord: s.current.Record}, Desired: desired}
 	commandHost := &session.Host{Host: state.Host{Observed: state.ObservedHost{Facts: &host.Facts{Arch: "amd64"}}}}
-	const reinstall = true
-	applications, _, err := builder.LoadApplications(ctx, commandHost, reinstall)
+	const reinstallChanged = true
+	applications, _, err := builder.LoadApplications(ctx, commandHost, reinstallChanged)
 	require.NoError(s, err)
 	require.NoError(s, builder.PlanAddons(ctx, p, applications, objects.ApplyOptions{Current: s.current}))
 	s.planPools(s.newApplier(desired), p)
@@ -237,6 +237,7 @@ func TestSettingsBelongToARevision(t *testing.T) {
 	require.Equal(t, []string{"20", "20", "10"}, s.configValues())
 
 	t.Log("A version that fails outside the pools reaches no pool, and the previous image rolls it back.")
+	// kwok puts a pod into a crash loop if the name of its image contains "crash".
 	good, before := s.current.Image, s.agentPodUIDs()
 	s.current = s.changed(pinPoolTwo(agentImage("1", "10")))
 	s.current.Record.ApplyStartTime = new(metav1.Now())

@@ -31,8 +31,8 @@ func newRemoteBlobs(controlPlanes []nodeconfig.Endpoint) remoteBlobs {
 
 // Open implements image.Blobs.
 func (b remoteBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
-	const fromStart = true
-	content, err := b.Remote.Open(ctx, noderegistry.Ref{Kind: noderegistry.Blob, Digest: digest}, fromStart)
+	const willReadFromStart = true
+	content, err := b.Remote.Open(ctx, noderegistry.Ref{Kind: noderegistry.Blob, Digest: digest}, willReadFromStart)
 	if err != nil {
 		return nil, fmt.Errorf("%w\na forwarded address must also forward the image store port, which is the API server port plus %d", err, nodeconfig.StorePort-nodeconfig.APIServerPort)
 	}

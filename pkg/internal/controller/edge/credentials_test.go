@@ -16,6 +16,7 @@ import (
 )
 
 // issue returns a request whose certificate was issued, always for the same key, and the id of its certificate.
+// requesterID is the id of the certificate that a renewal is sent with, and empty for a join.
 func issue(t *testing.T, name, requesterID string) (*signingRequest, string) {
 	template := &x509.Certificate{Subject: pkix.Name{CommonName: nodeconfig.NodeUserPrefix + name}}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, testKey().Public(), testKey())
@@ -32,6 +33,7 @@ func TestOnlyCertificatesOfTheCurrentNodeAreAllowed(t *testing.T) {
 	// An entry lists the certificates that are allowed for a node name, so an empty one revokes them all.
 	revoked := nodeconfig.RevokedNodes{"till": ""}
 	join, id := issue(t, "till", "")
+	// A pending ID stands in for the certificate of an approved request, until that is issued.
 	revoked.Allow("till", pendingCredentialID(join))
 	allowIssuedCertificate(revoked, join)
 	require.Equal(t, id, revoked["till"])

@@ -46,12 +46,14 @@ func TestGzippedImageOpensAndLeavesNoTemporaryFile(t *testing.T) {
 func TestArchiveIsCompressedByExtensionAndSigningKeepsCompression(t *testing.T) {
 	built, dir := buildSiteImage(t, "1"), t.TempDir()
 	signer, public := newKey(t)
+	const noLocalStore = ""
+	// An uncompressed archive starts with the name of its first file, "oci-layout".
 	for name, magic := range map[string]string{"a.tar": "oci-", "a.tar.gz": "\x1f\x8b", "a.tgz": "\x1f\x8b", "a.tar.zst": "\x28\xb5"} {
 		path, renamed := filepath.Join(dir, name), filepath.Join(dir, "renamed")
 		require.NoError(t, built.Save(t.Context(), path, nil))
 		require.True(t, built.IsSavedIn(t.Context(), path))
 		require.NoError(t, os.Rename(path, renamed))
-		require.NoError(t, open(t, renamed, source.Options{}).Sign(t.Context(), signer, ""))
+		require.NoError(t, open(t, renamed, source.Options{}).Sign(t.Context(), signer, noLocalStore))
 		require.Equal(t, magic, readFile(t, renamed)[:len(magic)], name)
 		open(t, renamed, source.Options{Key: public})
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
 )
 
-func TestOnlyEnabledProgramsAreConfiguredAndEachIsReloadedOnce(t *testing.T) {
+func TestOnlyEnabledNetworkManagersAreConfiguredAndEachIsReloadedOnce(t *testing.T) {
 	const usersConfig = "interface eth0\nstatic ip_address=192.0.2.5/24"
 	var reloads []string
 	var failure error

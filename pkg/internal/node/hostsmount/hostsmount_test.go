@@ -12,7 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/systemd"
 )
 
-func TestARunningUnitRestartsOnceAfterItHasLostItsMount(t *testing.T) {
+func TestARunningUnitRestartsOnceAfterItHasLostItsHostsFileMount(t *testing.T) {
 	var restarted []string
 	w := &Watcher{
 		Root: t.TempDir(), Log: nodetest.Log(),

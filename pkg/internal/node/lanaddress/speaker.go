@@ -50,8 +50,10 @@ type Speaker struct {
 // interfaceElection is an election on one interface.
 type interfaceElection struct {
 	election
+	// link is the interface's ARP socket.
 	link *link
-	// serviceTag is the same on all nodes that serve the same Service.
+	// serviceTag is the same on all nodes that serve the same Service. Their ARP announcements carry it as the target
+	// hardware address, which tells them from the packets of other devices.
 	serviceTag net.HardwareAddr
 	// otherDeviceTicks is for how long another device has had the address.
 	otherDeviceTicks int
@@ -153,6 +155,7 @@ func (s *Speaker) stepElection(c *interfaceElection, address netip.Addr, sharing
 	if !slices.ContainsFunc(sharing, func(service services.LANService) bool { return service.HasLocalEndpoint }) {
 		delay += delayChoices
 	}
+	// A Service needs another node if it has externalTrafficPolicy: Local, and all its ready endpoints are elsewhere.
 	isEligible := canForward && slices.ContainsFunc(sharing, func(service services.LANService) bool { return !service.NeedsOtherNode })
 	wasHolding := c.holding
 	switch c.step(isEligible, delay) {

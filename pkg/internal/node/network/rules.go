@@ -57,6 +57,7 @@ func (d Daemon) ensureRules(ctx context.Context, nft knftables.Interface, self N
 	// The next rules go in the prerouting chain, which every version of this daemon rewrites. In a separate chain, the
 	// VXLAN rules would remain after a rollback, and block the peers that join later.
 	vxlan := fmt.Sprint("udp dport ", nodeconfig.VXLANPort)
+	// The NetworkPolicy chains apply only to the protocols in this set, and these rules add each connection's protocol.
 	enableNetworkPolicies := d.addEnforcedProtocolsSet(tx)
 	replaceNATChain(knftables.PreroutingHook, beforeKubeProxy, append(enableNetworkPolicies,
 		fmt.Sprintf("%s iifname != %q ip saddr @peers ip daddr %s accept", vxlan, nodeconfig.PodBridge, self.Address),

@@ -120,6 +120,7 @@ func (a *Agent) serveAny(ctx context.Context) error {
 func (a *Agent) serve(ctx context.Context, controlPlane nodeconfig.Endpoint) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	// A control plane accepts links on the port of its image store.
 	link, err := a.open(ctx, controlPlane.ImageStoreEndpoint(), cancel)
 	if err != nil {
 		return err

@@ -33,6 +33,7 @@ func Check(ctx context.Context, dir string) (store.Report, error) {
 	if err != nil {
 		return report, err
 	}
+	// A blob is not read again if its file is unchanged since it was last verified.
 	intact, _, err := verifyBlobs(ctx, dir, loadVerifiedBlobs(dir))
 	if err != nil {
 		return report, err

@@ -40,7 +40,8 @@ type fixture struct {
 	informers        informers.SharedInformerFactory
 }
 
-// newFixture starts the API server's resource versions at 100.
+// newFixture starts the API server's resource versions at 100. The cache runs on the node "a" of the site "oslo", and
+// "b" is its peer. The tests create Services with newService(name, site).
 func newFixture(t *testing.T) *fixture {
 	f := &fixture{t: t, services: newWatchCache("v1", "Service", 100), slices: newWatchCache("discovery.k8s.io/v1", "EndpointSlice", 100), dir: t.TempDir()}
 	f.site.Store(new("oslo"))
@@ -151,6 +152,7 @@ func TestANodeWatchesOnlyItsSiteOnceAllServicesAreLabeled(t *testing.T) {
 	f.put(newService("kubernetes", nodeconfig.AllSites))
 	f.await("kubernetes", "oslo", "10.208.1.5")
 	f.awaitSaved(2)
+	// The cache leaves its clients at version 1, which an API server rejects as expired, so that they list again.
 	require.Eventually(t, func() bool { return f.informers.Core().V1().Services().Informer().LastSyncResourceVersion() == "1" },
 		20*time.Second, 10*time.Millisecond, "a client could not resume at the API server after a rollback")
 

@@ -15,6 +15,7 @@ import (
 
 // recoverScript lists the manifests in $2 that differ from the last working ones in $1, and the units that are not
 // running. If $3 is "true", it also restores and starts them. $4 is a manifest to skip.
+// PlaceFileScript defines the shell function place, which copies a file atomically.
 const recoverScript = staticpod.PlaceFileScript + `for file in "$1"/*.yaml; do
 	name=${file##*/}
 	[ ! -e "$file" ] || [ "$name" = "$4" ] || cmp -s "$file" "$2/$name" || { echo "$name"; ! "$3" || place "$file" "$2/$name"; }
