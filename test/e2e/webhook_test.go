@@ -53,9 +53,10 @@ func (s *testSetup) requireWebhookInSite(t *testing.T, node, pod string) {
 	s.kubectlApply(t, fmt.Sprintf(siteWebhook, node, pod, slices.Concat(chain, key), base64.StdEncoding.EncodeToString(chain)))
 	s.awaitPods(t, 1, withAppName("webhook"))
 
+	const denialMessage = "the shop says no" // from testdata/webhook
 	eventually(t, s.timeout(30*time.Second), func() error {
 		question := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "question", Namespace: metav1.NamespaceDefault, Labels: map[string]string{"ask": "shop"}}}
-		if result := fmt.Sprint(s.api.Create(t.Context(), question, client.DryRunAll)); !strings.Contains(result, "the shop says no") {
+		if result := fmt.Sprint(s.api.Create(t.Context(), question, client.DryRunAll)); !strings.Contains(result, denialMessage) {
 			return fmt.Errorf("the webhook has not denied the request: %s", result)
 		}
 		return nil

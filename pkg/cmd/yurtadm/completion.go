@@ -32,6 +32,7 @@ func addCompletions(cmd *cobra.Command) {
 		cmd.ValidArgsFunction = nodes
 	case cmd.Use == "delete POOL" || strings.HasPrefix(cmd.Use, "set POOL "):
 		cmd.ValidArgsFunction = pools
+	// The last two are the images of "image diff OLD NEW" and "image rm NAME...".
 	case slices.ContainsFunc(arguments, func(word string) bool { return word == "IMAGE" || word == "OLD" || word == "NAME..." }):
 		cmd.ValidArgsFunction = completeImages
 	}

@@ -64,6 +64,7 @@ func TestListedPoolsBehaveLikePoolsWithTheirOwnEntries(t *testing.T) {
 - {name: special, nodeSelector: {matchLabels: {special: "true"}}}
 - {name: default, strategy: {maxUnavailable: 2}}
 `
+	const sidecar = "side" // the second container of newDaemon's template
 	pools := newPools(MaxSubsetsWithoutLists+2, "p%02d")
 	for seed := range uint64(2) {
 		random, separate, listed := rand.New(rand.NewPCG(seed, 0)), newDaemon(t, subsets), newDaemon(t, subsets)
@@ -72,6 +73,7 @@ func TestListedPoolsBehaveLikePoolsWithTheirOwnEntries(t *testing.T) {
 			share := []float64{1, 0.5, 0.1}[min(step, random.IntN(3))]
 			selected := lists.Filter(pools, func(Pool) bool { return random.Float64() < share })
 			tag, update := fmt.Sprint(2+random.IntN(2)), Update{At: time.Unix(int64(step+1), 0), Undo: step%5 == 0}
+			// tag is "2" or "3". It also selects other values, such as a PoolRollout named "2", or none for "3".
 			edits := []func(Daemon, Pool) error{
 				func(d Daemon, pool Pool) error {
 					_, err := d.Pin(pool, newVersion(d, tag), nil)
@@ -85,7 +87,7 @@ func TestListedPoolsBehaveLikePoolsWithTheirOwnEntries(t *testing.T) {
 					return d.Freeze(pool)
 				},
 				func(d Daemon, pool Pool) error { _, err := d.Unpin(pool, nil); return err },
-				func(d Daemon, pool Pool) error { return d.SetImage(pool, "side", "side:"+tag) },
+				func(d Daemon, pool Pool) error { return d.SetImage(pool, sidecar, "side:"+tag) },
 				func(d Daemon, pool Pool) error { d.EnsurePoolSubset(pool).Paused = tag == "2"; return nil },
 				func(d Daemon, pool Pool) error { d.SetPace(pool, Pace{Budget: new(intstr.Parse(tag))}); return nil },
 				func(d Daemon, pool Pool) error { d.SetPoolRollout(pool, strings.Trim(tag, "3")); return nil },

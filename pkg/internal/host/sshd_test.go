@@ -104,6 +104,7 @@ func newSSHD(t testing.TB, options sshdOptions) *sshd {
 	for name, content := range files {
 		writeFile(t, filepath.Join(dir, name), placeholder.ReplaceAllStringFunc(content, func(word string) string { return values[word] }))
 	}
+	// host_ca is a CA's private key. It signs a host certificate, whose principals login_test.go tests.
 	if _, ok := files["host_ca"]; ok {
 		require.NoError(t, os.Chmod(dir+"/host_ca", 0o600))
 		run(t, "ssh-keygen", "-q", "-s", dir+"/host_ca", "-h", "-I", "host", "-n", "plant-1,*.store.internal,till-?,!depot*", dir+"/host_key.pub")

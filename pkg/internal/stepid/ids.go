@@ -1,6 +1,6 @@
 package stepid
 
-// Steps on any host.
+// Steps on any host. The host state is what a reset restores. yurt-switch is the systemd unit that switches releases.
 const (
 	SaveHostState             ID = "save-host-state"
 	ConfigureKernel           ID = "configure-kernel"
@@ -61,7 +61,8 @@ const (
 	DisarmEtcdAlarm    ID = "disarm-etcd-alarm"
 )
 
-// Steps on the cluster's objects and its record.
+// Steps on the cluster's objects and its record. The command history lists the image commands that have run. To adopt
+// an application is to create a Helm release for its existing objects.
 const (
 	UploadKubeadmConfig   ID = "upload-kubeadm-config"
 	StoreRecord           ID = "store-record"
@@ -90,7 +91,7 @@ const (
 	CreateNewObjects      ID = "create-new-objects"
 )
 
-// Steps on pools and daemons.
+// Steps on pools and daemons. The feature labels, on the namespace kube-system, name the disabled features.
 const (
 	PinPools                 ID = "pin-pools"
 	PinPool                  ID = "pin-pool"
@@ -137,7 +138,7 @@ const (
 	DeleteRetired         ID = "delete-retired"
 )
 
-// Stages of apply, and the lines of its plan.
+// Stages of apply, and the lines of its plan. Excluded daemon pods do not tolerate the control planes' taint.
 const (
 	WaitLock                  ID = "wait-lock"
 	CreateCluster             ID = "create-cluster"

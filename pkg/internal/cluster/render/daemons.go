@@ -120,7 +120,8 @@ func HasControllerWithoutPoolLists(img *image.Image) bool {
 // SupportsPoolApplications reports whether an image installs a daemon controller that has per-pool applications.
 func SupportsPoolApplications(img *image.Image) bool { return hasCRD(img, "poolapplications") }
 
-// SupportsNetworkPolicy reports whether an image installs a daemon controller that compiles NetworkPolicies.
+// SupportsNetworkPolicy reports whether an image installs a daemon controller that turns NetworkPolicies into rules
+// for the nodes.
 func SupportsNetworkPolicy(img *image.Image) bool {
 	return manifestsMention(img, nodeconfig.PolicyNamespace)
 }

@@ -143,6 +143,7 @@ func NewKubeconfig(cluster string, servers []string, ca []byte, credentials clie
 		name := cluster + "-" + strings.TrimSuffix(server, ":"+strconv.Itoa(nodeconfig.APIServerPort))
 		kubeconfig.Clusters[name] = &clientcmdapi.Cluster{
 			Server: "https://" + server, CertificateAuthorityData: ca, TLSServerName: nodeconfig.ControlPlaneServerName,
+			// This empty extension marks the entry as one that yurtadm wrote for a control plane.
 			Extensions: map[string]runtime.Object{kube.ControlPlaneExtension: &runtime.Unknown{Raw: []byte("{}")}},
 		}
 		kubeconfig.Contexts[name], kubeconfig.CurrentContext = &clientcmdapi.Context{Cluster: name, AuthInfo: user}, name

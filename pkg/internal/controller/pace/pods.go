@@ -157,8 +157,8 @@ func isNewer(a, b string) bool {
 }
 
 // labelExistingPods labels the workload's pods that were not labelled at admission.
-func (c *pacedPods) labelExistingPods(ctx context.Context, policy *v1alpha1.PacePolicy, t *target) error {
-	selector, err := metav1.LabelSelectorAsSelector(t.selector)
+func (c *pacedPods) labelExistingPods(ctx context.Context, policy *v1alpha1.PacePolicy, workload *target) error {
+	selector, err := metav1.LabelSelectorAsSelector(workload.selector)
 	if err != nil {
 		return err
 	}
@@ -175,7 +175,7 @@ func (c *pacedPods) labelExistingPods(ctx context.Context, policy *v1alpha1.Pace
 		}
 		var pods []*pod
 		for i := range page.Items {
-			if p := stripPod(&page.Items[i]); t.owns(p) && !p.terminating {
+			if p := stripPod(&page.Items[i]); workload.owns(p) && !p.terminating {
 				pods = append(pods, p)
 			}
 		}

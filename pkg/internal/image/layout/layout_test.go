@@ -39,6 +39,7 @@ func TestCompressUsesCacheUnlessBlobIsCorrupt(t *testing.T) {
 	second, warm := compress()
 	require.NoError(t, os.WriteFile(directory.Path(image.BlobPath(first.Blob.Digest)), make([]byte, first.Blob.Size), 0o644))
 	third, repaired := compress()
+	// Compress reads its input once for the digest, and again on a cache miss.
 	require.Equal(t, []int{2, 1, 2}, []int{cold, warm, repaired})
 	require.Equal(t, []Compressed{first, first}, []Compressed{second, third})
 	require.True(t, directory.Has(first.Blob))

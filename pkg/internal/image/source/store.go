@@ -89,7 +89,7 @@ func notFoundError(ref string) error {
 
 // Add copies an image into the store under a name. Its signatures are merged with those already stored.
 func (s LocalStore) Add(ctx context.Context, name string, c *ClusterImage) error {
-	if !storeNamePattern.MatchString(name) || pathPattern.MatchString(name) || strings.HasSuffix(name, ".sig") {
+	if !storeNamePattern.MatchString(name) || LooksLikePath(name) || strings.HasSuffix(name, ".sig") {
 		return fmt.Errorf("%q is not a valid image name: choose one like site:v1 with --tag", name)
 	}
 	return s.update(ctx, func(directory layout.Directory, entries []v1.Descriptor) ([]v1.Descriptor, error) {

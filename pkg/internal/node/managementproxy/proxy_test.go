@@ -50,5 +50,6 @@ func TestOnlyAVerifiedCertificateIsPassedOn(t *testing.T) {
 	require.NoError(t, err)
 	certificate, err := x509.ParseCertificate(der)
 	require.NoError(t, err)
-	require.Equal(t, "system:node:a", certificate.Subject.CommonName)
+	const kubeletTransportUser = "system:node:a"
+	require.Equal(t, kubeletTransportUser, certificate.Subject.CommonName)
 }

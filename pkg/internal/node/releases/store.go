@@ -99,7 +99,7 @@ func (s *Store) withLock(change func(linkTargets) error) error {
 	return change(st)
 }
 
-// lockDir needs no lock file, so that CheckLink can lock without changing anything.
+// lockDir needs no lock file, so that a read-only check can lock without changing anything.
 func lockDir(dir string, how int) (*os.File, error) {
 	file, err := os.Open(dir)
 	if err != nil {

@@ -14,7 +14,8 @@ import (
 )
 
 func TestANodeRejectsRevokedPeersAndAllPeersWithoutTheList(t *testing.T) {
-	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"data": {"removed": ""}}`) }))
+	const revokedNodesConfigMap = `{"data": {"removed": ""}}` // Each key is a node's name.
+	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, revokedNodesConfigMap) }))
 	defer api.Close()
 	certificateOf := func(node string) *x509.Certificate {
 		return &x509.Certificate{Subject: pkix.Name{CommonName: "system:node:" + node, Organization: []string{"system:nodes"}}}

@@ -119,6 +119,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem fun
 	}
 	go s.balancer.Serve(ctx, api)
 
+	// The image proxy serves the kubelet's CRI image service, so that imagePullPolicy: Always works offline.
 	images, stopImages, err := s.startImageProxy(ctx)
 	if err != nil {
 		return fmt.Errorf("start the image proxy: %w", err)
@@ -159,17 +160,21 @@ func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem fun
 		defer s.serveHTTP(socket, s.httpServer(&hostdns.Forwarder{KubeletConfig: host.KubeletConfig, Port: hostdns.Port}))()
 	}
 
+	// This stops the pod sandboxes whose addresses are outside the node's pod CIDR.
 	sandboxes := &sandbox.Reconciler{CNIConfig: host.CNIConfig, IPAMDir: host.IPAMDir, Socket: func() string { return *s.criSocket.Load() }, Log: log}
 	go sandboxes.Run(ctx)
 	s.startSite(ctx)
 	go s.keepRemoteLink(ctx)
+	// This reports problems with enforcing NetworkPolicies.
 	go policy.ReportProblems(ctx, s.api, s.name, host.PodNetworkStateDir)
 
 	if portFilterProblem != nil {
 		go condition.Report(ctx, s.api, s.name, nodeconfig.PortFilterCondition, func() condition.Problem { return condition.Problem(portFilterProblem()) })
 		// Like Harden, these change the host itself.
 		go condition.Report(ctx, s.api, s.name, nodeconfig.HostNetworkCondition, hostnet.Start(ctx, log))
+		// This restarts the units that have lost their bind mount of /etc/hosts.
 		go (&hostsmount.Watcher{Root: host.Root, MainPID: systemd.MainPID, Restart: systemd.TryRestart, Log: log}).Run(ctx)
+		// This restores the rules of kube-proxy and of hostPorts after another program has flushed them.
 		go ruleset.New(sandboxes.Socket, log).Run(ctx)
 	}
 

@@ -41,6 +41,7 @@ func TestImagesInUseOrNeededForRollbackAreRetained(t *testing.T) {
 func TestUnreadableImageIsRetainedOnlyForProgramFoundNowhereElse(t *testing.T) {
 	unreadable := []store.ClusterImage{{Root: root("1")}}
 	unreadable[0].Root.MediaType = types.OCIImageIndex
+	// In an ImageUse, a bare digest is a program's blob, and a name is a container image.
 	for used, want := range map[string]string{"a.test/app:1": "", root("2").Digest.String(): "pod"} {
 		reasons := map[v1.Hash]string{}
 		require.NoError(t, retainForPrograms(t.Context(), image.MemoryBlobs{}, unreadable, []kube.ImageUse{{Image: used, UsedBy: "pod"}}, reasons))
