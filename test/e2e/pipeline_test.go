@@ -135,6 +135,7 @@ func (s *testSetup) pipelineShipsFromGit(t *testing.T, kubeconfig, signedV1, sig
 	require.NotContains(t, exported, s.lab.Key())
 	commit := func(image string) *exportedClusterfile {
 		file := parseExported(t, exported)
+		// Other has the keys of the spec that have no field in the struct.
 		file.Spec.Other["image"] = yamlValue(t, image)
 		return file
 	}

@@ -39,7 +39,8 @@ func (d Daemon) SetPolicy(policy rolloutpolicy.Policy) {
 	original := d.Spec.Strategy.DeepCopy()
 	previous.Policy.Revert(original, previous.Original)
 	previous.Policy.Without(policy).Revert(&d.Spec.Strategy, previous.Original)
-	policy.ApplyTo(&d.Spec.Strategy, apps.Strategy{})
+	var nothingInherited apps.Strategy
+	policy.ApplyTo(&d.Spec.Strategy, nothingInherited)
 	text, _ := json.Marshal(appliedPolicy{policy, *original}) // Every field can be encoded.
 	metav1.SetMetaDataAnnotation(&d.ObjectMeta, policyAnnotation, string(text))
 }

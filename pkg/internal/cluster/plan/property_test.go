@@ -58,6 +58,7 @@ func TestApplyWipesOnlyRemovedHostsKeepsQuorumAndConverges(t *testing.T) {
 			require.Empty(t, actions(next))
 		})
 	}
+	// A member is an etcd member. To move one is to change its address.
 	for _, action := range []string{
 		"refuse", "update an address", "remove a dead member", "move a member", "add a control plane", "remove a control plane",
 		"remove a displaced node", "add a node", "remove a node",
@@ -81,8 +82,8 @@ func TestResetWipesOnlyTheNamedNodesAndKeepsQuorum(t *testing.T) {
 				f.remove(t, r, nil)
 				wiped++
 			}
-			for _, leftover := range reset.FormerNodes {
-				m := f.at(leftover.Address)
+			for _, former := range reset.FormerNodes {
+				m := f.at(former.Address)
 				require.Equal(t, ourCA, m.ca)
 				require.NotEqual(t, m.machineID, f.nodes[m.node].MachineID, "a node is wiped without being removed")
 			}

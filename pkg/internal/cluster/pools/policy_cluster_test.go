@@ -127,7 +127,7 @@ func TestTheRolloutPolicyFollowsTheSpec(t *testing.T) {
 	s.apply(func(d *state.Desired) { d.Record.CopyRolloutPolicy(&clusterfile.Cluster{}) })
 	require.Contains(t, actions(changes, stepid.UpdateDaemonInPool), "update agent from 7 to 1 in pool two")
 	require.Equal(t, "agent:1", s.pods()["two"].Spec.Containers[0].Image)
-	require.Equal(t, pods[1], s.agentPodUIDs()[1])
+	require.Equal(t, pods[1], s.agentPodUIDs()[1]) // The order is the nodes plane, one and two.
 	require.Equal(t, shipped, s.agent().Spec.Strategy)
 	require.Equal(t, shipped.Waves, cmp.Or(s.agent().SubsetStrategy(one), &shipped).Waves)
 	require.Nil(t, cmp.Or(s.agent().SubsetStrategy(one), &shipped).Window)

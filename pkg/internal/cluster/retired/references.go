@@ -20,6 +20,7 @@ import (
 func (d *decision) keepReferenced(candidates []candidate) {
 	for _, daemon := range lists.Filter(d.daemons, func(daemon daemons.Daemon) bool { return !d.result.Has(daemon.Key()) }) {
 		reason, templates := "the daemon "+daemon.Name+" still uses it", d.running[daemon.Key()]
+		// BeforeRollouts means that the daemons of the images in use are about to get new templates.
 		switch {
 		case !d.BeforeRollouts || !d.daemonsAndPoolAppsInUse.Has(daemon.Key()):
 			templates = slices.Concat(templates, daemon.SpecTemplates())

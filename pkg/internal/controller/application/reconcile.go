@@ -69,7 +69,8 @@ func (r *reconciler) plan(ctx context.Context, o *observed) (plan rollout.Releas
 	if err != nil {
 		return plan, err
 	}
-	if preparation.Phase == "" && !r.installer.canStartNow(o.key) {
+	isPrepared := preparation.Phase == ""
+	if isPrepared && !r.installer.canStartNow(o.key) {
 		preparation = rollout.Preparation{Phase: v1alpha1.PhaseProgressing, Message: "waiting for Helm to finish in other pools"}
 	}
 	// The cache may not have the change of the daemons that was made just before that of the application.
@@ -125,6 +126,7 @@ func (r *reconciler) act(ctx context.Context, o *observed, plan *rollout.Release
 		}
 		return client.IgnoreNotFound(r.client.Delete(ctx, o.release, client.Preconditions{ResourceVersion: &o.release.ResourceVersion}))
 	case plan.Status.Phase == v1alpha1.PhaseProgressing || plan.Status.Phase == v1alpha1.PhaseRollingBack:
+		// Verified means that the workloads have stayed healthy for the whole soak.
 		if pod := o.workloads.findPodBlockingStatefulSet(); pod != nil && !installed.Verified {
 			log.FromContext(ctx).Info("Deleting an outdated pod that is not ready, for which its StatefulSet would wait forever", "pod", pod.Name)
 			return errors.Join(cleanupErr, r.deletePod(ctx, pod))

@@ -10,7 +10,7 @@ import (
 
 func TestHistoryEndsWithTargetAndAlwaysContainsStableRevision(t *testing.T) {
 	const historyLimit = 1
-	type numbers = map[string]int64
+	type numbers = map[string]int64 // each revision's number in a subset's history
 	for name, c := range map[string]struct {
 		before, after  numbers
 		stable, target string

@@ -18,7 +18,7 @@ import (
 )
 
 // In these tests, programs maps a program to its version, or to a fault of fakeHost such as "exits". The last argument
-// of stage and requestRelease is the ID of the attempt.
+// of stage and requestRelease is the ID of the attempt. The last argument of newFakeHost is the host's node.yaml.
 
 func dropIn() release.ConfigFile {
 	return release.ConfigFile{Path: "/etc/kubernetes/kubelet.conf.d/new.conf", Text: "new"}
@@ -29,6 +29,7 @@ func TestSwitchChangesDiskInFixedOrder(t *testing.T) {
 	next := h.release(programs{"containerd": "2", "yurthub": "is not enabled"}, dropIn())
 	require.NoError(t, h.stage(next, "a"))
 	require.Equal(t, []string{
+		// contact.json has whether the host reached its cluster. "good" is the last release to pass its trial.
 		"write contact.json", "write attempts.json", "link trial", "link current", "link new.conf", "link yurthub", "remove old.conf",
 		"restart containerd", "restart kubelet",
 		"write attempts.json", "link previous", "link good", "remove contact.json", "remove trial", "remove wanted",
@@ -198,7 +199,7 @@ func TestExternalRuntimeIsNotChanged(t *testing.T) {
 	require.NoError(t, os.WriteFile(h.path(binDir, "containerd"), []byte("external"), 0o755))
 	require.NoError(t, h.stage(h.release(programs{"containerd": "2", "runc": "exits"}), "a"))
 	require.Equal(t, []string{"kubelet"}, h.restarts())
-	require.Equal(t, "external;", h.load(containerd))
+	require.Equal(t, "external;", h.load(containerd)) // load returns the unit's files, each followed by ";".
 	require.NoFileExists(t, h.path(binDir, "runc"))
 }
 

@@ -16,11 +16,12 @@ import (
 func TestTableIsRestoredOncePerFlush(t *testing.T) {
 	flushed, restores, dir := true, 0, t.TempDir()
 	var failure error
+	restore := func(context.Context) error { restores++; return failure }
 	// Each call uses a new Watcher, as if yurt-node had restarted.
 	reconcile := func() error {
 		return (&Watcher{
 			seenDir: dir, hostPorts: &hostPorts{}, log: nodetest.Log(), isFlushed: func(string, string) bool { return flushed },
-			chains: []chain{{"kube-proxy", "nat-prerouting", func(context.Context) error { restores++; return failure }}},
+			chains: []chain{{table: "kube-proxy", name: "nat-prerouting", restore: restore}},
 		}).reconcile(t.Context())
 	}
 	require.NoError(t, reconcile())
