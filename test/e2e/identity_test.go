@@ -406,7 +406,8 @@ func (i identitySuite) controlPlaneChangesIP(t *testing.T) {
 	// node.yaml is the configuration of yurt-node. It lists the API servers for the node's load balancer.
 	i.awaitScript(t, "edge1", fmt.Sprintf("grep -qF %s:6443 /etc/yurtadm/node.yaml && ! grep -qF %s:6443 /etc/yurtadm/node.yaml", freeAddress, old))
 	eventually(t, time.Minute, func() error {
-		return i.status(t).checkHealthy(map[string]string{"cp1": "", "cp2": "", "cp3": "", "edge1": "one", "edge2": "one"})
+		poolByNode := map[string]string{"cp1": "", "cp2": "", "cp3": "", "edge1": "one", "edge2": "one"}
+		return i.status(t).checkHealthy(poolByNode)
 	})
 	require.Equal(t, workloads, i.defaultNamespacePodIDs(t))
 	i.requireNetwork(t, "cp3")
@@ -415,7 +416,8 @@ func (i identitySuite) controlPlaneChangesIP(t *testing.T) {
 // replacedCluster deletes the cluster "shops", and creates the cluster "markets" on its first host.
 func (i identitySuite) replacedCluster(t *testing.T) {
 	stale, staleFile := i.newOperator(t), i.saveClusterfile(t, i.export(t))
-	i.run(t, "", "cp", "-a", filepath.Join(i.home, ".yurtadm"), stale.home)
+	const noInput = ""
+	i.run(t, noInput, "cp", "-a", filepath.Join(i.home, ".yurtadm"), stale.home)
 	i.runOn(t, "cp1", "cp -a "+etcdDataDir+" /root/leftover || test -d /root/leftover/member")
 	i.yurtadm(t, "reset", "--all", "--yes")
 	i.kubeconfig = "" // The cluster is gone, so a failure must not try to log its state.

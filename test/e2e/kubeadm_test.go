@@ -24,6 +24,7 @@ import (
 type kubeadmArchives struct{ node, controlPlane string }
 
 func packKubeadmArchives(t *testing.T) kubeadmArchives {
+	// dist/parts has the built programs that go into cluster images, in a directory for each project.
 	root, parts := t.TempDir(), repoPath(t, "dist", "parts", runtime.GOARCH)
 	shell := func(script string, args ...string) string {
 		cmd := exec.Command("sh", append([]string{"-ec", script, "sh"}, args...)...)

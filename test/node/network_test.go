@@ -34,6 +34,7 @@ type host struct {
 	stopYurtNode, stopPodNetwork func()
 }
 
+// newHost starts node number n. cluster is a proxy to the API server, and router connects the hosts.
 func newHost(t *testing.T, cluster *api, router namespace, n int) *host {
 	t.Helper()
 	h := &host{namespace: newNamespace(t), yurtNode: cluster.yurtNode, dir: t.TempDir()}

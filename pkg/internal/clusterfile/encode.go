@@ -71,6 +71,7 @@ func encodeCollection(v reflect.Value) (*yaml.Node, error) {
 	switch v.Kind() {
 	case reflect.Struct:
 		for _, f := range fieldsOf(v.Type()) {
+			// An ignored field is a key that a Clusterfile may have, but that yurtadm does not use.
 			if !f.isIgnored() && !isUnset(v.FieldByIndex(f.index)) {
 				parts = append(parts, reflect.ValueOf(f.name), v.FieldByIndex(f.index))
 			}

@@ -116,9 +116,10 @@ func (d Daemon) editClass(class []Pool, edit func(Pool) error) error {
 
 // poolSettings is what the pools of a list have in common.
 type poolSettings struct {
-	// subset has no name, and no field that selects nodes. own is false if the pool shares it, and so also its budget.
-	subset     apps.Subset
-	own        bool
+	// subset has no name, and no field that selects nodes.
+	subset apps.Subset
+	// namesPools is false if the entry does not name the pool, which then shares the subset and its budget.
+	namesPools bool
 	unedited   *corev1.PodTemplateSpec
 	savedPatch *runtime.RawExtension // the user's patch, which Freeze has replaced
 }
@@ -134,7 +135,8 @@ func (d Daemon) settingsOfEntry(entry *apps.Subset, key string) poolSettings {
 
 func (s poolSettings) equal(other poolSettings) bool {
 	sameUnedited := s.unedited == other.unedited || (s.unedited != nil && other.unedited != nil && SameTemplate(s.unedited, other.unedited))
-	return s.own == other.own && sameSubsetSettings(&s.subset, &other.subset) && samePatch(s.savedPatch, other.savedPatch) && sameUnedited
+	return s.namesPools == other.namesPools && sameSubsetSettings(&s.subset, &other.subset) &&
+		samePatch(s.savedPatch, other.savedPatch) && sameUnedited
 }
 
 func sameSubsetSettings(a, b *apps.Subset) bool {

@@ -30,6 +30,7 @@ type Input struct {
 	// DaemonSet, within the budget but ignoring waves and pauses.
 	UndoAdoption bool
 
+	// Pools has the labels of each NodePool, by name.
 	Pools v1alpha1.PoolLabels
 	// Nodes are all the cluster's nodes. Of nodes with equal priority, earlier ones move first.
 	Nodes []Node
@@ -89,6 +90,7 @@ func Plan(in Input, now time.Time) Result {
 		n := &nodes[i]
 		// A change may not be applied, so the DaemonSets that the node uses now are also needed.
 		for _, state := range []State{n.State, n.nextState} {
+			// A DaemonSet is identified by its revision's name, except for AdoptedDaemonSet.
 			result.RevisionsToRun.Insert(state.DaemonSets...).Insert(state.Move.To)
 			result.RevisionsToPull.Insert(state.Pull.Revision)
 		}

@@ -101,6 +101,8 @@ func state(t *testing.T) string {
 	return sh(t, ". /test/state.sh")
 }
 
+const noOwnRuntime = ""
+
 // install simulates an installation. criSocket is that of the host's own runtime, or empty to install containerd too.
 func install(t *testing.T, criSocket string) {
 	t.Helper()
@@ -133,7 +135,7 @@ func requireResetTo(t *testing.T, want string) {
 func testPlainFiles(t *testing.T) {
 	sh(t, `echo theirs >'/etc/their *.conf'; chmod 640 '/etc/their *.conf'; ln -s nowhere /etc/their.link`)
 	want := state(t)
-	install(t, "")
+	install(t, noOwnRuntime)
 	paths := []string{"/etc/their *.conf", "/etc/their.link", "/etc/site/new.conf"}
 	for range 2 {
 		require.NoError(t, RecordPlainFiles(t.Context(), host.Local(), paths))
@@ -168,7 +170,7 @@ ln -s /big/kubelet /var/lib/kubelet
 nft add table ip cni_hostport
 ! command -v iptables || iptables -A INPUT -p tcp --dport 23 -j DROP`)
 	want := state(t)
-	install(t, "")
+	install(t, noOwnRuntime)
 	requireResetTo(t, want)
 	require.Equal(t, "lost+found\n", sh(t, "ls -A /var/lib/etcd"))
 }
@@ -189,7 +191,7 @@ mount -t tmpfs task /run/containerd/task`)
 
 func testBusyVolume(t *testing.T) {
 	want := state(t)
-	install(t, "")
+	install(t, noOwnRuntime)
 	user, err := os.Open("/var/lib/kubelet/pods/1/a volume/file")
 	require.NoError(t, err)
 	require.ErrorContains(t, reset(t, host.Local()), "still present: /var/lib/kubelet/pods/1/a volume")
@@ -209,7 +211,7 @@ chmod +x /usr/local/sbin/rm; ln -s rm /usr/local/sbin/mv`
 func testInterruptedReset(t *testing.T) {
 	sh(t, "mkdir -p /opt/cni/bin; echo theirs >/opt/cni/bin/bridge\n"+installInterrupter)
 	want := state(t)
-	install(t, "")
+	install(t, noOwnRuntime)
 	requireInterruptedResetTo(t, want)
 }
 
@@ -244,7 +246,7 @@ func testUserFilesInConfigDir(t *testing.T) {
 	installed, err := host.CheckCondition(t.Context(), host.Local(), nodeconfig.IsInstalledShellTest)
 	require.NoError(t, err)
 	require.False(t, installed)
-	install(t, "")
+	install(t, noOwnRuntime)
 	installed, err = host.CheckCondition(t.Context(), host.Local(), nodeconfig.IsInstalledShellTest)
 	require.NoError(t, err)
 	require.True(t, installed)
@@ -254,7 +256,7 @@ func testUserFilesInConfigDir(t *testing.T) {
 // testNoSavedList resets a host that has no saved host state (the file /etc/yurtadm/before/list). /etc/yurtadm existed
 // before the installation, so the host was mistaken for a managed one and its state was not saved.
 func testNoSavedList(t *testing.T) {
-	sh(t, "mkdir /etc/yurtadm; . /test/install.sh", "")
+	sh(t, "mkdir /etc/yurtadm; . /test/install.sh", noOwnRuntime)
 	require.NoError(t, reset(t, host.Local()))
 	require.Empty(t, sh(t, `for path in /etc/yurtadm /etc/kubernetes /var/lib/etcd /var/lib/kubelet /etc/systemd/system/kubelet.service; do
 [ ! -e $path ] || echo $path; done`))
@@ -262,7 +264,7 @@ func testNoSavedList(t *testing.T) {
 }
 
 func testNewerStateFormat(t *testing.T) {
-	install(t, "")
+	install(t, noOwnRuntime)
 	sh(t, "sed -i '1s/1/2/' /etc/yurtadm/before/list")
 	want := state(t)
 	require.ErrorContains(t, reset(t, host.Local()), `does not start with "format 1"`)
@@ -282,7 +284,7 @@ mount -t tmpfs etcd /data/mounted; ln -s target /data/link`)
 	require.ErrorContains(t, RecordEtcdDataDirs(ctx, h, dirs...), "has not been saved")
 	require.Equal(t, want, state(t))
 
-	install(t, "")
+	install(t, noOwnRuntime)
 	require.ErrorContains(t, RecordEtcdDataDirs(ctx, h, "data"), "not an absolute path")
 	for _, dir := range dirs {
 		recorded, err := AreEtcdDataDirsRecorded(ctx, h, dirs...)
@@ -305,7 +307,7 @@ const writeManifest = `mkdir -p /etc/kubernetes/manifests; printf %s "$1" >/etc/
 func testUnrecordedDir(t *testing.T) {
 	sh(t, installInterrupter)
 	want := state(t)
-	install(t, "")
+	install(t, noOwnRuntime)
 	sh(t, writeManifest, etcdManifest)
 	sh(t, createEtcdData, "/data/my etcd")
 	requireInterruptedResetTo(t, want)
@@ -315,7 +317,7 @@ func testUnmanagedEtcd(t *testing.T) {
 	sh(t, writeManifest, etcdManifest)
 	sh(t, createEtcdData, "/data/my etcd")
 	want := state(t)
-	install(t, "")
+	install(t, noOwnRuntime)
 	requireResetTo(t, want)
 }
 
@@ -323,6 +325,6 @@ func testRecordCopy(t *testing.T) {
 	sh(t, `mkdir -p "${1%/*}"`, nodeconfig.RecordCopyFile)
 	want := state(t)
 	sh(t, `echo earlier >"$1"`, nodeconfig.RecordCopyFile)
-	install(t, "")
+	install(t, noOwnRuntime)
 	requireResetTo(t, want)
 }

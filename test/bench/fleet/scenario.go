@@ -30,7 +30,8 @@ const (
 // result has the measurements for one pool count.
 type result struct {
 	pools int
-	// start and status are the durations of those commands, and rollout is the time until the PoolRollout is done.
+	// start and status are the durations of the commands upgrade --no-wait and status. rollout is the time until the
+	// PoolRollout is done.
 	start, status, rollout time.Duration
 	// cpu and etcd are what the upgrade adds. peakMemory is the controller's since it started.
 	cpu           time.Duration
@@ -51,8 +52,8 @@ type bench struct {
 	poolRollout *v1alpha1.PoolRollout
 }
 
-func measure(ctx context.Context, pools int, lease time.Duration) (result, error) {
-	cluster, err := kwok.Start(ctx, kwok.Options{Lease: lease})
+func measure(ctx context.Context, pools int, nodeLeaseDuration time.Duration) (result, error) {
+	cluster, err := kwok.Start(ctx, kwok.Options{Lease: nodeLeaseDuration})
 	if err != nil {
 		return result{}, err
 	}

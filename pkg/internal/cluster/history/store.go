@@ -37,7 +37,7 @@ const (
 	maxEntries    = 1000
 	maxStoredSize = 512 << 10
 	maxJSONSize   = 8 << 20
-	// maxPools makes sure that the largest entry fits, even with the longest names.
+	// maxPools is how many pools one entry may name. The largest entry then fits, even with the longest names.
 	maxPools = 4000
 )
 

@@ -40,6 +40,7 @@ func (s *server) collectDiagnostics(w http.ResponseWriter, r *http.Request, c *c
 	if err != nil {
 		return err
 	}
+	// The nodes are reached over their links for remote access.
 	links := s.newLinkClient(cluster.StoredRecord)
 	defer links.close()
 	text := fmt.Sprintf("yurtadm support-bundle (nodes: %s)", ui.JoinTruncated(selected.Nodes))

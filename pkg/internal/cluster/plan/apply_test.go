@@ -29,13 +29,13 @@ func TestNewAddressOfSameHostOnlyUpdatesRecord(t *testing.T) {
 	forEachRecordFormat(t, func(t *testing.T, f *fleet, file *clusterfile.Cluster) {
 		controlPlane, node := f.machines[0], f.machines[4]
 		file.Hosts[0].Address, file.Hosts[4].Address = controlPlane.dnsName(), node.dnsName()
-		m, err := f.apply(file, withPrune)
+		changes, err := f.apply(file, withPrune)
 		require.NoError(t, err)
-		require.Equal(t, []string{"update an address"}, actions(m))
+		require.Equal(t, []string{"update an address"}, actions(changes))
 		require.Equal(t, []state.AddressUpdate{
 			{Node: controlPlane.node, From: controlPlane.ip.String(), To: controlPlane.dnsName()}, {Node: node.node, From: node.ip.String(), To: node.dnsName()},
-		}, m.AddressUpdates)
-		require.NotEmpty(t, m.Desired.HostEntry(node.dnsName()).ID)
+		}, changes.AddressUpdates)
+		require.NotEmpty(t, changes.Desired.HostEntry(node.dnsName()).ID)
 	})
 }
 
@@ -51,12 +51,12 @@ func TestNodeThatMovedIsSkippedWhateverHasItsOldAddress(t *testing.T) {
 		node := observed.Nodes[moved.node]
 		node.IPIfReady = moved.ip
 		observed.Nodes[moved.node] = node
-		m, err := Apply(Request{Clusterfile: &state.Record{Spec: file}, RawClusterfile: file, Prune: true}, observed)
+		changes, err := Apply(Request{Clusterfile: &state.Record{Spec: file}, RawClusterfile: file, Prune: true}, observed)
 		require.NoError(t, err)
-		require.Empty(t, m.NewNodes)
-		require.Empty(t, m.RemovedNodes)
-		require.Len(t, m.Skipped, 1)
-		require.Contains(t, m.Skipped[0].Text, "has moved to "+moved.ip.String())
+		require.Empty(t, changes.NewNodes)
+		require.Empty(t, changes.RemovedNodes)
+		require.Len(t, changes.Skipped, 1)
+		require.Contains(t, changes.Skipped[0].Text, "has moved to "+moved.ip.String())
 	}
 }
 
@@ -90,10 +90,10 @@ func TestAddressReusedByAnotherNodeIsRejected(t *testing.T) {
 
 		// The file is accepted once it lists the new owner at that address.
 		file.Hosts[3].Address = address
-		m, err := f.apply(file, withPrune)
+		changes, err := f.apply(file, withPrune)
 		require.NoError(t, err)
-		require.Equal(t, oldOwner.node, m.Displaced[0].HostEntry.Node)
-		require.Nil(t, m.Displaced[0].Wipe)
+		require.Equal(t, oldOwner.node, changes.Displaced[0].HostEntry.Node)
+		require.Nil(t, changes.Displaced[0].Wipe)
 	})
 }
 
@@ -105,12 +105,13 @@ func TestInterruptedResetResumesWithRemainingHosts(t *testing.T) {
 		before := f.record.Clone()
 		f.remove(t, first.Removals[0], nil)
 		f.record.RemoveNode(first.Removals[0].HostEntry.Node)
-		f.record.AdvanceGeneration(before, "")
+		const noClusterfileID = ""
+		f.record.AdvanceGeneration(before, noClusterfileID)
 
 		second, err := ResetHosts(named, f.observe(file.Hosts))
 		require.NoError(t, err)
 		require.Equal(t, first.Removals[1:], second.Removals)
-		require.Empty(t, second.FormerNodes)
+		require.Empty(t, second.FormerNodes) // Hosts that have left the cluster, but still have its files.
 
 		unknown := f.addMachine().ip.String()
 		_, err = ResetHosts([]string{unknown}, f.observe([]clusterfile.Host{{Address: unknown}}))
@@ -124,17 +125,17 @@ func TestControlPlaneWithNewIPKeepsEtcdMember(t *testing.T) {
 		old := controlPlane.ip
 		controlPlane.ip = f.freeIP()
 		file.Hosts[1].Address = controlPlane.ip.String()
-		m, err := f.apply(file, withPrune)
+		changes, err := f.apply(file, withPrune)
 		require.NoError(t, err)
-		require.Equal(t, []string{"move a member", "update an address"}, actions(m))
-		require.Equal(t, []AddressChange{{controlPlane.ip.String(), f.etcdMembers[1], old, controlPlane.ip}}, m.ControlPlanes.AddressChanges)
+		require.Equal(t, []string{"move a member", "update an address"}, actions(changes))
+		require.Equal(t, []AddressChange{{controlPlane.ip.String(), f.etcdMembers[1], old, controlPlane.ip}}, changes.ControlPlanes.AddressChanges)
 
 		// If a run is interrupted after it updated etcd, the change is repeated, because the record has the old IP address.
 		f.etcdMembers[1].PeerURLs = []string{etcd.PeerURL(controlPlane.ip)}
-		f.record.UpdateAddresses(m.AddressUpdates)
-		m, err = f.apply(file, withPrune)
+		f.record.UpdateAddresses(changes.AddressUpdates)
+		changes, err = f.apply(file, withPrune)
 		require.NoError(t, err)
-		require.Equal(t, []string{"move a member"}, actions(m))
+		require.Equal(t, []string{"move a member"}, actions(changes))
 	})
 }
 
@@ -142,15 +143,15 @@ func TestNodeIsUncordonedOnlyIfListedAgain(t *testing.T) {
 	forEachRecordFormat(t, func(t *testing.T, f *fleet, file *clusterfile.Cluster) {
 		node := f.machines[4]
 		f.nodes[node.node] = state.Node{MachineID: node.machineID, Joined: true, CordonedForRemoval: true}
-		m, err := f.apply(file, withoutPrune)
+		changes, err := f.apply(file, withoutPrune)
 		require.NoError(t, err)
-		require.Equal(t, node.node, m.Uncordon[0].Node)
+		require.Equal(t, node.node, changes.Uncordon[0].Node)
 
 		file.Hosts = file.Hosts[:4]
-		m, err = f.apply(file, withoutPrune)
+		changes, err = f.apply(file, withoutPrune)
 		require.NoError(t, err)
-		require.Empty(t, actions(m))
-		require.Equal(t, node.node, m.Unpruned[0].Node)
+		require.Empty(t, actions(changes))
+		require.Equal(t, node.node, changes.Unpruned[0].Node)
 	})
 }
 
@@ -162,9 +163,9 @@ func TestDeadEtcdMemberIsRemovedBeforeReplacementJoins(t *testing.T) {
 		require.ErrorContains(t, err, "etcd would lose quorum if a new member failed")
 
 		file.Hosts = slices.Delete(file.Hosts, 2, 3)
-		m, err := f.apply(file, withPrune)
+		changes, err := f.apply(file, withPrune)
 		require.NoError(t, err)
-		require.Equal(t, []string{"add a control plane", "remove a dead member"}, actions(m))
+		require.Equal(t, []string{"add a control plane", "remove a dead member"}, actions(changes))
 	})
 }
 
@@ -172,10 +173,10 @@ func TestInterruptedJoinKeepsOnlyItsOwnLearner(t *testing.T) {
 	forEachRecordFormat(t, func(t *testing.T, f *fleet, file *clusterfile.Cluster) {
 		f.etcdMembers[2].Learner = true
 		f.etcdMembers = append(f.etcdMembers, etcd.Member{ID: 99, Learner: true, PeerURLs: []string{etcd.PeerURL(f.freeIP())}})
-		m, err := f.apply(file, withoutPrune)
+		changes, err := f.apply(file, withoutPrune)
 		require.NoError(t, err)
-		require.Equal(t, []string{"add a control plane", "remove a learner"}, actions(m))
-		require.Equal(t, f.etcdMembers[3:], m.ControlPlanes.Learners)
+		require.Equal(t, []string{"add a control plane", "remove a learner"}, actions(changes))
+		require.Equal(t, f.etcdMembers[3:], changes.ControlPlanes.Learners)
 	})
 }
 

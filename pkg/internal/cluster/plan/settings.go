@@ -110,6 +110,7 @@ func CopySettingsForRetry(r *state.Record, requested *clusterfile.Cluster, boots
 		r.CopyRolloutPolicy(requested)
 		r.Spec.Backup, r.Spec.DeletionProtection = requested.Backup, requested.DeletionProtection
 	}
+	// Configs are the Clusterfile's edits of the image's files.
 	r.Spec.Env, r.Spec.Configs, r.Spec.Application = requested.Env, requested.Configs, requested.Application
 }
 

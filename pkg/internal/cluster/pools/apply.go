@@ -178,6 +178,7 @@ func (a *Applier) followDefaultSubsets(ctx context.Context, all []daemons.Daemon
 func (a *Applier) readPoolsAndDaemons(ctx context.Context) (poolsAndDaemons, error) {
 	snapshot, err := readPoolsAndDaemons(ctx, a.Session, Scope{})
 	err = cmp.Or(snapshot.readApplicationInputs(ctx, a.Desired), err)
+	// Applied are the current image's daemon settings. Known adds those of the desired image and the pools' images.
 	snapshot.spec, snapshot.appliedSettings = a.Desired.Record.Spec, func() (settings.Set, error) { return a.settings.Applied, nil }
 	snapshot.knownSettings = a.settings.Known
 	return snapshot, err

@@ -80,6 +80,7 @@ func TestUndoPicksTheLastRevisionThatWorked(t *testing.T) {
 }
 
 func TestRetriesOfAPoolRolloutHaveNamesThatFollowFromEachOther(t *testing.T) {
+	// retryName takes an offset: 1 for the next retry, and -1 for the previous one.
 	names := []string{"pools-1", "pools-1-retry-1", "pools-1-retry-2"}
 	for i := range 2 {
 		require.Equal(t, names[i+1], retryName(names[i], 1))
@@ -89,6 +90,7 @@ func TestRetriesOfAPoolRolloutHaveNamesThatFollowFromEachOther(t *testing.T) {
 }
 
 func TestUndoUninstallsAnApplicationOnlyRightAfterItsFirstInstallation(t *testing.T) {
+	// A rollback to the revision "none" uninstalls the application.
 	none, upgrade, undo := Revision{Revision: "none"}, daemons.Update{At: time.Unix(1, 0)}, daemons.Update{At: time.Unix(1, 0), Undo: true}
 	current := Revision{Revision: "1", Stable: true, Target: true}
 	require.Equal(t, &none, selectRollbackTarget(withoutUninstall([]Revision{none, current}, upgrade), noRevisionNumber))

@@ -130,7 +130,7 @@ func (objs *daemonObjects) resolveRevision(ctx context.Context, template *corev1
 	}
 }
 
-// revisionName begins with a letter so that YAML never reads it as a number.
+// revisionName begins with a letter so that YAML never reads it as a number. id identifies the daemon.
 func revisionName(id string, data []byte, collisions int) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s %d %s", id, collisions, data))
 	return fmt.Sprintf("r%x", sum)[:10]

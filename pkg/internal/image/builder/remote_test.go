@@ -60,6 +60,7 @@ func lockFile(t *testing.T, opts builder.Options) string {
 	return string(data)
 }
 
+// PinTags adds new tags to the lock file, PinAll also "latest" and downloads, and PinUpdate resolves everything again.
 func TestPinnedTagNeedsNoRegistry(t *testing.T) {
 	server, host := imagetest.Registry(t)
 	digest := publish(t, host+"/agent:1", "amd64")
@@ -143,6 +144,7 @@ func TestImagesOfApplicationsChartsAndListsAreBundled(t *testing.T) {
 		publish(t, host+"/"+repository+":1", "amd64")
 		want = append(want, host+"/"+repository+":1")
 	}
+	// A file named imageList has one image per line. The "loose" chart is only copied, and belongs to no application.
 	const chart = "{apiVersion: v2, name: c, version: 1.0.0}"
 	built := imagetest.Build(t, files{
 		"Kubefile": `FROM scratch

@@ -79,6 +79,7 @@ func Handler(log *slog.Logger, sources ...Source) http.Handler {
 		}
 		content, err := openFirst(r.Context(), sources, ref, r.Method == http.MethodGet && r.Header.Get("Range") == "")
 		switch {
+		// The next registry is the one that containerd would try after this mirror.
 		case errors.Is(err, ErrNotFound) && redirectToNextRegistry(w, r, ref):
 		case errors.Is(err, ErrNotFound) && ref.Kind == Blob:
 			writeError(w, http.StatusNotFound, "BLOB_UNKNOWN", fmt.Sprintf("the cluster's image store does not have %s", ref))

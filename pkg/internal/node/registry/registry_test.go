@@ -68,8 +68,10 @@ func newCluster(t *testing.T) cluster {
 	return cluster{t, ca, &registry.Authenticator{API: "https://" + api.String(), Transport: ca.KubeletTransport(), CheckRevoked: new(revocation.List).Check, Log: nodetest.Log()}, stop}
 }
 
+func ignoreServed(v1.Hash) {}
+
 func (c cluster) store(dir string) nodeconfig.Endpoint {
-	addr, _ := c.ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.OCILayout(dir), c.auth, func(v1.Hash) {}))
+	addr, _ := c.ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.OCILayout(dir), c.auth, ignoreServed))
 	return addr
 }
 
@@ -255,7 +257,7 @@ func TestInterruptedDownloadResumesAndFetchesNoByteTwice(t *testing.T) {
 	var total atomic.Int64
 	flaky := func(fail func(*http.Request)) nodeconfig.Endpoint {
 		addr, _ := c.ca.Serve("127.0.0.1:0", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			registry.StoreHandler(registry.OCILayout(dir), c.auth, func(v1.Hash) {}).ServeHTTP(&failingWriter{w, 200_000, &total, func() { fail(r) }}, r)
+			registry.StoreHandler(registry.OCILayout(dir), c.auth, ignoreServed).ServeHTTP(&failingWriter{w, 200_000, &total, func() { fail(r) }}, r)
 		}))
 		return addr
 	}

@@ -23,9 +23,10 @@ const blobType = "application/octet-stream"
 
 // Sharer is the image mirror's registry.Source on a node. Without a site it only passes requests to Store.
 type Sharer struct {
-	Store     *registry.Remote
-	Cache     *blobcache.Cache
-	Peers     *peers.Client
+	Store *registry.Remote
+	Cache *blobcache.Cache
+	Peers *peers.Client
+	// Installed has the blobs in containerd's content store, and the files of the host's releases.
 	Installed Installed
 	Settings  func() nodeconfig.DownloadSettings
 	// OnDownload is called when a blob is about to be downloaded.

@@ -43,7 +43,7 @@ func (b Builder) IssueKubeletCertificate(hosts []*session.Host) *steps.Step {
 			// The name belonged to a revoked node. Allow only the new certificate for it.
 			if _, listed := list[h.Name()]; listed {
 				if err := b.Session.EditRevoked(ctx, func(nodes nodeconfig.RevokedNodes) {
-					nodes[h.Name()] = ""
+					nodes[h.Name()] = "" // The value lists the credentials that are still accepted.
 					nodes.Allow(h.Name(), nodeconfig.CredentialID(h.Observed.KubeletCert.Raw))
 				}); err != nil {
 					return err

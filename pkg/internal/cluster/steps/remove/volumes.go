@@ -62,6 +62,7 @@ func planRemovedVolumes(ctx context.Context, s *session.Session, summary *plan.S
 	var wipes []plan.Wipe
 	notReset := map[string]string{}
 	for _, r := range removals {
+		// Wipe identifies the machine to reset. Reinstalled means that the host joins again without its data.
 		if r.Wipe != nil {
 			wipes = append(wipes, plan.Wipe{Address: r.HostEntry.Address, Machine: *r.Wipe})
 		} else if !r.Reinstalled {
