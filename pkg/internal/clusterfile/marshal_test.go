@@ -64,7 +64,7 @@ func TestSecretsAreNeverPrinted(t *testing.T) {
 	}
 	stored, err := Marshal(c)
 	require.NoError(t, err)
-	require.NotRegexp(t, "planted-[23]|hidden", string(stored))
+	require.NotRegexp(t, "planted-[23]|hidden", string(stored)) // "hidden" is the text of secretPlaceholder.
 
 	ssh := c.Hosts[1].SSH
 	for _, verb := range []string{"%v", "%+v", "%#v", "%s", "%q", "%x", "%d", "%10.3s"} {
@@ -91,6 +91,7 @@ func TestSchemaAcceptsValidFilesAndRejectsTypos(t *testing.T) {
 		return compiled.Validate(value)
 	}
 	for _, name := range samples {
+		// One sample spells the key ips in capitals, which Parse accepts and the schema does not.
 		for document := range strings.SplitSeq(strings.ReplaceAll(sample(t, name), "IPS", "ips"), "---\n") {
 			require.NoError(t, validate(document), name)
 		}

@@ -9,6 +9,7 @@ import (
 )
 
 // updateStatus fills in the subset's status.
+// q counts the outdated nodes by whether they have just begun a move, are pulling images, or wait for something.
 func (s *subset) updateStatus(c *subsetCounts, q queueCounts) {
 	status := &s.status
 	status.StableRevision, status.StableVersion = s.nameAndVersion(s.stable)

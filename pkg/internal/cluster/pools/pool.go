@@ -121,6 +121,7 @@ func Delete(ctx context.Context, s *session.Session, name string) error {
 	if err := deleteNodePool(ctx, s, name); err != nil {
 		return err
 	}
+	// A stagingSet is a DaemonSet of upgrade --stage-only. The pool leaves all of them.
 	if err := stopStaging(ctx, s.API, func(stagingSet) []string { return []string{name} }); err != nil {
 		return err
 	}

@@ -54,9 +54,11 @@ type pruneCluster struct {
 	stored []v1.Descriptor
 }
 
+// newPruneCluster has the control plane "plane", and the pools "one" and "two", each with a node of the same name.
 func newPruneCluster(t *testing.T) *pruneCluster {
 	t.Parallel()
-	s := &pruneCluster{testCluster: newTestCluster(t, agentImage("1", "10"))}
+	const agentTag, agentSetting = "1", "10"
+	s := &pruneCluster{testCluster: newTestCluster(t, agentImage(agentTag, agentSetting))}
 	s.pace.Soak = new(time.Duration(0))
 	record := s.current.Record
 	record.Spec.Name, record.Spec.Hosts = "shops", []clusterfile.Host{{Address: "cp1", ControlPlane: true}}
@@ -71,7 +73,8 @@ func newPruneCluster(t *testing.T) *pruneCluster {
 func (s *pruneCluster) build(kubefile string, files imagetest.Files) *source.ClusterImage {
 	all := imagetest.Files{"Kubefile": "FROM scratch\nCONTAINER example.com/till:1 program\n" + kubefile, "program": imagetest.Program(elf.EM_X86_64, "1")}
 	maps.Copy(all, files)
-	built, agent := imagetest.Build(s.T, all.Options(s.T)), agentImage("1", "10")
+	const agentTag, agentSetting = "1", "10"
+	built, agent := imagetest.Build(s.T, all.Options(s.T)), agentImage(agentTag, agentSetting)
 	// An image supports per-pool applications if one of its manifests contains this CRD's name.
 	agent.Manifests[0].YAML += "\n# The test cluster has the CRD poolapplications.apps.yurtadm.io.\n"
 	built.Image.Manifests, built.Image.Daemons = append(agent.Manifests, built.Image.Manifests...), append(agent.Daemons, built.Image.Daemons...)
@@ -331,6 +334,7 @@ func TestPruneDeletesOnlyAnImagesObjectsWithoutData(t *testing.T) {
 	}
 	crd := objectYAML("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", "scales.example.com", `spec: {group: example.com, scope: Namespaced,
 names: {kind: Scale, plural: scales}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, properties: {spec: {type: object}}}}}]}`)
+	// The ClusterRole stands for one of a newer yurtadm. A ClusterRole whose name starts with "yurtadm" is never pruned.
 	manifests := crd + namespace("empty") + namespace("shared") + configMap("dropped") + configMap("replaced") +
 		objectYAML("rbac.authorization.k8s.io/v1", "ClusterRole", "", "yurtadm-newer", "rules: []")
 	chart := objectYAML("v1", "PersistentVolumeClaim", "shop", "receipts", claimSpec) + objectYAML("v1", "ConfigMap", "shop", "of-chart", "") + configMap("moved")

@@ -14,7 +14,7 @@ func TestARateLimitIsStoredAndAnOlderClusterfileDoesNotRemoveIt(t *testing.T) {
 	stored := &Record{Spec: toStoredSpec(&clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: "shop", DownloadRateLimit: "2M"}}}).load()}
 	require.Equal(t, []string{"change the downloadRateLimit of pool shop from none to 2M"}, lists.Map(file.Diff(stored), Difference.String))
 
-	const noFileID, olderGeneration = "", 0 // Without a file ID, the change counts as made by a command.
+	const noFileID, olderGeneration = "", 0 // A change without a Clusterfile's ID counts as a command's, such as join's.
 	stored.AdvanceGeneration(file, noFileID)
 	require.Empty(t, file.KeepLaterEdits(stored, stored.Generation))
 	require.Equal(t, []SpecItem{"the downloadRateLimit of pool shop"}, file.KeepLaterEdits(stored, olderGeneration))

@@ -144,7 +144,7 @@ func (b *build) compressFile(arch string, in inputFile, to copyDestination) (ima
 	if !onHosts {
 		file.Role = image.ControlPlanes
 	}
-	program, err := inspectProgram(in)
+	program, err := inspectProgram(in) // Any Linux executable counts as a program here.
 	if err != nil {
 		return file, err
 	}

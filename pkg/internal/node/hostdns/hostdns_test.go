@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// testQuery asks for the address of "a.", with recursion.
+// testQuery asks for the address of "a.", with recursion. Its message ID is the two bytes "id".
 const testQuery = "id\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00\x01a\x00\x00\x01\x00\x01"
 
 // newKubelet writes files, in whose text DIR stands for their directory.
@@ -34,7 +34,7 @@ func TestResolversComeFromTheFileThatTheKubeletUses(t *testing.T) {
 		"default":             {want: "[127.0.0.1 ::1 127.0.0.3]"},
 		"user's file":         {config: "resolvConf: DIR/other", dropIn: "failCgroupV1: false", want: "[127.0.0.9]"},
 		"drop-in":             {config: "resolvConf: DIR/missing", dropIn: "resolvConf: DIR/other", want: "[127.0.0.9]"},
-		"no file at the join": {dropIn: `resolvConf: ""`, want: "[127.0.0.1 ::1 127.0.0.3]"},
+		"no file at the join": {dropIn: `resolvConf: ""`, want: "[127.0.0.1 ::1 127.0.0.3]"}, // The file is resolv.conf.
 		"disabled by a user":  {config: `resolvConf: ""`, wantErr: "resolvConf is empty"},
 		"no resolver":         {config: "resolvConf: DIR/empty", wantErr: "empty has no nameserver"},
 		"invalid":             {dropIn: "[", wantErr: "10-yurtadm.conf: "},

@@ -18,7 +18,7 @@ import (
 const (
 	// findTimeout passes only for a link that is dead and not yet closed, or a control plane that is down.
 	findTimeout         = 8 * time.Second
-	maxHostBytes        = 1 << 10
+	maxHostInfoBytes    = 1 << 10
 	maxDiagnosticsBytes = 32 << 20
 )
 
@@ -27,6 +27,7 @@ var ErrNoLink = errors.New("the node has no link to a control plane")
 
 // Node is a client of one node, through the hub that has its link.
 type Node struct {
+	// Host has the node's boot ID.
 	remote.Host
 	url       string
 	transport http.RoundTripper
@@ -41,7 +42,7 @@ func Find(ctx context.Context, transport http.RoundTripper, hubs []nodeconfig.En
 		go func() {
 			n := &Node{url: "https://" + hub.String() + remote.NodesPath + url.PathEscape(name), transport: transport}
 			var err error
-			if n.Host, err = get[remote.Host](ctx, n, remote.HostPath, maxHostBytes); err == nil {
+			if n.Host, err = get[remote.Host](ctx, n, remote.HostPath, maxHostInfoBytes); err == nil {
 				found <- n
 			} else {
 				failed <- fmt.Errorf("  %s: %w", hub.Host, err)

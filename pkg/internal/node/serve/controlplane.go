@@ -39,7 +39,7 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 		s.log.Error("cannot load the revoked nodes, so they are not denied until the list is read from the API again", "cause", err)
 	}
 	auth := &registry.Authenticator{API: s.api.URL, Transport: s.transport, CheckRevoked: s.revokedNodes.Check, Log: s.log}
-	scrubber := &scrub.Scrubber{Dir: s.host.StoreDir, Log: s.log}
+	scrubber := &scrub.Scrubber{Dir: s.host.StoreDir, Log: s.log} // It finds corrupt blobs.
 	ctx, cancel := context.WithCancel(ctx)
 	deltas := deltastore.New(ctx, deltastore.DefaultConfig(s.host.StoreDir, s.host.DeltaDir, s.log))
 	mux := http.NewServeMux()
@@ -61,7 +61,7 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 		return s.revokedNodes.Apply(source)
 	})
 	go s.adminAPI.WatchSecret(ctx, nodeconfig.RecordSecret, s.saveClusterRecord)
-	if s.host.Root != "" {
+	if s.host.Root != "" { // Add the nodes' names to /etc/hosts in the API server's pod.
 		pods := filepath.Join(s.host.Root, "var/lib/kubelet/pods")
 		go (&apihosts.Writer{PodsDir: pods, Name: s.name, Address: addr, Nodes: s.tunnelServerProxy.Nodes, Lookup: net.DefaultResolver.LookupHost, Log: s.log}).Run(ctx)
 	}

@@ -71,6 +71,8 @@ func TestEachReachableControlPlaneGetsOneTunnelUntilTheListChanges(t *testing.T)
 	require.Equal(t, "b", got)
 }
 
+// "external" stands for a user's load balancer, which may lead to several control planes. The agent closes a duplicate,
+// a second tunnel to the same one, at once.
 func TestOnlyReachableEndpointGetsSeveralTunnelsButBacksOffAfterDuplicates(t *testing.T) {
 	proxy, dial := startAgentProxy(t, startControlPlane(t, ""), startControlPlane(t, "external"))
 	for range 3 {

@@ -51,7 +51,7 @@ func (b Builder) hostFiles(ctx context.Context, h *session.Host) (_ *steps.FileS
 	if h.ControlPlane {
 		config.ControlPlanes = b.Desired.Record.DirectAPIEndpoints()
 	} else if config.Forwarded = h.Desired.ForwardedEndpoints != nil; config.Forwarded {
-		config.ControlPlanes = h.Desired.ForwardedEndpoints
+		config.ControlPlanes = h.Desired.ForwardedEndpoints // For example, ports that a NAT router forwards.
 	} else if h.Observed.Config != nil && h.Observed.KubeletCert != nil {
 		if current, err = host.ReadFile(ctx, h.Conn, nodeconfig.SettingsFile); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
