@@ -312,7 +312,7 @@ func (e *edgeSuite) upgradePrograms(t *testing.T) {
 	e.awaitNode(t, "north2", corev1.ConditionTrue)
 	require.Contains(t, e.yurtadm(t, "rollout", "status", "--pool", "north", "--wait"), "Pool north is up to date.")
 	require.Equal(t, strings.Join(want, "\n"), e.runOn(t, "north2", runningProgramsScript))
-	require.Equal(t, "2", e.servedVersion(t, "hello", "north2"))
+	require.Equal(t, "2", e.servedVersion(t, "hello", "north2")) // hello is the demo image's example daemon.
 	e.kubectl(t, "wait", "node/north1", "node/north2", "--for=jsonpath={.status.capacity.pods}=77")
 	require.EqualValues(t, 110, e.node(t, "till").Status.Capacity.Pods().Value())
 }

@@ -52,12 +52,13 @@ func (s *testSetup) controlPlaneRunsWorkloads(t *testing.T) {
 	s.kubectlApply(t, `{apiVersion: v1, kind: Pod, metadata: {name: clerk, labels: {app.kubernetes.io/name: clerk}}, spec: {
 		nodeSelector: {apps.openyurt.io/nodepool: office}, terminationGracePeriodSeconds: 1, containers: [{name: web, image: "example.com/web:7"}]}}`)
 	require.Equal(t, "cp3", s.awaitPods(t, 1, withAppName("clerk"))[0].Spec.NodeName)
-	require.Equal(t, "1", s.servedVersion(t, "hello", "cp3"))
+	require.Equal(t, "1", s.servedVersion(t, "hello", "cp3")) // hello is the demo image's example daemon.
 
 	s.requireFailure(t, []string{"pool", "create", "office", "--site", "east"}, "must stay in the control planes' site")
 	s.requireFailure(t, []string{"pool", "delete", "office"}, "still has control plane cp3")
 	s.requireFailure(t, []string{"reset", "--pool", "office", "--yes"}, "does not reset control planes")
-	releaser := s.writeFile(t, "office.conf", s.yurtadmOutput(t, "user", "add", "office", "--role", "releaser", "--pool-selector", "!retired"))
+	const everyPool = "!retired" // No pool has this label.
+	releaser := s.writeFile(t, "office.conf", s.yurtadmOutput(t, "user", "add", "office", "--role", "releaser", "--pool-selector", everyPool))
 	withoutSSHKey := &testSetup{lab: s.lab, home: t.TempDir()}
 	withoutSSHKey.requireFailure(t, []string{"rollout", "pause", "--pool", "office", "--kubeconfig", releaser}, "which has a control plane")
 	s.yurtadm(t, "user", "remove", "office")

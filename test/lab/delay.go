@@ -15,7 +15,8 @@ import (
 )
 
 // Latency is simulated by copying frames between two tap devices in this process, because many kernels have no
-// netem. The operator's address moves from the bridge to operatorTap, and bridgeTap is attached to the bridge.
+// netem. The address of the operator's machine, which is also the lab's gateway, moves from the bridge to
+// operatorTap, and bridgeTap is attached to the bridge.
 const operatorTap, bridgeTap = "near", "far"
 
 // Delay adds this round-trip time between the operator and every host, until undo is called. The latency
@@ -25,6 +26,7 @@ func (l *Lab) Delay(roundTrip time.Duration) (undo func() error, err error) {
 		operatorSide, bridgeSide *os.File
 		copiers                  sync.WaitGroup
 	)
+	const noHostOctet = 0 // The bridge gets a MAC address that no host has.
 	bridge, address := &netlink.Bridge{LinkAttrs: linkAttrs(bridgeName)}, l.lan(nil).address(gatewayOctet)
 	err = l.operatorNetns().do(func() (err error) {
 		if operatorSide, err = openTap(operatorTap); err != nil {
@@ -35,7 +37,7 @@ func (l *Lab) Delay(roundTrip time.Duration) (undo func() error, err error) {
 		}
 		own, err := netlink.ParseAddr(address + "/24")
 		return errors.Join(err,
-			netlink.AddrDel(bridge, own), netlink.LinkSetARPOff(bridge), netlink.LinkSetHardwareAddr(bridge, hardwareAddress(0)),
+			netlink.AddrDel(bridge, own), netlink.LinkSetARPOff(bridge), netlink.LinkSetHardwareAddr(bridge, hardwareAddress(noHostOctet)),
 			netlink.LinkSetHardwareAddr(device(operatorTap), hardwareAddress(gatewayOctet)), bringUp(operatorTap, address),
 			netlink.LinkSetMaster(device(bridgeTap), bridge), netlink.LinkSetUp(device(bridgeTap)))
 	})

@@ -72,6 +72,7 @@ func readChunk(r io.Reader, buffer []byte) (chunk []byte, ended bool, err error)
 	return buffer[:size], false, err
 }
 
+// writeChunk writes a chunk's size, and then each section of its encoding (such as the literals) after its length.
 func writeChunk(stream *zstd.Encoder, size int, s *sections) error {
 	numbers := binary.AppendUvarint(nil, uint64(size))
 	for _, section := range s.inOrder() {

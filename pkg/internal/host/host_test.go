@@ -233,6 +233,8 @@ func TestSudoFailureInACheckIsAnError(t *testing.T) {
 }
 
 func TestFactsAreParsed(t *testing.T) {
+	// A disk has its directory, device, free and total blocks, block size and mount options. A route is a line of
+	// /proc/net/route, and "listening" has a TCP port in hexadecimal.
 	facts, err := parseFacts(`hostname Till-7
 machine aarch64
 time 1000

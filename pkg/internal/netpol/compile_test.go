@@ -200,6 +200,7 @@ func (c cluster) filterOf(t *testing.T, node string) siterules.Filter {
 	return site.Resolve(netip.MustParsePrefix("10.244."+node+".0/24"), local)
 }
 
+// passes reports whether a list allows a connection. Its Open has the addresses that no policy isolates.
 func passes(list siterules.Allowlist, own endpoint, conn connection) bool {
 	return list.Open.Contains(siterules.AddressAsNumber(own.address)) || slices.ContainsFunc(list.Flows, func(f siterules.Flow) bool {
 		return f.Sources.Contains(siterules.AddressAsNumber(conn.from.address)) && f.Destinations.Contains(siterules.AddressAsNumber(conn.to.address)) &&

@@ -74,7 +74,8 @@ func (a Application) Follow(ctx context.Context, api client.Reader, pool daemons
 	expected, lastObserved := a.RevisionOf(pool), time.Now()
 	var status *apps.SubsetStatus
 	var progress daemons.ProgressPrinter
-	err := await.Until(ctx, "the application "+a.Name+" in pool "+pool.Name, 0, func(ctx context.Context) error {
+	const noTimeout = 0
+	err := await.Until(ctx, "the application "+a.Name+" in pool "+pool.Name, noTimeout, func(ctx context.Context) error {
 		err := a.checkObserved(ctx, api, pool)
 		if err == nil {
 			err = a.checkValuesObserved(ctx, api, pool)
@@ -96,7 +97,8 @@ func (a Application) Follow(ctx context.Context, api client.Reader, pool daemons
 			line += "done"
 		}
 		// A change of phase is shown at once, and so is the start of Helm's work.
-		if !progress.Print(out, line, fmt.Sprint(status.Phase, a.Releases[pool.Name].Installed.StartedAt), status.Phase) {
+		milestone := fmt.Sprint(status.Phase, a.Releases[pool.Name].Installed.StartedAt)
+		if finished := progress.Print(out, line, milestone, status.Phase); !finished {
 			return errors.New(line)
 		}
 		return nil

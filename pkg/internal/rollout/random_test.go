@@ -37,11 +37,11 @@ func TestInvariantsHoldAtEveryStepOfRandomHistories(t *testing.T) {
 				sim.advance()
 				// Sometimes the controller is down, or crashes after it has written only some nodes.
 				if !sim.chance(0.1) {
-					loss := 0.0
+					lostWriteChance := 0.0
 					if sim.chance(0.1) {
-						loss = 0.5
+						lostWriteChance = 0.5
 					}
-					sim.reconcile(loss)
+					sim.reconcile(lostWriteChance)
 				}
 			}
 			sim.checkRecovery()
@@ -124,6 +124,7 @@ func (sim *simulator) applyRandomEvents() {
 		}},
 		{0.01, func() { sim.template = sim.randomRevision() }},
 		{0.02, func() {
+			// "" follows the daemon's template, and "invalid" is the name of no revision.
 			sim.subsetRevisions[subset.Name] = pick(sim, "", "invalid", sim.randomRevision(), sim.randomRevision(), sim.randomRevision())
 		}},
 		{0.005, func() { spec.Strategy = sim.randomStrategy() }},

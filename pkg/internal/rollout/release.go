@@ -23,7 +23,8 @@ type ReleaseInput struct {
 	Now  time.Time
 	Pool string
 	Spec *v1alpha1.PoolApplicationSpec
-	// Settings are the pool's effective settings. Revision is theirs, or "none" if that does not select the pool.
+	// Settings are the pool's effective settings. Revision is the one that they name, or NoRevision if that revision's
+	// pool selector does not match the pool.
 	Settings v1alpha1.ReleaseSettings
 	Revision string
 	// Values is a digest of the pool's values, site and labels.
@@ -203,7 +204,7 @@ func (r *helmRelease) begin(operation v1alpha1.HelmOperation) (v1alpha1.Phase, s
 func (r *helmRelease) recordResult() {
 	if r.Result != nil && r.installed.EndedAt == nil {
 		r.installed.EndedAt, r.installed.Error, r.installed.Workloads = r.timestamp(), fmt.Sprintf("%.800s", r.Result.Error), r.Result.Workloads
-		r.Health = ReleaseHealth{Problem: "checking the workloads"} // It was observed without their list.
+		r.Health = ReleaseHealth{Problem: "checking the workloads"} // Health was observed before these were known.
 		r.hasPassed(r.Now.Add(time.Second))
 	}
 }

@@ -204,7 +204,8 @@ func TestInvariantsOfReleasesHoldAtEveryStepOfRandomPoolWaves(t *testing.T) {
 					}
 					pools = append(pools, rollout.Pool{Name: s.in.Pool, Daemons: []rollout.PoolDaemon{member}})
 				}
-				poolRollout.Status, _ = rollout.PlanPools(poolRollout, pools, time.Time{}, shops[0].in.Now)
+				var watchedSinceAlways time.Time
+				poolRollout.Status, _ = rollout.PlanPools(poolRollout, pools, watchedSinceAlways, shops[0].in.Now)
 				require.True(t, target == "2" || poolRollout.Status.Wave <= 1, "a wave has passed with a broken revision")
 			}
 

@@ -131,9 +131,9 @@ func (c ControlPlane) Reissue(ctx context.Context, policy CertificatePolicy) err
 		return err
 	}
 	// etcd reloads its certificates for each connection.
-	_, stale, err := c.listContainers(ctx, APIServer, ControllerManager, Scheduler)
+	_, runningIDs, err := c.listContainers(ctx, APIServer, ControllerManager, Scheduler)
 	if err == nil {
-		err = c.Conn.Write(ctx, host.NewFile(restartMarkerFile, 0o600, []byte(strings.Join(stale, "\n")+"\n")))
+		err = c.Conn.Write(ctx, host.NewFile(restartMarkerFile, 0o600, []byte(strings.Join(runningIDs, "\n")+"\n")))
 	}
 	if err != nil {
 		return err
@@ -159,10 +159,10 @@ func (c ControlPlane) RestartWithNewCertificates(ctx context.Context, wait bool)
 		return err
 	}
 	for _, p := range All() {
-		old, running, err := c.listContainers(ctx, p)
+		oldIDs, running, err := c.listContainers(ctx, p)
 		if err == nil && len(running) > 0 && strings.Contains(string(stale), running[0]) {
 			if err = c.terminate(ctx, p); err == nil && wait {
-				err = c.waitHealthy(ctx, p, old)
+				err = c.waitHealthy(ctx, p, oldIDs)
 			}
 		}
 		if err != nil {

@@ -43,11 +43,11 @@ func (s *server) readJournal(r *http.Request, _ *snapshot) page {
 	ctx, cancel := context.WithTimeout(r.Context(), journalTimeout)
 	defer cancel()
 	var text limitedText
-	cluster, err := s.cluster.Fork(ctx, ui.NewProgress(&text, ui.Options{Quiet: true}))
+	ownSession, err := s.cluster.Fork(ctx, ui.NewProgress(&text, ui.Options{Quiet: true}))
 	if err == nil { // The control plane records this in the history.
-		err = nodeaccess.Journal(ctx, cluster, r.PathValue("name"), nodeaccess.JournalOptions{Tail: lines, Units: strings.Fields(query.Unit)}, &text)
+		err = nodeaccess.Journal(ctx, ownSession, r.PathValue("name"), nodeaccess.JournalOptions{Tail: lines, Units: strings.Fields(query.Unit)}, &text)
 	}
-	return journal{time.Now(), text.text.String(), cluster.Close(err)}
+	return journal{time.Now(), text.text.String(), ownSession.Close(err)}
 }
 
 // limitedText keeps a node from filling the dashboard's memory.

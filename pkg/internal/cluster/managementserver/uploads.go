@@ -28,7 +28,8 @@ import (
 const (
 	// grantLifetime is how long a user may send the blobs of an accepted upload. The client asks again after that.
 	grantLifetime = 24 * time.Hour
-	// touchAfter is well below half of the hour after which yurt-node deletes an unchanged blob that no index lists.
+	// touchAfter is the age at which a received blob's modification time is renewed. It is well below half of the hour
+	// after which yurt-node deletes an unchanged blob that no index lists.
 	touchAfter = 20 * time.Minute
 )
 

@@ -19,7 +19,7 @@ const NeedsSSH = "SSH"
 // It adds and removes none, and returns those changes in NeedSSH.
 func ApplyWithoutSSH(request Request, observed *state.Observed) (*HostChanges, error) {
 	stored, file := observed.Record, request.Clusterfile.Spec
-	// A file without a CA hash has only the cluster's name, which a staging cluster may have too.
+	// A file without a CA hash has only the cluster's name, which a test cluster may have too.
 	if !slices.ContainsFunc(state.ControlPlanes(file), func(h clusterfile.Host) bool { return stored.HostEntry(h.Address) != nil }) {
 		return nil, failure.Refuse(fmt.Sprintf("%s: this file lists none of the kubeconfig's control planes (%s)", file.DefinedAt, addressList(state.ControlPlanes(stored.Spec))),
 			"use the kubeconfig of this file's cluster; if the addresses have changed, apply the file over SSH, without --kubeconfig")

@@ -28,6 +28,9 @@ const (
 	theirCA = "sha256:theirs"
 )
 
+// appliedFileID is the ID of every Clusterfile that a fleet applies.
+const appliedFileID = "file"
+
 // machine is the real state of one host. The planner sees only what observe returns.
 type machine struct {
 	machineID, hostname string
@@ -78,19 +81,19 @@ func newFleet(seed uint64, controlPlanes, nodes int, ids bool) *fleet {
 	f := &fleet{random: rand.New(rand.NewPCG(seed, 0)), record: &state.Record{Spec: &clusterfile.Cluster{Name: "shops"}, Generation: 1}, nodes: map[string]state.Node{}}
 	for i := range controlPlanes + nodes {
 		m := f.addMachine()
-		member := state.HostEntry{Address: m.ip.String(), Node: m.hostname, IP: m.ip}
+		entry := state.HostEntry{Address: m.ip.String(), Node: m.hostname, IP: m.ip}
 		if ids {
-			member.ID = "id-" + m.machineID
+			entry.ID = "id-" + m.machineID
 		}
-		f.install(m, member, i < controlPlanes)
-		f.record.PutHost(clusterfile.Host{Address: member.Address, ControlPlane: i < controlPlanes}, member)
+		f.install(m, entry, i < controlPlanes)
+		f.record.PutHost(clusterfile.Host{Address: entry.Address, ControlPlane: i < controlPlanes}, entry)
 	}
 	f.record.Spec.Default()
 	return f
 }
 
-func (f *fleet) install(m *machine, member state.HostEntry, controlPlane bool) {
-	m.ca, m.node, m.id, m.controlPlane = ourCA, member.Node, member.ID, controlPlane
+func (f *fleet) install(m *machine, entry state.HostEntry, controlPlane bool) {
+	m.ca, m.node, m.id, m.controlPlane = ourCA, entry.Node, entry.ID, controlPlane
 	f.nodes[m.node] = state.Node{MachineID: m.machineID, Joined: true}
 	if controlPlane {
 		m.etcdID = uint64(f.next())
@@ -194,9 +197,9 @@ func (f *fleet) joinOrRemoveNode(m *machine) {
 		m.erase()
 	} else {
 		m = f.addMachine()
-		member := state.HostEntry{Address: m.ip.String(), Node: m.hostname, IP: m.ip, ID: "id-" + m.machineID}
-		f.install(m, member, false)
-		next.PutHost(clusterfile.Host{Address: member.Address}, member)
+		entry := state.HostEntry{Address: m.ip.String(), Node: m.hostname, IP: m.ip, ID: "id-" + m.machineID}
+		f.install(m, entry, false)
+		next.PutHost(clusterfile.Host{Address: entry.Address}, entry)
 	}
 	const noClusterfileID = ""
 	next.AdvanceGeneration(f.record, noClusterfileID)
@@ -238,7 +241,7 @@ func (f *fleet) edit(file *clusterfile.Cluster) {
 // apply plans as the command does, preflight included.
 func (f *fleet) apply(file *clusterfile.Cluster, prune bool) (*HostChanges, error) {
 	observed := f.observe(file.Hosts)
-	m, err := Apply(Request{Clusterfile: &state.Record{Spec: file}, RawClusterfile: file, ClusterfileID: "file", Prune: prune}, observed)
+	m, err := Apply(Request{Clusterfile: &state.Record{Spec: file}, RawClusterfile: file, ClusterfileID: appliedFileID, Prune: prune}, observed)
 	if err != nil {
 		return nil, err
 	}
@@ -311,7 +314,7 @@ func (f *fleet) execute(t *testing.T, m *HostChanges, file *clusterfile.Cluster)
 	// Apply stores the new addresses first, and then the rest.
 	m.Current.Generation++
 	m.Desired.CommandEdits = m.Current.CommandEdits
-	m.Desired.AdvanceGeneration(m.Current, "file")
+	m.Desired.AdvanceGeneration(m.Current, appliedFileID)
 	f.record = m.Desired
 }
 

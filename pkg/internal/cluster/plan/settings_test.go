@@ -40,6 +40,7 @@ func TestImmutableSettingsAreRejectedByName(t *testing.T) {
 	stored := recordWithTwoHosts()
 	stored.EnsurePool("one")
 	file := state.CloneSpec(stored.Spec)
+	// checkImmutable takes the user's input, and then the same spec with defaults applied.
 	require.NoError(t, checkImmutable(stored, &clusterfile.Cluster{}, file))
 
 	file.ServiceSubnet = netip.MustParsePrefix("10.97.0.0/16")

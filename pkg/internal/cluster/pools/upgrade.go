@@ -50,6 +50,7 @@ type UpgradeOptions struct {
 	Unpin bool
 	// AllowDowngrade allows nodes to downgrade to an older kubelet than they run.
 	AllowDowngrade bool
+	// Scope limits the upgrade to one daemon or per-pool application, unless it is empty.
 	Scope
 	// ContainerImages maps the names of the containers of the scope's daemon to images.
 	ContainerImages map[string]string
@@ -224,7 +225,7 @@ func openPoolImage(ctx context.Context, s *session.Session, opts UpgradeOptions)
 		return nil, nil, err
 	}
 	if from = opts.OpenedImage; from != nil {
-		err = withKey.TrustKeyAndVerify(nil, false, from)
+		err = withKey.TrustKeyAndVerify(nil, false, from) // With no new key, this only verifies.
 	} else {
 		// An archive saved with --since omits the blobs that the image store already has.
 		from, err = s.OpenImage(ctx, opts.Image, source.Options{Key: withKey.TrustedKey(), BaseImageBlobs: session.LazyStoreBlobs{Session: s}})
@@ -333,11 +334,11 @@ func uploadImage(ctx context.Context, s *session.Session, from *source.ClusterIm
 	if err := withKey.TrustKeyAndVerify(key, replaceKey, from); err != nil {
 		return nil, err
 	}
-	d, err := imagestore.PlanUpdate(ctx, store, imagestore.AddClusterImages(from), imagestore.GarbageCollect(s, from.Image.Root.Digest))
+	storeUpdate, err := imagestore.PlanUpdate(ctx, store, imagestore.AddClusterImages(from), imagestore.GarbageCollect(s, from.Image.Root.Digest))
 	if err != nil {
 		return nil, err
 	}
-	return ctx, steps.Do(ctx, s, append([]*steps.Step{steps.StoreRecord(s, withKey), d.Upload()}, then...)...)
+	return ctx, steps.Do(ctx, s, append([]*steps.Step{steps.StoreRecord(s, withKey), storeUpdate.Upload()}, then...)...)
 }
 
 // createNewObjects creates the missing objects that an image's daemons need.

@@ -30,7 +30,7 @@ func Run(ctx context.Context, s *session.Session, list ...*Step) (changed bool, 
 		wrapStep(s, step)
 	}
 	result := runbook.Run(ctx, list, session.ParallelHosts, func(step *Step, hostCount int) {
-		if slices.Contains(step.Targets, nil) {
+		if slices.Contains(step.Targets, nil) { // A nil host means the whole cluster.
 			s.Out.Step(step.Name)
 		} else {
 			s.Out.Step(step.Name.ID.Named(step.Name.Text + " on " + ui.Count(hostCount, "host")))
@@ -82,7 +82,7 @@ func wrapStep(s *session.Session, step *Step) {
 		return isComplete, err
 	}
 	step.Do = func(ctx context.Context, h *session.Host) error {
-		history.Begin(ctx)
+		history.Begin(ctx) // Record the command in the cluster's history before its first change.
 		task := s.Out.StartTask(targetName(h), step.Name)
 		defer task.End()
 		for attempt := 1; ; attempt++ {

@@ -12,6 +12,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
+const noMediaType = ""
+
 func TestKeyPairNeedsItsPasswordAndIsNeverOverwritten(t *testing.T) {
 	name := filepath.Join(t.TempDir(), "site")
 	require.NoError(t, WriteKeyPair(name, []byte("pässword")))
@@ -28,7 +30,7 @@ func TestKeyPairNeedsItsPasswordAndIsNeverOverwritten(t *testing.T) {
 	signer, err := ParsePrivateKey(private, []byte("pässword"))
 	require.NoError(t, err)
 
-	img := &image.Image{Root: image.MemoryBlobs{}.Add("", []byte("index"))}
+	img := &image.Image{Root: image.MemoryBlobs{}.Add(noMediaType, []byte("index"))}
 	signatures, err := Signatures{}.Sign(signer, img)
 	require.NoError(t, err)
 	require.NoError(t, signatures.Verify(public, img.Root.Digest))
@@ -49,7 +51,7 @@ func TestKeysFromReleasedVersionAndCosignCanBeRead(t *testing.T) {
 		for _, block := range []string{privateBlock, legacyBlock} {
 			signer, err := ParsePrivateKey(bytes.ReplaceAll(private, []byte(privateBlock), []byte(block)), []byte("correct horse"))
 			require.NoError(t, err, name)
-			img := &image.Image{Root: image.MemoryBlobs{}.Add("", []byte("index"))}
+			img := &image.Image{Root: image.MemoryBlobs{}.Add(noMediaType, []byte("index"))}
 			signatures, err := Signatures{}.Sign(signer, img)
 			require.NoError(t, err)
 			require.NoError(t, signatures.Verify(public, img.Root.Digest), name)

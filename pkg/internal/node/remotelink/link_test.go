@@ -29,7 +29,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/remote"
 )
 
-// testCluster has two control planes, and the node a with a link to the first.
+// testCluster has two control planes, and the node a with a link to the first. A Hub is a control plane's
+// end of a link, and an Agent is the node's.
 type testCluster struct {
 	*testing.T
 	ca                            *nodetest.CA

@@ -110,6 +110,7 @@ func (b Builder) raiseQuota(h *session.Host, quota int64) *steps.Step {
 		if err := staticPodsOn(h).Replace(ctx, staticpod.Etcd, stagedManifests); err != nil {
 			return b.rollBack(ctx, h, err)
 		}
+		// place copies a file atomically.
 		return h.Conn.Run(ctx, host.Script(staticpod.PlaceFileScript+`place "$1" "$2"; rm -rf "$3"`, staticpod.Etcd.ManifestPath(stagedManifests), staticpod.Etcd.ManifestPath(state.LastGoodManifestsDir), staticpod.StagingDir))
 	})
 }
