@@ -54,7 +54,7 @@ func (g guestSuite) clockIsStepped(t *testing.T) {
 	step := func(years int) { g.runOn(t, "box", fmt.Sprint("date -s @", yearsFromNow(years).Unix())) }
 	// A container that starts in the future must start again after the clock has gone back.
 	restartSamplePod := func() {
-		g.runOn(t, "box", "pkill -f '^sleep infinity'; sleep 2")
+		g.runOn(t, "box", "pkill -f '^sleep infinity'; sleep 2") // That process keeps the sample pod running.
 		g.awaitSamplePod(t, "box")
 	}
 	site := g.siteOf(t, "box")

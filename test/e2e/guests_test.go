@@ -84,6 +84,7 @@ func (g guestSuite) joinByToken(t *testing.T, guest string) {
 	require.NoError(t, err)
 }
 
+// siteOf returns a guest's site behind NAT, from which cp1 is reachable. The first call creates it.
 func (g guestSuite) siteOf(t *testing.T, guest string) natSite {
 	return g.addNATSite(t, lab.SiteOptions{Name: guest}, []string{"cp1"})
 }

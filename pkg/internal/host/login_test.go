@@ -153,8 +153,9 @@ func TestConcurrentLoginsPromptOnce(t *testing.T) {
 		config:  "MaxStartups 100\nKbdInteractiveAuthentication yes\nAuthenticationMethods publickey,keyboard-interactive",
 		sudoers: "ops ALL=(ALL) ALL", password: specialCharsPassword,
 	})
-	writeFile(t, s.dir+"/authorized_keys", authorizedKey(newKey(t, s.key, "open").PublicKey()))
-	user := &fakePrompter{answers: []string{"yes", "typo", "open", "typo", specialCharsPassword}}
+	const passphrase = "open"
+	writeFile(t, s.dir+"/authorized_keys", authorizedKey(newKey(t, s.key, passphrase).PublicKey()))
+	user := &fakePrompter{answers: []string{"yes", "typo", passphrase, "typo", specialCharsPassword}}
 	login := s.login()
 	login.User, login.Prompter, login.KnownHosts = "ops", user, home+"/new/known_hosts"
 	dialMany(t, newDialer(t), 64, login)
@@ -303,7 +304,7 @@ func TestLoginByHostNameAndIPv6Address(t *testing.T) {
 		t.Skip("needs IPv6 on loopback")
 	}
 	listener.Close()
-	s := newSSHD(t, sshdOptions{config: "ListenAddress [::1]:PORT"})
+	s := newSSHD(t, sshdOptions{config: "ListenAddress [::1]:PORT"}) // newSSHD replaces PORT with its port.
 	writeFile(t, s.knownHosts, s.knownLine("::1", s.port)+s.knownLine("localhost", s.port))
 	for _, address := range []string{"::1", "[::1]", "LocalHost"} {
 		login := s.login()

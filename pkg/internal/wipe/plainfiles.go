@@ -10,7 +10,7 @@ import (
 )
 
 // recordPlainFilesScript adds the paths in its input to the list $1, and backs up the host's own files under $2. It
-// must match the package node/plainfiles, with which yurt-node writes the same list.
+// must match the package node/plainfiles, with which yurt-node writes the same list. $3 is the list's first line.
 const recordPlainFilesScript = `list=$1 backups=$2
 mkdir -p "${list%/*}"
 if [ -e "$list" ]; then cat "$list"; else printf '%s\n' "$3"; fi >"$list.new"

@@ -54,7 +54,8 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		return err
 	}
 
-	plans := newPoolPlans(r.pools, updates, updates, nil)
+	withRolloutToAwait := updates
+	plans := newPoolPlans(r.pools, updates, withRolloutToAwait, nil)
 	if others := lists.Filter(plans, func(p poolPlan) bool { return len(p.updates) == 0 }); len(others) > 0 {
 		if updates[0].lastUpdate().Undo {
 			return fmt.Errorf("the last change of these pools was a rollback, which did not include %s. Nothing was changed.\n"+
@@ -69,7 +70,7 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		return err
 	}
 	warnIfRecordForbidden(s)
-	// The record also depends on the daemons and applications that the scope leaves out.
+	// The record also depends on the daemons and applications that the user did not select.
 	allDaemons, err := daemons.List(ctx, s.API)
 	if err != nil {
 		return err

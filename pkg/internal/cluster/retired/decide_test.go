@@ -161,6 +161,7 @@ func TestAnOfflineNodeKeepsThePermissionsOfItsRevision(t *testing.T) {
 	agent.Status.Offline = 1
 	require.Empty(t, catalog.decide(o, Options{BeforeRollouts: true}).Objects)
 
+	// Nodes still run the old template.
 	o.running = map[string][]*corev1.PodTemplateSpec{agent.Key(): {agent.BaseTemplate.DeepCopy()}}
 	agent.BaseTemplate.Spec.ServiceAccountName = "new"
 	require.Empty(t, catalog.decide(o, Options{}).Objects)

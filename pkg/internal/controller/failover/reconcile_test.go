@@ -96,6 +96,7 @@ func (s *shop) update(node *corev1.Node) {
 func (s *shop) renewReport(after time.Duration) {
 	s.clock = s.clock.Add(after)
 	a := s.node("a")
+	// The message lists the lost peers. No node has the name "gone".
 	a.Status.Conditions = append(a.Status.Conditions[:1], corev1.NodeCondition{
 		Type: nodeconfig.PeersLostCondition, Status: corev1.ConditionTrue, Reason: nodeconfig.PeersLostReason, Message: "b, gone", LastHeartbeatTime: metav1.NewTime(s.clock),
 	})

@@ -29,6 +29,9 @@ import (
 // contentSeed selects the program's pseudo-random content. Its versions differ in a few bytes.
 const contentSeed = 1
 
+// cacheFormatDir is the directory in which the delta store caches the deltas of its current format.
+const cacheFormatDir = "/v1"
+
 // upgrade is a host that runs version 1 of a program, and an image store that also has version 2.
 type upgrade struct {
 	Mirror
@@ -113,7 +116,8 @@ func TestAnyFailureOfADeltaFallsBackToTheWholeBlob(t *testing.T) {
 		},
 		"a damaged base": func(u *upgrade) { require.NoError(u.t, nodetest.CorruptFile(u.old.Path)) },
 		"a damaged delta": func(u *upgrade) {
-			require.NoError(u.t, nodetest.CorruptFile(store.BlobPath(u.cache+"/v1", u.findDelta(u.old, u.next).Digest)))
+			path := store.BlobPath(u.cache+cacheFormatDir, u.findDelta(u.old, u.next).Digest)
+			require.NoError(u.t, nodetest.CorruptFile(path))
 		},
 		"an evicted delta": func(u *upgrade) {
 			u.answerWith(u.findDelta(u.old, u.next))
@@ -163,7 +167,7 @@ func TestOutageOrPendingDeltaDoesNotCostTheWholeBlob(t *testing.T) {
 func TestInterruptedDeltaLeavesTheOldVersionAndResumes(t *testing.T) {
 	u := newUpgrade(t)
 	answer := u.findDelta(u.old, u.next)
-	made, err := os.ReadFile(store.BlobPath(u.cache+"/v1", answer.Digest))
+	made, err := os.ReadFile(store.BlobPath(u.cache+cacheFormatDir, answer.Digest))
 	require.NoError(t, err)
 	ctx, interrupt := context.WithCancel(t.Context())
 	u.intercept = func(w http.ResponseWriter, r *http.Request) bool {

@@ -15,8 +15,9 @@ func TestLocalAddressesReplaceOnlyOlderOnesOfKnownNodes(t *testing.T) {
 	}))
 	local, err := readLocalAddresses(dir)
 	require.NoError(t, err)
+	stillOnHost, goneFromHost := func(netip.Addr) bool { return true }, func(netip.Addr) bool { return false }
 	require.Equal(t, Nodes{"n1": {Address: ip("10.0.0.1"), PodCIDR: fromAPI["n1"].PodCIDR}, "n2": {Address: ip("10.0.0.2"), PodCIDR: fromAPI["n2"].PodCIDR}, "n3": fromAPI["n3"]},
-		local.override(fromAPI, "n1", func(netip.Addr) bool { return true }))
-	require.Equal(t, fromAPI["n1"], local.override(fromAPI, "n1", func(netip.Addr) bool { return false })["n1"])
+		local.override(fromAPI, "n1", stillOnHost))
+	require.Equal(t, fromAPI["n1"], local.override(fromAPI, "n1", goneFromHost)["n1"])
 	require.Equal(t, nodes(1, 2, 3), fromAPI)
 }

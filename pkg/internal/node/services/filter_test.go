@@ -87,9 +87,9 @@ func TestANodeUsesOnlyTheEndpointsThatItCanReach(t *testing.T) {
 		"a pod address without a node":         {nil, []string{"10.208.2.6 -"}, []string{"10.208.2.6 -"}},
 		"a remote host beside an own endpoint": {nil, []string{remoteHost, peer}, []string{peer}},
 		"only a remote host":                   {nil, []string{remoteHost, remotePod}, []string{remoteHost}},
-		"turned off":                           {func(p *nodeFilter, _ *corev1.Service) { p.bySite = false }, []string{own, remotePod}, []string{own, remotePod}},
+		"filtering by site turned off":         {func(p *nodeFilter, _ *corev1.Service) { p.bySite = false }, []string{own, remotePod}, []string{own, remotePod}},
 		"another pod network":                  {func(p *nodeFilter, _ *corev1.Service) { p.Nodes = nil }, []string{own, remotePod}, []string{own, remotePod}},
-		"an earlier pod network":               {func(p *nodeFilter, _ *corev1.Service) { p.PodSubnet = netip.Prefix{} }, []string{own, remotePod}, []string{own}},
+		"an unknown pod subnet":                {func(p *nodeFilter, _ *corev1.Service) { p.PodSubnet = netip.Prefix{} }, []string{own, remotePod}, []string{own}},
 		"a lost peer":                          {losePeer, []string{own, peer}, []string{own}},
 		"a lost peer with the last ready one":  {losePeer, []string{own + " unready", peer, remotePod}, []string{own + " unready", peer}},
 		"a lost peer of a StatefulSet's Service": {

@@ -24,7 +24,7 @@ func TestPeerIsLostFromItsStopUntilItsReturn(t *testing.T) {
 	_, stopB := c.start("b", "127.0.1.2", t.TempDir())
 	awaitPeer(t, a, "b", "127.0.1.2", true)
 	stopB()
-	awaitLost(t, a, "b") // c has never gossiped here.
+	awaitLost(t, a, "b") // The site's third node, c, is not lost: it has never gossiped here.
 
 	stopA()
 	a, _ = c.start("a", "127.0.1.1", dir)

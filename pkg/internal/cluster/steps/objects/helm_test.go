@@ -26,6 +26,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
+// Values of the last argument of chartCluster.plan.
+const withForce, withoutForce = true, false
+
 // chartObjects returns the chart's objects as YAML, without what differs between any two clusters, and without the
 // digests that yurtadm adds to images.
 func (c *chartCluster) chartObjects() (texts []string) {
@@ -99,7 +102,7 @@ func TestReleaseRecoversAndKeepsData(t *testing.T) {
 	c.apply(c.current, stepid.RepairApplication)
 
 	c.helm("colour: green", "upgrade", "shop", "testdata/shop", "--values", "-", "--force-conflicts")
-	p, err := c.plan(c.current, false)
+	p, err := c.plan(c.current, withoutForce)
 	require.NoError(t, err)
 	require.Len(t, p.Summary.Changes, 1)
 	require.Equal(t, forceFlag, p.Summary.Changes[0].Needs)
@@ -115,7 +118,7 @@ func TestReleaseRecoversAndKeepsData(t *testing.T) {
 	require.Nil(t, c.get("v1", "PersistentVolumeClaim", "db").GetDeletionTimestamp())
 
 	c.namespace = "other"
-	_, err = c.plan(c.build("", nil), false)
+	_, err = c.plan(c.build("", nil), withoutForce)
 	require.ErrorContains(t, err, "application shop is installed in the namespace shops, and cannot move to other")
 	c.namespace = "shops"
 	c.helm("", "uninstall", "shop")
@@ -210,7 +213,7 @@ func TestInstallHooksRunOnceForEachInstallation(t *testing.T) {
 func TestReleaseOfSomeoneElseIsNotReplaced(t *testing.T) {
 	c := newChartCluster(t, "shops")
 	c.helm("", "install", "--create-namespace", "shop", "testdata/shop")
-	_, err := c.plan(c.build("", nil), true)
+	_, err := c.plan(c.build("", nil), withForce)
 	require.ErrorContains(t, err, "application shop would replace the Helm release shops/shop, which yurtadm did not install")
 	c.helm("", "uninstall", "shop", "--keep-history")
 	c.apply(c.build("", nil), stepid.InstallApplication)

@@ -43,9 +43,9 @@ func (b Builder) PlanNodePools(ctx context.Context, p *steps.Plan, current *stat
 					previous.MetricsInterval == pool.MetricsInterval) {
 					continue
 				}
-				listed := stored.EnsurePool(pool.Name)
-				listed.Labels, listed.Site, listed.Cloud = pool.Labels, pool.Site, pool.Cloud
-				listed.MetricsInterval = pool.MetricsInterval
+				storedPool := stored.EnsurePool(pool.Name)
+				storedPool.Labels, storedPool.Site, storedPool.Cloud = pool.Labels, pool.Site, pool.Cloud
+				storedPool.MetricsInterval = pool.MetricsInterval
 			}
 		})
 	})
