@@ -150,7 +150,8 @@ func (s *testSetup) initAndJoin(t *testing.T) {
 	require.Contains(t, stderr, "run the same command again")
 	s.yurtadm(t, join...)
 	const faultKinds, withinFirstSteps = 3, 14
-	injected := s.runWithFaults(t, oneFaultOfEachKind(withinFirstSteps), "edge3", "join", "--pool", "two", "--hosts", s.addresses("edge3"))
+	const faultyHost = "edge3"
+	injected := s.runWithFaults(t, oneFaultOfEachKind(withinFirstSteps), faultyHost, "join", "--pool", "two", "--hosts", s.addresses("edge3"))
 	require.Equal(t, faultKinds, injected)
 	created := (<-nodeEvents.ResultChan()).Object.(*corev1.Node)
 	require.Equal(t, "one", created.Labels["apps.openyurt.io/nodepool"])
@@ -160,6 +161,7 @@ func (s *testSetup) initAndJoin(t *testing.T) {
 	// __complete is the hidden command for shell completion. ":4" tells the shell not to complete file names.
 	require.Equal(t, "one,one\none,two\n:4\n", s.yurtadmOutput(t, "__complete", "upgrade", "--pool", "one,"))
 	require.Contains(t, s.yurtadmOutput(t, "__complete", "rollout", "undo", "--daemon", ""), "hello\n")
+	// This setup has no kubeconfig of its own, so its kubectl reads ~/.kube/config.
 	merging := &testSetup{lab: s.lab, home: s.home}
 	merging.yurtadm(t, "kubeconfig", "--merge")
 	require.Contains(t, merging.kubectl(t, "get", "nodes"), "edge3")
@@ -404,6 +406,7 @@ func (s *testSetup) pruneRemovesANode(t *testing.T) {
 	before, without := s.defaultNamespacePodIDs(t), s.export(t)
 	without.removeHost(t, s.addresses("edge4"))
 	file := s.saveClusterfile(t, without)
+	// Needs is the flag without which the plan skips a change.
 	require.Equal(t, "--prune", s.dryRun(t, "apply", "-f", file).find(t, "remove-node", "edge4").Needs)
 	s.requireFailure(t, []string{"apply", "-f", file, "--prune"}, "add --yes")
 	s.requireVolumeKept(t, s.yurtadm(t, "apply", "-f", file, "--prune", "--yes"))
@@ -415,6 +418,7 @@ func (s *testSetup) pruneRemovesANode(t *testing.T) {
 
 func (s *testSetup) resetRemovesANode(t *testing.T) {
 	before := s.defaultNamespacePodIDs(t)
+	// claimsGetLocalVolumes has created the claim named "deleted", with a volume on edge2.
 	require.Contains(t, s.yurtadm(t, "reset", "--yes", "--delete-volumes", "--hosts", s.addresses("edge2")), "delete the local volume of claim default/deleted")
 	s.kubectl(t, "delete", "pvc", "deleted")
 	require.Equal(t, "cp1 cp2 cp3 edge1 edge3", s.nodeNames(t))

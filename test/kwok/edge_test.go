@@ -82,7 +82,7 @@ func (s *scenario) awaitDecision(request *csr) string {
 	return request.Status.Conditions[0].Message
 }
 
-// createBoundPod creates a pod that tolerates an unreachable node for ten seconds.
+// createBoundPod creates a pod that tolerates an unreachable node for ten seconds. v1 is the test agent's image.
 func (s *scenario) createBoundPod(node string) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: s.meta(node), Spec: corev1.PodSpec{NodeName: node, Containers: s.template(v1).Spec.Containers}}
 	pod.Spec.Tolerations = []corev1.Toleration{{Key: corev1.TaintNodeUnreachable, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(10))}}

@@ -32,6 +32,7 @@ func renderPodSpec(t *testing.T, options addon.Options) corev1.PodSpec {
 	return deployment.Spec.Template.Spec
 }
 
+// NodeLocalAPI is set in yurtadm's own clusters, where the controller reaches the API through its host's load balancer.
 func TestNodeLocalAPIAllowsTwoReplicasOnOneHostWithoutPodNetwork(t *testing.T) {
 	pod := renderPodSpec(t, addon.Options{NodeLocalAPI: true})
 	container := pod.Containers[0]

@@ -16,6 +16,7 @@ import (
 )
 
 func TestAControlPlaneRunsWorkloadsInAPoolWithoutSSH(t *testing.T) {
+	// p runs commands without SSH, as a CI pipeline does. pipelineFile is its Clusterfile, with the image v1.tar.
 	p := newPipeline(t)
 	p.createControlPlaneObjects()
 	plane := func() state.Node { return state.NewNode(new(p.node("plane"))) }

@@ -118,17 +118,17 @@ func (l *imageLoader) checkStore(ctx context.Context) (err error) {
 // resolveClusterfile returns the Clusterfile with its image names resolved to digests.
 func (l *imageLoader) resolveClusterfile(ctx context.Context, replaceKey bool) (*state.Record, error) {
 	stored, spec := l.session.StoredRecord, l.session.LocalClusterfile
-	file := &state.Record{Spec: spec, Image: stored.Image, ImageKey: stored.ImageKey}
+	record := &state.Record{Spec: spec, Image: stored.Image, ImageKey: stored.ImageKey}
 	l.resolved = map[string]resolvedImage{}
 	if err := l.checkStore(ctx); err != nil {
 		return nil, err
 	}
 	key, err := session.ReadImageKey(spec.ImageKey)
 	if err == nil {
-		err = file.TrustKeyAndVerify(key, replaceKey)
+		err = record.TrustKeyAndVerify(key, replaceKey)
 	}
 	if err == nil && spec.Image != "" {
-		file.Image, err = l.resolve(ctx, spec.Image, stored.Spec.Image, &stored.Image)
+		record.Image, err = l.resolve(ctx, spec.Image, stored.Spec.Image, &stored.Image)
 	}
 	if err != nil {
 		return nil, err
@@ -148,9 +148,9 @@ func (l *imageLoader) resolveClusterfile(ctx context.Context, replaceKey bool) (
 		if !ref.HasSameDigest(pins.Image) {
 			pins = state.PinnedVersions{Name: pool.Name, Image: ref}
 		}
-		file.SetPinnedVersions(pins)
+		record.SetPinnedVersions(pins)
 	}
-	return file, nil
+	return record, nil
 }
 
 // resolve resolves an image name. If the image cannot be read, it uses the recorded image of the same name:

@@ -159,7 +159,7 @@ func newManager(config *rest.Config, options Options) (manager.Manager, error) {
 	if err := errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme), openyurt.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
-	history, err := labels.Parse(v1alpha1.HistoryLabel)
+	daemonRevisions, err := labels.Parse(v1alpha1.HistoryLabel)
 	if err != nil {
 		return nil, err
 	}
@@ -173,7 +173,7 @@ func newManager(config *rest.Config, options Options) (manager.Manager, error) {
 			DefaultTransform: cache.TransformStripManagedFields(),
 			ByObject: map[client.Object]cache.ByObject{
 				&corev1.Node{}:               {Transform: stripNode},
-				&appsv1.ControllerRevision{}: {Label: history},
+				&appsv1.ControllerRevision{}: {Label: daemonRevisions},
 				&v1alpha1.NodeRun{}:          {Transform: poolrun.StripNodeRun},
 			},
 		},

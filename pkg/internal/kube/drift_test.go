@@ -71,8 +71,9 @@ func TestOnlyChangesToAppliedFieldsAreEdits(t *testing.T) {
 	const main = "{name: main, image: web, env: [{name: A, value: a}]}"
 	web, prices := deployment("replicas: 1,", main), data("ConfigMap", "data: {key: first}")
 	for name, c := range map[string]struct {
-		applied, edited, by, wanted string
-		fields                      []string
+		// editedBy is the edit's field manager. wanted is what yurtadm would apply now, by default the same as applied.
+		applied, edited, editedBy, wanted string
+		fields                            []string
 	}{
 		"untouched":            {applied: web, edited: web},
 		"the only value":       {applied: prices, edited: data("ConfigMap", "data: {key: edited}"), fields: []string{".data.key"}},
@@ -81,7 +82,7 @@ func TestOnlyChangesToAppliedFieldsAreEdits(t *testing.T) {
 		"an added sidecar":     {applied: web, edited: deployment("replicas: 1,", "{name: side, image: proxy}, "+main)},
 		"a removed item":       {applied: web, edited: deployment("replicas: 1,", "{name: main, image: web}"), fields: []string{".spec.template.spec.containers[0].env"}},
 		"scaled by a user":     {applied: web, edited: deployment("replicas: 2,", main), fields: []string{".spec.replicas"}},
-		"scaled by an HPA":     {applied: web, edited: deployment("replicas: 2,", main), by: "kube-controller-manager"},
+		"scaled by an HPA":     {applied: web, edited: deployment("replicas: 2,", main), editedBy: "kube-controller-manager"},
 		"a generated password": {applied: data("Secret", "data: {key: YQ==}"), edited: data("Secret", "data: {key: YQ==}"), wanted: data("Secret", "stringData: {key: b}")},
 		"an edited Secret": {
 			applied: data("Secret", "data: {user: YQ==, password: YQ==}"), edited: data("Secret", "data: {user: Yg==, password: YQ==}"),
@@ -94,7 +95,7 @@ func TestOnlyChangesToAppliedFieldsAreEdits(t *testing.T) {
 			live, err := runFieldManager(empty, applied.DeepCopy(), FieldManager, &client.ApplyOptions{})
 			require.NoError(t, err)
 			edited.SetManagedFields(live.GetManagedFields())
-			live, err = runFieldManager(live, edited, cmp.Or(c.by, "kubectl-edit"), nil)
+			live, err = runFieldManager(live, edited, cmp.Or(c.editedBy, "kubectl-edit"), nil)
 			require.NoError(t, err)
 
 			drift := (&Client{Client: dryRunner{live: live}}).detectEdits(t.Context(), decodeOne(t, cmp.Or(c.wanted, c.applied)), live)

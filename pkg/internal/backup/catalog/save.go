@@ -35,6 +35,7 @@ func NewEntry(kind Kind, info backup.Info, policy backup.Policy) Entry {
 // Save adds a backup, and then deletes the oldest ones of its kind that exceed the policy's limit. The caller must hold
 // the host's lock file (nodeconfig.LockFile). write is called again if older backups had to be deleted to free space.
 func (c Catalog) Save(ctx context.Context, entry Entry, policy backup.Policy, write func(io.Writer) error) error {
+	// An interrupted removal of a backup leaves the directory .deleted behind.
 	if err := c.Host.Run(ctx, host.Script(`mkdir -p "$1"; chmod 700 "$1"; cd "$1"; rm -rf .deleted `+partialDir, c.Dir)); err != nil {
 		return err
 	}

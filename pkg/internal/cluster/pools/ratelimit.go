@@ -38,8 +38,8 @@ func SetRateLimit(ctx context.Context, s *session.Session, name string, limit no
 	}
 	if err := s.EditRecord(ctx, func(r *state.Record) {
 		if r.Pool(name) == nil { // It was created with kubectl, and apply must not remove its site.
-			listed := r.EnsurePool(name)
-			listed.Labels, listed.Site, listed.Cloud = pool.Labels, pool.Spec.Labels[nodeconfig.SiteLabel], pool.Spec.Type == openyurt.Cloud
+			added := r.EnsurePool(name)
+			added.Labels, added.Site, added.Cloud = pool.Labels, pool.Spec.Labels[nodeconfig.SiteLabel], pool.Spec.Type == openyurt.Cloud
 		}
 		r.Pool(name).DownloadRateLimit = limit
 	}); err != nil {

@@ -56,7 +56,8 @@ func TestNoStepOrStageRunsAfterContextIsCancelled(t *testing.T) {
 		cancel(lost)
 		return nil
 	}
-	s := session.New("", nil, clusterfile.SSH{}, discardProgress())
+	const noHomeDir = ""
+	s := session.New(noHomeDir, nil, clusterfile.SSH{}, discardProgress())
 	require.ErrorIs(t, Do(ctx, s, Always(stepName("lose"), WholeCluster(), loseLock), Always(stepName("act"), WholeCluster(), act)), lost)
 	p := NewPlan("shops")
 	p.AddStage(stepName("act"), func(ctx context.Context) error { return act(ctx, nil) })

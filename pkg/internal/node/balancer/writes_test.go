@@ -13,7 +13,7 @@ func TestSuccessfulWritesReplacePeriodicProbes(t *testing.T) {
 	for name, c := range map[string]struct {
 		health       health
 		serversInUse int
-		// writes are 10 s apart, and the first is 5 s after the last probe.
+		// writes are the results of API writes, such as Lease renewals, 10 s apart from 5 s after the last probe.
 		writes    []bool
 		nextProbe time.Duration
 	}{

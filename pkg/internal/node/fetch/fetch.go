@@ -128,7 +128,8 @@ func (m Mirror) install(ctx context.Context, transport http.RoundTripper, file i
 		return blob.decompress()
 	})
 	if blob != nil {
-		blob.close(err == nil)
+		installed := err == nil
+		blob.close(installed)
 	}
 	return changed, err
 }

@@ -81,13 +81,13 @@ func (p nodeFilter) filter(g serviceWithSlices) (result filtered) {
 
 // selectEndpoints returns which of a Service's endpoints this node uses.
 func (p nodeFilter) selectEndpoints(s *service, all []endpoint) func(endpoint) bool {
-	hasOwn := slices.ContainsFunc(all, func(e endpoint) bool { return p.locate(e) == inSite })
+	hasEndpointInSite := slices.ContainsFunc(all, func(e endpoint) bool { return p.locate(e) == inSite })
 	isReachable := func(e endpoint) bool {
 		if s != nil && p.Edge && !p.isInTopologyScope(s, e) {
 			return false
 		}
 		where := p.locate(e)
-		return !p.bySite || where == inSite || where == outsideCluster || where == onHostInOtherSite && !hasOwn
+		return !p.bySite || where == inSite || where == outsideCluster || where == onHostInOtherSite && !hasEndpointInSite
 	}
 	answers := func(e endpoint) bool { return isReachable(e) && !p.isLost(e.NodeName) && !p.isStarting(e) }
 	// A peer may seem lost while its pods still answer, so a Service never loses its last ready endpoint this way.
