@@ -15,8 +15,8 @@ import (
 const anyMinor = -1
 
 // deniedCharacterDevices, and all block devices, cannot be opened in a host, even with a manually created
-// device node. It is a deny list because on v1 a privileged container requests all devices, which fails under
-// an allow list.
+// device node. It is a deny list because on cgroup v1 a privileged container requests all devices, which fails
+// under an allow list.
 var deniedCharacterDevices = []struct{ major, minor int32 }{
 	{1, 11},       // kmsg
 	{4, anyMinor}, // consoles and serial ports

@@ -59,6 +59,7 @@ func TestSitesAreBehindNAT(t *testing.T) {
 
 	address, err := east.Forward(l.Host("cp"))
 	require.NoError(t, err)
+	// The site's router forwards the ports at 203.0.113.1. Outside the site, it is 10.77.0.2, and cp is 10.77.0.11.
 	require.Equal(t, "203.0.113.1:16443", address)
 	require.Equal(t, "6443 from 10.77.0.2", get(e1, address))
 	require.Equal(t, "7447 from 10.77.0.2", get(e1, "203.0.113.1:17447"))

@@ -21,6 +21,8 @@ func (r *reader) readConfig(root *yaml.Node) {
 	r.decode(root, &d)
 	spec := &d.Spec
 	edit := FileEdit{Name: d.Metadata.Name, App: spec.App}
+	// "process" lists the processors that convert the data, such as "value|toBase64". With "value", the later ones
+	// convert each value of a mapping instead of the whole text.
 	choices := []string{string(EachValue), string(ToJSON), string(ToBase64), string(ToSecret)}
 	for name := range strings.SplitSeq(spec.Process, "|") {
 		if name = strings.TrimSpace(name); slices.Contains(choices, name) && !slices.Contains(edit.Process, Processor(name)) {

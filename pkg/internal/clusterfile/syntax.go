@@ -136,7 +136,8 @@ func (r *reader) failDepth(line int) {
 	r.failf(line, "values are nested more than %d levels deep: check for extra brackets, or an alias inside its own anchor", maxDepth)
 }
 
-// countTowardSizeLimits adds to the expanded size of the file. It reports an error and returns false if a limit is exceeded.
+// countTowardSizeLimits adds to the size of the file with its aliases and ranges of host addresses expanded. It reports
+// an error and returns false if a limit is exceeded.
 func (r *reader) countTowardSizeLimits(line, values, text int) bool {
 	r.valueCount += values
 	r.textSize += text

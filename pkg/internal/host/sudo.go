@@ -99,6 +99,7 @@ func stderrContains(err error, phrases ...string) bool {
 // These scripts are for a sudo that requires a terminal. A terminal would echo the password, mix errors into the output
 // and have no end of input. So one SSH session only keeps its stdin, stdout and stderr open, and prints its process id.
 // The command runs in a second SSH session, which has the terminal, and uses those three pipes.
+// "\001yurtadm\002" is outputMarker, which ends whatever the login shell prints at startup.
 const (
 	holdPipesScript = `exec sh -c 'printf "\001yurtadm\002%s\n" $$; exec tail --pid=$PPID -f /dev/null'`
 	usePipesScript  = `exec sh -c 'trap "kill $0" EXIT; "$@" </proc/$0/fd/0 >/proc/$0/fd/1 2>/proc/$0/fd/2' %d %s`

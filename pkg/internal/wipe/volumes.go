@@ -30,6 +30,7 @@ func VolumesOf(h host.Host) Volumes { return Volumes{h, localvolume.DefaultDir} 
 
 // List needs no API server, and changes nothing.
 func (v Volumes) List(ctx context.Context) (volumes []Volume, err error) {
+	// paths.sh defines the shell functions, and $cluster_dirs and $runtime_dirs: the directories that a reset empties.
 	const script = `for entry in "$1"/pvc-*; do
 	[ -d "$entry" ] || [ -L "$entry" ] || continue
 	dir=$(resolve_path "$entry") state=kept

@@ -105,7 +105,7 @@ func (s *server) routes() http.Handler {
 	return rejectCrossSite(public)
 }
 
-// pageBuilder returns what a request shows of a snapshot, which has data.
+// pageBuilder returns the page for a request. The snapshot's Status is never nil.
 type pageBuilder func(*http.Request, *snapshot) page
 
 func (s *server) view(build pageBuilder) http.HandlerFunc {

@@ -31,7 +31,7 @@ import (
 // Applications are the per-pool applications of a desired state's images.
 type Applications struct {
 	desired *state.Desired
-	// defaults are the revisions of the cluster's image, and all also has those of the pools' images.
+	// defaults are the revisions (chart versions) in the cluster's image. all also has those in the pools' images.
 	defaults, all []*poolapps.Revision
 	// recreated names the applications whose object was deleted. Their releases already have the default revision.
 	recreated []string
@@ -175,11 +175,11 @@ func (a *Applier) PlanValues(ctx context.Context, p *steps.Plan) (warnings []str
 		return nil, err
 	}
 	pools := lists.Filter(a.Desired.Record.Spec.Pools, func(pool clusterfile.Pool) bool {
-		isRead := func(application poolapps.Application) bool {
+		readsChangedValues := func(application poolapps.Application) bool {
 			return application.IsInstalled(pool.Name) && !bytes.Equal(stored[pool.Name][application.Name], pool.Values[application.Name])
 		}
 		isEqual := maps.EqualFunc(stored[pool.Name], pool.Values, func(a, b json.RawMessage) bool { return bytes.Equal(a, b) })
-		return !isEqual && !slices.ContainsFunc(installed, isRead)
+		return !isEqual && !slices.ContainsFunc(installed, readsChangedValues)
 	})
 	if len(pools) > 0 {
 		name := stepid.StorePoolValues.Named("store the values of " + describePools(lists.Map(pools, func(pool clusterfile.Pool) daemons.Pool { return daemons.Pool{Name: pool.Name} })))

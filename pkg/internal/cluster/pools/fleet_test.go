@@ -33,8 +33,8 @@ func (s *testCluster) versionsInHistory(pool string) []string {
 	return lists.Map(history, func(r Revision) string { return r.Version })
 }
 
-// agentImage takes the daemon's version and a value for its ConfigMap. configValues and uids describe its pods on the
-// control plane, in pool one and in pool two, in that order.
+// agentImage takes the daemon's version and a value for its ConfigMap. configValues and agentPodUIDs describe its pods
+// on the control plane, in pool one and in pool two, in that order.
 func TestMorePoolsThanSubsets(t *testing.T) {
 	s, ctx := newTestCluster(t, agentImage("1", "10")), t.Context()
 	s.apply(pinPoolTwo(agentImage("2", "20")))
@@ -46,6 +46,7 @@ func TestMorePoolsThanSubsets(t *testing.T) {
 			require.NoError(t, s.session.API.Create(ctx, render.NodePool(pool)))
 		}
 	})
+	// No pool has the label "none".
 	everyPool, withNodes := Selection{PoolSelector: "!none"}, Selection{Pools: []string{"one", "two"}}
 
 	t.Log("A pool that gets listed keeps its pod and its history.")
@@ -104,6 +105,7 @@ func TestMorePoolsThanSubsets(t *testing.T) {
 
 	t.Log("An image whose controller would ignore the lists is refused.")
 	old := agentImage("3", "40")
+	// A controller counts as old if the manifests mention this CRD, but not that of DaemonPoolStatus.
 	old.Manifests = append(old.Manifests, image.Manifest{YAML: "# uniteddaemonsets.apps.yurtadm.io"})
 	require.ErrorContains(t, (&Applier{Session: s.session, Desired: s.changed(toImage(old))}).checkController(ctx), "does not support the lists of pools")
 }

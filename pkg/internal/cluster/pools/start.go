@@ -22,14 +22,16 @@ import (
 func startUpdates(ctx context.Context, s *session.Session, updates []*poolUpdate, at time.Time, supportsLists bool) error {
 	defer s.Out.StartTask(ui.ClusterTarget, stepid.StartRollouts.Named("start rollouts")).End()
 	for _, ofDaemon := range partitionByDaemon(updates) {
-		var known settings.Set
+		var fromImages settings.Set
 		var referenced []settings.Ref
 		for _, same := range lists.Partition(ofDaemon, func(u *poolUpdate) *classChange { return u.classChange }) {
 			if u := same[0]; u.replacesPods {
-				known, referenced = append(known, u.imageSettings...), append(referenced, settings.ReferencedBy(u.daemon.Namespace, u.newTemplate)...)
+				fromImages = append(fromImages, u.imageSettings...)
+				referenced = append(referenced, settings.ReferencedBy(u.daemon.Namespace, u.newTemplate)...)
 			}
 		}
-		if err := withSettings(ctx, s, known, settings.SortUnique(referenced), func() error { return startDaemon(ctx, s, ofDaemon, at, supportsLists) }); err != nil {
+		start := func() error { return startDaemon(ctx, s, ofDaemon, at, supportsLists) }
+		if err := withSettings(ctx, s, fromImages, settings.SortUnique(referenced), start); err != nil {
 			return fmt.Errorf("daemon %s: %w", ofDaemon[0].key(), err)
 		}
 	}

@@ -54,7 +54,7 @@ func (o Object) IsNamespace() bool { return o.ID().groupKind() == namespaceKind 
 type Kept struct {
 	// What is the ID of an object, or describes a daemon or an application.
 	What, Reason string
-	// CanBeNamed is set if Options.Named would remove it.
+	// CanBeNamed is set if the user can have it removed by naming it in Options.NamedForPruning.
 	CanBeNamed bool
 }
 

@@ -65,7 +65,8 @@ type Component struct {
 	// Size is the component's size in the image, in bytes.
 	Size int64 `json:"size,omitempty"`
 
-	// The remaining fields are set only for files.
+	// The remaining fields are set only for files. Role selects the hosts that get the file: control planes, nodes,
+	// or all if it is empty. Module is the Go module of a program.
 	Arch   string     `json:"arch,omitempty"`
 	Role   image.Role `json:"role,omitempty"`
 	Mode   string     `json:"mode,omitempty"`

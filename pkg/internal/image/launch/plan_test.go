@@ -104,6 +104,7 @@ func TestCommandsRunInTheWorkspaceUntilOneFails(t *testing.T) {
 }
 
 func TestNonShellVariableReachesCommandsAndTemplates(t *testing.T) {
+	// The temporary variables YURTADM_VALUE_N carry such values through the shell. The script must not see them.
 	built := build(t, imagetest.Files{"s.sh": "printenv my.var-1 empty.value A; env | grep -c YURTADM_VALUE || true", "note.tmpl": `{{ index . "my.var-1" }}`},
 		"ENV A=plain\nAPP one local://s.sh\nAPP two local://note.tmpl\nAPPCMDS two cat note\nLAUNCH one two")
 	const tricky = "hunter2 '${A}' \\n \"ü\"\n#`x`"

@@ -167,7 +167,8 @@ func TestDescribeDetectsMediaTypeFromContent(t *testing.T) {
 }
 
 func TestDownloadIsNotDecompressedAndSendsNoRegistryCredentials(t *testing.T) {
-	n := newNetwork(t, "files.lan")
+	const loggedInTo = "files.lan"
+	n := newNetwork(t, loggedInTo)
 	n.serve("https://files.lan:443", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Encoding", "gzip")
 		fmt.Fprint(w, "stored", r.Header.Get("Authorization"))
@@ -183,7 +184,7 @@ func TestDownloadIsNotDecompressedAndSendsNoRegistryCredentials(t *testing.T) {
 func TestFailedDownloadReportsCauseAndHidesSignedURL(t *testing.T) {
 	n := newNetwork(t)
 	n.serve("https://untrusted.lan:443", http.NotFoundHandler())
-	n.cas = nil
+	n.cas = nil // The client no longer trusts that server's CA.
 	n.serve("https://files.lan:443", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if host, found := strings.CutPrefix(r.URL.Path, "/to/"); found {
 			http.Redirect(w, r, "https://"+host+r.URL.Path+"?signature=hunter2", http.StatusFound)

@@ -63,6 +63,7 @@ func TestImageStoreIsFirstAndRemovedEntriesDisappear(t *testing.T) {
 
 	hosts, urls = g.hosts(t, "docker.io")
 	require.Equal(t, []string{plainMirror, "http://z.example/hub", "https://corp.example:5000", ""}, urls)
+	// This header tells the image mirror where to redirect a pull of an image that the image store lacks.
 	require.Equal(t, "http://z.example/hub/v2", hosts[0].Header[registry.NextHostHeader])
 	require.Equal(t, []any{ca}, hosts[2].CA)
 

@@ -35,7 +35,8 @@ type Proxy struct {
 	Offline func() bool
 	// ResolveTimeout returns how long a pull may take to start its download, while the node is offline.
 	ResolveTimeout func() time.Duration
-	// Prepare, if set, runs before each pull while the node is online. Its result is called after the pull.
+	// Prepare, if set, runs before each pull while the node is online, to rebuild the image's layers from deltas. Its
+	// result is called after the pull.
 	Prepare func(ctx context.Context, image string) (release func())
 	Log     *slog.Logger
 

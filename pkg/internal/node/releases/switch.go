@@ -60,7 +60,7 @@ func (s Switcher) Run(ctx context.Context) error {
 				s.removeUnusedReleases(st)
 				return s.fileOps.remove(s.path(trialLink))
 			case st.trial != "" && st.trial == st.wanted && !s.readAttempts(st.trial).isRejected() && s.readConnectivityRecord(st.trial).LastError == "":
-				// A trial was interrupted, and is resumed.
+				// A trial was interrupted, and is resumed. LastError is set only if it has failed to reconnect.
 				slowStep = func() error { return s.runTrial(ctx, st, true) }
 			case st.trial != "":
 				// The trial has failed, or its release is no longer wanted.

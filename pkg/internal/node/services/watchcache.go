@@ -12,7 +12,7 @@ import (
 // maxChanges is how many changes a watch may be behind. A client that is further behind lists again.
 const maxChanges = 1024
 
-// entry is one version of an object, as clients see it.
+// entry is one version of an object, as clients see it. document is its JSON.
 type entry struct {
 	namespace, name string
 	labels          map[string]string

@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// Here, a pinned image has the containerd label that protects it from the kubelet's garbage collection.
 func TestOnlyImagesForBootOrRollbackStayPinned(t *testing.T) {
 	const table = `REF TYPE DIGEST SIZE PLATFORMS LABELS
 example.com/theirs:1 index sha256:aa 1.0 MiB linux/amd64 -

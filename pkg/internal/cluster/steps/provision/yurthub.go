@@ -21,6 +21,7 @@ func edgeNodes(hosts []*session.Host) []*session.Host {
 
 func (b Builder) startYurthub(nodes []*session.Host) *steps.Step {
 	return steps.RunService(stepid.StartYurthub, edgeNodes(nodes), templates.YurthubService, func(_ *session.Host, s *steps.Service) {
+		// This file is yurthub's own /etc/hosts. A change to it restarts yurthub.
 		s.RestartFiles.AddTemplate(nodeconfig.YurthubHostsFile, templates.YurthubHosts{ServerName: nodeconfig.ControlPlaneServerName})
 	})
 }

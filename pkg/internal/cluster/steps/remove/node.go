@@ -54,7 +54,7 @@ func Nodes(ctx context.Context, s *session.Session, names []string, force bool) 
 			return fmt.Errorf("node %q not found. Nothing was changed.\nlist the nodes with yurtadm status; if its Node was deleted manually, add --force to revoke its credentials", name)
 		}
 	}
-	history.NotePools(ctx, pools.UnsortedList()...)
+	history.NotePools(ctx, pools.UnsortedList()...) // For this command's entry in yurtadm history.
 	joinTokens, err := tokens.List(ctx, s)
 	if err != nil {
 		return err
