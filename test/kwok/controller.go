@@ -87,6 +87,7 @@ func (c *Cluster) leaderLease() *coordinationv1.Lease {
 func (c *Cluster) StartController(ctx context.Context) error {
 	// --node-pools applies each NodePool's labels, annotations and taints to its nodes. --edge admits nodes that
 	// join by token, approves serving certificates and prevents eviction from unreachable edge nodes.
+	// --applications installs per-pool applications.
 	args := append([]string{"--kubeconfig=" + Controller + ".conf", "--node-pools", "--edge", "--applications"}, c.options.ControllerArgs...)
 	if err := c.run(filepath.Join(c.programs.yurtadm, Controller), args...); err != nil {
 		return err

@@ -27,7 +27,7 @@ type Options struct {
 	Image string
 	// PauseImage is the image of the pods that pre-pull a revision's images. The default is [DefaultPauseImage].
 	PauseImage string
-	// NodeLocalAPI runs the controller on the control planes' host network and connects it to the node-local balancer,
+	// NodeLocalAPI runs the controller on the control planes' host network and connects it to the API load balancer,
 	// so that it works without a pod network or kube-proxy. Only clusters created by yurtadm have that balancer. So
 	// this option also enables the features of such clusters: the controller admits nodes that join by token, prevents
 	// pod eviction from offline edge nodes, and installs per-pool applications.

@@ -39,7 +39,7 @@ func (h *hop) setDefaults() error {
 		}
 		h.agentSocket = strings.Join(paths, "")
 	}
-	if h.key == "" && h.identities == nil {
+	if h.key == "" && h.identities == nil { // Neither Login.Key nor an IdentityFile names a key file.
 		h.defaultKeys = true
 		h.identities = []string{"~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa"}
 	}

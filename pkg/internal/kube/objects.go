@@ -82,7 +82,8 @@ func toUnstructured(types *runtime.Scheme, typed []client.Object) (Objects, erro
 
 // FindMissing returns the objects that do not exist in the cluster.
 func (c *Client) FindMissing(ctx context.Context, objects Objects) (Objects, error) {
-	drifts, err := c.DetectDrift(ctx, objects, func(int) bool { return false })
+	neverCheckEdits := func(int) bool { return false }
+	drifts, err := c.DetectDrift(ctx, objects, neverCheckEdits)
 	if err != nil {
 		return nil, err
 	}

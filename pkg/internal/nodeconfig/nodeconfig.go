@@ -10,7 +10,7 @@ const (
 	APIViewPort   = 7444 // every host, loopback: the read-only API view for system daemons, which also works offline
 	BalancerPort  = 7445 // every host, loopback: the API load balancer
 	MirrorPort    = 7446 // every host, loopback: containerd's mirror of the image store
-	StorePort     = 7447 // control planes, TLS: the image store, and the tunnel's server proxy
+	StorePort     = 7447 // control planes, TLS: the image store, and the proxy in front of konnectivity-server
 	TunnelPort    = 7449 // every host, loopback: konnectivity-agent's proxy to the control planes
 	VXLANPort     = 8472 // every host, UDP: the pod network
 

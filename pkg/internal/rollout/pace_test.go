@@ -15,7 +15,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
-// paceSimulator simulates a workload, its controller and the pace controller.
+// paceSimulator simulates a workload, its controller and the pace controller. A gated pod still has its scheduling
+// gate. A plan ungates pods to replace lost ones (Replace), or as part of a ramp (Start).
 type paceSimulator struct {
 	policy v1alpha1.PacePolicy
 	rollout.Workload

@@ -117,8 +117,9 @@ func (s *server) checkUpload(ctx context.Context, c *caller, limit *access.PoolL
 // listBlobs returns the blobs that an upload's manifests reference.
 func listBlobs(ctx context.Context, upload management.Upload) ([]v1.Descriptor, error) {
 	manifests := image.MemoryBlobs{}
+	const noMediaType = ""
 	for _, manifest := range upload.Manifests {
-		manifests.Add("", manifest)
+		manifests.Add(noMediaType, manifest)
 	}
 	blobs, err := image.Walk(ctx, manifests, upload.Roots()...)
 	if err != nil {

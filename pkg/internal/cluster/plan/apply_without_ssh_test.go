@@ -14,7 +14,7 @@ import (
 )
 
 func TestWithoutSSHNoHostIsAddedOrRemoved(t *testing.T) {
-	const controlPlane, node = 2, 4
+	const controlPlane, node = 2, 4 // indexes of hosts
 	drop := func(i int) func(*clusterfile.Cluster, *state.Observed) {
 		return func(file *clusterfile.Cluster, _ *state.Observed) { file.Hosts = slices.Delete(file.Hosts, i, i+1) }
 	}

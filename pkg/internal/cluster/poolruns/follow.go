@@ -36,7 +36,8 @@ func Follow(ctx context.Context, s *session.Session, name string, out *ui.Progre
 		}
 		status, lastSeen = run.Status, time.Now()
 		line := fmt.Sprintf("%d of %s done; %s", status.Succeeded, ui.Count(int(status.Desired), "node"), ui.Escape(status.Message))
-		if progress.Print(out, line, fmt.Sprint(status.Phase, status.Active == 0), status.Phase) || status.Phase == apps.PhaseStopped {
+		printNowIfChanged := fmt.Sprint(status.Phase, status.Active == 0)
+		if finished := progress.Print(out, line, printNowIfChanged, status.Phase); finished || status.Phase == apps.PhaseStopped {
 			return nil
 		}
 		return errors.New(line)

@@ -43,7 +43,8 @@ func TestEachRevisionShowsTheCommandThatRolledItOut(t *testing.T) {
 	record("undo", func(ctx context.Context) error {
 		rollouts, err := FindRollouts(ctx, s.session, Selection{Pools: []string{"one"}}, Scope{})
 		require.NoError(t, err)
-		return rollouts.Undo(ctx, 0, false)
+		const lastGoodRevision, noWait = 0, false
+		return rollouts.Undo(ctx, lastGoodRevision, noWait)
 	})
 	require.Equal(t, []string{"agent 2: pin", "agent 1: undo", "till 2: pin", "till 1: undo"}, commands("one"))
 

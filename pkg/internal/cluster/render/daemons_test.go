@@ -28,7 +28,7 @@ func TestKubeletSettingsReachNodesUnchanged(t *testing.T) {
 	require.NoError(t, err)
 	var daemon apps.UnitedDaemonSet
 	require.NoError(t, yaml.UnmarshalStrict([]byte(manifest.YAML), &daemon))
-	variable := daemon.Spec.Template.Spec.InitContainers[0].Env[1]
+	variable := daemon.Spec.Template.Spec.InitContainers[0].Env[1] // It has the release, as JSON.
 	require.NotContains(t, variable.Value, "$")
 	multiArch, err := release.Parse[release.MultiArch]([]byte(variable.Value))
 	require.NoError(t, err)
@@ -45,7 +45,7 @@ func TestUsersStatusReportFrequencyReplacesThatOfTheImage(t *testing.T) {
 
 	spec.Kubelet.NodeStatusReportFrequency.Duration = time.Minute
 	r, _ = releaseOf(t, img, spec, image.Nodes)
-	require.Equal(t, img.Files["amd64"][1:], r.Files)
+	require.Equal(t, img.Files["amd64"][1:], r.Files) // All but the drop-in.
 }
 
 func TestDaemonIsCreatedWithPinnedVersionsOfPools(t *testing.T) {

@@ -27,7 +27,7 @@ func isPodDependency(c candidate) bool {
 	return c.live != nil && c.Group == "" && slices.Contains([]string{"Secret", "ConfigMap", "ServiceAccount"}, c.Kind)
 }
 
-// readWorkloads reads only the namespaces with a candidate that a pod could reference.
+// readWorkloads reads only the namespaces with a candidate for pruning that a pod could reference.
 func (options Options) readWorkloads(ctx context.Context, api *kube.Client, o *observed) error {
 	inApps, inBatch, inCore := appsv1.SchemeGroupVersion.WithKind, batchv1.SchemeGroupVersion.WithKind, corev1.SchemeGroupVersion.WithKind
 	kinds := []schema.GroupVersionKind{inApps("Deployment"), inApps("StatefulSet"), inApps("DaemonSet"), inBatch("CronJob")}

@@ -40,7 +40,8 @@ func (s *Status) KnownPools() (pools []daemons.Pool, listed bool) {
 func (s *Status) OnlyPools(names sets.Set[string]) *Status {
 	keep := func(findings []Finding) []Finding {
 		return lists.Map(lists.Filter(findings, func(f Finding) bool { return f.Pool == "" || names.Has(f.Pool) }), func(f Finding) Finding {
-			// A Status from the management API lacks these fields, and must give the same lines.
+			// A Status from the management API lacks these fields, which combine findings on one printed line.
+			// It must print the same lines as a local one.
 			f.subjectKind, f.subjectName = f.Subject()
 			f.groupKey = ""
 			return f

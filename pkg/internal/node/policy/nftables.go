@@ -48,13 +48,14 @@ func deleteChains(tx *knftables.Transaction) {
 // replaceChains uses anonymous sets, which the kernel deletes together with their rules.
 func replaceChains(tx *knftables.Transaction, filter siterules.Filter) {
 	emptyChains(tx)
-	// This set is empty after a rollback to a daemon that does not know these chains, which turns them off.
+	// A prerouting rule adds each new connection's protocol to this set. After a rollback to a pod network that
+	// does not know these chains, the set is empty, which turns them off.
 	enforcedProtocols := network.EnforcedProtocolsSet()
 	tx.Add(enforcedProtocols)
 	add := func(chain, rule string) { tx.Add(&knftables.Rule{Chain: chain, Rule: rule}) }
 	add(forwardChain, "ct state established,related accept")
 	add(forwardChain, "ct state new ip protocol != @"+enforcedProtocols.Name+" accept")
-	if len(filter.Local) > 0 {
+	if len(filter.Local) > 0 { // Each of the node's pods may connect to itself.
 		pairs := lists.Map(filter.Local, func(a netip.Addr) string { return a.String() + " . " + a.String() })
 		add(forwardChain, fmt.Sprintf("iifname %q ip saddr . ip daddr { %s } accept", nodeconfig.PodBridge, strings.Join(pairs, ", ")))
 	}

@@ -39,7 +39,7 @@ func (s *services) startView(ctx context.Context, cache *siteservices.Cache) (st
 	return func() { stopPort(); stopSocket() }, nil
 }
 
-// startSiteServices keeps the Services of the node's site, and answers at their LAN addresses.
+// startSiteServices caches the Services of the node's site, and answers at their LAN addresses.
 func (s *services) startSiteServices(ctx context.Context) (cache *siteservices.Cache, stop func()) {
 	host := &hostNetwork{nodes: network.NodesFile{Dir: s.host.PodNetworkStateDir}}
 	speaker := &lanaddress.Speaker{

@@ -73,10 +73,12 @@ func openFirewall(hosts []*session.Host) *steps.Step {
 func excludeFromNetworkManager(hosts []*session.Host) *steps.Step {
 	step := steps.WriteFiles(stepid.ConfigureNetworkManager.Named("exclude pod network from NetworkManager"), lists.Filter(hosts, func(h *session.Host) bool { return h.Observed.Facts.NetworkManager }), func(*session.Host) *steps.FileSet {
 		var set steps.FileSet
+		// Tunnel is the VXLAN interface here, and not the konnectivity tunnel.
 		set.AddTemplate("/etc/NetworkManager/conf.d/90-yurtadm.conf", templates.NetworkManager{Bridge: nodeconfig.PodBridge, Tunnel: nodeconfig.VXLANInterface})
 		return &set
 	})
-	return steps.ThenRun(step, nil, func(*session.Host) host.Command {
+	var noCheck func(*session.Host) host.Command
+	return steps.ThenRun(step, noCheck, func(*session.Host) host.Command {
 		return host.Script(`! systemctl -q is-active NetworkManager || systemctl reload NetworkManager`)
 	})
 }

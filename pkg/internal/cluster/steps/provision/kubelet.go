@@ -55,7 +55,8 @@ func (b Builder) StartKubelet(hosts []*session.Host) *steps.Step {
 			s.RestartFiles.Add("/etc/kubernetes/kubelet-hub.conf", 0o600, kubeconfig, err)
 		}
 		if h.ControlPlane {
-			// RegisterNodes removes it from a schedulable control plane. So changing the roles needs no SSH and no restart.
+			// RegisterNodes removes this taint from a schedulable control plane. So changing a host's roles in the
+			// Clusterfile needs no SSH and no restart.
 			dropIn.RegisterWithTaints = []corev1.Taint{constants.ControlPlaneTaint}
 		} else {
 			// The kubelet logs an error every second while this directory is missing.

@@ -122,7 +122,7 @@ func plainFilesOutsideRelease(h *session.Host) []image.File {
 
 // EnableReleaseSwitchUnits installs the units that switch a host to a new release, and roll back automatically if it fails.
 func (b Builder) EnableReleaseSwitchUnits(hosts []*session.Host) *steps.Step {
-	const watcher = string(templates.SwitchPath)
+	const watcher = string(templates.SwitchPath) // a systemd path unit, which starts SwitchService
 	var set steps.FileSet
 	for _, unit := range []templates.UnitName{templates.SwitchService, templates.SwitchPath} {
 		set.AddTemplate(steps.UnitDir+string(unit), templates.Unit{File: unit})
