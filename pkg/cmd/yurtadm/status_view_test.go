@@ -33,7 +33,9 @@ func requireOneScreen(t *testing.T, s *status.Status) string {
 }
 
 func fleetWithAFewCauses() *status.Status {
-	return statustest.Fleet(1, 2000, 0.02, statustest.Offline, statustest.CrashingApplication, statustest.AwaitingApproval, statustest.OwnVersion, statustest.FailedRollout, statustest.MissingFix)
+	const seed, poolCount, shareOfPoolsPerFault = 1, 2000, 0.02
+	return statustest.Fleet(seed, poolCount, shareOfPoolsPerFault,
+		statustest.Offline, statustest.CrashingApplication, statustest.AwaitingApproval, statustest.OwnVersion, statustest.FailedRollout, statustest.MissingFix)
 }
 
 func TestAHealthyFleetIsGroupedByVersion(t *testing.T) {

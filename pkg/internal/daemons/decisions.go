@@ -51,7 +51,7 @@ func (d *Daemon) decide(ctx context.Context, api client.Client, pools []Pool, ne
 	if err != nil || !slices.ContainsFunc(decided, func(status apps.SubsetStatus) bool { return isListedPool(status.Name) }) {
 		return decided, err
 	}
-	// Any edit removes the decisions again, once the controller has observed them.
+	// Even an empty edit removes the approvals and retries of listed pools, once the controller has observed them.
 	if err := d.awaitObservedSpec(ctx, api); err != nil {
 		return decided, err
 	}

@@ -17,7 +17,9 @@ import (
 
 // checker checks the planner against the invariants under "Guarantees" in docs/rollouts.md, by their numbers there. It
 // reads the spec independently, and uses what really runs on the simulated nodes. A node "selects" a revision whose
-// node selector it matches, and "accepts" it if the node has no taint either.
+// node selector it matches, and "accepts" it if the node has no taint either. A node that is
+// "disconnected" becomes Offline only once Kubernetes has noticed. A DaemonSet has the name of its revision, except for
+// the adopted one, which runs r.template.
 type checker struct {
 	*simulator
 	// seen counts the situations that have occurred, so that a test can check its coverage.

@@ -30,7 +30,8 @@ type fleet struct {
 	everStarted, exposedAtFailure sets.Set[string]
 	// firstWorkedAt is when a pod of the target first worked.
 	firstWorkedAt time.Time
-	leaderSince   time.Time
+	// leaderSince is when the controller became the leader, and so began to watch the pools.
+	leaderSince time.Time
 }
 
 // newFleet returns pools of these sizes, which have run v1 for a while.

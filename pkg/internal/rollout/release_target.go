@@ -43,6 +43,7 @@ func (r *helmRelease) updateTarget() {
 		r.appendToHistory(target.Revision)
 	}
 	isRetried := r.Settings.RetriedAt != nil && !r.Settings.RetriedAt.Equal(s.ObservedSettings.RetriedAt) && (s.Failure != "" || s.Phase == v1alpha1.PhaseFailed)
+	// Values and TargetValues are digests of the pool's values, site and labels.
 	if target.Revision == s.TargetRevision && target.Values == s.TargetValues && !isRetried {
 		return
 	}

@@ -93,6 +93,7 @@ type recorder struct {
 	// mu is held during a save, so that no parallel step acts before the entry is written.
 	mu    sync.Mutex
 	entry Entry
+	// notes are what the command's code has reported about its change, such as the pools and the image.
 	notes notes
 	// began is the local time of the first change, or zero.
 	began       time.Time

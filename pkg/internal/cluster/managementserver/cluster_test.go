@@ -62,12 +62,14 @@ type testCluster struct {
 	*kwok.Cluster
 	ca *nodetest.CA
 	// address is a loopback address with a control plane's ports.
-	address         string
+	address string
+	// admin is the path of the administrator's kubeconfig.
 	admin, storeDir string
 	lockFile        string
 	signer          crypto.Signer
 	storeProxy      *countingProxy
-	// refuseReboots makes ReserveReboot fail. reservations counts those that are not released.
+	// refuseReboots makes ReserveReboot, which takes the maintenance lock for a reboot, fail. reservations counts its
+	// locks that are not released.
 	refuseReboots *atomic.Bool
 	reservations  *atomic.Int32
 }
@@ -167,7 +169,7 @@ func (c *testCluster) install() {
 	c.bind("cluster-admin", rbacv1.Subject{Kind: rbacv1.GroupKind, Name: adminGroup})
 	require.NoError(c, c.Create(ctx, render.RevokedNodes()))
 
-	first := c.buildImage("1", 0)
+	first := c.buildImage("1", noPadding)
 	blobs, err := image.Walk(ctx, first.Blobs, first.Image.Root)
 	require.NoError(c, err)
 	require.NoError(c, layout.NewDirectory(c.storeDir).Copy(ctx, first.Blobs, blobs...))

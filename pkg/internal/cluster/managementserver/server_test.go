@@ -60,7 +60,7 @@ func (c *testCluster) uploadOf(img *source.ClusterImage) management.Upload {
 	return upload
 }
 
-// patchBlob sends a blob without asking first, and returns the status code.
+// patchBlob sends a blob without first announcing its upload with FindMissing, and returns the status code.
 func (c *testCluster) patchBlob(kubeconfig string, digest v1.Hash, content string) int {
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	require.NoError(c, err)
@@ -271,7 +271,8 @@ func (c *testCluster) testRemoval() {
 	c.succeed(c.admin, "user", "remove", "heidi")
 	_, _, err = api.ReadIndex(ctx)
 	require.Error(c, err)
-	c.requireRefused(heidi, "", "pool", "list")
+	const anyCause = ""
+	c.requireRefused(heidi, anyCause, "pool", "list")
 	revoked, err := c.open(c.admin).ReadRevoked(ctx)
 	require.NoError(c, err)
 	require.True(c, revoked.IsUserRevoked(string(account.UID)))

@@ -50,7 +50,7 @@ type HostChanges struct {
 	Unpruned []state.HostEntry
 	// Overridden are the values of the Clusterfile that are not applied, because another yurtadm command changed them later.
 	Overridden []state.SpecItem
-	// OwnVersions are the pools that keep versions from a command, although the Clusterfile has no value that conflicts.
+	// OwnVersions are the pools that stay pinned to versions from upgrade or rollout undo, and are not in Overridden.
 	OwnVersions []string
 	// NeedSSH are the joins and removals that ApplyWithoutSSH has left out.
 	NeedSSH []Change
@@ -224,7 +224,7 @@ func (p *planner) classifyHosts(request Request) error {
 		switch {
 		case specHost.ControlPlane:
 			p.controlPlanes = append(p.controlPlanes, h)
-		case isRecordedHost && h.Observed.Release != nil:
+		case isRecordedHost && h.Observed.Release != nil: // Its kubelet has been set up.
 			result.Nodes = append(result.Nodes, h.Address)
 		default:
 			result.NewNodes = append(result.NewNodes, h.Address)

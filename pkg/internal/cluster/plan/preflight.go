@@ -206,7 +206,7 @@ func (p *Preflight) checkConflicts(h *state.Host, found *findings) {
 	}
 	p.checkLeftovers(h, found)
 	runtimes := h.Observed.Facts.Runtimes
-	if h.Desired.CRISocket != "" {
+	if h.Desired.CRISocket != "" { // The host keeps its own container runtime.
 		runtimes = lists.Filter(runtimes, func(path string) bool {
 			return !strings.Contains(path, "containerd") && !strings.Contains(path, "docker")
 		})

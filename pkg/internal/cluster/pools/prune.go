@@ -57,6 +57,7 @@ func (r *Pruner) PlanInventory(ctx context.Context, p *steps.Plan) (err error) {
 	return nil
 }
 
+// changesImages is also true if an earlier apply has not succeeded, which ApplyStartTime shows.
 func (r *Pruner) changesImages() bool {
 	from, to := r.Current.Record, r.Desired.Record
 	return r.Current.Image.Root.Digest != r.Desired.Image.Root.Digest || from.ApplyStartTime != nil ||
@@ -103,7 +104,8 @@ func (r *Pruner) PlanRemovals(ctx context.Context, p *steps.Plan) error {
 	summarizeKept(p.Summary, r.planned, r.Named)
 	if needs == afterRollouts {
 		for _, ofComponent := range lists.Partition(updatesOf(withoutStartedUpdates(stopping)), (*poolUpdate).key) {
-			p.Summary.AddDestructive("", stepid.StopRetired.Named(fmt.Sprintf("stop %s in %s", ofComponent[0].name(), describePools(poolsOf(ofComponent)))))
+			const noHost = ""
+			p.Summary.AddDestructive(noHost, stepid.StopRetired.Named(fmt.Sprintf("stop %s in %s", ofComponent[0].name(), describePools(poolsOf(ofComponent)))))
 		}
 	}
 	if r.Prune && len(stopping) > 0 {

@@ -62,8 +62,8 @@ func (e entry) release() Release { return Release{e.ReleaseNamespace, e.Applicat
 type Options struct {
 	// NamedForPruning are the objects to remove although they would be kept.
 	NamedForPruning []Name
-	// BeforeRollouts is set if the images' daemons have yet to get new templates. Then what their present ones refer to is
-	// kept only for offline nodes.
+	// BeforeRollouts is set if the images' daemons have yet to get new templates. Then an object that their current
+	// templates refer to is kept only for offline nodes.
 	BeforeRollouts bool
 	// SkipNamespaces leaves namespaces out. Finding out whether one is empty takes a request for each kind.
 	SkipNamespaces bool
@@ -185,8 +185,8 @@ func readRunningTemplates(ctx context.Context, api *kube.Client, o *observed) er
 	return nil
 }
 
-// readNamespaces returns the objects in each namespace that is not named. Of one with a PersistentVolumeClaim, which may
-// be kept for years, it returns only the claims.
+// readNamespaces returns the objects in each namespace that is not named for pruning. Of one with a
+// PersistentVolumeClaim, which may be kept for years, it returns only the claims.
 func readNamespaces(ctx context.Context, api *kube.Client, namespaces []Object, named []Name) (map[string][]metav1.PartialObjectMetadata, error) {
 	contents, unread := map[string][]metav1.PartialObjectMetadata{}, sets.New[string]()
 	for _, namespace := range namespaces {

@@ -13,8 +13,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 )
 
-// This file divides settings into parts, so that a plan can name the key that changes. Unlike the settings' own names,
-// those of the parts are never stored.
+// This file divides settings (values of the spec, such as a host's env) into parts (such as one variable), so that
+// a plan can name the key that changes. Unlike the settings' own names, those of the parts are never stored.
 
 // putLeaves calls put for each field of a JSON document, with its path. A list is one field.
 func putLeaves(path string, text []byte, put func(path string, value []byte)) {

@@ -84,7 +84,7 @@ var generatedSuffix = regexp.MustCompile(`(-[0-9a-f]{8,10}|-[bcdfghjklmnpqrstvwx
 // also has its workload.
 func (f Finding) causeKey(text string) string {
 	words := strings.Fields(text)
-	// Before the detail, the numbers of these codes are the version that has failed.
+	// With these codes, the numbers before the first colon are the version that has failed.
 	keepNumbers := f.Code == RolloutStalled || f.Code == ImagePullFailing
 	for i, word := range words {
 		name := strings.Trim(word, `,.:;()"`)

@@ -39,7 +39,7 @@ const (
 	valuesDelay = 2 * time.Second
 )
 
-// releaseKey identifies a release.
+// releaseKey identifies a Helm release.
 type releaseKey struct{ application, pool string }
 
 func (k releaseKey) String() string { return v1alpha1.PoolReleaseName(k.application, k.pool) }

@@ -88,7 +88,8 @@ func (r *reconciler) planAndApply(ctx context.Context, d *daemonCache, observed 
 		if err := d.ensureRevisionDaemonSets(ctx, plan.RevisionsToRun); err != nil {
 			return r.recordCreateError(d, err)
 		}
-		// These come before the history, because a pool that has just been listed takes its history from there.
+		// The DaemonPoolStatuses come before syncHistory, because a pool that has just become a listed pool takes its
+		// revision history from what syncHistory rewrites.
 		if err := r.writePoolStatuses(ctx, d, &plan); err != nil {
 			return err
 		}

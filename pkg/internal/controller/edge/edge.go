@@ -50,6 +50,7 @@ func Setup(mgr manager.Manager) error {
 	return errors.Join(
 		// With one worker, two joins cannot get the same name or the last free pod CIDR.
 		addCSRController("join", 1, isPendingJoin, api.join),
+		// This one records a new node's certificate as an exception in the list of revoked nodes, if its name is there.
 		addCSRController("credentials", 1, isIssuedNodeCert, api.allowIssuedCertificate),
 		addCSRController("serving", 4, isPendingServingCert, api.approveServing),
 		// "autonomy" is OpenYurt's term for keeping the pods on an edge node while it is offline.

@@ -65,7 +65,7 @@ func (c *Chart) Load() (*chart.Chart, map[string]any, error) {
 	// Unlike Helm's loader, this keeps integers, which a template would otherwise print as in 1.234567e+06.
 	var own map[string]any
 	err = json.Unmarshal(c.poolValues, &own)
-	loaded.Schema = allowPoolValues(loaded.Schema)
+	loaded.Schema = allowPoolValues(loaded.Schema) // The chart's schema must accept the value that yurtadm adds.
 	return loaded, loader.MergeMaps(values, own), err
 }
 

@@ -34,6 +34,7 @@ type record string
 
 // start is the content of startFile.
 type start struct {
+	// Retries is the PoolRun's spec.retries at this start. A failed script starts again only with a greater value.
 	Retries int32     `json:"retries"`
 	BootID  string    `json:"bootID"`
 	Time    time.Time `json:"time"`

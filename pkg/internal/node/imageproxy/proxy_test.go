@@ -181,6 +181,7 @@ func TestKubeletDropInPointsToSocket(t *testing.T) {
 	require.Contains(t, string(dropIn), "imageServiceEndpoint: unix://"+Socket+"\n")
 }
 
+// Prepare rebuilds an image's layers from deltas, and returns a function to call after the pull.
 func TestPullIsPreparedOnlyWhileOnline(t *testing.T) {
 	n, events := newFakeNode(t), make(chan string, 3)
 	n.proxy.Prepare = func(_ context.Context, image string) func() {

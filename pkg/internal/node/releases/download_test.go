@@ -9,7 +9,8 @@ import (
 )
 
 func TestADownloadedReleaseIsNotRequestedAndNeedsNoSecondDownload(t *testing.T) {
-	h, first := newFakeHost(t, "")
+	const noNodeYAML, attemptID = "", "a"
+	h, first := newFakeHost(t, noNodeYAML)
 	next := h.release(programs{"kubelet": "next"})
 	require.NoError(t, h.Download(t.Context(), h.mirror, next))
 	require.NoFileExists(t, h.path(release.WantedLink))
@@ -17,6 +18,6 @@ func TestADownloadedReleaseIsNotRequestedAndNeedsNoSecondDownload(t *testing.T) 
 	h.requireRunning(first)
 
 	h.mirror.URL = "offline"
-	require.NoError(t, h.stage(next, "a"))
+	require.NoError(t, h.stage(next, attemptID))
 	h.requireRunning(next)
 }

@@ -22,6 +22,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 )
 
+const ownName, controlPlaneCount = "cp", 3
+
 type serverProxyFixture struct {
 	*ServerProxy
 	t       *testing.T
@@ -33,7 +35,7 @@ type serverProxyFixture struct {
 }
 
 // startServerProxy starts the proxy in front of a gRPC server that echoes the agent's metadata and messages.
-func startServerProxy(t *testing.T, grace time.Duration) *serverProxyFixture {
+func startServerProxy(t *testing.T, closeOlderTunnelsAfter time.Duration) *serverProxyFixture {
 	t.Helper()
 	f := &serverProxyFixture{t: t, ca: nodetest.NewCA(t)}
 	file := f.ca.ServingCertFile()
@@ -59,13 +61,17 @@ func startServerProxy(t *testing.T, grace time.Duration) *serverProxyFixture {
 
 	transport := f.ca.KubeletTransport()
 	transport.HTTP2 = true
-	f.ServerProxy = &ServerProxy{Server: "https://" + inner.Addr().String(), Transport: transport, Pods: &podroute.Router{}, CloseOlderAfter: grace, Log: nodetest.Log(), CheckRevoked: func(*x509.Certificate) error {
-		if f.revoked.Load() {
-			return errors.New("removed")
-		}
-		return nil
-	}}
-	f.SetCluster("cp", 3)
+	f.ServerProxy = &ServerProxy{
+		Server: "https://" + inner.Addr().String(), Transport: transport, Pods: &podroute.Router{},
+		CloseOlderAfter: closeOlderTunnelsAfter, Log: nodetest.Log(),
+		CheckRevoked: func(*x509.Certificate) error {
+			if f.revoked.Load() {
+				return errors.New("removed")
+			}
+			return nil
+		},
+	}
+	f.SetCluster(ownName, controlPlaneCount)
 	outer, err := tls.Listen("tcp", "127.0.0.1:0", config)
 	require.NoError(t, err)
 	server := &http.Server{Handler: f.ServerProxy}
@@ -149,14 +155,14 @@ func TestEventsThatCloseTunnel(t *testing.T) {
 			f.CloseRevokedTunnels()
 			require.False(f.t, f.node("edge").isWorking())
 		},
-		"control plane is added": func(f *serverProxyFixture) { f.SetCluster("cp", 4) },
+		"control plane is added": func(f *serverProxyFixture) { f.SetCluster(ownName, controlPlaneCount+1) },
 		"server stops":           func(f *serverProxyFixture) { f.server.Stop() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := startServerProxy(t, time.Hour)
 			a := f.node("edge")
 			f.CloseRevokedTunnels()
-			f.SetCluster("cp", 3)
+			f.SetCluster(ownName, controlPlaneCount)
 			require.True(t, a.isWorking())
 			event(f)
 			require.Error(t, a.RecvMsg(&wrapperspb.StringValue{}))

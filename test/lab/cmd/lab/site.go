@@ -36,12 +36,12 @@ func runSite(ctx context.Context, l *lab.Lab, verb, name string, args []string) 
 			return err
 		})
 	case verb == "link" && len(args) == 2:
-		rate, rateErr := strconv.ParseInt(args[0], 10, 64)
-		loss, lossErr := strconv.ParseFloat(args[1], 64)
+		bitsPerSecond, rateErr := strconv.ParseInt(args[0], 10, 64)
+		lossPercent, lossErr := strconv.ParseFloat(args[1], 64)
 		if errors.Join(rateErr, lossErr) != nil {
 			return errUsage
 		}
-		return site.SetLink(rate, loss)
+		return site.SetLink(bitsPerSecond, lossPercent)
 	case verb == "traffic" && len(args) == 0:
 		in, out, err := site.Traffic()
 		if err == nil {
