@@ -77,7 +77,8 @@ func TestHelmKeepsWorkingOnAnAdoptedDaemonSetAndAfterIt(t *testing.T) {
 			d.awaitPhase(v1alpha1.PhaseDone)
 			require.Equal(t, []string{v1, v1, v1, v1, v2, v2}, imagesStarted(s), "neither adoption nor the same release again restarts a pod")
 
-			// The chart would update every node at once. The invariants allow one in each subset.
+			// The chart would update every node at once. checkInvariants, which verifies the rollout's guarantees
+			// below, allows one in each subset.
 			s.helm(v3, mode...)
 			s.awaitImage(v3, a...)
 			d.awaitPhase(v1alpha1.PhaseDone)

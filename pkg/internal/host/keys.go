@@ -27,6 +27,7 @@ func (c *credentials) identities(ctx context.Context, agentKeys []ssh.Signer) ([
 	h := c.hop // the SSH server to log in to: the host itself, or a jump host
 	var certificates []*ssh.Certificate
 	var named, agents []identity
+	// h.identities and h.certificates are ssh's IdentityFile and CertificateFile. h.key is yurtadm's own --ssh-key.
 	paths := h.identities
 	if h.key != "" {
 		paths = append([]string{h.key}, paths...)

@@ -18,7 +18,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
 )
 
-// interruptedHost has every marker file that a renewal leaves, and no certificate but its CA.
+// interruptedHost passes every check for the files that mark a certificate renewal as unfinished, and has no
+// certificate but its CA.
 type interruptedHost struct {
 	host.Host
 	ca []byte

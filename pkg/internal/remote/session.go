@@ -24,7 +24,8 @@ type Streams struct {
 // Post starts an HTTP request with a streamed body, and returns the body of its successful response.
 type Post func(ctx context.Context, body io.Reader) (io.ReadCloser, error)
 
-// Run runs a session, and returns the Err of its Exit. A read of the input may still be blocked then.
+// Run runs a session, and returns an error unless its program exits with status 0. A read of the input may still be
+// blocked then.
 func Run(ctx context.Context, post Post, request Request, streams Streams) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

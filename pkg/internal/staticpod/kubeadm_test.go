@@ -38,12 +38,12 @@ func issueAt(t *testing.T, authority pki.KeyPair, now time.Time) []byte {
 func TestHostWithFastClockIssuesCertificatesThatOthersAccept(t *testing.T) {
 	keys, err := pki.New()
 	require.NoError(t, err)
-	h, staging, live := host.Local(), t.TempDir(), t.TempDir()
+	h, newDir, inUseDir := host.Local(), t.TempDir(), t.TempDir()
 	write := func(dir, name string, data []byte) {
 		require.NoError(t, h.Write(t.Context(), host.NewFile(filepath.Join(dir, name), 0o600, data)))
 	}
 	read := func(name string) []byte {
-		data, err := os.ReadFile(filepath.Join(staging, name))
+		data, err := os.ReadFile(filepath.Join(newDir, name))
 		require.NoError(t, err)
 		return data
 	}
@@ -54,13 +54,13 @@ func TestHostWithFastClockIssuesCertificatesThatOthersAccept(t *testing.T) {
 		AuthInfos: map[string]*clientcmdapi.AuthInfo{"admin": {ClientCertificateData: admin, ClientKeyData: keys.CA.Key}, "other": {Token: "t"}},
 	})
 	require.NoError(t, err)
-	write(staging, "admin.conf", kubeconfig)
-	write(staging, "pki/etcd/peer.crt", peer)
-	write(staging, "pki/etcd/peer.key", keys.EtcdCA.Key)
-	write(staging, "pki/front-proxy-client.crt", kept)
-	write(live, "pki/front-proxy-client.crt", kept)
+	write(newDir, "admin.conf", kubeconfig)
+	write(newDir, "pki/etcd/peer.crt", peer)
+	write(newDir, "pki/etcd/peer.key", keys.EtcdCA.Key)
+	write(newDir, "pki/front-proxy-client.crt", kept)
+	write(inUseDir, "pki/front-proxy-client.crt", kept)
 
-	require.NoError(t, backdateIssued(t.Context(), h, keys, staging, live))
+	require.NoError(t, backdateIssued(t.Context(), h, keys, newDir, inUseDir))
 	requireBackdated := func(issued, cert, key []byte, authority pki.KeyPair) {
 		before, err := certutil.ParseCertsPEM(issued)
 		require.NoError(t, err)
@@ -81,13 +81,13 @@ func TestHostWithFastClockIssuesCertificatesThatOthersAccept(t *testing.T) {
 	require.NoError(t, err)
 	requireBackdated(admin, loaded.AuthInfos["admin"].ClientCertificateData, loaded.AuthInfos["admin"].ClientKeyData, keys.CA)
 	require.Equal(t, kept, read("pki/front-proxy-client.crt"))
-	info, err := os.Stat(filepath.Join(staging, "admin.conf"))
+	info, err := os.Stat(filepath.Join(newDir, "admin.conf"))
 	require.NoError(t, err)
 	require.EqualValues(t, 0o600, info.Mode())
 
-	write(live, "admin.conf", read("admin.conf"))
+	write(inUseDir, "admin.conf", read("admin.conf"))
 	for _, wrong := range []time.Time{time.Unix(0, 0), time.Now().AddDate(20, 0, 0)} {
-		write(staging, "pki/etcd/peer.crt", issueAt(t, keys.EtcdCA, wrong))
-		require.ErrorContains(t, backdateIssued(t.Context(), h, keys, staging, live), "peer.crt: the host's time")
+		write(newDir, "pki/etcd/peer.crt", issueAt(t, keys.EtcdCA, wrong))
+		require.ErrorContains(t, backdateIssued(t.Context(), h, keys, newDir, inUseDir), "peer.crt: the host's time")
 	}
 }

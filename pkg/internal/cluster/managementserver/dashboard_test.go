@@ -137,7 +137,7 @@ func TestDashboard(t *testing.T) {
 
 	t.Log("A viewer finds the broken shop by keyboard, and is offered no action.")
 	require.NoError(t, c.SetNotReady(ctx, "cork-2"))
-	c.setAgent("2-crash", "--pool", "porto")
+	c.setAgent("2-crash", "--pool", "porto") // kwok puts a pod into a crash loop if its image's name has "crash".
 	require.NoError(t, c.Create(ctx, &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "rebooted"}, InvolvedObject: corev1.ObjectReference{Kind: "Node", Name: "porto-1"},
 		Type: corev1.EventTypeWarning, Reason: "Rebooted", Message: "<b>the power has failed</b>",
@@ -174,6 +174,7 @@ func TestDashboard(t *testing.T) {
 	b.checkPages("broken", "/", "/rollouts", "/pools/porto", "/nodes/cork-2")
 	b.logIn(releaser)
 	b.press("#heading a")
+	// act presses an action's button in an element, confirms the expected question, and waits for the expected output.
 	b.act("[id='pool:oslo']", "approve", "Approve wave 2 of agent 2 in pool oslo?", "is approved")
 	b.awaitCount("[id='pool:oslo'], [id='pool:porto'] [data-action]", 0)
 	b.open("/pools/oslo")

@@ -13,6 +13,7 @@ import (
 // Wipe deletes the cluster's programs and data from a host that is not a node of a running cluster.
 type Wipe struct {
 	Address string
+	// Machine has the host ID, machine ID and CA hash, which are verified before anything is deleted.
 	Machine state.Fingerprint
 }
 
@@ -48,7 +49,8 @@ func ResetHosts(addresses []string, observed *state.Observed) (*HostReset, error
 			} else {
 				nodes = append(nodes, removal)
 			}
-		case !h.Observed.Managed && record.EditedAfter(state.HostItem(address), 0): // An earlier run has reset it.
+		case !h.Observed.Managed && record.EditedAfter(state.HostItem(address), 0):
+			// A command changed this host in the spec, at any generation (after 0): an earlier run has reset it.
 		case !h.Observed.BelongsTo(observed.CACertHash):
 			addProblem("is not a host of cluster " + record.Spec.Name + "\nlist its hosts with yurtadm config export")
 		case record.HostOf(h.Observed.Node()) != nil && (observed.HostEntryOf(h) != nil || !observed.IsRevoked(h)):

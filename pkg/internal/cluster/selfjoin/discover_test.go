@@ -28,6 +28,7 @@ func TestJoiningNodeTrustsOnlyVerifiedCA(t *testing.T) {
 		return corev1.ConfigMap{Data: map[string]string{"kubeconfig": string(text), "jws-kubeconfig-abcdef": signature}}
 	}
 	const secret = "0123456789abcdef"
+	// With canRetry, only a missing signature is a temporary error.
 	const canRetry = true
 	byToken := Options{Token: "abcdef." + secret}
 	byHash := Options{Token: byToken.Token, CACertHashes: []string{pubkeypin.Hash(certs[0])}}

@@ -163,6 +163,7 @@ func (s *nodeStore) snapshot(ctx context.Context, daemonID string, adopted bool)
 			Offline: cached.offline, ReadyChangedAt: cached.readyChangedAt, LeaseFreshUntil: s.leaseFreshUntil[name],
 			RequestedRevision: cached.Annotations[request], State: cached.state(daemonID, adopted),
 		}
+		// An active PoolRun blocks the node's update, as the active move of another daemon in the sequence does.
 		if run := cached.Labels[v1alpha1.ActivePoolRunLabel]; run != "" {
 			nodes[i].OtherDaemonMove = rollout.OtherDaemonMove{Status: rollout.MoveActive, PoolRun: run}
 		}

@@ -12,8 +12,8 @@ import (
 
 // usedTokenAnnotation returns the annotation that stores the key which used a replacement token, that is
 // a join token that lets one new machine take an existing node's name. The annotation is on the
-// ConfigMap of revoked nodes, which outlives the Node, and is updated in the same write as the old node's
-// entry.
+// ConfigMap of revoked nodes, which outlives the Node, and is updated in the same write that revokes the old
+// node's certificates.
 func usedTokenAnnotation(csr *signingRequest) string {
 	return nodeconfig.UsedTokenPrefix + strings.TrimPrefix(csr.Spec.Username, tokenapi.BootstrapUserPrefix)
 }

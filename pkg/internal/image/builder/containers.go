@@ -87,6 +87,7 @@ func (b *build) pullContainer(ctx context.Context, name container.Name) (image.C
 	if strings.HasPrefix(name.Repository, localRegistry) {
 		return c, fmt.Errorf("%s does not exist in any registry: add it with CONTAINER NAME:TAG FILE, or --archive", name)
 	}
+	// An image that is referenced by digest keeps its uncompressed layers. importContainer compresses those of others.
 	byDigest := name.Digest != ""
 	name, err := b.pinToDigest(name, func() (string, error) { return b.resolveTag(ctx, name) })
 	if err != nil {

@@ -74,7 +74,7 @@ func New(ctx context.Context, config Config) *Server {
 	return &Server{ctx: ctx, config: config, cache: newCache(config), jobs: map[pair]*job{}}
 }
 
-// Open implements registry.Source.
+// Open implements registry.Source. fromStart means that the caller will read from the first byte.
 func (s *Server) Open(ctx context.Context, ref registry.Ref, fromStart bool) (registry.Content, error) {
 	if ref.Kind == registry.Blob {
 		return registry.OCILayout(s.cache.dir).Open(ctx, ref, fromStart)
@@ -123,8 +123,8 @@ func (s *Server) startJob(p pair) *job {
 	return started
 }
 
-// Local is a registry.Source for the image mirror of a host with an image store in this directory. It answers None for
-// the blobs that are there, since reading one is faster than applying a delta.
+// Local is a registry.Source for the image mirror of a host with an image store in this directory. It answers None
+// (no delta: download the whole blob) for the blobs that are there, since reading one is faster than applying a delta.
 type Local string
 
 // Open implements registry.Source.

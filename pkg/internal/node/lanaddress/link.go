@@ -62,8 +62,8 @@ func (l *link) probe(address netip.Addr) error {
 	return l.request(netip.IPv4Unspecified(), address, make(net.HardwareAddr, 6))
 }
 
-// announce sends a gratuitous ARP request. Hosts ignore a request's target hardware address, so it carries the tag by
-// which the site's nodes tell each other from other devices.
+// announce sends a gratuitous ARP request. Hosts ignore a request's target hardware address, so it carries
+// serviceTag: a value that is the same on all nodes that serve the Service, and tells them apart from other devices.
 func (l *link) announce(address netip.Addr, serviceTag net.HardwareAddr) error {
 	return l.request(address, address, serviceTag)
 }

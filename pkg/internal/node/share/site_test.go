@@ -137,7 +137,7 @@ func (s *testSite) addNode(host byte, edits ...func(*Service)) testNode {
 	return testNode{service, mirror.URL}
 }
 
-// addFaultyPeer answers queries as a node does, and serves the handler with a certificate of the CA.
+// addFaultyPeer answers the peers' discovery queries as a node does, and serves the handler with a certificate of ca.
 func (s *testSite) addFaultyPeer(host byte, ca *nodetest.CA, handler http.HandlerFunc) {
 	caPEM, err := os.ReadFile(s.ca.File)
 	require.NoError(s, err)
