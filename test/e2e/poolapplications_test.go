@@ -15,7 +15,7 @@ import (
 )
 
 // shopSuite has a pool for each shop, and the sample per-pool application "till" (a cash register). Its pod serves its
-// version, its pool's greeting and the pool's name.
+// version, its pool's greeting (hello, or the German moin or servus) and the pool's name.
 type shopSuite struct{ clusterfileSetup }
 
 // buildImage derives an image from a demo image. Its till exits if the version is "crash". A hook logs each upgrade in

@@ -74,7 +74,8 @@ func (d Daemon) storeUneditedTemplate(key string, template *corev1.PodTemplateSp
 		}
 	}
 	if !placed {
-		all = append(all, uneditedEntry{[]string{key}, withRestartAnnotation(template, "")})
+		withoutRestartAnnotation := withRestartAnnotation(template, "")
+		all = append(all, uneditedEntry{[]string{key}, withoutRestartAnnotation})
 	}
 	delete(d.Annotations, uneditedTemplatesAnnotation)
 	for all = lists.Filter(all, func(o uneditedEntry) bool { return len(o.Pools) > 0 }); len(all) > 0; all = all[1:] {

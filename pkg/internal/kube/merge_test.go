@@ -10,6 +10,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
+// newKubeconfig returns a kubeconfig as yurtadm writes it: ControlPlaneExtension marks each cluster entry as its own.
 func newKubeconfig(ca string, controlPlanes ...string) *clientcmdapi.Config {
 	config := clientcmdapi.NewConfig()
 	config.AuthInfos["shops-admin"] = &clientcmdapi.AuthInfo{Token: ca}

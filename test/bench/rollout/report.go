@@ -14,6 +14,7 @@ import (
 
 const mebibyte = 1 << 20
 
+// report prints the results. OTHER LOAD is how many cores were busy with work that is not part of the benchmark.
 func report(out io.Writer, s settings, results []*result) {
 	fmt.Fprintf(out, "\n%d pools, maxUnavailable %s, pods ready after %s, Leases of %s, %d cores\n\n", s.pools, budget, s.podStartTime, s.lease, runtime.NumCPU())
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)

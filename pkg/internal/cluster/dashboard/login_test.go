@@ -41,6 +41,7 @@ func TestOnlyLoopbackIsListenedOn(t *testing.T) {
 	require.ErrorContains(t, err, "choose another port")
 }
 
+// A login exchanges a one-time token for the key that the browser then sends, and announces the next token.
 func TestATokenLogsInOnce(t *testing.T) {
 	s := newTestServer(newSampleCluster().snapshot(), Options{})
 	var next string

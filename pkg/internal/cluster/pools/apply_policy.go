@@ -96,8 +96,8 @@ func describePolicyDrift(drift []policyDrift) (changes []plan.Change) {
 	return changes
 }
 
-// withOpenWindow runs a rollout outside the pools without the policy's window. The pools' rollouts start only after it,
-// and the command would otherwise have to run until the window opens.
+// withOpenWindow runs the rollout of the daemons' default subsets without the policy's window. The pools' rollouts
+// start only after it, and the command would otherwise have to run until the window opens.
 func (a *Applier) withOpenWindow(ctx context.Context, all []daemons.Daemon, rollOut func() error) error {
 	if a.policy.to.cluster.Window == nil {
 		return rollOut()

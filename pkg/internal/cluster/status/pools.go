@@ -77,6 +77,7 @@ func (o *observed) poolStatus() []PoolStatus {
 		}
 		for _, application := range o.applications {
 			if release := application.Releases[pool.Name]; release != nil && (release.TargetRevision != apps.NoRevision || application.IsInstalled(pool.Name)) {
+				// OwnVersion means a version override. pins.Daemons also lists the applications that have one.
 				row.Applications = append(row.Applications, ApplicationStatus{
 					Name: application.Name, Namespace: release.Namespace, Version: release.TargetVersion, Phase: release.Phase,
 					Installed: rollout.VersionOf(&application.Spec, release.Installed.Revision), OwnVersion: slices.Contains(pins.Daemons, application.Key()),

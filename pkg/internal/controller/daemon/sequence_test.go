@@ -24,6 +24,7 @@ func TestOtherDaemonMoveStatusFollowsNodeLabelsAndLastPlan(t *testing.T) {
 	moving := observe(encodeState("cni", adopted, rollout.State{Move: rollout.Move{Stage: rollout.Moving, To: "r1"}}))
 	soaking := observe(encodeState("cni", adopted, rollout.State{Move: rollout.Move{Stage: rollout.Soaking, To: "r1"}}))
 
+	// earlier and later are the wanted statuses if the other daemon has a lower or a higher position in the sequence.
 	for name, c := range map[string]struct {
 		node           *cachedNode
 		summary        planSummary

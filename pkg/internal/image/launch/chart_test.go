@@ -65,6 +65,7 @@ func packagedChart(t *testing.T) string {
 }
 
 func TestValuesFilesAreMergedInOrder(t *testing.T) {
+	const sizeXInUTF16 = "\xff\xfes\x00i\x00z\x00e\x00:\x00 \x00x\x00\r\x00\n\x00"
 	for arguments, want := range map[string]string{
 		"web local://shop local://values.yaml":                                             "web-blue-s",
 		"web local://prod.yaml local://shop":                                               "web-green-l",
@@ -78,7 +79,7 @@ func TestValuesFilesAreMergedInOrder(t *testing.T) {
 	} {
 		inputs := chart()
 		inputs["shop.tgz"], inputs["values.yaml"], inputs["prod.yaml"] = packagedChart(t), "colour: blue", "{colour: green, size: l}"
-		inputs["env/values.yaml.tmpl"], inputs["windows.yml"] = "colour: {{ .COLOUR }}", "\xff\xfes\x00i\x00z\x00e\x00:\x00 \x00x\x00\r\x00\n\x00"
+		inputs["env/values.yaml.tmpl"], inputs["windows.yml"] = "colour: {{ .COLOUR }}", sizeXInUTF16
 		inputs["d/templates/d.yaml"], inputs["d/charts/db/Chart.yaml"] = inputs["shop/templates/d.yaml"], inputs["shop/charts/db/Chart.yaml"]
 		step := plan(t, build(t, inputs, "ENV COLOUR=pink\nAPP "+arguments+"\nLAUNCH web"), launch.Overrides{}).Steps[0]
 		require.Contains(t, strings.Fields(names(t, step)), want, arguments)
@@ -151,6 +152,7 @@ func TestChartOfAnEarlierImageWithoutAReleaseNameIsAppliedAsManifests(t *testing
 }
 
 func TestInvalidChartFailsTheBuild(t *testing.T) {
+	// Each case has the arguments of APP, and the path and content of one file to add or replace.
 	for want, change := range map[string][3]string{
 		"needs Kubernetes <1.30, and the image has v1.36.8": {"web local://shop", "shop/Chart.yaml", `{apiVersion: v2, name: shop, version: 1.0.0, kubeVersion: "<1.30"}`},
 		"its dependency cache is missing":                   {"web local://shop", "shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0, dependencies: [{name: cache}]}"},

@@ -17,7 +17,7 @@ type Ranges []Range
 // AddressAsNumber returns an IPv4 address as it is in a Range.
 func AddressAsNumber(address netip.Addr) uint32 { return binary.BigEndian.Uint32(address.AsSlice()) }
 
-// Address is the inverse of Number.
+// Address is the inverse of AddressAsNumber.
 func Address(number uint32) netip.Addr {
 	var octets [4]byte
 	binary.BigEndian.PutUint32(octets[:], number)

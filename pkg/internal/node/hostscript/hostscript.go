@@ -25,6 +25,8 @@ const (
 	bootIDFile = "/proc/sys/kernel/random/boot_id"
 )
 
+// wrapper runs a script, and saves its output and exit status in the directory of the attempt's record.
+//
 //go:embed wrapper.sh
 var wrapper []byte
 
@@ -32,7 +34,7 @@ var wrapper []byte
 type Request struct {
 	// ID identifies the PoolRun.
 	ID string
-	// Retries must be greater than at the last start for a script that has failed to start again.
+	// Retries counts the requested retries. A failed script starts again only if it has grown since the last start.
 	Retries int32
 	Timeout time.Duration
 	Script  script.Script

@@ -11,7 +11,9 @@ import (
 )
 
 func TestSitePortsAreAddedAsApplyWouldAndAFailedReloadIsRepeated(t *testing.T) {
-	earlier, current := templates.Ports{TCP: []uint16{10250}, UDP: []uint16{8472}}, templates.Ports{TCP: []uint16{10250, 7450, 7451}, UDP: []uint16{7450, 7451, 8472}}
+	const gossipPort, downloadSharingPort = 7450, 7451
+	earlier := templates.Ports{TCP: []uint16{10250}, UDP: []uint16{8472}}
+	current := templates.Ports{TCP: []uint16{10250, gossipPort, downloadSharingPort}, UDP: []uint16{gossipPort, downloadSharingPort, 8472}}
 	for file, render := range map[string]func(templates.Ports) ([]byte, error){
 		"/etc/ufw/applications.d/yurtadm":     func(p templates.Ports) ([]byte, error) { return templates.UFWProfile(p).Render() },
 		"/etc/firewalld/services/yurtadm.xml": func(p templates.Ports) ([]byte, error) { return templates.FirewalldService(p).Render() },

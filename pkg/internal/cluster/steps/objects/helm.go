@@ -112,6 +112,7 @@ func (a *Applications) planReleaseRepair(p *steps.Plan, app launch.Step, release
 	default:
 		action := fmt.Sprintf("drift: revert helm upgrade or rollback of %s", release)
 		if name = stepid.RevertEdit.Named(action); !force {
+			// The plan lists the change as skipped, with the flag that it needs.
 			p.Summary.Changes = append(p.Summary.Changes, plan.Change{ID: stepid.RevertEdit, Action: action, Needs: forceFlag})
 			return false
 		}

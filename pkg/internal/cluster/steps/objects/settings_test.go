@@ -23,6 +23,7 @@ func TestAdoptedOriginalIsNotUpdatedByChangeOrRollback(t *testing.T) {
 		s := &DaemonSettings{Daemons: []daemons.Daemon{d}, Applied: applied, Wanted: wanted}
 		return s.isProtected(original) || s.alreadyHasDesiredVersion(original)
 	}
+	// An adopted original is protected from an update to other content while revisions still read it.
 	require.True(t, isSkipped(good, bad, false))
 	require.True(t, isSkipped(bad, good, false))
 	require.False(t, isSkipped(bad, good, true), "an original whose adoption has ended has had the other content")
