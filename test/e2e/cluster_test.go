@@ -195,7 +195,7 @@ func (st status) checkHealthy(pools map[string]string) error {
 }
 
 func (s *testSetup) podsReachEachOther(t *testing.T) {
-	s.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersion))
+	s.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersionScript))
 	for pod, node := range map[string]string{"server": "edge3", "client": "edge1"} {
 		s.kubectlApply(t, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {app.kubernetes.io/name: %[1]s}},
 			spec: {nodeName: %s, containers: [{name: web, image: "example.com/web:7"}]}}`, pod, node))
@@ -288,8 +288,8 @@ func (s *testSetup) badInputChangesNoCluster(t *testing.T) {
 	require.Equal(t, before, s.snapshot(t))
 }
 
-// requireCNI checks that a host has exactly the CNI plugins of one upstream version, such as "1.8".
-func (s *testSetup) requireCNI(t *testing.T, host, version string) {
+// requireCNIPluginVersion checks that a host has exactly the CNI plugins of one upstream version, such as "1.8".
+func (s *testSetup) requireCNIPluginVersion(t *testing.T, host, version string) {
 	t.Helper()
 	for _, plugin := range []string{"bridge", "host-local", "loopback", "portmap"} {
 		require.Equal(t, builtChecksum(t, "cni-plugins-"+version, plugin), s.runOn(t, host, "sha256sum </opt/cni/bin/"+plugin), "%s on %s", plugin, host)
@@ -308,7 +308,7 @@ func sha256sumOutput(data []byte) string { return fmt.Sprintf("%x  -", sha256.Su
 
 func (s *testSetup) upgradeChangesOnePool(t *testing.T) {
 	require.Equal(t, "1", s.servedVersion(t, "hello", "edge1"))
-	s.requireCNI(t, "edge1", "1.8")
+	s.requireCNIPluginVersion(t, "edge1", "1.8")
 	untouched := func() []string {
 		return slices.Concat(
 			podAndContainerIDs(s.pods(t, onNode("edge3"))), podAndContainerIDs(s.pods(t, onNode("cp2"))),
@@ -322,11 +322,11 @@ func (s *testSetup) upgradeChangesOnePool(t *testing.T) {
 	for _, node := range []string{"edge1", "edge2"} {
 		pods := s.pods(t, withAppName("hello"), onNode(node))
 		require.True(t, len(pods) == 1 && isReady(&pods[0]), "upgrade exited before the rollout completed")
-		s.requireCNI(t, node, "1.9")
+		s.requireCNIPluginVersion(t, node, "1.9")
 		require.Equal(t, "2", s.servedVersion(t, "hello", node))
 	}
 	require.Equal(t, "1", s.servedVersion(t, "hello", "edge3"))
-	s.requireCNI(t, "edge3", "1.8")
+	s.requireCNIPluginVersion(t, "edge3", "1.8")
 	require.Equal(t, before, untouched())
 
 	st := s.status(t)
@@ -359,10 +359,10 @@ func (s *testSetup) firstControlPlaneFails(t *testing.T) {
 	s.connect(t)
 	s.yurtadm(t, "upgrade", "--pool", "two", "--image", repoPath(t, "dist", "demo-v2.tar"), "--daemon", "hello", "--soak", "0")
 	require.Equal(t, "2", s.servedVersion(t, "hello", "edge4"))
-	s.requireCNI(t, "edge4", "1.8")
+	s.requireCNIPluginVersion(t, "edge4", "1.8")
 	s.yurtadm(t, "upgrade", "--pool", "two", "--daemon", "hello", "--set", "hello=yurtadm.local/hello:1", "--soak", "0")
 	require.Equal(t, "1", s.servedVersion(t, "hello", "edge3"))
-	s.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:8", serveVersion))
+	s.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:8", serveVersionScript))
 	require.Contains(t, strings.Join(s.status(t).Problems, "\n"), "the API server on cp1: ")
 
 	// By the time that cp1 is not Ready, any other failed node would not be Ready either.

@@ -142,7 +142,7 @@ const trafficHost = "edge1"
 // second. The Service's pod runs on the node named by server.
 func (s clusterfileSetup) startTraffic(t *testing.T, file, server string) {
 	const host = trafficHost
-	s.newOperator(t).yurtadm(t, "image", "add", "-f", file, writeShellImage(t, "example.com/web:7", serveVersion))
+	s.newOperator(t).yurtadm(t, "image", "add", "-f", file, writeShellImage(t, "example.com/web:7", serveVersionScript))
 	s.runPod(t, "server", server)
 	s.kubectl(t, "expose", "pod", "server", "--port=80", "--target-port=8080")
 	s.kubectl(t, "create", "namespace", "writes")
@@ -161,9 +161,9 @@ END
 touch /root/failed-calls; systemd-run -q --unit write sh /root/write; systemd-run -q --unit call sh /root/call `+service)
 }
 
-// requireTraffic checks that no write was lost and no Service request failed since the last check.
+// requireNoTrafficLost checks that no write was lost and no Service request failed since the last check.
 // It returns the longest API outage in seconds.
-func (s clusterfileSetup) requireTraffic(t *testing.T) (longest float64) {
+func (s clusterfileSetup) requireNoTrafficLost(t *testing.T) (longest float64) {
 	const host = trafficHost
 	s.awaitScript(t, host, `[ $(( $(date +%s%3N) - $(tail -n 1 /root/written | cut -d' ' -f2) )) -lt 2000 ]`)
 	lines := strings.Split(s.runOn(t, host, "mv /root/written /root/read; cat /root/read"), "\n")

@@ -45,7 +45,7 @@ func (d defaultSettingsSuite) commandsRunOnce(t *testing.T) {
 func (d defaultSettingsSuite) indexIsPulledByDigest(t *testing.T) {
 	// Borrow another suite's container registry. Its author, the user who builds images, is the operator here.
 	ownImageSuite{testSetup: d.testSetup, author: d.testSetup}.startRegistry(t)
-	native, err := tarball.ImageFromPath(writeShellImage(t, "example.com/multi:9", serveVersion), nil)
+	native, err := tarball.ImageFromPath(writeShellImage(t, "example.com/multi:9", serveVersionScript), nil)
 	require.NoError(t, err)
 	index := mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: native, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: runtime.GOARCH}}})
 	for _, platform := range []v1.Platform{{OS: "linux", Architecture: "s390x"}, {OS: "unknown", Architecture: "unknown"}} {

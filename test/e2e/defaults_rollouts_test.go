@@ -39,7 +39,7 @@ func (d defaultSettingsSuite) crashStopsAtOneNode(t *testing.T) {
 // buildImageWithPrice builds the cluster image demo-v1 with a daemon "hello" that has no probe. The daemon serves
 // the price from its ConfigMap over HTTP, and exits if the price is "bad".
 func (d defaultSettingsSuite) buildImageWithPrice(t *testing.T, price string) string {
-	container, err := os.ReadFile(writeShellImage(t, "example.com/prices:1", serveVersion))
+	container, err := os.ReadFile(writeShellImage(t, "example.com/prices:1", serveVersionScript))
 	require.NoError(t, err)
 	return d.deriveImage(t, repoPath(t, "dist", "demo-v1.tar"),
 		"LABEL org.opencontainers.image.title=price-"+price+"\nCONTAINER --archive=prices.tar example.com/prices:1\nDAEMON prices.yaml",
@@ -52,7 +52,7 @@ func (d defaultSettingsSuite) buildImageWithPrice(t *testing.T, price string) st
   affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: apps.openyurt.io/nodepool, operator: Exists}]}]}}},
   containers: [{name: hello, image: "example.com/prices:1", command: [sh, -c, %q, "$(PRICE)"],
    env: [{name: PRICE, valueFrom: {configMapKeyRef: {name: prices, key: price}}}]}]}}}}
-`, price, `[ "$0" != bad ] || exit 1; `+serveVersion)})
+`, price, `[ "$0" != bad ] || exit 1; `+serveVersionScript)})
 }
 
 func (d defaultSettingsSuite) configMapIsVersioned(t *testing.T) {

@@ -31,6 +31,6 @@ func (d defaultSettingsSuite) baseClusterfile(t *testing.T) clusterfileContent {
 func (d defaultSettingsSuite) create(t *testing.T) {
 	d.yurtadm(t, "init", "-f", d.writeClusterfile(t, d.baseClusterfile(t)))
 	d.connect(t)
-	d.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersion))
+	d.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersionScript))
 	d.awaitHealthy(t)
 }

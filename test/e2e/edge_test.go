@@ -54,7 +54,7 @@ func (e *edgeSuite) initAsOpenYurt(t *testing.T) {
 	e.connect(t)
 	require.Equal(t, "10.244.0.0/24", e.node(t, "cp1").Spec.PodCIDR)
 	require.Equal(t, "10.100.0.1", e.kubectl(t, "get", "service", "kubernetes", "-o", "jsonpath={.spec.clusterIP}"))
-	e.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersion))
+	e.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersionScript))
 }
 
 func (e *edgeSuite) rejectedJoins(t *testing.T) {
@@ -245,7 +245,7 @@ func (e *edgeSuite) cniUpgrade(t *testing.T) {
 	e.awaitPods(t, started, withAppName("stream"))
 	require.Empty(t, e.kubectl(t, "get", "events", "--field-selector=reason=FailedCreatePodSandBox", "-o", "name"))
 	for _, host := range []string{"north1", "north2"} {
-		e.requireCNI(t, host, "1.9")
+		e.requireCNIPluginVersion(t, host, "1.9")
 	}
 
 	e.runOn(t, "north1", podExecScript("first", "touch /over"))
@@ -276,7 +276,7 @@ systemd-run -q --unit trap sh /root/trap`)
 	require.NoError(t, errors.Join(north1.PowerOff(), north1.PowerOn(t.Context())))
 	e.yurtadm(t, "rollout", "status", "--pool", "north", "--daemon", "cni", "--wait")
 	e.awaitScript(t, "north1", fmt.Sprintf(`[ "$(sha256sum </opt/cni/bin/portmap)" = %q ] && ! ls -A /opt/cni/bin | grep partial`, builtChecksum(t, "cni-plugins-1.8", "portmap")))
-	e.requireCNI(t, "north1", "1.8")
+	e.requireCNIPluginVersion(t, "north1", "1.8")
 }
 
 // runningProgramsScript is a script that prints the digests of the programs that a host's units are running.

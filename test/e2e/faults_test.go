@@ -53,7 +53,7 @@ func (f faultsSuite) join(t *testing.T) {
 func (f faultsSuite) upgradePool(t *testing.T) {
 	f.runAndVerify(t, "cp1 cp2 cp3 edge2", "upgrade", "--pool", "two", "--image", repoPath(t, "dist", "demo-v2.tar"), "--soak", "0")
 	require.Equal(t, "2", f.servedVersion(t, "hello", "edge2"))
-	f.requireCNI(t, "edge2", "1.9")
+	f.requireCNIPluginVersion(t, "edge2", "1.9")
 	require.Equal(t, "1", f.servedVersion(t, "hello", "edge1"))
 }
 

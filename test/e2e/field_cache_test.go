@@ -59,8 +59,8 @@ func (f *fieldSuite) oldImagesAreUnpinned(t *testing.T) {
 func (f *fieldSuite) pullPolicyAlwaysStartsOffline(t *testing.T) {
 	const image = "example.com/moving:stable"
 	publish := func(version string) {
-		// The script serveVersion serves $0 over HTTP. That would be the tag, which is the same for both versions.
-		f.yurtadm(t, "image", "add", writeShellImage(t, image, strings.ReplaceAll(serveVersion, "$0", version)))
+		// serveVersionScript serves $0 over HTTP. That would be the tag, which is the same for both versions.
+		f.yurtadm(t, "image", "add", writeShellImage(t, image, strings.ReplaceAll(serveVersionScript, "$0", version)))
 	}
 	publish("first")
 	f.kubectlApply(t, `{apiVersion: v1, kind: Pod, metadata: {name: always, labels: {app.kubernetes.io/name: always}}, spec: {nodeName: shop1,

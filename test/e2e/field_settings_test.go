@@ -66,7 +66,7 @@ func (f *fieldSuite) startPrivateRegistry(t *testing.T, host string) (address, c
 	// author is a second user on this machine, with a home directory of its own.
 	local := ownImageSuite{testSetup: f.testSetup, author: &testSetup{lab: f.lab, home: t.TempDir()}}
 	local.startRegistry(t)
-	img, err := tarball.ImageFromPath(writeShellImage(t, "example.com/private:3", serveVersion), nil)
+	img, err := tarball.ImageFromPath(writeShellImage(t, "example.com/private:3", serveVersionScript), nil)
 	require.NoError(t, err)
 	require.NoError(t, remote.Write(name.MustParseReference(registry+"/private:3"), img, remote.WithTransport(&http.Transport{DialContext: f.lab.DialContext})))
 

@@ -52,7 +52,7 @@ func (f *fieldSuite) create(t *testing.T) {
 	f.runOn(t, "cp1", disableIPv6)
 	f.yurtadm(t, "init", "-f", f.writeClusterfile(t, f.baseClusterfile(t)))
 	f.connect(t)
-	f.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersion))
+	f.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersionScript))
 	token := f.createToken(t, "--pool", "shop", "--site", "shop")
 	for _, host := range []string{"shop1", "shop2"} {
 		f.runOn(t, host, f.shopSite.joinCommand(token))

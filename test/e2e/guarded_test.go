@@ -183,7 +183,7 @@ func (g guardedSuite) podsPassFirewalls(t *testing.T) {
 }
 
 func (g guardedSuite) allHostsLosePower(t *testing.T) {
-	g.yurtadm(t, "image", "add", writeShellImage(t, "example.com/unused:1", serveVersion))
+	g.yurtadm(t, "image", "add", writeShellImage(t, "example.com/unused:1", serveVersionScript))
 	g.runOn(t, "edge3", "ctr -n k8s.io images pull --local --hosts-dir /etc/containerd/certs.d example.com/unused:1")
 	g.kubectl(t, "create", "configmap", "last-words", "--from-literal=key=value")
 	server := g.awaitPods(t, 1, withAppName("server"))[0]

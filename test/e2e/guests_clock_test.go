@@ -89,7 +89,7 @@ func testLongOutage(t *testing.T) {
 			g.runOn(t, "reused", site.joinCommand(g.createToken(t, "--pool", "others")))
 			g.yurtadm(t, "node", "remove", "reused")
 			require.NoError(t, g.lab.Host("reused").Reinstall(t.Context()))
-			g.putYurtadm(t, "reused")
+			g.copyYurtadmTo(t, "reused")
 			g.runOn(t, "reused", site.joinCommand(g.createToken(t, "--pool", "others")))
 			require.NoError(t, site.Disconnect())
 			g.yurtadm(t, "node", "remove", "removed")

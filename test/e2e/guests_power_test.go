@@ -184,7 +184,7 @@ func (p *powerCutSuite) upgradeCNI(t *testing.T, guest string, random *rand.Rand
 			"[ /opt/cni/bin -nt /run/upgrade ]", "[ /opt/cni/bin/bridge -nt /run/upgrade ]", "[ /opt/cni/bin/portmap -nt /run/upgrade ]")
 		p.cutPower(t, guest, random, moment[0], func() {})
 		p.awaitRecovery(t, guest, "cni")
-		p.requireCNI(t, guest, version)
+		p.requireCNIPluginVersion(t, guest, version)
 	}
 }
 

@@ -59,7 +59,7 @@ func (g guestSuite) createCluster(t *testing.T, extraYAML string) {
 	require.NoError(t, g.lab.Host("cp1").SetCPUWeight(4))
 	g.yurtadm(t, "init", "-f", g.writeClusterfile(t, clusterfileContent{image: repoPath(t, "dist", "demo-v1.tar"), controlPlanes: "cp1", extraYAML: extraYAML}))
 	g.connect(t)
-	g.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersion))
+	g.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersionScript))
 }
 
 func (s *testSetup) addGuest(t *testing.T, name string, guest lab.Guest) {
@@ -72,7 +72,7 @@ func (g guestSuite) addGuestBehindNAT(t *testing.T, name string, guest lab.Guest
 	site := g.siteOf(t, name)
 	require.NoError(t, site.AddGuests(t.Context(), guest, name))
 	g.requireStockDebian(t, name, guest)
-	g.putYurtadm(t, name)
+	g.copyYurtadmTo(t, name)
 	return site
 }
 
@@ -117,7 +117,7 @@ func (s *testSetup) runSamplePod(t *testing.T, guest string) {
 	name := "till-" + guest
 	s.kubectlApply(t, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %[1]s, labels: {app.kubernetes.io/name: %[1]s}}, spec: {
 		nodeName: %[2]s, terminationGracePeriodSeconds: 1, containers: [{name: web, image: "example.com/web:7", imagePullPolicy: Always,
-		command: [sh, -c, %[3]q, %[1]s], ports: [{containerPort: 8080, hostPort: 8080}]}]}}`, name, guest, serveVersion))
+		command: [sh, -c, %[3]q, %[1]s], ports: [{containerPort: 8080, hostPort: 8080}]}]}}`, name, guest, serveVersionScript))
 	s.kubectl(t, "expose", "pod", name, "--port=80", "--target-port=8080")
 	pod := s.awaitPods(t, 1, withAppName(name))[0]
 	s.awaitSamplePod(t, guest)

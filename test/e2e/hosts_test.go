@@ -66,8 +66,8 @@ spec:
 		subtest{"a pool's own image adds a daemon to that pool", func(t *testing.T) {
 			// demo-v1.tar adds version 1 of the example daemon "hello", and has older CNI plugins than the edge image.
 			require.Equal(t, "1", s.servedVersion(t, "hello", "edge1"))
-			s.requireCNI(t, "edge1", "1.8")
-			s.requireCNI(t, "cp1", "1.9")
+			s.requireCNIPluginVersion(t, "edge1", "1.8")
+			s.requireCNIPluginVersion(t, "cp1", "1.9")
 			require.Contains(t, s.yurtadm(t, init...), "Nothing was changed")
 		}},
 		subtest{"a large blob resumes by SFTP, and is also uploaded without SFTP", func(t *testing.T) {

@@ -59,7 +59,7 @@ func (i identitySuite) baseClusterfile(t *testing.T) clusterfileContent {
 func (i identitySuite) create(t *testing.T) {
 	i.yurtadm(t, "init", "-f", i.writeClusterfile(t, i.baseClusterfile(t)))
 	i.connect(t)
-	i.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersion))
+	i.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersionScript))
 	i.kubectlApply(t, webPodYAML("server", "server", "edge1"))
 	i.kubectl(t, "expose", "pod", "server", "--port=80", "--target-port=8080")
 	i.awaitPods(t, 1, withAppName("server"))

@@ -93,7 +93,7 @@ func (o ownImageSuite) path(name string) string { return filepath.Join(o.author.
 
 func (o ownImageSuite) build(t *testing.T, version string) string {
 	archive := o.path("site-v" + version + ".tar")
-	require.NoError(t, os.Rename(writeShellImage(t, "example.com/meter:"+version, serveVersion), o.path("site/meter-"+version+".tar")))
+	require.NoError(t, os.Rename(writeShellImage(t, "example.com/meter:"+version, serveVersionScript), o.path("site/meter-"+version+".tar")))
 	o.author.yurtadm(t, "image", "build", o.path("site"), "--build-arg", "METER="+version, "-o", archive)
 	return archive
 }
@@ -104,7 +104,7 @@ func (o ownImageSuite) sign(t *testing.T, archive, key string) {
 
 func (o ownImageSuite) publish(t *testing.T) {
 	o.startRegistry(t)
-	agent, err := tarball.ImageFromPath(writeShellImage(t, "example.com/agent:5", serveVersion), nil)
+	agent, err := tarball.ImageFromPath(writeShellImage(t, "example.com/agent:5", serveVersionScript), nil)
 	require.NoError(t, err)
 	require.NoError(t, remote.Write(name.MustParseReference(registry+"/agent:5"), agent, remote.WithTransport(&http.Transport{DialContext: o.lab.DialContext})))
 
@@ -193,7 +193,7 @@ func (o ownImageSuite) upgrade(t *testing.T) {
 func (o ownImageSuite) garbageCollect(t *testing.T) {
 	stored := func() string { return o.yurtadm(t, "image", "list", "--store") }
 	o.yurtadm(t, "upgrade", "--pool", "one", "--unpin")
-	o.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersion))
+	o.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersionScript))
 	require.Regexp(t, `site-v2 +cluster +\w+ +ControllerRevision default/meter`, stored(), "the pool may roll back to it")
 
 	o.kubectl(t, "create", "deployment", "web", "--image=example.com/web:7", "--replicas=0")

@@ -75,7 +75,7 @@ func (l lifecycleSuite) scaleControlPlane(t *testing.T) {
 	}
 	l.awaitNode(t, "edge2", corev1.ConditionTrue)
 	l.requireEtcd(t, "cp1", "cp2", "cp3")
-	l.requireTraffic(t)
+	l.requireNoTrafficLost(t)
 }
 
 func (s clusterfileSetup) requireEtcd(t *testing.T, want ...string) {
@@ -94,7 +94,7 @@ func (l lifecycleSuite) drift(t *testing.T) {
 	l.applyAndVerify(t, l.clusterfileWith(t, "cp1 cp2 cp3", "edge2 pool: one, labels: {floor: '1'}"), "cp2 edge2")
 	l.runOn(t, "edge2", "runc --version; ctr version; ! grep -q debug /proc/$(systemctl show -p MainPID --value containerd)/cmdline")
 	l.runOn(t, "cp2", "systemctl is-active konnectivity-server; curl -skf https://127.0.0.1:10259/healthz")
-	l.requireTraffic(t)
+	l.requireNoTrafficLost(t)
 }
 
 const movedEdge2 = "edge2 pool: two, labels: {till: 'yes'}, taints: ['shop=a:PreferNoSchedule']"
@@ -107,7 +107,7 @@ func (l lifecycleSuite) addAndMove(t *testing.T) {
 	require.NotContains(t, edge2.Labels, "floor")
 	require.Equal(t, []corev1.Taint{{Key: "shop", Value: "a", Effect: corev1.TaintEffectPreferNoSchedule}}, edge2.Spec.Taints)
 	l.awaitNode(t, "edge3", corev1.ConditionTrue)
-	l.requireTraffic(t)
+	l.requireNoTrafficLost(t)
 }
 
 func (l lifecycleSuite) removeNode(t *testing.T) {
@@ -124,7 +124,7 @@ func (l lifecycleSuite) removeNode(t *testing.T) {
 	l.applyAndVerify(t, without, "edge3", "--prune")
 	require.Equal(t, "cp1 cp2 cp3 edge1 edge2 token1", l.kubectl(t, "get", "nodes", "-o", "jsonpath={.items[*].metadata.name}"))
 	l.requireOriginalState(t, "edge3")
-	l.requireTraffic(t)
+	l.requireNoTrafficLost(t)
 }
 
 func (l lifecycleSuite) outdatedFile(t *testing.T) {
@@ -159,7 +159,7 @@ func (l lifecycleSuite) outdatedFile(t *testing.T) {
 	l.newOperator(t).yurtadm(t, "reset", "--yes", "-f", file, "--pool", "three")
 	require.Equal(t, "data", l.runOn(t, "edge3", "cat /root/volume/file"))
 	l.requireOriginalState(t, "edge3")
-	l.requireTraffic(t)
+	l.requireNoTrafficLost(t)
 }
 
 func (l lifecycleSuite) withSettings(t *testing.T, controlPlanes string) clusterfileContent {
@@ -193,7 +193,7 @@ func (l lifecycleSuite) changeSettings(t *testing.T) {
 			curl -sf --cacert /etc/kubernetes/pki/ca.crt --resolve api.shops.example:6443:127.0.0.1 https://api.shops.example:6443/readyz`)
 	}
 	l.kubectl(t, "wait", "nodes", "--all", "--for=jsonpath={.status.capacity.pods}=77")
-	longestAPIOutageSeconds := l.requireTraffic(t)
+	longestAPIOutageSeconds := l.requireNoTrafficLost(t)
 	require.LessOrEqual(t, longestAPIOutageSeconds, 5.0)
 }
 
@@ -213,7 +213,7 @@ func (l lifecycleSuite) replaceFailed(t *testing.T) {
 	l.applyAndVerify(t, next, "cp4", "--prune")
 	l.requireEtcd(t, "cp2", "cp3", "cp4")
 	l.requireAPIEndpoints(t, "token1", "cp2", "cp3", "cp4")
-	l.requireTraffic(t)
+	l.requireNoTrafficLost(t)
 }
 
 func (l lifecycleSuite) reinstall(t *testing.T) {
@@ -222,7 +222,7 @@ func (l lifecycleSuite) reinstall(t *testing.T) {
 	l.plan(t, l.writeClusterfile(t, l.withSettings(t, "cp2 cp3 cp4"))).find(t, "remove-etcd-member", "cp2")
 	l.applyAndVerify(t, l.withSettings(t, "cp2 cp3 cp4"), "cp2")
 	l.requireEtcd(t, "cp2", "cp3", "cp4")
-	l.requireTraffic(t)
+	l.requireNoTrafficLost(t)
 }
 
 func (l lifecycleSuite) renew(t *testing.T) {
@@ -243,7 +243,7 @@ func (l lifecycleSuite) renew(t *testing.T) {
 	before := l.defaultNamespacePodIDs(t)
 	l.newOperator(t).yurtadm(t, "certs", "renew", "-f", file)
 	requireFresh()
-	longestAPIOutageSeconds := l.requireTraffic(t)
+	longestAPIOutageSeconds := l.requireNoTrafficLost(t)
 	require.LessOrEqual(t, longestAPIOutageSeconds, 5.0)
 
 	for _, controlPlane := range controlPlanes {
@@ -260,5 +260,5 @@ func (l lifecycleSuite) renew(t *testing.T) {
 	requireFresh()
 	l.requireTunnel(t, "server") // The pod that startTraffic started.
 	require.Equal(t, before, l.defaultNamespacePodIDs(t))
-	l.requireTraffic(t)
+	l.requireNoTrafficLost(t)
 }

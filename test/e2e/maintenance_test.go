@@ -218,7 +218,7 @@ func (m maintenanceSuite) automaticRenewal(t *testing.T) {
 	// The kubeconfig has a context for each control plane. "shops" is the cluster's name.
 	m.kubectl(t, "config", "use-context", "shops-"+m.addresses("cp1"))
 	const maxAPIOutageSeconds = 10.0
-	require.LessOrEqual(t, m.requireTraffic(t), maxAPIOutageSeconds)
+	require.LessOrEqual(t, m.requireNoTrafficLost(t), maxAPIOutageSeconds)
 	require.NotContains(t, m.yurtadmOutput(t, "certs", "check"), "expired")
 	m.awaitHealthy(t)
 }

@@ -34,7 +34,7 @@ func (s *testSetup) addNATSite(t *testing.T, options lab.SiteOptions, controlPla
 		require.NoError(t, behindNAT.AddHosts(t.Context(), hosts...))
 	}
 	for _, host := range hosts {
-		s.putYurtadm(t, host)
+		s.copyYurtadmTo(t, host)
 	}
 	var forwarded []string
 	for _, controlPlane := range controlPlanes {
@@ -45,7 +45,7 @@ func (s *testSetup) addNATSite(t *testing.T, options lab.SiteOptions, controlPla
 	return natSite{behindNAT, strings.Join(forwarded, ",")}
 }
 
-func (s *testSetup) putYurtadm(t *testing.T, host string) {
+func (s *testSetup) copyYurtadmTo(t *testing.T, host string) {
 	require.NoError(t, s.lab.Host(host).Put(repoPath(t, "bin", "yurtadm"), "/root/yurtadm"))
 }
 
@@ -124,7 +124,7 @@ func (s *testSetup) runPod(t *testing.T, name, node string) corev1.Pod {
 	s.kubectlApply(t, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %[1]s, labels: {app.kubernetes.io/name: %[1]s}}, spec: {
 		nodeName: %[2]s, terminationGracePeriodSeconds: 1,
 		tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}],
-		containers: [{name: web, image: "example.com/web:7", command: [sh, -c, %[3]q, %[1]s]}]}}`, name, node, serveVersion))
+		containers: [{name: web, image: "example.com/web:7", command: [sh, -c, %[3]q, %[1]s]}]}}`, name, node, serveVersionScript))
 	return s.awaitPods(t, 1, withAppName(name))[0]
 }
 

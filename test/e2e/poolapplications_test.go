@@ -21,7 +21,7 @@ type shopSuite struct{ clusterfileSetup }
 // buildImage derives an image from a demo image. Its till exits if the version is "crash". A hook logs each upgrade in
 // the pool's volume.
 func (s shopSuite) buildImage(t *testing.T, demo, version string) string {
-	container, err := os.ReadFile(writeShellImage(t, "example.com/till:"+version, serveVersion))
+	container, err := os.ReadFile(writeShellImage(t, "example.com/till:"+version, serveVersionScript))
 	require.NoError(t, err)
 	const volume = `volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]`
 	return s.deriveImage(t, repoPath(t, "dist", demo+".tar"),
@@ -42,7 +42,7 @@ func (s shopSuite) buildImage(t *testing.T, demo, version string) string {
 {apiVersion: batch/v1, kind: Job, metadata: {name: migrate, annotations: {helm.sh/hook: pre-upgrade, helm.sh/hook-delete-policy: "hook-succeeded,before-hook-creation"}},
  spec: {template: {spec: {restartPolicy: Never, %[1]s,
   containers: [{name: migrate, image: example.com/till, command: [sh, -c, "echo -n '%[3]s ' >>/data/upgrades"], volumeMounts: [{name: data, mountPath: /data}]}]}}}}
-`, volume, `[ "${0%% *}" != crash ] || exit 1; `+serveVersion, version)})
+`, volume, `[ "${0%% *}" != crash ] || exit 1; `+serveVersionScript, version)})
 }
 
 func (s shopSuite) applicationPodInstances(t *testing.T, pool string) []string {

@@ -61,8 +61,8 @@ func (r fromReleaseSuite) addChart(t *testing.T, yurtadm func(*testing.T, ...str
 func (r fromReleaseSuite) create(t *testing.T) {
 	v1, v2 := filepath.Join(r.releaseDir, "dist", "demo-v1.tar"), filepath.Join(r.releaseDir, "dist", "demo-v2.tar")
 	require.NoError(t, os.CopyFS(filepath.Join(r.home, "site", "shop"), os.DirFS("testdata/shop")))
-	require.NoError(t, os.Rename(writeShellImage(t, "example.com/shop:1", serveVersion), filepath.Join(r.home, "site", "shop.tar")))
-	r.writeFile(t, "site/shop/serve.sh", serveVersion)
+	require.NoError(t, os.Rename(writeShellImage(t, "example.com/shop:1", serveVersionScript), filepath.Join(r.home, "site", "shop.tar")))
+	r.writeFile(t, "site/shop/serve.sh", serveVersionScript)
 	v1 = r.addChart(t, r.runReleased, v1)
 	t.Log(r.runReleased(t, "init", "-f", r.writeClusterfile(t, clusterfileContent{
 		image: v1, controlPlanes: "cp1", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: pinned"},
@@ -72,7 +72,7 @@ func (r fromReleaseSuite) create(t *testing.T) {
 	require.NoError(t, r.lab.Host("token1").Put(filepath.Join(r.releaseDir, "bin", "yurtadm"), "/root/yurtadm"))
 	r.runOn(t, "token1", "/root/"+r.runReleased(t, "token", "create", "--pool", "far", "--print-join-command"))
 
-	r.runReleased(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersion))
+	r.runReleased(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersionScript))
 	for _, node := range []string{"edge1", "edge2", "edge3", "token1"} {
 		r.kubectlApply(t, webPodYAML("on-"+node, "user", node))
 	}
@@ -99,7 +99,7 @@ func (r fromReleaseSuite) create(t *testing.T) {
 func webPodYAML(name, app, node string) string {
 	return fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %[1]s, labels: {app.kubernetes.io/name: %[2]s}}, spec: {
 		nodeName: %[3]s, terminationGracePeriodSeconds: 1,
-		containers: [{name: web, image: "example.com/web:7", command: [sh, -c, %[4]q, %[1]s]}]}}`, name, app, node, serveVersion)
+		containers: [{name: web, image: "example.com/web:7", command: [sh, -c, %[4]q, %[1]s]}]}}`, name, app, node, serveVersionScript)
 }
 
 // protectedState returns a value that changes if a user's pod restarts, or the pinned pool is updated.
@@ -216,9 +216,9 @@ func (r fromReleaseSuite) upgradeAll(t *testing.T) {
 	r.connect(t)
 	for _, host := range []string{"cp1", "edge1", "edge2"} {
 		r.requireCurrentYurtNode(t, host)
-		r.requireCNI(t, host, "1.9")
+		r.requireCNIPluginVersion(t, host, "1.9")
 	}
-	r.requireCNI(t, "token1", "1.8")
+	r.requireCNIPluginVersion(t, "token1", "1.8")
 	require.Equal(t, "demo-v2", r.status(t).image("pinned"))
 	r.requireProtectedStateUnchanged(t)
 
@@ -253,7 +253,7 @@ func (r fromReleaseSuite) updateOfflineNode(t *testing.T) {
 		return nil
 	})
 	require.Equal(t, "2", r.servedVersion(t, "hello", "token1"))
-	r.requireCNI(t, "token1", "1.9")
+	r.requireCNIPluginVersion(t, "token1", "1.9")
 	r.requireCurrentYurtNode(t, "token1")
 	// Only the pinned pool still runs the released programs, so it lacks the fixes of the current build (FixMissing).
 	eventually(t, 3*time.Minute, func() error {

@@ -72,7 +72,7 @@ func (r reportingSuite) create(t *testing.T) {
 	require.NoError(t, os.Rename(r.buildImage(t, "first"), r.image()))
 	r.yurtadm(t, "init", "-f", r.writeClusterfile(t, r.baseClusterfile()))
 	r.connect(t)
-	r.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersion))
+	r.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersionScript))
 	r.awaitPods(t, 1, withAppName("catalog"))
 	r.awaitHealthy(t)
 	r.yurtadm(t, "status", "--exit-code")

@@ -26,7 +26,7 @@ func testReset(t *testing.T) {
 	s.requireOriginalState(t, "cp3")
 	s.reconnect(t, file)
 	s.requireEtcd(t, "cp1", "cp2")
-	s.requireTraffic(t)
+	s.requireNoTrafficLost(t)
 	require.Empty(t, s.pods(t, client.MatchingFields{"spec.nodeName": "cp3"}))
 
 	s.newOperator(t).yurtadm(t, "join", "-f", file, "--pool", "one", "--hosts", s.addresses("cp3"))

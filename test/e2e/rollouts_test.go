@@ -28,7 +28,7 @@ func testRollouts(t *testing.T) {
 	s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", "demo-v1.tar"), "one edge1 edge2 edge3", "two edge4"))
 	s.connect(t)
 	for _, tag := range []string{"1", "2", "3"} {
-		s.yurtadm(t, "image", "add", writeShellImage(t, "example.com/agent:"+tag, serveVersion))
+		s.yurtadm(t, "image", "add", writeShellImage(t, "example.com/agent:"+tag, serveVersionScript))
 	}
 	// It is Ready for a while first, so that only a soak can detect the crash.
 	s.yurtadm(t, "image", "add", writeShellImage(t, "example.com/agent:crash", `mkdir /www; echo >/www/index.html; httpd -p 8080 -h /www; sleep 4; exit 1`))
@@ -183,7 +183,7 @@ func (s *testSetup) poolsAreManaged(t *testing.T) {
 	s.yurtadm(t, "rollout", "undo", "--pool", "two", "--no-wait")
 	s.yurtadm(t, "rollout", "undo", "--pool", "two") // This waits for the first undo, and must not revert it.
 	require.Equal(t, "1", s.servedVersion(t, "hello", "edge4"))
-	s.requireCNI(t, "edge4", "1.8")
+	s.requireCNIPluginVersion(t, "edge4", "1.8")
 	require.Equal(t, "3", s.servedVersion(t, "agent", "edge4"), "undo rolled back more than the last upgrade")
 
 	history := s.watchPods(t, "hello", func() {

@@ -91,11 +91,11 @@ func (s teamSuite) releaserShipsToOneShop(t *testing.T) {
 
 	alice.yurtadm(t, alice.args("upgrade", "--pool", "shop-a", "--image", signed, "--soak", "0")...)
 	require.Equal(t, []string{"2", "1"}, s.servedVersions(t, "hello", "edge1", "edge2"))
-	s.requireCNI(t, "edge1", "1.9") // demo-v2 has version 1.9 of the CNI plugins, and demo-v1 has 1.8.
+	s.requireCNIPluginVersion(t, "edge1", "1.9") // demo-v2 has version 1.9 of the CNI plugins, and demo-v1 has 1.8.
 	require.Equal(t, "demo-v2", s.status(t).image("shop-a"))
 	alice.yurtadm(t, alice.args("rollout", "undo", "--pool", "shop-a")...)
 	require.Equal(t, []string{"1", "1"}, s.servedVersions(t, "hello", "edge1", "edge2"))
-	s.requireCNI(t, "edge1", "1.8")
+	s.requireCNIPluginVersion(t, "edge1", "1.8")
 
 	history := s.yurtadmOutput(t, "history", "--pool", "shop-a")
 	require.True(t, hasLineWithAll(history, "alice", "demo-v2", "succeeded", "yurtadm upgrade"), history)

@@ -50,7 +50,7 @@ func (u upgradeSuite) upgrade(t *testing.T) {
 	const changedHosts = "cp1 cp2 cp3"
 	require.Contains(t, u.applyAndVerify(t, next, changedHosts), "To roll back, run yurtadm restore pre-upgrade-")
 	const maxAPIOutageSeconds = 5.0
-	require.LessOrEqual(t, u.requireTraffic(t), maxAPIOutageSeconds)
+	require.LessOrEqual(t, u.requireNoTrafficLost(t), maxAPIOutageSeconds)
 	require.Equal(t, pinned, podAndContainerIDs(u.pods(t, onNode("edge2"))))
 	require.Equal(t, workloads, u.defaultNamespacePodIDs(t))
 	require.Equal(t, "v1.37.3 v1.37.3 v1.37.3 v1.37.3 v1.36.8", u.kubectl(t, "get", "nodes", "-o", "jsonpath={..kubeletVersion}"))

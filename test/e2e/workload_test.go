@@ -25,8 +25,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// serveVersion is a shell script that serves its argument over HTTP on port 8080.
-const serveVersion = `trap exit TERM; mkdir /www; echo -n "$0" >/www/index.html; echo "serving $0"; httpd -p 8080 -h /www; sleep infinity & wait`
+// serveVersionScript is a shell script that serves its argument over HTTP on port 8080.
+const serveVersionScript = `trap exit TERM; mkdir /www; echo -n "$0" >/www/index.html; echo "serving $0"; httpd -p 8080 -h /www; sleep infinity & wait`
 
 // writeShellImage writes an image of busybox that runs a script. The script gets the image's tag as $0.
 func writeShellImage(t *testing.T, ref, shell string) string {

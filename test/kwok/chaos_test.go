@@ -28,7 +28,7 @@ func TestTheInvariantsHoldWhileEverythingChangesAtRandom(t *testing.T) {
 			s := newScenario(t, "random-"+c.name)
 			random := rand.New(rand.NewPCG(*seed, uint64(stream+1)))
 			pools := []string{"a", "b"}
-			present := slices.Concat(s.join(6, "a"), s.join(6, "b"))
+			present := slices.Concat(s.joinNodes(6, "a"), s.joinNodes(6, "b"))
 			d := s.createRunningDaemon(c.strategy, v1alpha1.Subset{Name: "a", Pool: "a"}, v1alpha1.Subset{Name: "b", Pool: "b"})
 
 			var disconnected []string

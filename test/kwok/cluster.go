@@ -68,9 +68,9 @@ var kwokConfig []byte
 
 // Options configure a cluster.
 type Options struct {
-	// Lease is the duration of a node's Lease, and so the time until a disconnected node becomes Unknown. It is
+	// NodeLeaseDuration is the duration of a node's Lease, and so the time until a disconnected node becomes Unknown. It is
 	// renewed four times per duration. The default is 12 s.
-	Lease time.Duration
+	NodeLeaseDuration time.Duration
 	// WithoutAddon skips installing the daemon controller's manifest (the addon) and starting that controller.
 	WithoutAddon bool
 	// ControllerArgs are additional flags for the daemon controller.
@@ -101,7 +101,7 @@ type Cluster struct {
 // Start starts a cluster without nodes, installs the addon and starts the daemon controller. The programs run
 // until Stop is called or the calling process exits.
 func Start(ctx context.Context, options Options) (*Cluster, error) {
-	options.Lease = cmp.Or(options.Lease, 12*time.Second)
+	options.NodeLeaseDuration = cmp.Or(options.NodeLeaseDuration, 12*time.Second)
 	programs, err := buildPrograms(ctx, !options.WithoutAddon)
 	if err != nil {
 		return nil, err
@@ -276,11 +276,11 @@ func (c *Cluster) startClients(ctx context.Context) error {
 		c.run(filepath.Join(c.programs.kubernetes, ControllerManager), common(ControllerManager,
 			"--controllers=daemonset,deployment,replicaset,statefulset,garbagecollector,podgc,namespace,serviceaccount,nodelifecycle,taint-eviction-controller,clusterrole-aggregation,csrsigning",
 			"--cluster-signing-cert-file=signer.crt", "--cluster-signing-key-file=signer.key",
-			"--node-monitor-period="+(c.options.Lease/12).String(), "--node-monitor-grace-period="+c.options.Lease.String())...),
+			"--node-monitor-period="+(c.options.NodeLeaseDuration/12).String(), "--node-monitor-grace-period="+c.options.NodeLeaseDuration.String())...),
 		c.run(filepath.Join(c.programs.kubernetes, Scheduler), common(Scheduler)...),
 		c.write("kwok.yaml", kwokConfig),
 		c.run(c.programs.kwok, "--kubeconfig="+filepath.Join(c.Dir, Kwok+".conf"), "--config="+filepath.Join(c.Dir, "kwok.yaml"), "--v=WARN",
-			"--manage-nodes-with-label-selector="+uplinkStateLabel+"="+linkUp, "--node-lease-duration-seconds="+strconv.Itoa(int(c.options.Lease.Seconds()))),
+			"--manage-nodes-with-label-selector="+uplinkStateLabel+"="+linkUp, "--node-lease-duration-seconds="+strconv.Itoa(int(c.options.NodeLeaseDuration.Seconds()))),
 	)
 }
 

@@ -65,7 +65,7 @@ func TestHelmKeepsWorkingOnAnAdoptedDaemonSetAndAfterIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScenario(t, name)
-			a, b := s.join(2, "a"), s.join(2, "b")
+			a, b := s.joinNodes(2, "a"), s.joinNodes(2, "b")
 			s.helm(v1, mode...)
 			s.awaitImage(v1, s.nodes...)
 			before := &appsv1.DaemonSet{ObjectMeta: s.meta("agent")}
@@ -102,8 +102,8 @@ func TestUndoingAnAdoptionKeepsPodsThatWereNeverUpdated(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScenario(t, name)
-			s.join(3, "a")
-			b := s.join(1, "b")
+			s.joinNodes(3, "a")
+			b := s.joinNodes(1, "b")
 			set := s.daemonSet(v1)
 			s.create(set)
 			s.awaitImage(v1, s.nodes...)
@@ -121,7 +121,7 @@ func TestUndoingAnAdoptionKeepsPodsThatWereNeverUpdated(t *testing.T) {
 
 func TestADaemonSetToAdoptThatIsMissingOrHasAnotherOwnerIsReported(t *testing.T) {
 	s := newScenario(t, "target")
-	s.join(1, "a")
+	s.joinNodes(1, "a")
 	d := s.createDaemonWithoutInvariantCheck("agent", adoptionSpec())
 	d.awaitPhase(v1alpha1.PhaseInvalid)
 	require.Equal(t, "DaemonSet agent does not exist in namespace target", d.Status.Subsets[0].Message)

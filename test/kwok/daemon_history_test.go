@@ -86,7 +86,7 @@ func (s *scenario) awaitNodesWithoutDaemonLabels() {
 
 func TestHistoryIsBoundedHasNoDuplicatesAndKeepsWhatIsInUse(t *testing.T) {
 	s := newScenario(t, "history")
-	a, _ := s.join(1, "a"), s.join(1, "b")
+	a, _ := s.joinNodes(1, "a"), s.joinNodes(1, "b")
 	d := s.createRunningDaemon(v1alpha1.Strategy{PrePull: new(false)})
 	pin := func(patch *runtime.RawExtension) {
 		d.edit(func() {
@@ -121,7 +121,7 @@ func TestHistoryIsBoundedHasNoDuplicatesAndKeepsWhatIsInUse(t *testing.T) {
 
 func TestARevisionWhoseNameIsTakenGetsAnother(t *testing.T) {
 	s := newScenario(t, "collision")
-	s.join(1, "a")
+	s.joinNodes(1, "a")
 	spec := v1alpha1.UnitedDaemonSetSpec{Template: s.template(v1)}
 	d := s.createDaemonWithoutInvariantCheck("agent", spec)
 	d.awaitPhase(v1alpha1.PhaseDone)
@@ -152,7 +152,7 @@ func imagesStarted(s *scenario) []string {
 
 func TestOrphanedObjectsAreAdoptedAgain(t *testing.T) {
 	s := newScenario(t, "orphan")
-	s.join(2, "a")
+	s.joinNodes(2, "a")
 	d := s.createRunningDaemon(v1alpha1.Strategy{})
 	d.setImage(v2)
 	d.awaitPhase(v1alpha1.PhaseDone)
@@ -174,7 +174,7 @@ func TestOrphanedObjectsAreAdoptedAgain(t *testing.T) {
 
 func TestAnEditedOrDeletedChildDaemonSetIsRestored(t *testing.T) {
 	s := newScenario(t, "drift")
-	s.join(1, "a")
+	s.joinNodes(1, "a")
 	d := s.createRunningDaemon(v1alpha1.Strategy{})
 	child := &d.children()[0]
 	restored := func() error {

@@ -60,7 +60,7 @@ func TestTheSchemaRejectsInvalidSpecs(t *testing.T) {
 
 func TestAnInvalidPatchIsReportedInItsSubsetAndAffectsNoPod(t *testing.T) {
 	s := newScenario(t, "patch")
-	a, b := s.join(1, "a"), s.join(1, "b")
+	a, b := s.joinNodes(1, "a"), s.joinNodes(1, "b")
 	d := s.createDaemonWithoutInvariantCheck("agent", v1alpha1.UnitedDaemonSetSpec{Template: s.template(v1), Subsets: []v1alpha1.Subset{{Name: "a", Pool: "a"}}})
 	d.awaitPhase(v1alpha1.PhaseDone)
 	for patch, reason := range map[string]string{
@@ -76,14 +76,14 @@ func TestAnInvalidPatchIsReportedInItsSubsetAndAffectsNoPod(t *testing.T) {
 
 	d.setImage(v2)
 	s.awaitImage(v2, b...)
-	late := s.join(1, "a")
+	late := s.joinNodes(1, "a")
 	s.awaitImage(v1, append(a, late...)...)
 	require.Equal(t, []string{v1, v1, v1, v2}, imagesStarted(s))
 }
 
 func TestAPatchEnablesADaemonOnlyWhileAPoolMatchesTheSelector(t *testing.T) {
 	s := newScenario(t, "switch")
-	canary, _ := s.join(2, "switch-a"), s.join(1, "switch-b")
+	canary, _ := s.joinNodes(2, "switch-a"), s.joinNodes(1, "switch-b")
 	pool := &openyurt.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "switch-a"}}
 	s.create(pool)
 	template := s.template(v1)
@@ -109,7 +109,7 @@ func TestAPatchEnablesADaemonOnlyWhileAPoolMatchesTheSelector(t *testing.T) {
 
 func TestARequestUpdatesOneNodeAndARolloutEmitsAnEvent(t *testing.T) {
 	s := newScenario(t, "request")
-	nodes := s.join(2, "a")
+	nodes := s.joinNodes(2, "a")
 	d := s.createRunningDaemon(v1alpha1.Strategy{Type: v1alpha1.StrategyOnRequest})
 	d.setImage(v2)
 	d.awaitPhase(v1alpha1.PhaseWaitingForRequest)

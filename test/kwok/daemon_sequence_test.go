@@ -13,7 +13,7 @@ import (
 
 func TestTheDaemonsOfASequenceAreUpdatedOnEachNodeOneAtATimeAndInOrder(t *testing.T) {
 	s := newScenario(t, "sequence")
-	nodes := s.join(3, "a")
+	nodes := s.joinNodes(3, "a")
 	var daemons []daemon
 	for position, name := range []string{"first", "second"} {
 		d := daemon{s, &v1alpha1.UnitedDaemonSet{ObjectMeta: s.meta(name), Spec: v1alpha1.UnitedDaemonSetSpec{

@@ -130,7 +130,7 @@ func imagePatch(image string) *runtime.RawExtension {
 func TestEachArchitectureRunsItsOwnVersion(t *testing.T) {
 	s := newScenario(t, "arch")
 	const pool = "a"
-	amd, arm := s.join(3, pool), s.join(6, pool, corev1.LabelArchStable, "arm64")
+	amd, arm := s.joinNodes(3, pool), s.joinNodes(6, pool, corev1.LabelArchStable, "arm64")
 	byArch := func(arch string) v1alpha1.Subset {
 		return v1alpha1.Subset{Name: arch, NodeSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelArchStable: arch}}}
 	}
@@ -155,7 +155,7 @@ func TestEachArchitectureRunsItsOwnVersion(t *testing.T) {
 
 func TestARolloutContinuesWhenMoreNodesAreOfflineThanTheBudget(t *testing.T) {
 	s := newScenario(t, "offline")
-	online, disconnected, notReady := s.join(3, "a"), s.join(4, "a"), s.join(1, "a")
+	online, disconnected, notReady := s.joinNodes(3, "a"), s.joinNodes(4, "a"), s.joinNodes(1, "a")
 	template := s.template(v1)
 	template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	d := s.createDaemon(v1alpha1.UnitedDaemonSetSpec{Template: template})
@@ -179,7 +179,7 @@ func TestARolloutContinuesWhenMoreNodesAreOfflineThanTheBudget(t *testing.T) {
 
 func TestNoUpdateStartsOnANodeWhoseLeaseIsNotRenewed(t *testing.T) {
 	s := newScenario(t, "silent")
-	disconnected, online := s.join(3, "a"), s.join(2, "a")
+	disconnected, online := s.joinNodes(3, "a"), s.joinNodes(2, "a")
 	d := s.createRunningDaemon(v1alpha1.Strategy{MaxUnavailable: intOrString(5), PrePull: new(false)})
 	s.must(cluster.Disconnect(t.Context(), disconnected...))
 	// Wait until the nodes have missed two Lease renewals, but are not Unknown yet.
@@ -192,7 +192,7 @@ func TestNoUpdateStartsOnANodeWhoseLeaseIsNotRenewed(t *testing.T) {
 
 func TestANodeThatDisconnectsDuringItsUpdateCountsAgainstTheBudgetAndThenFails(t *testing.T) {
 	s := newScenario(t, "cut")
-	s.join(4, "a")
+	s.joinNodes(4, "a")
 	d := s.createRunningDaemon(v1alpha1.Strategy{ProgressDeadline: seconds(25)})
 	const neverReady = "agent:v2-stuck"
 	d.setImage(neverReady)
@@ -208,7 +208,7 @@ func TestANodeThatDisconnectsDuringItsUpdateCountsAgainstTheBudgetAndThenFails(t
 
 func TestNodesThatChangePoolAreUpdatedWithinTheBudget(t *testing.T) {
 	s := newScenario(t, "relabel")
-	relabelled, same := s.join(6, "a"), s.join(2, "a")
+	relabelled, same := s.joinNodes(6, "a"), s.joinNodes(2, "a")
 	d := s.createRunningDaemon(v1alpha1.Strategy{MaxUnavailable: intOrString(2)},
 		v1alpha1.Subset{Name: "a", Pool: "a"}, v1alpha1.Subset{Name: "b", Pool: "b", Patch: imagePatch(v2)}, v1alpha1.Subset{Name: "c", Pool: "c"})
 	s.must(cluster.MoveToPool(t.Context(), "b", relabelled...))
@@ -231,7 +231,7 @@ func TestNodesThatJoinAtOnceStartTheirPodsWithinMaxStarting(t *testing.T) {
 
 func TestAnOldPodStaysWhereTheNewOneCouldNotStart(t *testing.T) {
 	s := newScenario(t, "blocked")
-	tainted, others := s.join(2, "a"), s.join(3, "a")
+	tainted, others := s.joinNodes(2, "a"), s.joinNodes(3, "a")
 	d := s.createRunningDaemon(v1alpha1.Strategy{})
 
 	d.setImage("agent:missing")
@@ -258,8 +258,8 @@ func TestAnOldPodStaysWhereTheNewOneCouldNotStart(t *testing.T) {
 
 func TestBrokenPodsAreUpdatedFirstAndOutsideTheBudgetButNotWhilePaused(t *testing.T) {
 	s := newScenario(t, "broken")
-	s.join(3, "a")
-	broken := s.join(3, "a")
+	s.joinNodes(3, "a")
+	broken := s.joinNodes(3, "a")
 	d := s.createRunningDaemon(v1alpha1.Strategy{PrePull: new(false)})
 	for _, node := range broken {
 		s.must(cluster.CrashPod(t.Context(), s.observedChanges.now().daemonPods(node)[0].DeepCopy()))
@@ -278,20 +278,20 @@ func TestBrokenPodsAreUpdatedFirstAndOutsideTheBudgetButNotWhilePaused(t *testin
 
 func TestANewNodeGetsTheStableVersionUntilTheLastWaveHasPassed(t *testing.T) {
 	s := newScenario(t, "waves")
-	s.join(5, "a")
+	s.joinNodes(5, "a")
 	d := s.createRunningDaemon(v1alpha1.Strategy{Waves: []v1alpha1.Wave{
 		{UpTo: *intOrString(1), Soak: seconds(2)},
 		{UpTo: intstr.FromString("100%"), MaxUnavailable: intOrString(3), Approval: true},
 	}})
 	d.setImage(v2)
 	d.awaitPhase(v1alpha1.PhaseWaitingForApproval)
-	s.awaitImage(v1, s.join(1, "a")...)
+	s.awaitImage(v1, s.joinNodes(1, "a")...)
 	require.Len(t, s.nodesOfPodsCreatedWith(v2), 1)
 
 	d.edit(func() { s.must(d.Approve(v1alpha1.DefaultSubset)) })
 	s.awaitImage(v2, s.nodes...)
 	d.awaitPhase(v1alpha1.PhaseDone)
-	late := s.join(1, "a")
+	late := s.joinNodes(1, "a")
 	s.awaitImage(v2, late...)
 	require.NotContains(t, s.nodesOfPodsCreatedWith(v1), late[0])
 }
@@ -302,7 +302,7 @@ func TestAVersionThatCrashesIsRolledBackAndRetriedOnlyOnRequest(t *testing.T) {
 	for name, image := range map[string]string{"crash": "agent:crash", "soak": "agent:flaky"} {
 		t.Run(name, func(t *testing.T) {
 			s := newScenario(t, name)
-			s.join(5, "a")
+			s.joinNodes(5, "a")
 			d := s.createRunningDaemon(v1alpha1.Strategy{
 				MaxUnavailable: intOrString(3), OnFailure: v1alpha1.FailureRollback, ProgressDeadline: seconds(20),
 				Waves: []v1alpha1.Wave{{UpTo: *intOrString(2), Soak: seconds(60)}},
@@ -322,7 +322,7 @@ func TestAVersionThatCrashesIsRolledBackAndRetriedOnlyOnRequest(t *testing.T) {
 
 func TestByDefaultAVersionThatCrashesOnceItIsReadyStopsAtOneNode(t *testing.T) {
 	s := newScenario(t, "canary")
-	s.join(3, "a")
+	s.joinNodes(3, "a")
 	d := s.createRunningDaemon(v1alpha1.Strategy{MaxUnavailable: intOrString(3)})
 	// createRunningDaemon added a wave that disables the default soak. Remove it.
 	d.edit(func() { d.Spec.Strategy.Waves = nil })
@@ -342,7 +342,7 @@ func TestByDefaultAVersionThatCrashesOnceItIsReadyStopsAtOneNode(t *testing.T) {
 
 func TestWithSurgeNoNodeIsEverWithoutAPod(t *testing.T) {
 	s := newScenario(t, "surge")
-	s.join(6, "a")
+	s.joinNodes(6, "a")
 	d := s.createRunningDaemon(v1alpha1.Strategy{MaxSurge: intOrString(2)})
 	d.setImage(v2)
 	s.awaitImage(v2, s.nodes...)
@@ -354,7 +354,7 @@ func TestWithSurgeNoNodeIsEverWithoutAPod(t *testing.T) {
 
 func TestAnAdoptionAndUndoingItCauseNoUnnecessaryRestarts(t *testing.T) {
 	s := newScenario(t, "adopt")
-	a, b := s.join(3, "a"), s.join(3, "b")
+	a, b := s.joinNodes(3, "a"), s.joinNodes(3, "b")
 	set := s.daemonSet(v1)
 	s.create(set)
 	s.awaitImage(v1, s.nodes...)
@@ -398,7 +398,7 @@ func (s *scenario) daemonSet(image string) *appsv1.DaemonSet {
 // and selects no node.
 func TestTheInvariantCheckerFindsViolations(t *testing.T) {
 	s := newScenario(t, "judge")
-	s.join(4, "a")
+	s.joinNodes(4, "a")
 	set := s.daemonSet(v1)
 	set.Spec.UpdateStrategy.RollingUpdate = &appsv1.RollingUpdateDaemonSet{MaxUnavailable: intOrString(4)}
 	s.create(set)

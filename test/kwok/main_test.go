@@ -45,7 +45,7 @@ func run(m *testing.M) error {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Hour+*chaosDuration)
 	defer cancel()
 	var err error
-	if cluster, err = kwok.Start(ctx, kwok.Options{Lease: leaseDuration}); err != nil {
+	if cluster, err = kwok.Start(ctx, kwok.Options{NodeLeaseDuration: leaseDuration}); err != nil {
 		return err
 	}
 	audit, err := cluster.Audit()

@@ -135,7 +135,7 @@ func firstWaveThenSoak() v1alpha1.PacePolicySpec {
 
 func TestADeploymentThatIsScaledUpStartsSlowlyAndSpeedsUp(t *testing.T) {
 	s := newScenario(t, "scale")
-	s.join(2, "a")
+	s.joinNodes(2, "a")
 	web := s.deployment("web", v1, 0)
 	s.create(web)
 	policy := s.createPacePolicy(s.name, v1alpha1.WorkloadDeployment, "web", v1alpha1.PacePolicySpec{
@@ -177,7 +177,7 @@ func TestADeploymentThatIsScaledUpStartsSlowlyAndSpeedsUp(t *testing.T) {
 
 func TestASurgingUpdateIsPacedAndOneThatStopsPodsFirstIsNot(t *testing.T) {
 	s := newScenario(t, "update")
-	s.join(1, "a")
+	s.joinNodes(1, "a")
 	web := s.deployment("web", v1, 6)
 	web.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxUnavailable: intOrString(0), MaxSurge: intOrString(6)}
 	s.create(web)
@@ -202,7 +202,7 @@ func TestASurgingUpdateIsPacedAndOneThatStopsPodsFirstIsNot(t *testing.T) {
 
 func TestPodsThatReplaceEvictedOnesAreNotDelayed(t *testing.T) {
 	s := newScenario(t, "evict")
-	s.join(1, "a")
+	s.joinNodes(1, "a")
 	s.create(s.deployment("web", v1, 8))
 	s.awaitPods(8, "ready", kwok.PodReady)
 	s.awaitBaseline(s.createPacePolicy(s.name, v1alpha1.WorkloadDeployment, "web", firstWaveThenSoak()), 8)
@@ -213,7 +213,7 @@ func TestPodsThatReplaceEvictedOnesAreNotDelayed(t *testing.T) {
 
 func TestADaemonSetOnNodesThatMatchAtOnceStartsAtTheSetPace(t *testing.T) {
 	s := newScenario(t, "match")
-	s.join(*scaleTestNodes/2, "a")
+	s.joinNodes(*scaleTestNodes/2, "a")
 	limit := *scaleTestNodes / 10
 	policy := s.createPacePolicy(s.name, v1alpha1.WorkloadDaemonSet, "agent", v1alpha1.PacePolicySpec{MaxStarting: intOrString(int32(limit))})
 	s.awaitPolicy(policy, "NoTarget")
@@ -225,7 +225,7 @@ func TestADaemonSetOnNodesThatMatchAtOnceStartsAtTheSetPace(t *testing.T) {
 
 func TestDeletingAPolicyRemovesOnlyItsOwnGates(t *testing.T) {
 	s := newScenario(t, "ungate")
-	s.join(1, "a")
+	s.joinNodes(1, "a")
 	policy := s.createPacePolicy(s.name, v1alpha1.WorkloadDeployment, "web", firstWaveThenSoak())
 	web, otherGate := s.deployment("web", v1, 6), corev1.PodSchedulingGate{Name: "example.com/theirs"}
 	web.Spec.Template.Spec.SchedulingGates = []corev1.PodSchedulingGate{otherGate}
@@ -273,7 +273,7 @@ func TestCriticalPodsAreNeverGated(t *testing.T) {
 
 func TestASecondPolicyForAWorkloadWaitsUntilTheFirstIsDeleted(t *testing.T) {
 	s := newScenario(t, "rival")
-	s.join(1, "a")
+	s.joinNodes(1, "a")
 	first := s.createPacePolicy(s.name, v1alpha1.WorkloadDeployment, "web", firstWaveThenSoak())
 	second := &v1alpha1.PacePolicy{ObjectMeta: s.meta("web-too"), Spec: *first.Spec.DeepCopy()}
 	second.Spec.Waves[0].UpTo = *intOrString(3)

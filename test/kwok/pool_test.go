@@ -58,7 +58,7 @@ func TestAPoolsAttributesAreAppliedToItsNodesAndRemoved(t *testing.T) {
 	}
 	setAttributes("north")
 	s.create(pool)
-	nodes := s.join(4, pool.Name)
+	nodes := s.joinNodes(4, pool.Name)
 	s.must(cluster.SetNotReady(t.Context(), nodes[0]))
 	awaitValue("north", nodes...)
 	awaitStatus(openyurt.NodePoolStatus{ReadyNodeNum: 3, UnreadyNodeNum: 1, Nodes: nodes})

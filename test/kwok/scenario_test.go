@@ -113,8 +113,8 @@ func (s *scenario) addNodes(n int, pool string, labels ...string) []string {
 	return names
 }
 
-// join adds nodes and waits until pods can be scheduled on them.
-func (s *scenario) join(n int, pool string, labels ...string) []string {
+// joinNodes adds nodes and waits until pods can be scheduled on them.
+func (s *scenario) joinNodes(n int, pool string, labels ...string) []string {
 	s.Helper()
 	names := s.addNodes(n, pool, labels...)
 	s.awaitNodes(corev1.ConditionTrue, names...)

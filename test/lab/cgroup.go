@@ -109,7 +109,7 @@ func (groups cgroups) validate() error {
 func (groups cgroups) create(pid int) error {
 	for _, g := range groups {
 		if groups.isV2Only() {
-			if err := delegate(g.Owner); err != nil {
+			if err := delegateControllers(g.Owner); err != nil {
 				return err
 			}
 		}

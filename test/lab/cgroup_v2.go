@@ -21,8 +21,8 @@ const leafCgroup = "yurtadm-lab.callers"
 
 var kubeletControllers = []string{"cpu", "cpuset", "memory", "pids"}
 
-// delegate makes the kubelet's controllers available to the children of owner.
-func delegate(owner string) error {
+// delegateControllers makes the kubelet's controllers available to the children of owner.
+func delegateControllers(owner string) error {
 	available := readCgroupFile(owner, "cgroup.controllers")
 	for _, controller := range kubeletControllers {
 		// The tests of the lab itself set YURTADM_LAB_CGROUP=v2, because they run no kubelet.
@@ -45,8 +45,8 @@ func delegate(owner string) error {
 	return err
 }
 
-// undelegate undoes delegate once the last lab under owner is removed.
-func undelegate(owner string) error {
+// undelegateControllers undoes delegate once the last lab under owner is removed.
+func undelegateControllers(owner string) error {
 	leaf := filepath.Join(owner, leafCgroup)
 	if !slices.Equal(subtree(owner), []string{owner, leaf}) {
 		return nil

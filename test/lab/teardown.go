@@ -88,7 +88,7 @@ func (groups cgroups) remove() error {
 		}
 		if groups.isV2Only() {
 			// g.Owner, the parent of the lab's cgroup, may be gone: systemd removes a scope as soon as it is empty.
-			if err := undelegate(g.Owner); err != nil && len(subtree(g.Owner)) > 0 {
+			if err := undelegateControllers(g.Owner); err != nil && len(subtree(g.Owner)) > 0 {
 				return err
 			}
 		}

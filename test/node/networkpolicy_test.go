@@ -101,7 +101,7 @@ func (h *host) hasPolicyRules() bool {
 // startPolicyCluster runs the real controller, and tells it by a DaemonSet without pods that the pod network enforces
 // NetworkPolicies.
 func startPolicyCluster(t *testing.T) *api {
-	cluster, err := kwok.Start(t.Context(), kwok.Options{Lease: time.Hour})
+	cluster, err := kwok.Start(t.Context(), kwok.Options{NodeLeaseDuration: time.Hour})
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		cluster.Stop()

@@ -36,7 +36,7 @@ const (
 func TestDaemons(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Minute)
 	defer cancel()
-	cluster, err := kwok.Start(ctx, kwok.Options{WithoutAddon: true, Lease: time.Hour})
+	cluster, err := kwok.Start(ctx, kwok.Options{WithoutAddon: true, NodeLeaseDuration: time.Hour})
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		cluster.Stop()

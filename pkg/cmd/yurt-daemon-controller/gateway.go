@@ -8,7 +8,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/metrics/gateway"
 )
 
-func newGatewayCommand() *cobra.Command {
+func newMetricsGatewayCommand() *cobra.Command {
 	var (
 		options    gateway.Options
 		kubeconfig string

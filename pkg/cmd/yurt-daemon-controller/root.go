@@ -50,7 +50,7 @@ func NewCommand() *cobra.Command {
 	flags.BoolVar(&options.Applications, "applications", false, "install per-pool applications; only for clusters created by yurtadm")
 	flags.IntVarP(&verbosity, "verbosity", "v", 0, "log verbosity level")
 	cmd.CompletionOptions.DisableDefaultCmd = true
-	cmd.AddCommand(newGatewayCommand())
+	cmd.AddCommand(newMetricsGatewayCommand())
 	return cmd
 }
 

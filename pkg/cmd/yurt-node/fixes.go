@@ -26,9 +26,9 @@ func newFixes() *cobra.Command {
 	}
 }
 
-// reportFixes writes the list of a release's safety fixes as the container's termination message, if it runs in a
+// reportSafetyFixes writes the list of a release's safety fixes as the container's termination message, if it runs in a
 // container. To get the list, it runs the release's own yurt-node, which a cluster image may have replaced.
-func reportFixes(ctx context.Context, r release.Release) error {
+func reportSafetyFixes(ctx context.Context, r release.Release) error {
 	message, err := os.OpenFile("/dev/termination-log", os.O_WRONLY|os.O_TRUNC, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

@@ -52,7 +52,7 @@ func newStage() *cobra.Command {
 			if err := releases.New("/", mirror.Log).Stage(cmd.Context(), mirror, r, attempt); err != nil {
 				return err
 			}
-			if err := reportFixes(cmd.Context(), r); err != nil {
+			if err := reportSafetyFixes(cmd.Context(), r); err != nil {
 				mirror.Log.Warn("cannot report the release's fixes", "cause", err)
 			}
 			return nil

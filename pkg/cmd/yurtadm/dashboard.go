@@ -33,7 +33,7 @@ is printed: its token logs in one browser, and another address is then printed f
 			defer listener.Close()
 			return conn.withSession(func(cmd *cobra.Command, s *session.Session, _ []string) error {
 				// Each action gets an entry of its own in the cluster's history.
-				return dashboard.Serve(history.Untracked(cmd.Context()), listener, s, dashboard.Options{ReadOnly: readOnly})
+				return dashboard.Serve(history.WithoutRecording(cmd.Context()), listener, s, dashboard.Options{ReadOnly: readOnly})
 			})(cmd, args)
 		},
 	}

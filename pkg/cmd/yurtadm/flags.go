@@ -175,7 +175,7 @@ func readSecret(file string) (string, error) {
 func readStoredPassphrase(file string) (string, error) {
 	data, err := os.ReadFile(file)
 	if err == nil {
-		data, err = textfile.Convert(data)
+		data, err = textfile.ToUTF8WithoutBOM(data)
 	}
 	if err != nil {
 		return "", err

@@ -59,7 +59,7 @@ func TestEdgeControllersRunOnlyInYurtadmClusters(t *testing.T) {
 	require.NotContains(t, renderPodSpec(t, foreign).Containers[0].Args, "--edge")
 	for _, name := range []string{
 		nodeconfig.JoinGroup, nodeconfig.NodesConfigMap, nodeconfig.RevokedNodesConfigMap,
-		nodeconfig.SiteLabel, nodeconfig.ProgramsLabel, nodeconfig.JoinKeyAnnotation, "[" + nodeconfig.ProgramsDaemon + "]", "certificatesigningrequests",
+		nodeconfig.SiteLabel, nodeconfig.ManagedProgramsLabel, nodeconfig.JoinPublicKeyHashAnnotation, "[" + nodeconfig.ProgramsDaemon + "]", "certificatesigningrequests",
 	} {
 		require.Contains(t, strings.Join(renderDocuments(t, own), ""), name)
 		require.NotContains(t, strings.Join(renderDocuments(t, foreign), ""), name)

@@ -113,7 +113,7 @@ func (o ApplyOptions) lock(ctx context.Context, s *session.Session, controlPlane
 		return ctx, nil
 	}
 	if o.withoutSSH {
-		return s.LockLease(ctx)
+		return s.LockWithoutSSH(ctx)
 	}
 	return s.Lock(ctx, controlPlanes)
 }

@@ -132,8 +132,8 @@ func (u *updater) planKeptControlPlanes(ctx context.Context) error {
 		if len(pendingStaticPods[h]) == 0 {
 			continue
 		}
-		if restartsEtcd && kept[i].RestartErr != nil {
-			return plan.UnsafeEtcdChangeError("restart etcd on "+h.Name(), kept[i].RestartErr)
+		if restartsEtcd && kept[i].UnsafeEtcdRestartErr != nil {
+			return plan.UnsafeEtcdChangeError("restart etcd on "+h.Name(), kept[i].UnsafeEtcdRestartErr)
 		}
 		u.plan.AddStage(stepid.UpdateControlPlane.Named("update control plane "+h.Name()), func(ctx context.Context) error { return steps.Do(ctx, u.session, staticPodSteps(h)...) })
 	}

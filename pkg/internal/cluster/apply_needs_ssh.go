@@ -25,7 +25,7 @@ import (
 // being applied.
 type reviewedFields struct{ cluster, host, pool []string }
 
-func reviewedSpecFields() reviewedFields {
+func specFieldsShownInHostContent() reviewedFields {
 	return reviewedFields{
 		cluster: []string{
 			"Name", "Generation", "CACertHash", "Image", "ImageKey", "DeletionProtection", "Backup", "SSH", "Hosts", "Pools", "ControlPlaneEndpoint",

@@ -50,7 +50,7 @@ func smallCluster() *state.Desired {
 
 func compare(current, desired *state.Desired) hostComparison {
 	nodes := map[string]state.Node{"plane": {Arch: "amd64"}, "till": {Arch: "arm64"}}
-	return hostComparison{current: current, desired: desired, hosts: recordedHosts(desired, nodes), fieldsShownInHostContent: reviewedSpecFields()}
+	return hostComparison{current: current, desired: desired, hosts: recordedHosts(desired, nodes), fieldsShownInHostContent: specFieldsShownInHostContent()}
 }
 
 // stepsByHost lists step ids by address.
@@ -209,7 +209,7 @@ func TestAFieldThatNobodyHasReviewedNeedsSSH(t *testing.T) {
 }
 
 func TestEveryFieldOfTheSpecIsReviewed(t *testing.T) {
-	reviewed := reviewedSpecFields()
+	reviewed := specFieldsShownInHostContent()
 	for kind, names := range map[reflect.Type][]string{
 		reflect.TypeFor[clusterfile.Cluster](): reviewed.cluster, reflect.TypeFor[clusterfile.Host](): reviewed.host, reflect.TypeFor[clusterfile.Pool](): reviewed.pool,
 	} {

@@ -61,7 +61,7 @@ func planUpdate(ctx context.Context, s *session.Session, requested *clusterfile.
 	if err != nil {
 		return nil, nil, err
 	}
-	history.NoteWholeCluster(ctx, u.desired.Record.Image)
+	history.NoteClusterImage(ctx, u.desired.Record.Image)
 	daemons := &pools.Applier{Session: s, Current: u.current, Desired: u.desired, Pace: o.Pace, PoolWaves: o.PoolWaves, NoWait: o.NoWait, ForceConflicts: o.ForceConflicts, AllowDowngrade: o.AllowDowngrade}
 	// docs/lifecycle.md gives the reasons for this order.
 	for _, planStages := range []func(context.Context) error{
@@ -70,7 +70,7 @@ func planUpdate(ctx context.Context, s *session.Session, requested *clusterfile.
 		u.planImages,
 		u.planSSHChanges,
 		u.planAddresses,
-		u.planDedicatedControlPlanes,
+		u.planControlPlaneTaints,
 		u.planControlPlanes,
 		func(ctx context.Context) error { return u.planInventory(ctx, daemons) },
 		u.planObjects,
@@ -276,11 +276,11 @@ func (u *updater) planObjects(ctx context.Context) error {
 		return err
 	}
 	u.applications, u.warnings = applications, append(u.warnings, warnings...)
-	u.planOnControlPlane(func() { u.plan.AddSteps(ctx, u.session, objects.RestoreRevokedNodes(u.session)) })
+	u.planNeedingSSH(func() { u.plan.AddSteps(ctx, u.session, objects.RestoreRevokedNodes(u.session)) })
 	// An earlier yurtadm recorded the image commands that have run by their position, and not by their digest.
 	u.plan.AddSteps(ctx, u.session, applications.MigrateCommandNames())
 	applications.PlanHelmAdoptionOfChangedCharts(ctx, u.plan, u.current)
-	u.planOnControlPlane(func() {
+	u.planNeedingSSH(func() {
 		err = api.PlanKubeadmObjects(ctx, u.plan, func(ctx context.Context) error { return u.controlPlaneBuilder().UploadKubeadmConfig(ctx, first) })
 	})
 	if err != nil {

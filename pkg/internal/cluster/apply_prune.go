@@ -18,6 +18,6 @@ func (u *updater) planInventory(ctx context.Context, applier *pools.Applier) err
 	// The stored images only add to what can be found, and an apply that repairs the store must not need them.
 	stored, err := imagestore.ClusterImageRoots(ctx, store)
 	u.session.Out.StartDebugLog(ui.ClusterTarget, "list the images of the image store")(err)
-	u.pruner = &pools.Pruner{Applier: applier, Prune: u.options.Prune, Named: u.options.PruneObjects, Stored: stored}
+	u.pruner = &pools.Pruner{Applier: applier, Prune: u.options.Prune, NamedForPruning: u.options.PruneObjects, Stored: stored}
 	return u.pruner.PlanInventory(ctx, u.plan)
 }

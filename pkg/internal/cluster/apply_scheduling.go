@@ -11,9 +11,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// planDedicatedControlPlanes adds the control planes' taint. It comes before a control plane leaves its pool, which
+// planControlPlaneTaints adds the control planes' taint. It comes before a control plane leaves its pool, which
 // starts updates of its daemons. One that the taint interrupts would never finish.
-func (u *updater) planDedicatedControlPlanes(ctx context.Context) error {
+func (u *updater) planControlPlaneTaints(ctx context.Context) error {
 	return u.planScheduling(ctx, lists.Filter(u.hostChanges.Scheduling, func(c plan.SchedulingChange) bool { return !c.To.Schedulable }))
 }
 

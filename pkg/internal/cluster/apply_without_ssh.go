@@ -129,7 +129,7 @@ func (u *updater) planSSHChanges(context.Context) error {
 	if !u.options.withoutSSH {
 		return nil
 	}
-	comparison := hostComparison{current: u.current, desired: u.desired, hosts: u.hostsAt(addresses(u.desired.Record.Spec.Hosts)), fieldsShownInHostContent: reviewedSpecFields()}
+	comparison := hostComparison{current: u.current, desired: u.desired, hosts: u.hostsAt(addresses(u.desired.Record.Spec.Hosts)), fieldsShownInHostContent: specFieldsShownInHostContent()}
 	changes, err := comparison.changes()
 	if err != nil {
 		return err
@@ -150,8 +150,8 @@ func (u *updater) planSSHChanges(context.Context) error {
 	return nil
 }
 
-// planOnControlPlane plans changes to the API that only a control plane can make.
-func (u *updater) planOnControlPlane(add func()) {
+// planNeedingSSH plans changes to the API that only a control plane can make.
+func (u *updater) planNeedingSSH(add func()) {
 	summary := u.plan.Summary
 	earlier := len(summary.Changes)
 	add()

@@ -95,7 +95,7 @@ func planInstall(ctx context.Context, s *session.Session, images *clusterfileIma
 	for _, h := range controlPlanes { // init has no flag for a control plane's pool.
 		h.Pool = cmp.Or(h.Pool, state.FindHost(record.Spec, h.Address).Pool)
 	}
-	history.NoteWholeCluster(ctx, record.Image)
+	history.NoteClusterImage(ctx, record.Image)
 	desired := &state.Desired{Record: record, Image: images.clusterImage.Image, Blobs: images.clusterImage.Blobs, PinnedImages: addPools(s, record, images)}
 	used := append([]*source.ClusterImage{images.clusterImage}, lists.Filter(desired.DistinctPinnedImages(), func(img *source.ClusterImage) bool { return img != images.clusterImage })...)
 	// false: init never replaces an image key that the cluster already trusts.
@@ -224,7 +224,7 @@ func (i *installer) steps() []*steps.Step {
 	installApplications := steps.After(controlPlanesReady, steps.After(nodesReady, i.applications.InstallExceptPodNetwork()))
 	return slices.Concat([]*steps.Step{
 		// The control planes, in parallel.
-		provision.SaveHostState(controlPlanes),
+		provision.SaveHostStateForReset(controlPlanes),
 		saveRecord,
 		steps.After(saveRecord, shareKeys),
 		i.uploadImages,

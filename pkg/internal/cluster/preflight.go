@@ -59,7 +59,7 @@ func (p hostPreflight) run(ctx context.Context, hosts, controlPlanes []*session.
 			h.Desired.EtcdBootstrap = state.EtcdBootstrap{InitialCluster: etcd.InitialCluster(record.EtcdMembers()), JoinExisting: p.observed.Record != nil}
 		}
 	}
-	return slices.Concat(check.IgnoredFindings, check.LeftoverWarnings(session.HostStates(hosts)), plan.HostWarnings(session.HostStates(hosts)),
+	return slices.Concat(check.IgnoredCheckFailures, check.LeftoverWarnings(session.HostStates(hosts)), plan.HostWarnings(session.HostStates(hosts)),
 		plan.AddressConflictWarnings(session.HostStates(hosts), p.desired.SharedNodeConfig.Cluster)), nil
 }
 

@@ -86,7 +86,7 @@ func Restore(ctx context.Context, home session.Home, o RestoreOptions, out *ui.P
 			return err
 		}
 	}
-	history.NoteWholeCluster(ctx, r.backupRecord.Image)
+	history.NoteClusterImage(ctx, r.backupRecord.Image)
 	if err := o.Confirm(r.summary()); err != nil {
 		return err
 	}
@@ -227,7 +227,7 @@ func (r *restorer) steps() []*steps.Step {
 	// The "pre-restore file" is the list of revoked nodes that saveRevocations writes to the control planes.
 	// "Maintenance" is their service for backups, certificate renewal and etcd defragmentation.
 	return slices.Concat(
-		[]*steps.Step{provision.SaveHostState(controlPlanes), cpBuilder.CopySharedKeys(controlPlanes), r.saveRevocations(), r.imageStoreUpdate.Upload()},
+		[]*steps.Step{provision.SaveHostStateForReset(controlPlanes), cpBuilder.CopySharedKeys(controlPlanes), r.saveRevocations(), r.imageStoreUpdate.Upload()},
 		cpBuilder.RestoreSteps(controlPlanes, r.backup),
 		[]*steps.Step{
 			provisioner.SwitchPrograms(controlPlanes), apiServerReady, steps.After(apiServerReady, reconcile), objects.Builder(provisioner).PublishNodeConfig(),

@@ -23,8 +23,8 @@ const undoSuffix = " undo"
 type Update struct {
 	// At is the same for daemons that were updated together, so that they can be rolled back together. It is zero
 	// if yurtadm has never updated the daemon in that pool.
-	At   time.Time
-	Undo bool
+	At     time.Time
+	IsUndo bool
 }
 
 // LastUpdate returns what SetLastUpdate has stored.
@@ -32,13 +32,13 @@ func (d Daemon) LastUpdate(pool Pool) Update {
 	if d.isListed(pool) {
 		for _, update := range d.Spec.PoolUpdates {
 			if slices.Contains(update.Pools, pool.Name) {
-				return Update{At: update.Time.UTC(), Undo: update.Undo}
+				return Update{At: update.Time.UTC(), IsUndo: update.Undo}
 			}
 		}
 	}
 	text, undo := strings.CutSuffix(d.Annotations[updatedAtPrefix+pool.Name], undoSuffix)
 	at, _ := time.Parse(metav1.RFC3339Micro, text)
-	return Update{At: at, Undo: undo}
+	return Update{At: at, IsUndo: undo}
 }
 
 // WasUpdatedByYurtadm reports whether yurtadm has ever updated the daemon in a pool.
@@ -53,7 +53,7 @@ func (d Daemon) HasUserPatch(pool Pool) bool {
 func (d Daemon) SetLastUpdate(pool Pool, update Update) {
 	d.moveOutOfList(pool)
 	text := update.At.UTC().Format(metav1.RFC3339Micro)
-	if update.Undo {
+	if update.IsUndo {
 		text += undoSuffix
 	}
 	metav1.SetMetaDataAnnotation(&d.ObjectMeta, updatedAtPrefix+pool.Name, text)
@@ -67,10 +67,10 @@ func (d Daemon) MarkAsUpdated(pool Pool) {
 	}
 }
 
-// IsFromNoCommand reports whether the update comes from MarkAsUpdated, or there is none.
-func (u Update) IsFromNoCommand() bool { return u.At.Unix() <= 0 }
+// IsPlaceholderOrUnset reports whether the update comes from MarkAsUpdated, or there is none.
+func (u Update) IsPlaceholderOrUnset() bool { return u.At.Unix() <= 0 }
 
-func (u Update) equal(other Update) bool { return u.At.Equal(other.At) && u.Undo == other.Undo }
+func (u Update) equal(other Update) bool { return u.At.Equal(other.At) && u.IsUndo == other.IsUndo }
 
 // storeListedUpdate sets the last update of listed pools, or deletes it if update is zero.
 func (d Daemon) storeListedUpdate(pools sets.Set[string], update Update) {
@@ -78,12 +78,12 @@ func (d Daemon) storeListedUpdate(pools sets.Set[string], update Update) {
 	for i := range all {
 		stored := &all[i]
 		stored.Pools = slices.DeleteFunc(stored.Pools, pools.Has)
-		if !placed && update.equal(Update{At: stored.Time.Time, Undo: stored.Undo}) {
+		if !placed && update.equal(Update{At: stored.Time.Time, IsUndo: stored.Undo}) {
 			stored.Pools, placed = sets.List(pools.Clone().Insert(stored.Pools...)), true
 		}
 	}
 	if !placed {
-		all = append(all, apps.PoolUpdate{Time: metav1.NewMicroTime(update.At), Undo: update.Undo, Pools: sets.List(pools)})
+		all = append(all, apps.PoolUpdate{Time: metav1.NewMicroTime(update.At), Undo: update.IsUndo, Pools: sets.List(pools)})
 	}
 	d.Spec.PoolUpdates = lists.Filter(all, func(stored apps.PoolUpdate) bool { return len(stored.Pools) > 0 })
 }

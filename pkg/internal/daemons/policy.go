@@ -22,8 +22,10 @@ type appliedPolicy struct {
 	Original apps.Strategy        `json:"original"`
 }
 
-// FollowsPolicy reports whether SetPolicy has been called, and RemovePolicy has not been since.
-func (d Daemon) FollowsPolicy() bool { return metav1.HasAnnotation(d.ObjectMeta, policyAnnotation) }
+// FollowsRolloutPolicy reports whether SetPolicy has been called, and RemovePolicy has not been since.
+func (d Daemon) FollowsRolloutPolicy() bool {
+	return metav1.HasAnnotation(d.ObjectMeta, policyAnnotation)
+}
 
 func (d Daemon) appliedPolicy() (applied appliedPolicy) {
 	if json.Unmarshal([]byte(d.Annotations[policyAnnotation]), &applied) != nil {

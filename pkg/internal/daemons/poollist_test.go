@@ -72,7 +72,7 @@ func TestListedPoolsBehaveLikePoolsWithTheirOwnEntries(t *testing.T) {
 		for step := range 14 {
 			share := []float64{1, 0.5, 0.1}[min(step, random.IntN(3))]
 			selected := lists.Filter(pools, func(Pool) bool { return random.Float64() < share })
-			tag, update := fmt.Sprint(2+random.IntN(2)), Update{At: time.Unix(int64(step+1), 0), Undo: step%5 == 0}
+			tag, update := fmt.Sprint(2+random.IntN(2)), Update{At: time.Unix(int64(step+1), 0), IsUndo: step%5 == 0}
 			// tag is "2" or "3". It also selects other values, such as a PoolRollout named "2", or none for "3".
 			edits := []func(Daemon, Pool) error{
 				func(d Daemon, pool Pool) error {

@@ -43,7 +43,7 @@ func Adopt(ctx context.Context, api *kube.Client, app launch.Step) error {
 	now := config.Now()
 	first := &release.Release{
 		Name: app.Name, Namespace: app.Chart.Namespace, Version: 1, ApplyMethod: string(release.ApplyMethodServerSideApply),
-		Info: &release.Info{FirstDeployed: now, LastDeployed: now, Status: common.StatusDeployed, Description: describe(app.InputsDigest)},
+		Info: &release.Info{FirstDeployed: now, LastDeployed: now, Status: common.StatusDeployed, Description: revisionDescription(app.InputsDigest)},
 	}
 	if first.Chart, first.Config, err = app.Chart.Load(); err != nil {
 		return err

@@ -27,7 +27,7 @@ func Install(ctx context.Context, api *kube.Client, app launch.Step, otherSteps 
 	if err != nil {
 		return err
 	}
-	if err := prepare(ctx, api, app, others); err != nil {
+	if err := createPrerequisitesAndAdopt(ctx, api, app, others); err != nil {
 		return err
 	}
 	config, err := newConfiguration(api, app.Chart.Namespace)
@@ -48,7 +48,7 @@ func Install(ctx context.Context, api *kube.Client, app launch.Step, otherSteps 
 	config.KubeClient = objects
 	if len(revisions) > 0 {
 		switch latest := revisions[0]; {
-		case latest.Info.Status == common.StatusDeployed && latest.Info.Description == describe(app.InputsDigest):
+		case latest.Info.Status == common.StatusDeployed && latest.Info.Description == revisionDescription(app.InputsDigest):
 			return nil // An upgrade would run hooks, and generate new passwords.
 		case latest.Info.Status.IsPending() || latest.Info.Status == common.StatusUninstalling:
 			// Helm would assume that this is still in progress. But the caller holds the cluster lock, or is the daemon
@@ -95,7 +95,7 @@ func install(ctx context.Context, config *action.Configuration, app launch.Step)
 		return err
 	}
 	run := action.NewInstall(config)
-	run.ReleaseName, run.Namespace, run.Description = app.Name, app.Chart.Namespace, describe(app.InputsDigest)
+	run.ReleaseName, run.Namespace, run.Description = app.Name, app.Chart.Namespace, revisionDescription(app.InputsDigest)
 	run.Replace, run.SkipCRDs, run.ForceConflicts = true, true, true
 	run.WaitStrategy, run.Timeout, run.PostRenderer = helmkube.HookOnlyStrategy, hookTimeout, postRenderer{app.Chart}
 	_, err = run.RunWithContext(ctx, chart, values)
@@ -108,7 +108,7 @@ func upgrade(ctx context.Context, config *action.Configuration, app launch.Step)
 		return err
 	}
 	run := action.NewUpgrade(config)
-	run.Namespace, run.Description, run.MaxHistory = app.Chart.Namespace, describe(app.InputsDigest), maxHistory
+	run.Namespace, run.Description, run.MaxHistory = app.Chart.Namespace, revisionDescription(app.InputsDigest), maxHistory
 	run.ServerSideApply, run.ResetValues, run.ForceConflicts = "true", true, true
 	run.WaitStrategy, run.Timeout, run.PostRenderer = helmkube.HookOnlyStrategy, hookTimeout, postRenderer{app.Chart}
 	_, err = run.RunWithContext(ctx, app.Name, chart, values)

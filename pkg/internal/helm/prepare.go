@@ -17,9 +17,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// prepare creates a chart's namespace and CRDs if they are missing. It then adds to the release those of the chart's
+// createPrerequisitesAndAdopt creates a chart's namespace and CRDs if they are missing. It then adds to the release those of the chart's
 // objects that yurtadm has created without Helm or for another chart, which Helm would refuse to change.
-func prepare(ctx context.Context, api *kube.Client, app launch.Step, others otherApps) error {
+func createPrerequisitesAndAdopt(ctx context.Context, api *kube.Client, app launch.Step, others otherApps) error {
 	// Helm's own option for this would remove the labels that an image's manifest has applied to the namespace.
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: app.Chart.Namespace, Labels: map[string]string{"name": app.Chart.Namespace}}}
 	if err := client.IgnoreAlreadyExists(api.Create(ctx, namespace)); err != nil {

@@ -45,14 +45,16 @@ func (r Release) IsDeployed() bool { return r.Status == common.StatusDeployed }
 // IsUninstalled reports whether the release was uninstalled, or never existed.
 func (r Release) IsUninstalled() bool { return r.Status == common.StatusUninstalled }
 
-// IsFrom reports whether yurtadm created this revision from the files and values with that digest. That is no longer
+// WasInstalledFrom reports whether yurtadm created this revision from the files and values with that digest. That is no longer
 // true after someone runs helm upgrade or helm rollback.
-func (r Release) IsFrom(inputsDigest string) bool { return r.description == describe(inputsDigest) }
+func (r Release) WasInstalledFrom(inputsDigest string) bool {
+	return r.description == revisionDescription(inputsDigest)
+}
 
 func (r Release) String() string { return "Helm release " + r.Namespace + "/" + r.Name }
 
-// describe returns a revision's description. A label could not replace it, because helm upgrade copies labels.
-func describe(inputsDigest string) string { return descriptionPrefix + inputsDigest }
+// revisionDescription returns a revision's description. A label could not replace it, because helm upgrade copies labels.
+func revisionDescription(inputsDigest string) string { return descriptionPrefix + inputsDigest }
 
 // ReadRelease returns the latest revision of a release.
 func ReadRelease(api *kube.Client, namespace, name string) (Release, error) {

@@ -79,7 +79,7 @@ func (c *connection) run(ctx context.Context, cmd Command) error {
 	if err != nil {
 		return err
 	}
-	return c.runAsRoot(ctx, launcher, line, cmd)
+	return c.runAsRoot(ctx, readAndRunShellCommand, line, cmd)
 }
 
 // runAsRoot runs a constant command as root through the login shell. It sends line before cmd's input.
@@ -97,7 +97,7 @@ func (c *connection) runAsRoot(ctx context.Context, command, line string, cmd Co
 	}
 	var stderr tailBuffer
 	stdout := &stopOnError{to: cmp.Or(cmd.Stdout, io.Discard), stop: session.Close}
-	session.Stdout, session.Stderr = &startupOutputFilter{to: stdout}, &stderr
+	session.Stdout, session.Stderr = &shellStartupOutputFilter{to: stdout}, &stderr
 
 	// sshd confirms a close only after the command has exited, so a caller that cancels cannot wait for that.
 	done := make(chan error, 1)

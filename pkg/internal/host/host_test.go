@@ -30,7 +30,7 @@ func (shellHost) Run(ctx context.Context, cmd Command) error {
 	if err != nil {
 		return err
 	}
-	login := exec.CommandContext(ctx, "sh", "-c", "echo Welcome; "+launcher)
+	login := exec.CommandContext(ctx, "sh", "-c", "echo Welcome; "+readAndRunShellCommand)
 	stdin, err := login.StdinPipe()
 	if err != nil {
 		return err
@@ -42,7 +42,7 @@ func (shellHost) Run(ctx context.Context, cmd Command) error {
 		}
 	}()
 	if cmd.Stdout != nil {
-		login.Stdout = &startupOutputFilter{to: cmd.Stdout}
+		login.Stdout = &shellStartupOutputFilter{to: cmd.Stdout}
 	}
 	var stderr tailBuffer
 	login.Stderr = &stderr
@@ -78,7 +78,7 @@ func TestArgumentsAndInputArePassedUnchanged(t *testing.T) {
 
 func TestOutputMarkerIsFoundAcrossWrites(t *testing.T) {
 	var out bytes.Buffer
-	w := &startupOutputFilter{to: &out}
+	w := &shellStartupOutputFilter{to: &out}
 	for _, b := range []byte("greeting\n" + outputMarker + "real") {
 		_, err := w.Write([]byte{b})
 		require.NoError(t, err)
@@ -122,7 +122,7 @@ func (c onClose) Close() error {
 
 func TestBatchedFilesAreWrittenSeparately(t *testing.T) {
 	random, dir := rand.NewChaCha8([32]byte{1}), t.TempDir()
-	sizes := append([]int{0, 1, 64 << 10, 64<<10 + 1, batchBytes - 1, batchBytes, batchBytes, 0}, rand.New(random).Perm(60)...)
+	sizes := append([]int{0, 1, 64 << 10, 64<<10 + 1, uploadBatchBytes - 1, uploadBatchBytes, uploadBatchBytes, 0}, rand.New(random).Perm(60)...)
 	var (
 		files []File
 		open  int

@@ -44,7 +44,7 @@ func readKnownKeys(path string) ([]knownKey, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	text, err := textfile.Convert(data)
+	text, err := textfile.ToUTF8WithoutBOM(data)
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +114,7 @@ func (k *knownHosts) add(path, name string, key ssh.PublicKey, hashed bool) erro
 	}
 	line += " " + string(ssh.MarshalAuthorizedKey(key))
 	old, _ := os.ReadFile(path)
-	if text, err := textfile.Convert(old); err != nil || !bytes.HasSuffix(old, text) {
+	if text, err := textfile.ToUTF8WithoutBOM(old); err != nil || !bytes.HasSuffix(old, text) {
 		return fmt.Errorf("%s is UTF-16, which ssh does not read: save the file as UTF-8", path)
 	}
 	if len(old) > 0 && old[len(old)-1] != '\n' {

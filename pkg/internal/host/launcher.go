@@ -12,10 +12,10 @@ import (
 // startup. So that line is a constant that every shell parses the same way. It starts sh, which reads the real
 // command from the first line of its input, and prints a marker where the command's output begins.
 const (
-	readAndRun   = `read -r line && eval "$line"`
-	launcher     = `sh -c '` + readAndRun + `'`
-	outputMarker = "\x01yurtadm\x02"
-	preamble     = `nl=$(printf '\n.'); nl=${nl%.}; ` +
+	readAndRun             = `read -r line && eval "$line"`
+	readAndRunShellCommand = `sh -c '` + readAndRun + `'`
+	outputMarker           = "\x01yurtadm\x02"
+	preamble               = `nl=$(printf '\n.'); nl=${nl%.}; ` +
 		`export LC_ALL=C PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin; ` +
 		`printf '\001yurtadm\002'; exec`
 )
@@ -65,14 +65,14 @@ func copyInput(stdin io.WriteCloser, inputs ...io.Reader) (inputErr func() error
 	}
 }
 
-// startupOutputFilter discards everything up to and including outputMarker.
-type startupOutputFilter struct {
+// shellStartupOutputFilter discards everything up to and including outputMarker.
+type shellStartupOutputFilter struct {
 	to      io.Writer
 	pending []byte
 	found   bool
 }
 
-func (w *startupOutputFilter) Write(p []byte) (int, error) {
+func (w *shellStartupOutputFilter) Write(p []byte) (int, error) {
 	if w.found {
 		return w.to.Write(p)
 	}

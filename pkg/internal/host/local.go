@@ -28,7 +28,7 @@ func (localHost) Run(ctx context.Context, cmd Command) error {
 	process := exec.CommandContext(ctx, "/bin/sh", "-c", readAndRun)
 	// A command sees as little of the caller's environment as it would over SSH.
 	process.Env = []string{"HOME=" + cmp.Or(os.Getenv("HOME"), "/root")}
-	process.Stdout = &startupOutputFilter{to: cmp.Or(cmd.Stdout, io.Discard)}
+	process.Stdout = &shellStartupOutputFilter{to: cmp.Or(cmd.Stdout, io.Discard)}
 	process.Stderr = &stderr
 	process.Cancel = func() error { return process.Process.Signal(syscall.SIGTERM) }
 	process.WaitDelay = 5 * time.Second

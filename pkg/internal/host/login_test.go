@@ -40,7 +40,7 @@ func testHostContract(t *testing.T, h Host, dir string) {
 	require.Equal(t, 127, exitStatus(h.Run(ctx, Cmd("no-such-program"))))
 	require.ErrorIs(t, h.Run(ctx, Command{Args: []string{"cat"}, Stdin: iotest.ErrReader(fs.ErrInvalid)}), fs.ErrInvalid)
 
-	big := make([]byte, 3*batchBytes)
+	big := make([]byte, 3*uploadBatchBytes)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(big)
 	writeFile(t, dir+"/files/.big.ABCDEFGH.part", "left by a power failure")
 	require.NoError(t, h.Write(ctx, NewFile(dir+"/files/big", 0o600, big)))
@@ -122,7 +122,7 @@ func TestFullDiskIsReportedAndLeavesNoTemporaryFile(t *testing.T) {
 	s := newSSHD(t, sshdOptions{})
 	h, dir := dial(t, newDialer(t), s.login()), s.dir+"/disk"
 	require.NoError(t, h.Run(t.Context(), Script(`mkdir "$1"; mount -t tmpfs -o size=64k none "$1"`, dir)))
-	for _, size := range []int{batchBytes / 2, 8 * batchBytes} {
+	for _, size := range []int{uploadBatchBytes / 2, 8 * uploadBatchBytes} {
 		err := h.Write(t.Context(), NewFile(dir+"/fits", 0o600, []byte("a")), NewFile(dir+"/large", 0o600, make([]byte, size)))
 		require.ErrorContains(t, err, "write "+dir+"/large: ")
 		require.ErrorContains(t, err, "No space left on device")

@@ -40,7 +40,7 @@ func (f File) cost() int64 {
 	switch {
 	case f.usesSFTP():
 		return f.Size + 7*windowBytes
-	case f.Size >= batchBytes:
+	case f.Size >= uploadBatchBytes:
 		return f.Size + 3*windowBytes
 	}
 	return f.Size

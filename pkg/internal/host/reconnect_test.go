@@ -33,7 +33,7 @@ func TestReconnectsAfterALostConnection(t *testing.T) {
 	proxy.disconnect()
 	require.NoError(t, h.Run(t.Context(), Cmd("true")), "a disconnect between two calls is not an error")
 
-	file := NewFile(s.dir+"/big", 0o600, make([]byte, 2*batchBytes))
+	file := NewFile(s.dir+"/big", 0o600, make([]byte, 2*uploadBatchBytes))
 	broken := file
 	broken.Open = func() (io.ReadCloser, error) {
 		content, err := file.Open()

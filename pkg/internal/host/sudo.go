@@ -108,7 +108,7 @@ const (
 // runOnTerminal runs a command with the input and output of pipes, and with a controlling terminal.
 func runOnTerminal(pipes, terminal *ssh.Session, command string, started func()) error {
 	pidWriter := &firstLineWriter{line: make(chan string, 1), rest: pipes.Stdout}
-	pipes.Stdout = &startupOutputFilter{to: pidWriter}
+	pipes.Stdout = &shellStartupOutputFilter{to: pidWriter}
 	if err := terminal.RequestPty("dumb", 24, 80, nil); err != nil {
 		return fmt.Errorf("sudo requires a terminal, but sshd does not allocate one: %w\ndisable requiretty in sudoers, or enable PermitTTY in sshd_config", err)
 	}

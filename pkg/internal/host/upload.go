@@ -13,7 +13,7 @@ import (
 // Files are sent on the standard input of the command that writes them, and small ones share one command. That
 // takes fewer round trips than SFTP, which is used for large files that are Resumable.
 const (
-	batchBytes = 1 << 20
+	uploadBatchBytes = 1 << 20
 	// A single argument, and therefore the command line, is limited to 128 KiB.
 	batchFiles = 50
 )
@@ -43,7 +43,7 @@ while [ $# -gt 0 ]; do commit "$@"; printf .; shift 5; done`
 func write(ctx context.Context, h Host, files []File) error {
 	for len(files) > 0 {
 		count := 1
-		for size := files[0].Size; count < min(len(files), batchFiles) && size+files[count].Size < batchBytes; count++ {
+		for size := files[0].Size; count < min(len(files), batchFiles) && size+files[count].Size < uploadBatchBytes; count++ {
 			size += files[count].Size
 		}
 		if failed, err := writeBatch(ctx, h, files[:count]); err != nil {
@@ -83,10 +83,10 @@ func tempPath(file, id string) string {
 // otherwise hold one of the few SSH sessions to another host.
 func (f File) content() (io.ReadCloser, error) {
 	content, err := f.Open()
-	if err != nil || f.Size >= batchBytes {
+	if err != nil || f.Size >= uploadBatchBytes {
 		return content, err
 	}
 	defer content.Close()
-	data, err := io.ReadAll(io.LimitReader(content, batchBytes))
+	data, err := io.ReadAll(io.LimitReader(content, uploadBatchBytes))
 	return io.NopCloser(bytes.NewReader(data)), err
 }

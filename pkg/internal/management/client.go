@@ -30,7 +30,7 @@ type Client struct {
 }
 
 // Connect returns a client with the credentials and the CA of config. servers are the image stores' addresses. The
-// error wraps ErrUnsupported if none of them has the API.
+// error wraps ErrNoManagementAPI if none of them has the API.
 func Connect(ctx context.Context, config *rest.Config, servers []nodeconfig.Endpoint) (*Client, error) {
 	config = rest.CopyConfig(config)
 	config.ServerName = nodeconfig.ControlPlaneServerName
@@ -73,10 +73,10 @@ func (c *Client) server(ctx context.Context) (*nodeconfig.Endpoint, error) {
 			c.current.Store(&c.servers[i])
 			return &c.servers[i], nil
 		}
-		errs, isTooOld = append(errs, fmt.Errorf("  %s: %w", c.servers[i], err)), isTooOld || errors.Is(err, ErrUnsupported)
+		errs, isTooOld = append(errs, fmt.Errorf("  %s: %w", c.servers[i], err)), isTooOld || errors.Is(err, ErrNoManagementAPI)
 	}
 	if isTooOld {
-		return nil, ErrUnsupported
+		return nil, ErrNoManagementAPI
 	}
 	return nil, errors.Join(errs...)
 }
@@ -106,7 +106,7 @@ func (c *Client) send(ctx context.Context, server nodeconfig.Endpoint, r request
 	}
 	defer response.Body.Close()
 	if !isSupported {
-		return nil, ErrUnsupported
+		return nil, ErrNoManagementAPI
 	}
 	failure := &Error{Code: response.StatusCode, Message: response.Status}
 	_ = json.NewDecoder(io.LimitReader(response.Body, MaxRequestBytes)).Decode(failure) // The status is the fallback.

@@ -21,8 +21,8 @@ const (
 // DiagnosticsRequest selects the nodes of a support bundle.
 type DiagnosticsRequest struct {
 	Nodes []string `json:"nodes"`
-	// Client is USER@HOST, for the history. Nothing verifies it.
-	Client string `json:"client,omitempty"`
+	// ClientUserAtHost is USER@HOST, for the history. Nothing verifies it.
+	ClientUserAtHost string `json:"client,omitempty"`
 }
 
 // NodeDiagnostics is one line of the response to a DiagnosticsRequest.

@@ -36,8 +36,8 @@ const (
 	MaxRequestBytes = 16 << 20
 )
 
-// ErrUnsupported means that the control planes have no management API.
-var ErrUnsupported = errors.New("the cluster's image is too old to have the management API, which replaces SSH\n" +
+// ErrNoManagementAPI means that the control planes have no management API.
+var ErrNoManagementAPI = errors.New("the cluster's image is too old to have the management API, which replaces SSH\n" +
 	"run yurtadm upgrade --all over SSH, with an image from this yurtadm version")
 
 // Error is a request's failure, as the server has reported it.

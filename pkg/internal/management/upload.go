@@ -104,7 +104,7 @@ func (e sourceError) Unwrap() error { return e.error }
 // isRetriable is true for a failure of the network or of the control plane, and for a wrong offset.
 func isRetriable(err error) bool {
 	_, isLocal := errors.AsType[sourceError](err)
-	return !isLocal && !errors.Is(err, ErrUnsupported) && (isServerDown(err) || hasCode(err, http.StatusConflict))
+	return !isLocal && !errors.Is(err, ErrNoManagementAPI) && (isServerDown(err) || hasCode(err, http.StatusConflict))
 }
 
 func (c *Client) sendBlobs(ctx context.Context, missing []MissingBlob, from image.Blobs) error {

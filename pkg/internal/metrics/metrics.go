@@ -20,9 +20,9 @@ const (
 	// IntervalLabel has an Interval. A NodePool puts it on its nodes.
 	IntervalLabel = "yurtadm.io/metrics-interval"
 
-	// Resolution is metrics-server's --metric-resolution, and so the shortest interval.
-	Resolution  = 15 * time.Second
-	maxInterval = time.Hour
+	// MetricsServerResolution is metrics-server's --metric-resolution, and so the shortest interval.
+	MetricsServerResolution = 15 * time.Second
+	maxInterval             = time.Hour
 )
 
 // Interval is the time between two scrapes of a kubelet, in a form that is a valid label value. Empty means the default.
@@ -49,7 +49,7 @@ func ParseInterval(text string) (Interval, error) {
 // Duration returns zero for an Interval that is empty, Off or invalid.
 func (i Interval) Duration() time.Duration {
 	d, err := time.ParseDuration(string(i))
-	if err != nil || d < Resolution || d > maxInterval {
+	if err != nil || d < MetricsServerResolution || d > maxInterval {
 		return 0
 	}
 	return d.Truncate(time.Second)

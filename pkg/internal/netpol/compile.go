@@ -60,7 +60,7 @@ func (c compiler) direction(policies []networkingv1.NetworkPolicy, policyType ne
 			direction.Policies = append(direction.Policies, siterules.Policy{Name: nameOf(policy), Pods: selected, Rules: c.rules(policy, policyType)})
 		}
 	}
-	direction.OpenNamespaces = sets.List(open)
+	direction.NamespacesWithoutPolicy = sets.List(open)
 	return direction
 }
 

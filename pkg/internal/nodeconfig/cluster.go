@@ -20,7 +20,7 @@ const (
 	// FormatAnnotation on RevokedNodesConfigMap is APIVersion.
 	FormatAnnotation = "yurtadm.io/format"
 	// UsedTokenPrefix and the id of a replacement token form the key of an annotation on RevokedNodesConfigMap. Its
-	// value is the JoinKeyAnnotation of the one machine that the token admits. A replacement token is a join token
+	// value is the JoinPublicKeyHashAnnotation of the one machine that the token admits. A replacement token is a join token
 	// that lets a new machine take an existing node's name.
 	UsedTokenPrefix = "token.yurtadm.io/"
 )
@@ -93,10 +93,10 @@ const (
 	SiteLabel = "yurtadm.io/site"
 	// PoolLabel is OpenYurt's. The package that defines it would add Kubernetes' API types to yurt-node.
 	PoolLabel = "apps.openyurt.io/nodepool"
-	// ProgramsLabel is "managed" on nodes whose programs ProgramsDaemon upgrades.
-	ProgramsLabel = "yurtadm.io/programs"
-	// JoinKeyAnnotation is the SHA-256 digest, in hex, of the public key with which a node joined by token.
-	JoinKeyAnnotation = "yurtadm.io/joined-with-key"
+	// ManagedProgramsLabel is "managed" on nodes whose programs ProgramsDaemon upgrades.
+	ManagedProgramsLabel = "yurtadm.io/programs"
+	// JoinPublicKeyHashAnnotation is the SHA-256 digest, in hex, of the public key with which a node joined by token.
+	JoinPublicKeyHashAnnotation = "yurtadm.io/joined-with-key"
 )
 
 // HostNetworkCondition is a condition that yurt-node sets on its Node only while it cannot update the host's

@@ -159,9 +159,9 @@ func (a Application) Settings(pool daemons.Pool) apps.ReleaseSettings {
 	return settings
 }
 
-// Select returns the revision that a pool gets if it is pinned to one, or to none if pinned is empty. That is "none" if
+// SelectRevision returns the revision that a pool gets if it is pinned to one, or to none if pinned is empty. That is "none" if
 // the revision's selector excludes the pool.
-func (a Application) Select(pool daemons.Pool, pinned string) (string, error) {
+func (a Application) SelectRevision(pool daemons.Pool, pinned string) (string, error) {
 	name := cmp.Or(pinned, a.Spec.DefaultRevision, apps.NoRevision)
 	if name == apps.NoRevision {
 		return name, nil
@@ -182,7 +182,7 @@ func (a Application) Select(pool daemons.Pool, pinned string) (string, error) {
 
 // RevisionOf returns the revision that the pool should run. The controller reports one that is invalid.
 func (a Application) RevisionOf(pool daemons.Pool) string {
-	revision, _ := a.Select(pool, a.Settings(pool).Revision)
+	revision, _ := a.SelectRevision(pool, a.Settings(pool).Revision)
 	return revision
 }
 
@@ -195,7 +195,7 @@ func (a Application) PoolRolloutOf(pool daemons.Pool) string { return a.Settings
 // LastUpdate returns how yurtadm last changed the pool's revision.
 func (a Application) LastUpdate(pool daemons.Pool) daemons.Update {
 	if settings := a.Settings(pool); settings.UpdatedAt != nil {
-		return daemons.Update{At: settings.UpdatedAt.UTC(), Undo: settings.Undo}
+		return daemons.Update{At: settings.UpdatedAt.UTC(), IsUndo: settings.Undo}
 	}
 	return daemons.Update{}
 }

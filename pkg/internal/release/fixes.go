@@ -8,9 +8,9 @@ import (
 // Fix identifies a safety fix that a node gets only by upgrading its own programs.
 type Fix string
 
-// FixVXLANPeers accepts VXLAN packets only from the nodes of the same site. It is in the pod network's daemon,
+// FixVXLANOnlyFromPeers accepts VXLAN packets only from the nodes of the same site. It is in the pod network's daemon,
 // which can be from a different cluster image than the node's programs.
-const FixVXLANPeers Fix = "vxlan-peers"
+const FixVXLANOnlyFromPeers Fix = "vxlan-peers"
 
 // FixesAnnotation on the pod network's pods lists their fixes, separated by commas.
 const FixesAnnotation = "apps.yurtadm.io/fixes"
@@ -18,7 +18,7 @@ const FixesAnnotation = "apps.yurtadm.io/fixes"
 // Fixes returns the fixes in this build. A name is never changed or reused; docs/security.md explains them.
 func Fixes() []Fix {
 	return []Fix{
-		"root-only-ports", "yurthub-certificate", FixVXLANPeers, "trial-checks-api", "store-checks-blobs", "keeps-time", "renews-expired-certificate",
+		"root-only-ports", "yurthub-certificate", FixVXLANOnlyFromPeers, "trial-checks-api", "store-checks-blobs", "keeps-time", "renews-expired-certificate",
 		"network-policy", "site-services",
 	}
 }

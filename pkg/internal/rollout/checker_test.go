@@ -236,7 +236,7 @@ func (r *checker) checkMoveStart(node *simNode, next rollout.State, rules rules)
 	rollback := destination == status.StableRevision && slices.Contains(status.FailedRevisions, cmp.Or(old.Revision, r.template))
 	r.expect(to == destination && (old.Revision != destination || old.Terminating || r.undoAdoption), 3, "%s leaves %s for %s, but its subset's destination is %s", node.Name, old.Revision, to, destination)
 	r.expect(status.Phase != v1alpha1.PhaseInvalid, 3, "%s moves in an invalid subset", node.Name)
-	r.expect(!node.Offline && r.now.Sub(node.renewed) < 2*leasePeriod, 5, "%s moves while it is disconnected", node.Name)
+	r.expect(!node.Offline && r.now.Sub(node.leaseRenewedAt) < 2*leasePeriod, 5, "%s moves while it is disconnected", node.Name)
 	r.expect(!rules.paused, 6, "%s moves while paused", node.Name)
 	r.expect(rules.Type != v1alpha1.StrategyOnRequest || node.RequestedRevision == destination || rollback || old.Terminating || r.undoAdoption, 6, "%s moves without a request", node.Name)
 	if rules.rolling {

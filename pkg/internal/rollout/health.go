@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// gracePeriod is how long a pod that is new, or whose node has just reconnected, may be unready
+	// unreadyGracePeriod is how long a pod that is new, or whose node has just reconnected, may be unready
 	// without counting as broken.
-	gracePeriod = 2 * time.Minute
+	unreadyGracePeriod = 2 * time.Minute
 	// crashLoopRestarts is how many restarts count as a crash loop. Many daemons exit once or twice while
 	// a dependency is still starting.
 	crashLoopRestarts = 3
@@ -49,7 +49,7 @@ func (s *subset) mayBeUnreachable(n *node) bool {
 
 // recentlyReconnected reports whether a pod's state may be explained by its node having just reconnected.
 func (s *subset) recentlyReconnected(n *node, pod *Pod) bool {
-	return (pod == nil || pod.Created.Before(n.ReadyChangedAt)) && !s.hasPassed(n.ReadyChangedAt.Add(gracePeriod))
+	return (pod == nil || pod.Created.Before(n.ReadyChangedAt)) && !s.hasPassed(n.ReadyChangedAt.Add(unreadyGracePeriod))
 }
 
 // isBroken reports whether a node has no working pod, and is not about to have one.
@@ -58,7 +58,7 @@ func (s *subset) isBroken(n *node) bool {
 	if (pod != nil && pod.Ready) || s.recentlyReconnected(n, pod) {
 		return false
 	}
-	return pod == nil || pod.CrashLooping || pod.PullFailed || s.hasPassed(pod.Created.Add(gracePeriod))
+	return pod == nil || pod.CrashLooping || pod.PullFailed || s.hasPassed(pod.Created.Add(unreadyGracePeriod))
 }
 
 // failureReason returns why a node that has begun its move to the destination revision has failed, or "".

@@ -45,7 +45,7 @@ func TestFirstPodsDoNotWaitForLeasePullOrWindow(t *testing.T) {
 	sim := newEmptySimulator(t, fixedSeed)
 	sim.daemon.Spec.Paused = true
 	sim.daemon.Spec.Strategy.Window = &v1alpha1.Window{Start: "0 2 * * *", Duration: *minutes(1)}
-	sim.join(3, noPool)[0].renewed = time.Time{}
+	sim.join(3, noPool)[0].leaseRenewedAt = time.Time{}
 	changes := sim.reconcile(allWritesSucceed).Changes
 	require.Len(t, changes, 3)
 	for _, change := range changes {

@@ -10,11 +10,11 @@ import (
 type Pool struct {
 	Name string
 	// Daemons are the daemons and applications that name the PoolRollout for this pool. There is at least one.
-	Daemons []PoolDaemon
+	Daemons []PoolComponent
 }
 
-// PoolDaemon is one daemon or application in one pool.
-type PoolDaemon struct {
+// PoolComponent is one daemon or application in one pool.
+type PoolComponent struct {
 	Name string
 	// Status is nil until the subset has been planned as part of the PoolRollout.
 	Status *v1alpha1.SubsetStatus
@@ -35,7 +35,7 @@ const (
 	poolOffline
 	poolMoving
 	poolFailed
-	poolNotPlanned
+	poolWithoutStatus
 )
 
 // poolState summarizes the statuses of a pool's daemons.
@@ -57,7 +57,7 @@ func newPoolState(pool Pool, isRemoving bool) *poolState {
 	for _, daemon := range pool.Daemons {
 		status := daemon.Status
 		if status == nil {
-			return &poolState{name: pool.Name, condition: poolNotPlanned}
+			return &poolState{name: pool.Name, condition: poolWithoutStatus}
 		}
 		progress, condition := status.PoolRollout, conditionOf(status)
 		// No online node needs a pod any more, but the pool has to stay in its wave for the soak.

@@ -13,9 +13,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// minWatchTime is how long a new leader watches the pools before it ends a soak. After an outage or a restore, their
+// minTimeAsLeader is how long a new leader watches the pools before it ends a soak. After an outage or a restore, their
 // statuses are out of date until the nodes have reported.
-const minWatchTime = 2 * time.Minute
+const minTimeAsLeader = 2 * time.Minute
 
 // PlanPools returns the next status of a PoolRollout, and when to plan again even if nothing changes, or 0 for never.
 // pools are those that are still part of it, in the order of its spec. The caller has been watching them since watchedSince.
@@ -64,13 +64,13 @@ func (w *poolWaves) plan() (v1alpha1.Phase, string) {
 		return w.phaseAfterFailure()
 	case w.status.PassedAt != nil:
 		return w.phaseAfterLastWave()
-	case slices.ContainsFunc(w.pools, func(p *poolState) bool { return p.condition == poolNotPlanned }):
+	case slices.ContainsFunc(w.pools, func(p *poolState) bool { return p.condition == poolWithoutStatus }):
 		return v1alpha1.PhaseProgressing, "waiting for the status of every pool"
 	}
 	for w.status.Wave = max(w.status.Wave, 1); ; w.status.Wave++ {
 		w.startPools()
 		if w.hasWaveFailed() {
-			w.status.FailedAt, w.status.SoakingSince = roundUp(w.now), nil
+			w.status.FailedAt, w.status.SoakingSince = roundUpToSecond(w.now), nil
 			w.recordFailedPools()
 			return w.phaseAfterFailure()
 		}
@@ -78,14 +78,14 @@ func (w *poolWaves) plan() (v1alpha1.Phase, string) {
 			return phase, fmt.Sprintf("wave %d of %d: %s", w.status.Wave, w.status.Waves, message)
 		}
 		if w.status.SoakingSince = nil; w.status.InLastWave() {
-			w.status.PassedAt = roundUp(w.now)
+			w.status.PassedAt = roundUpToSecond(w.now)
 			return w.phaseAfterLastWave()
 		}
 	}
 }
 
-// roundUp returns a time for a status, which stores whole seconds. A soak must not be too short.
-func roundUp(t time.Time) *metav1.Time {
+// roundUpToSecond returns a time for a status, which stores whole seconds. A soak must not be too short.
+func roundUpToSecond(t time.Time) *metav1.Time {
 	return new(metav1.NewTime(t.Add(time.Second - 1).Truncate(time.Second)))
 }
 
@@ -167,10 +167,10 @@ func (w *poolWaves) checkWave() (v1alpha1.Phase, string) {
 		return "", ""
 	}
 	if w.status.SoakingSince == nil {
-		w.status.SoakingSince = roundUp(w.now)
+		w.status.SoakingSince = roundUpToSecond(w.now)
 	}
 	soak := w.spec.Soak.Duration
-	end := slices.MaxFunc([]time.Time{w.status.SoakingSince.Add(soak), w.watchedSince.Add(min(soak, minWatchTime))}, time.Time.Compare)
+	end := slices.MaxFunc([]time.Time{w.status.SoakingSince.Add(soak), w.watchedSince.Add(min(soak, minTimeAsLeader))}, time.Time.Compare)
 	if !w.now.Before(end) {
 		return "", ""
 	}

@@ -17,7 +17,7 @@ func TestAPoolStaysInItsWaveAfterARemoval(t *testing.T) {
 	pool := func(name string, desired int32, phase v1alpha1.Phase) rollout.Pool {
 		status := &v1alpha1.SubsetStatus{Phase: phase, TargetRevision: v1alpha1.NoRevision, PoolRollout: v1alpha1.PoolRolloutProgress{PreviousRevision: "v1", Finished: desired == 0}}
 		status.Desired = desired
-		return rollout.Pool{Name: name, Daemons: []rollout.PoolDaemon{{Name: "agent", Status: status}}}
+		return rollout.Pool{Name: name, Daemons: []rollout.PoolComponent{{Name: "agent", Status: status}}}
 	}
 	pools := []rollout.Pool{pool("no-nodes", 0, v1alpha1.PhaseDone), pool("first", 0, v1alpha1.PhaseDone), pool("second", 2, v1alpha1.PhaseWaitingForPoolWave)}
 	removal := &v1alpha1.PoolRollout{

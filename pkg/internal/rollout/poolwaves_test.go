@@ -72,7 +72,7 @@ func (f *fleet) exposed() sets.Set[string] {
 
 func (f *fleet) planPools() v1alpha1.PoolRolloutStatus {
 	status, _ := rollout.PlanPools(f.PoolRollout, lists.Map(f.Spec.Pools, func(pool string) rollout.Pool {
-		return rollout.Pool{Name: pool, Daemons: []rollout.PoolDaemon{{Name: "agent", Status: f.status(v1alpha1.ListedPoolSubset(pool))}}}
+		return rollout.Pool{Name: pool, Daemons: []rollout.PoolComponent{{Name: "agent", Status: f.status(v1alpha1.ListedPoolSubset(pool))}}}
 	}), f.leaderSince, f.now)
 	return status
 }
@@ -291,12 +291,12 @@ func TestAnInvalidVersionBlocksItsWaveUntilItIsFixed(t *testing.T) {
 }
 
 func TestTheFirstWaveTestsEveryDaemon(t *testing.T) {
-	waiting := func(daemon string, nodes int32) rollout.PoolDaemon {
-		return rollout.PoolDaemon{Name: daemon, Status: &v1alpha1.SubsetStatus{Phase: v1alpha1.PhaseWaitingForPoolWave, Counts: v1alpha1.Counts{Desired: nodes}}}
+	waiting := func(daemon string, nodes int32) rollout.PoolComponent {
+		return rollout.PoolComponent{Name: daemon, Status: &v1alpha1.SubsetStatus{Phase: v1alpha1.PhaseWaitingForPoolWave, Counts: v1alpha1.Counts{Desired: nodes}}}
 	}
 	var pools []rollout.Pool
 	for i, gpuNodes := range []int32{0, 0, 1, 1} {
-		pools = append(pools, rollout.Pool{Name: fmt.Sprint(i), Daemons: []rollout.PoolDaemon{waiting("agent", 2), waiting("gpu", gpuNodes)}})
+		pools = append(pools, rollout.Pool{Name: fmt.Sprint(i), Daemons: []rollout.PoolComponent{waiting("agent", 2), waiting("gpu", gpuNodes)}})
 	}
 	poolRollout := &v1alpha1.PoolRollout{Spec: v1alpha1.PoolRolloutSpec{Waves: []v1alpha1.PoolWave{{UpTo: intstr.FromInt32(1)}}}}
 	// It may be created before the subsets name it.

@@ -26,7 +26,7 @@ func (s *subset) startFirstPods(c *subsetCounts) {
 
 // queueCounts counts what beginMoves did with the outdated nodes.
 type queueCounts struct {
-	begun, pulling int32
+	justBegun, pulling int32
 	// The other nodes, by what they wait for. They are not counted if the wave is full or the subset is stopped.
 	// awaitingLease nodes may be unreachable, and must renew their Lease or be marked offline. awaitingStart nodes wait
 	// for maxStarting, or for an old pod to be gone.
@@ -40,12 +40,12 @@ func (s *subset) isStopped(c *subsetCounts) bool {
 	if s.status.TargetFailed() && !s.rollBackOnFailure {
 		return true
 	}
-	return s.invalidReason != "" || s.paused || s.awaitsPoolWave() || s.failsOnStable(c)
+	return s.invalidReason != "" || s.paused || s.awaitsPoolWave() || s.tooManyMovesToStableFailed(c)
 }
 
-// failsOnStable reports whether too many of the nodes that are moving to the stable revision have failed. There is
+// tooManyMovesToStableFailed reports whether too many of the nodes that are moving to the stable revision have failed. There is
 // nothing to roll back to, so the subset is stopped only as long as those nodes fail.
-func (s *subset) failsOnStable(c *subsetCounts) bool {
+func (s *subset) tooManyMovesToStableFailed(c *subsetCounts) bool {
 	return s.target == s.stable && !s.UndoAdoption && c.failedMoves > resolveIntOrPercent(s.maxFailed, c.Desired)
 }
 
@@ -101,7 +101,7 @@ func (s *subset) beginMoves(c *subsetCounts) queueCounts {
 			freeBudget -= countIf(needsBudget)
 			pulls -= countIf(needsBudget)
 			starts -= countIf(noPod)
-			q.begun++
+			q.justBegun++
 			hasCanary = hasCanary || canBeCanary
 		}
 		remaining--

@@ -39,7 +39,7 @@ type ReleaseInput struct {
 	// NotReadyNodeWithPod is a node that is not Ready and has one of the application's pods, or empty.
 	NotReadyNodeWithPod string
 	// UnfinishedDaemon is a daemon whose rollout in the pool comes first, or nil.
-	UnfinishedDaemon *PoolDaemon
+	UnfinishedDaemon *PoolComponent
 	Health           ReleaseHealth
 	// Result is that of the operation in Status.Installed, once it has ended.
 	Result *HelmResult

@@ -54,10 +54,10 @@ func (r *helmRelease) checkHealth() (v1alpha1.Phase, string) {
 		restarts += pod.Restarts
 	}
 	if installed.SoakingSince == nil || restarts != installed.Restarts {
-		installed.SoakingSince, installed.Restarts = roundUp(r.Now), restarts
+		installed.SoakingSince, installed.Restarts = roundUpToSecond(r.Now), restarts
 	}
 	// The deadline continues while the workloads keep failing briefly, but not through a long soak.
-	if installed.UnhealthySince != nil && r.hasPassed(installed.SoakingSince.Add(gracePeriod)) {
+	if installed.UnhealthySince != nil && r.hasPassed(installed.SoakingSince.Add(unreadyGracePeriod)) {
 		installed.UnhealthySince = nil
 	}
 	if end := installed.SoakingSince.Add(r.strategy.Soak.Duration); r.strategy.Soak.Duration > 0 && !r.hasPassed(end) {
@@ -69,7 +69,7 @@ func (r *helmRelease) checkHealth() (v1alpha1.Phase, string) {
 func (r *helmRelease) waitOrFail(crash string) (v1alpha1.Phase, string) {
 	installed, deadline := r.installed, r.strategy.ProgressDeadline.Duration
 	if installed.SoakingSince = nil; installed.UnhealthySince == nil {
-		installed.UnhealthySince = roundUp(r.Now)
+		installed.UnhealthySince = roundUpToSecond(r.Now)
 	}
 	problem := r.Health.Problem
 	if pod := lists.Find(r.Health.Pods, func(pod *ReleasePod) bool { return pod.Problem != "" && !pod.Terminating }); pod != nil {
@@ -89,7 +89,7 @@ func (r *helmRelease) findCrashLoop() string {
 	for _, pod := range r.Health.Pods {
 		isOld := !r.installed.Verified && pod.Created.Before(r.installed.StartedAt.Time)
 		if !pod.CrashLooping || pod.Restarts < crashLoopRestarts || pod.Terminating || isOld ||
-			(pod.Created.Before(pod.NodeReadySince) && !r.hasPassed(pod.NodeReadySince.Add(gracePeriod))) {
+			(pod.Created.Before(pod.NodeReadySince) && !r.hasPassed(pod.NodeReadySince.Add(unreadyGracePeriod))) {
 			continue
 		}
 		return fmt.Sprintf("pod %s is in a crash loop: %s", pod.Name, pod.Problem)

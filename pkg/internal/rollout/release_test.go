@@ -77,8 +77,8 @@ func (s *simulatedShop) run(duration time.Duration) string {
 }
 
 func TestAnUpgradeOfAReleaseWaitsForEachCondition(t *testing.T) {
-	daemonIs := func(phase v1alpha1.Phase) *rollout.PoolDaemon {
-		return &rollout.PoolDaemon{Name: "cni", Status: &v1alpha1.SubsetStatus{Phase: phase}}
+	daemonIs := func(phase v1alpha1.Phase) *rollout.PoolComponent {
+		return &rollout.PoolComponent{Name: "cni", Status: &v1alpha1.SubsetStatus{Phase: phase}}
 	}
 	for _, c := range []struct {
 		phase v1alpha1.Phase
@@ -198,11 +198,11 @@ func TestInvariantsOfReleasesHoldAtEveryStepOfRandomPoolWaves(t *testing.T) {
 					} else {
 						s.in.Now = s.in.Now.Add(releaseTick)
 					}
-					member := rollout.PoolDaemon{Name: "till"}
+					member := rollout.PoolComponent{Name: "till"}
 					if s.in.Status.PoolRollout.Name != "" {
 						member.Status = s.in.Status.AsSubset()
 					}
-					pools = append(pools, rollout.Pool{Name: s.in.Pool, Daemons: []rollout.PoolDaemon{member}})
+					pools = append(pools, rollout.Pool{Name: s.in.Pool, Daemons: []rollout.PoolComponent{member}})
 				}
 				var watchedSinceAlways time.Time
 				poolRollout.Status, _ = rollout.PlanPools(poolRollout, pools, watchedSinceAlways, shops[0].in.Now)
@@ -239,7 +239,7 @@ func (s *simulatedShop) disturb(random *rand.Rand, isCalm bool) {
 	case event == 4:
 		s.in.Settings.Paused = true
 	case event == 5:
-		s.in.UnfinishedDaemon = &rollout.PoolDaemon{Name: "cni"}
+		s.in.UnfinishedDaemon = &rollout.PoolComponent{Name: "cni"}
 	}
 }
 

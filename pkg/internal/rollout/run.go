@@ -26,8 +26,8 @@ type RunsInput struct {
 	Pool func(name string) RunPool
 	// ClusterLocked is whether a command holds the cluster lock, and so may restart an etcd member at any moment.
 	ClusterLocked bool
-	// WatchedSince is when the caller began to observe the cluster.
-	WatchedSince time.Time
+	// LeaderSince is when the caller began to observe the cluster.
+	LeaderSince time.Time
 }
 
 // Run is a PoolRun with the nodes that it has started, by name.
@@ -64,9 +64,9 @@ type RunNode struct {
 type RunPod struct {
 	// Result is nil until the script has ended.
 	Result *ScriptResult
-	// Problem is why the pod does not run. Broken is whether it keeps failing.
-	Problem string
-	Broken  bool
+	// Problem is why the pod does not run. KeepsFailing is whether it keeps failing.
+	Problem      string
+	KeepsFailing bool
 }
 
 // ScriptResult has an exit status, or else an error.

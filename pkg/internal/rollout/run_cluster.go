@@ -10,9 +10,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// runSettleTime is how long a node must have been healthy to count as up. Just after a boot, the API may still have its
+// minNodeHealthyTime is how long a node must have been healthy to count as up. Just after a boot, the API may still have its
 // pods' statuses from before.
-const runSettleTime = 30 * time.Second
+const minNodeHealthyTime = 30 * time.Second
 
 // runCluster is what the PoolRuns share during one plan. It decides which nodes may start a script or reboot.
 type runCluster struct {
@@ -72,7 +72,7 @@ type obstacle struct {
 func (c *runCluster) isReachable(n *RunNode) bool { return n.Ready && c.now.Before(n.LeaseFreshUntil) }
 
 func (c *runCluster) isUp(n *RunNode) bool {
-	return c.isReachable(n) && !n.Moving && !c.active.Has(n.Name) && c.now.Sub(n.ReadyChangedAt) >= runSettleTime
+	return c.isReachable(n) && !n.Moving && !c.active.Has(n.Name) && c.now.Sub(n.ReadyChangedAt) >= minNodeHealthyTime
 }
 
 // hasFailed reports whether a node's latest run failed. It may be Ready and yet out of service.

@@ -39,7 +39,7 @@ func (r *poolRun) enter(status v1alpha1.NodeRunStatus, phase v1alpha1.NodeRunPha
 
 // waitOrFail keeps a node in its phase until the deadline. A new leader first gives the nodes time to report.
 func (r *poolRun) waitOrFail(status v1alpha1.NodeRunStatus, deadline time.Duration, reason string) v1alpha1.NodeRunStatus {
-	if r.now.Sub(status.Since.Time) >= deadline && r.now.Sub(r.WatchedSince) >= minWatchTime {
+	if r.now.Sub(status.Since.Time) >= deadline && r.now.Sub(r.LeaderSince) >= minTimeAsLeader {
 		return r.enter(status, v1alpha1.NodeRunFailed, fmt.Sprintf("after %s, %s", deadline, reason))
 	}
 	status.Message, status.HealthySince = reason, nil
@@ -50,7 +50,7 @@ func (r *poolRun) awaitScript(status v1alpha1.NodeRunStatus, n *RunNode) v1alpha
 	result, deadline := n.Pod.Result, time.Duration(r.Spec.Script.TimeoutSeconds)*time.Second+runStepDeadline
 	switch {
 	case result != nil:
-	case n.Pod.Broken:
+	case n.Pod.KeepsFailing:
 		return r.enter(status, v1alpha1.NodeRunFailed, "the script's pod keeps failing: "+n.Pod.Problem)
 	case !n.Ready:
 		return r.waitOrFail(status, deadline, "the node is not Ready, and the script's result is unknown")
@@ -74,7 +74,7 @@ func (r *poolRun) reboot(status v1alpha1.NodeRunStatus, n *RunNode) v1alpha1.Nod
 	switch {
 	case n.BootID != status.BootID && n.BootID != "":
 		return r.enter(status, v1alpha1.NodeRunVerifying, "")
-	case status.Phase == v1alpha1.NodeRunRebooting && n.Pod.Broken:
+	case status.Phase == v1alpha1.NodeRunRebooting && n.Pod.KeepsFailing:
 		return r.enter(status, v1alpha1.NodeRunFailed, "the node could not be rebooted: "+n.Pod.Problem)
 	case status.Phase == v1alpha1.NodeRunRebooting:
 		return r.waitOrFail(status, runStepDeadline, "the node has not returned from its reboot")
@@ -100,10 +100,10 @@ func (r *poolRun) verify(status v1alpha1.NodeRunStatus, n *RunNode) v1alpha1.Nod
 	case unready >= 0:
 		return r.waitOrFail(status, runStepDeadline, "a pod of "+n.UnreadyWorkloads[unready]+" is not ready")
 	case status.HealthySince == nil:
-		status.HealthySince = roundUp(r.now)
+		status.HealthySince = roundUpToSecond(r.now)
 	}
 	soak := r.nodeSoak(n)
-	if r.now.Sub(status.HealthySince.Time) >= soak && r.now.Sub(r.WatchedSince) >= runSettleTime {
+	if r.now.Sub(status.HealthySince.Time) >= soak && r.now.Sub(r.LeaderSince) >= minNodeHealthyTime {
 		return r.enter(status, v1alpha1.NodeRunSucceeded, "")
 	}
 	status.Message = fmt.Sprintf("the node and its pods must stay healthy for %s", soak)
@@ -113,8 +113,8 @@ func (r *poolRun) verify(status v1alpha1.NodeRunStatus, n *RunNode) v1alpha1.Nod
 // nodeSoak is the soak of the first wave, until one of the pool's nodes has succeeded.
 func (r *poolRun) nodeSoak(n *RunNode) time.Duration {
 	if slices.ContainsFunc(r.byPool[n.Pool], func(other *RunNode) bool { return r.Started[other.Name].Phase == v1alpha1.NodeRunSucceeded }) {
-		return runSettleTime
+		return minNodeHealthyTime
 	}
 	settings := r.Pool(n.Pool)
-	return max(runSettleTime, cmp.Or(newStrategy(settings.Strategy, settings.SubsetStrategy).waves[0].Soak, &metav1.Duration{}).Duration)
+	return max(minNodeHealthyTime, cmp.Or(newStrategy(settings.Strategy, settings.SubsetStrategy).waves[0].Soak, &metav1.Duration{}).Duration)
 }

@@ -185,7 +185,7 @@ func TestRunsKeepSitesEtcdAndBudgetsUnderRandomFaults(t *testing.T) {
 				case fault == 5:
 					run.Spec.Stopped = true
 				case fault == 6:
-					s.in.WatchedSince = s.now // The controller restarts.
+					s.in.LeaderSince = s.now // The controller restarts.
 				}
 				s.step()
 				active := map[string]int32{}
@@ -273,7 +273,7 @@ func TestANodeWhoseLatestRunFailedGoesFirst(t *testing.T) {
 	broken.Started["p0-1"] = v1alpha1.NodeRunStatus{Node: "p0-1", Phase: v1alpha1.NodeRunFailed, Since: metav1.NewTime(s.now)}
 	s.setReady(s.node("p0-0"), true) // The failed node must wait until this one has settled.
 	corrected := s.addRun(withReboot)
-	s.runFor(runSettleTime)
+	s.runFor(minNodeHealthyTime)
 	require.Contains(t, corrected.Started, "p0-1")
 	require.NotContains(t, corrected.Started, "p0-0")
 	s.requirePhase(corrected, v1alpha1.PhaseDone, "2 nodes", 2)

@@ -71,7 +71,7 @@ func newRevisions() map[string]*rollout.Revision {
 type simNode struct {
 	rollout.Node
 	disconnected, tainted bool
-	renewed               time.Time
+	leaseRenewedAt        time.Time
 	images                sets.Set[string]
 	// crashing holds the pods that crash on any revision, and wasReady those that have been ready.
 	crashing, wasReady sets.Set[string]
@@ -139,7 +139,7 @@ func (sim *simulator) chance(p float64) bool { return sim.random.Float64() < p }
 func (sim *simulator) join(n int, pool string) []*simNode {
 	for range n {
 		sim.joined++
-		node := &simNode{renewed: sim.now, images: sets.New[string](), crashing: sets.New[string](), wasReady: sets.New[string]()}
+		node := &simNode{leaseRenewedAt: sim.now, images: sets.New[string](), crashing: sets.New[string](), wasReady: sets.New[string]()}
 		node.Name, node.ReadyChangedAt = fmt.Sprintf("node-%03d", sim.joined), sim.now
 		node.Labels = labels.Set{openyurt.NodePoolLabel: pool, corev1.LabelArchStable: "amd64"}
 		if sim.adopted {
@@ -172,7 +172,7 @@ func (sim *simulator) input() rollout.Input {
 		in.AdoptedTemplateRevision = sim.template
 	}
 	for _, node := range sim.nodes {
-		node.LeaseFreshUntil, node.Taints = node.renewed.Add(2*leasePeriod), nil
+		node.LeaseFreshUntil, node.Taints = node.leaseRenewedAt.Add(2*leasePeriod), nil
 		if node.tainted {
 			node.Taints = append(node.Taints, corev1.Taint{Key: "example.com/busy", Effect: corev1.TaintEffectNoSchedule})
 		}
@@ -272,9 +272,9 @@ func (sim *simulator) describe() string {
 // syncNodeLifecycle simulates the node lifecycle controller.
 func (sim *simulator) syncNodeLifecycle(node *simNode) {
 	if !node.disconnected {
-		node.renewed = sim.now
+		node.leaseRenewedAt = sim.now
 	}
-	if offline := sim.now.Sub(node.renewed) >= nodeMonitorGracePeriod; offline != node.Offline {
+	if offline := sim.now.Sub(node.leaseRenewedAt) >= nodeMonitorGracePeriod; offline != node.Offline {
 		node.Offline, node.ReadyChangedAt = offline, sim.now
 		for i := range node.Pods {
 			node.Pods[i].Ready, node.Pods[i].ReadyChangedAt = false, sim.now

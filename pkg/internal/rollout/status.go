@@ -44,7 +44,7 @@ func (s *subset) phase(c *subsetCounts, q queueCounts) (v1alpha1.Phase, string) 
 		return v1alpha1.PhaseInvalid, s.invalidReason
 	case s.status.TargetFailed():
 		return s.phaseAfterFailure(c, q)
-	case s.failsOnStable(c):
+	case s.tooManyMovesToStableFailed(c):
 		return v1alpha1.PhaseFailed, describeProblems(c.Failed, "failed", c.failedNodes)
 	case s.paused && (s.isRollingOut() || len(c.outdated) > 0 || c.Blocked > 0):
 		return v1alpha1.PhasePaused, fmt.Sprintf("paused with %d of %s updated", c.Updated, formatNodeCount(c.Desired))
@@ -119,8 +119,8 @@ func (s *subset) describeProgress(c *subsetCounts, q queueCounts) string {
 	switch {
 	case c.inProgress > 0:
 		return fmt.Sprintf("waiting for an available pod on %s, such as %s", formatNodeCount(c.inProgress), describeMovingNode(c.firstInProgress))
-	case q.begun+c.movingToOtherRevision > 0:
-		return "stopping the old pod on " + formatNodeCount(q.begun+c.movingToOtherRevision)
+	case q.justBegun+c.movingToOtherRevision > 0:
+		return "stopping the old pod on " + formatNodeCount(q.justBegun+c.movingToOtherRevision)
 	case q.pulling > 0 && q.awaitingBudget == 0:
 		return "pulling images on " + formatNodeCount(q.pulling)
 	case len(c.newNodes) > 0 || q.awaitingStart > 0:

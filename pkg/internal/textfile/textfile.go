@@ -12,9 +12,9 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// Convert drops a byte order mark, and turns UTF-16 that has one into UTF-8. It checks nothing, so it
+// ToUTF8WithoutBOM drops a byte order mark, and turns UTF-16 that has one into UTF-8. It checks nothing, so it
 // suits files that may hold any bytes.
-func Convert(data []byte) ([]byte, error) {
+func ToUTF8WithoutBOM(data []byte) ([]byte, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	return text, err
 }
@@ -22,7 +22,7 @@ func Convert(data []byte) ([]byte, error) {
 // Decode is Convert for a file that must be text. name is used in errors. Other bytes that are not
 // UTF-8, as in a Latin-1 comment, stay as they are.
 func Decode(name string, data []byte) ([]byte, error) {
-	text, err := Convert(data)
+	text, err := ToUTF8WithoutBOM(data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}

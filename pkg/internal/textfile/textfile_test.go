@@ -42,7 +42,7 @@ func TestNonUTF8BytesAreKeptWhereFormatAllows(t *testing.T) {
 	text, err := Decode("f", []byte("\ufeff# caf\xe9"))
 	require.NoError(t, err)
 	require.Equal(t, "# caf\xe9", string(text))
-	text, err = Convert([]byte("a\x00\xe9"))
+	text, err = ToUTF8WithoutBOM([]byte("a\x00\xe9"))
 	require.NoError(t, err)
 	require.Equal(t, "a\x00\xe9", string(text))
 }

@@ -53,7 +53,7 @@ type bench struct {
 }
 
 func measure(ctx context.Context, pools int, nodeLeaseDuration time.Duration) (result, error) {
-	cluster, err := kwok.Start(ctx, kwok.Options{Lease: nodeLeaseDuration})
+	cluster, err := kwok.Start(ctx, kwok.Options{NodeLeaseDuration: nodeLeaseDuration})
 	if err != nil {
 		return result{}, err
 	}

@@ -85,14 +85,14 @@ func (t *podCounter) ready(daemon, image string) int {
 	return t.counts[daemonImage{daemon, image}]
 }
 
-// lowest returns the fewest ready pods that a daemon has had since resetLowest.
-func (t *podCounter) lowest(daemon string) int {
+// fewestReady returns the fewest ready pods that a daemon has had since resetFewestReady.
+func (t *podCounter) fewestReady(daemon string) int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.minReady[daemon]
 }
 
-func (t *podCounter) resetLowest(daemon string) {
+func (t *podCounter) resetFewestReady(daemon string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.minReady[daemon] = t.counts[daemonImage{daemon: daemon}]

@@ -59,7 +59,7 @@ type bench struct {
 func (r *result) measure(ctx context.Context, s settings) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	cluster, err := kwok.Start(ctx, kwok.Options{Lease: s.lease})
+	cluster, err := kwok.Start(ctx, kwok.Options{NodeLeaseDuration: s.lease})
 	if err != nil {
 		return err
 	}
@@ -239,7 +239,7 @@ func (b *bench) rollOutUnited(ctx context.Context, with features) (*row, error) 
 func (b *bench) rollOut(ctx context.Context, daemon client.Object, setImage func(string)) (*row, error) {
 	image, patch := b.nextImage(), client.MergeFrom(daemon.DeepCopyObject().(client.Object))
 	setImage(image)
-	b.pods.resetLowest(daemon.GetName())
+	b.pods.resetFewestReady(daemon.GetName())
 	r := &row{online: b.online}
 	var took time.Duration
 	spent, err := measure(b.Cluster, func() (err error) {
@@ -254,7 +254,7 @@ func (b *bench) rollOut(ctx context.Context, daemon client.Object, setImage func
 	if err != nil {
 		return nil, err
 	}
-	r.cost, r.peakUnavailable = *spent, b.online-b.pods.lowest(daemon.GetName())
+	r.cost, r.peakUnavailable = *spent, b.online-b.pods.fewestReady(daemon.GetName())
 	r.time = took
 	return r, nil
 }

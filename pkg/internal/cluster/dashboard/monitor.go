@@ -223,8 +223,8 @@ func (m *monitor) probe(ctx context.Context) error {
 	return nil
 }
 
-// runChecks outlives each call of follow, because the session does not repeat an SSH login that was interrupted.
-func (m *monitor) runChecks(ctx context.Context) {
+// runStatusChecks outlives each call of follow, because the session does not repeat an SSH login that was interrupted.
+func (m *monitor) runStatusChecks(ctx context.Context) {
 	for m.checkDue.await(ctx) {
 		if result, err := m.check(ctx); err != nil {
 			last := m.lastCheck.Load()

@@ -62,7 +62,7 @@ func Serve(ctx context.Context, listener net.Listener, cluster *session.Session,
 
 	web := &http.Server{Handler: s.routes(), ReadHeaderTimeout: time.Minute, BaseContext: func(net.Listener) context.Context { return ctx }}
 	running.Go(func() { s.monitor.run(ctx) })
-	running.Go(func() { s.monitor.runChecks(ctx) })
+	running.Go(func() { s.monitor.runStatusChecks(ctx) })
 	running.Go(func() {
 		<-ctx.Done()
 		// An interrupted action still has to record its result.

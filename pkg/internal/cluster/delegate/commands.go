@@ -24,7 +24,7 @@ import (
 
 // releaserAPI returns nil unless the user is a releaser who may not read the cluster record.
 func releaserAPI(ctx context.Context, s *session.Session) (*management.Client, error) {
-	if !s.RecordForbidden() {
+	if !s.IsRecordReadForbidden() {
 		return nil, nil
 	}
 	reviewer, err := access.NewReviewer(s.API.RESTConfig())
@@ -45,7 +45,7 @@ func choose(ctx context.Context, s *session.Session, local func() error, remote 
 	} else if api != nil {
 		return remote(api)
 	}
-	if err = local(); s.RecordForbidden() && (apierrors.IsForbidden(err) || errors.Is(err, session.ErrRecordForbidden)) {
+	if err = local(); s.IsRecordReadForbidden() && (apierrors.IsForbidden(err) || errors.Is(err, session.ErrRecordForbidden)) {
 		return fmt.Errorf("%w\nor else these permissions: %s", &access.DeniedError{Action: "change pools", Permission: access.ReleasePools}, failure.FirstLine(err))
 	}
 	return err
@@ -81,7 +81,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts pools.UpgradeOptions)
 			Waves: opts.Pace.Waves, Soak: opts.Pace.AsPolicy().Soak, MaxUnavailable: opts.Pace.Budget, PoolWaves: opts.PoolWaves, StageOnly: opts.StageOnly,
 		}
 		if opts.Image == "" {
-			return runConfirmed(ctx, s, api, command, opts.ConfirmNetworkPolicies)
+			return runConfirmingNetworkPolicies(ctx, s, api, command, opts.ConfirmNetworkPolicies)
 		}
 		// The control plane verifies the blobs. It also has those that an archive saved with --since omits.
 		img, err := session.OpenImageMetadata(ctx, opts.Image, source.Options{})
@@ -93,7 +93,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts pools.UpgradeOptions)
 		if err := uploadFor(ctx, s, api, command, management.Upload{ClusterImages: []management.SignedImage{*command.Upgrade.Image}}, img.Blobs); err != nil {
 			return err
 		}
-		return runConfirmed(ctx, s, api, command, opts.ConfirmNetworkPolicies)
+		return runConfirmingNetworkPolicies(ctx, s, api, command, opts.ConfirmNetworkPolicies)
 	})
 }
 

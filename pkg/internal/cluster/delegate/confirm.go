@@ -11,9 +11,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/management"
 )
 
-// runConfirmed runs an upgrade. A control plane cannot ask the user, so it stops before it changes anything, and
+// runConfirmingNetworkPolicies runs an upgrade. A control plane cannot ask the user, so it stops before it changes anything, and
 // returns the NetworkPolicies that it would begin to enforce. Once they are confirmed, the upgrade is sent again.
-func runConfirmed(ctx context.Context, s *session.Session, api *management.Client, command management.Command, confirm pools.ConfirmPoliciesFunc) error {
+func runConfirmingNetworkPolicies(ctx context.Context, s *session.Session, api *management.Client, command management.Command, confirm pools.ConfirmPoliciesFunc) error {
 	printed := sets.New[string]()
 	err := api.Run(ctx, command, func(line string) {
 		printed.Insert(line)

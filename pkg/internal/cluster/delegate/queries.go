@@ -16,7 +16,7 @@ import (
 
 // viewerAPI returns nil unless the user is a viewer who may not read the cluster record.
 func viewerAPI(ctx context.Context, s *session.Session) (*management.Client, error) {
-	if !s.RecordForbidden() {
+	if !s.IsRecordReadForbidden() {
 		return nil, nil
 	}
 	reviewer, err := access.NewReviewer(s.API.RESTConfig())
@@ -63,7 +63,7 @@ func RecheckStatus(ctx context.Context, s *session.Session) *status.Status {
 func ListPools(ctx context.Context, s *session.Session) ([]status.PoolStatus, error) {
 	return ask(ctx, s, management.PoolsQuery, func(ctx context.Context, s *session.Session) ([]status.PoolStatus, error) {
 		all, err := status.Pools(ctx, s)
-		if err == nil && s.RecordForbidden() {
+		if err == nil && s.IsRecordReadForbidden() {
 			s.Out.Warn("the pools' images are not shown: " + s.RequireRecord().Error())
 		}
 		return all, err

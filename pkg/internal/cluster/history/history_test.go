@@ -90,7 +90,7 @@ func TestWorkThatChangesNothingLeavesNoEntry(t *testing.T) {
 	s, _ := newSession("alice")
 	require.NoError(t, Record(t.Context(), s, "yurtadm apply", func(ctx context.Context) error {
 		NoteRevisions(ctx, map[string][]RevisionID{"one": {"app/till@1"}})
-		return begin(Untracked(ctx))
+		return begin(WithoutRecording(ctx))
 	}))
 	require.Empty(t, mustRead(t, s))
 }

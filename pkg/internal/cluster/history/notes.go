@@ -43,8 +43,8 @@ func NoteImage(ctx context.Context, image state.ImageRef) {
 	update(ctx, func(r *recorder) { r.notes.image = newImage(image) })
 }
 
-// NoteWholeCluster notes that the command brings the whole cluster to an image.
-func NoteWholeCluster(ctx context.Context, image state.ImageRef) {
+// NoteClusterImage notes that the command brings the whole cluster to an image.
+func NoteClusterImage(ctx context.Context, image state.ImageRef) {
 	update(ctx, func(r *recorder) { r.notes.wholeCluster, r.notes.image = true, newImage(image) })
 }
 

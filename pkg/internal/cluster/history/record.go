@@ -61,8 +61,8 @@ func Track(ctx context.Context, s *session.Session) (_ context.Context, finish f
 	return kube.WithWriteHook(context.WithValue(ctx, recorderKey{}, r), r.beforeWrite), func(err error) { r.finish(ctx, err) }
 }
 
-// Untracked returns a context whose writes start no entry.
-func Untracked(ctx context.Context) context.Context {
+// WithoutRecording returns a context whose writes start no entry.
+func WithoutRecording(ctx context.Context) context.Context {
 	return kube.WithWriteHook(context.WithValue(ctx, recorderKey{}, nil), nil)
 }
 
@@ -129,7 +129,7 @@ func (r *recorder) save(ctx context.Context, api *kube.Client) error {
 	if api == nil {
 		return errors.New("the Kubernetes API is unavailable")
 	}
-	ctx, cancel := context.WithTimeout(Untracked(ctx), saveTimeout)
+	ctx, cancel := context.WithTimeout(WithoutRecording(ctx), saveTimeout)
 	defer cancel()
 	username, now, err := whoAmI(ctx, api)
 	if err != nil {

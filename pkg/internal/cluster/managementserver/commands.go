@@ -202,7 +202,7 @@ func (s *server) execute(ctx context.Context, cluster *session.Session, a author
 		}
 		return pools.SetValues(ctx, cluster, a.selection.Pools[0], changes, a.NoWait)
 	default:
-		return imagestore.AddOpened(ctx, cluster, a.AddImages.Containers, image.DirBlobs(s.StoreDir))
+		return imagestore.AddFromBlobs(ctx, cluster, a.AddImages.Containers, image.DirBlobs(s.StoreDir))
 	}
 }
 

@@ -44,7 +44,7 @@ func (s *server) collectDiagnostics(w http.ResponseWriter, r *http.Request, c *c
 	links := s.newLinkClient(cluster.StoredRecord)
 	defer links.close()
 	text := fmt.Sprintf("yurtadm support-bundle (nodes: %s)", ui.JoinTruncated(selected.Nodes))
-	ctx, finish := history.Track(history.WithCommand(ctx, history.Command{Text: string(remote.Printable([]byte(text))), LocalUser: selected.Client}), cluster)
+	ctx, finish := history.Track(history.WithCommand(ctx, history.Command{Text: string(remote.Printable([]byte(text))), LocalUser: selected.ClientUserAtHost}), cluster)
 	history.Begin(ctx)
 
 	w.Header().Set("Content-Type", "application/jsonl")

@@ -25,7 +25,7 @@ func isControlPlane(record *state.Record, node string) bool {
 // shuts down, so the maintenance lock, which ReserveReboot takes, is held until the host has booted.
 func (s *server) rebootControlPlane(ctx context.Context, cluster *session.Session, n nodeSession, bootID string, reboot func(context.Context) error) error {
 	// An apply or an upgrade may be about to restart another member.
-	if _, err := cluster.LockLease(history.Untracked(ctx)); err != nil {
+	if _, err := cluster.LockWithoutSSH(history.WithoutRecording(ctx)); err != nil {
 		return err
 	}
 	if err := checkNoOtherControlPlaneInPoolRun(ctx, cluster.API, n.node); err != nil {

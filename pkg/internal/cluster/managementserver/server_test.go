@@ -335,7 +335,7 @@ func (c *testCluster) testLock() {
 	c.requireRefused(kim, "another run is changing this cluster: "+session.LockHolder()[:8], "upgrade", "--pool", "north", "--image", archive)
 	first.Unlock()
 
-	locked, err := first.LockLease(ctx)
+	locked, err := first.LockWithoutSSH(ctx)
 	require.NoError(c, err)
 	require.ErrorContains(c, lockOverSSH(c.open(c.admin)), "another run is changing this cluster")
 	lease := &coordinationv1.Lease{ObjectMeta: render.KubeSystemMeta(nodeconfig.LockLease)}

@@ -13,7 +13,7 @@ import (
 func (p *planner) keepLaterEdits(desired *state.Record, request Request) {
 	inFile := desired.SpecItemValues()
 	p.result.Overridden = lists.Filter(desired.KeepLaterEdits(p.result.Current, request.RawClusterfile.Generation), func(kept state.SpecItem) bool {
-		if pool, ok := kept.PoolOfRateLimit(); ok {
+		if pool, ok := kept.PoolOfDownloadRateLimit(); ok {
 			return state.FindPool(request.RawClusterfile, pool) != nil
 		}
 		return !kept.IsPool() && !kept.IsRemoteShell() || inFile[kept] != "" // A Clusterfile may omit a pool whose nodes all joined by token.

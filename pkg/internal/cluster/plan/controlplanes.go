@@ -39,8 +39,8 @@ type AddressChange struct {
 // KeptControlPlane is a control plane that keeps its etcd member.
 type KeptControlPlane struct {
 	Address string
-	// RestartErr is set if its etcd cannot be restarted safely.
-	RestartErr error
+	// UnsafeEtcdRestartErr is set if its etcd cannot be restarted safely.
+	UnsafeEtcdRestartErr error
 }
 
 // FreedNodeNames returns the names of the nodes that are removed before any host joins: dead control planes, and

@@ -36,8 +36,8 @@ type Preflight struct {
 	BlockedPorts map[string][]netip.AddrPort
 	// IgnoredChecks lists the checks whose findings are not errors.
 	IgnoredChecks []string
-	// IgnoredFindings is set by Check to the findings of those checks.
-	IgnoredFindings []string
+	// IgnoredCheckFailures is set by Check to the findings of those checks.
+	IgnoredCheckFailures []string
 }
 
 // findings collects one host's problems.
@@ -94,7 +94,7 @@ func (p *Preflight) Check(hosts []*state.Host) error {
 		for _, f := range found {
 			if IsCheckIgnored(p.IgnoredChecks, f.check) {
 				cause, _, _ := strings.Cut(f.text, "\n")
-				p.IgnoredFindings = append(p.IgnoredFindings, h.Address+": "+cause)
+				p.IgnoredCheckFailures = append(p.IgnoredCheckFailures, h.Address+": "+cause)
 			} else {
 				problems = append(problems, failure.Problem{Where: h.Address, Text: f.text})
 			}

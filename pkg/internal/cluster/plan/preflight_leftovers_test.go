@@ -37,7 +37,7 @@ func TestHarmfulLeftoversAreRejectedByName(t *testing.T) {
 		require.ErrorContains(t, p.Check(hosts), c.want)
 		p.IgnoredChecks = []string{"Leftovers"}
 		require.NoError(t, p.Check(hosts))
-		require.Len(t, p.IgnoredFindings, 1)
+		require.Len(t, p.IgnoredCheckFailures, 1)
 	}
 }
 

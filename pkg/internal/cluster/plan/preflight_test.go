@@ -220,7 +220,7 @@ func TestOnlyNamedChecksCanBeIgnored(t *testing.T) {
 	p, hosts := newPreflightFixture()
 	hosts[2].Observed.Facts.Listeners, hosts[2].Observed.Facts.Disks, p.IgnoredChecks = map[int]string{10250: ""}, oneDisk(1), []string{"port-10250"}
 	require.ErrorContains(t, p.Check(hosts), "has 1 B free")
-	require.Equal(t, []string{"192.168.0.3: port 10250 is in use by another program"}, p.IgnoredFindings)
+	require.Equal(t, []string{"192.168.0.3: port 10250 is in use by another program"}, p.IgnoredCheckFailures)
 	p.IgnoredChecks = []string{"all"}
 	require.NoError(t, p.Check(hosts))
 	hosts[2].Observed.CACertHash = "theirs"

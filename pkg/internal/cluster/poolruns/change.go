@@ -39,7 +39,7 @@ func Retry(ctx context.Context, s *session.Session, name string) error {
 			return fmt.Errorf("%w\nstart a new run with yurtadm pool run", err)
 		}
 		if run.Spec.Stopped {
-			if err := checkOpenRuns(ctx, s); err != nil {
+			if err := checkUnfinishedRunLimit(ctx, s); err != nil {
 				return err
 			}
 		}

@@ -49,7 +49,7 @@ func Start(ctx context.Context, s *session.Session, request Request) (string, er
 	if err := requirePermission(ctx, s); err != nil {
 		return "", err
 	}
-	if err := checkOpenRuns(ctx, s); err != nil {
+	if err := checkUnfinishedRunLimit(ctx, s); err != nil {
 		return "", err
 	}
 	selected, err := request.Find(ctx, s)
@@ -107,7 +107,7 @@ func requirePermission(ctx context.Context, s *session.Session) error {
 	return reviewer.Require(ctx, access.ExecOnHosts, "run scripts on hosts")
 }
 
-func checkOpenRuns(ctx context.Context, s *session.Session) error {
+func checkUnfinishedRunLimit(ctx context.Context, s *session.Session) error {
 	all, err := List(ctx, s)
 	if open := lists.Filter(all, func(run apps.PoolRun) bool { return !run.HasEnded() && !run.Spec.Stopped }); len(open) >= maxOpenRuns {
 		return failure.Refuse(fmt.Sprintf("%d runs are unfinished, which is the limit", len(open)), "find one with yurtadm pool runs list, and end it with yurtadm pool runs stop")

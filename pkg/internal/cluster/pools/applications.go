@@ -124,9 +124,9 @@ func newReleaseUpdate(application poolapps.Application, pool daemons.Pool, c *re
 	settings := application.Settings(pool)
 	wasPinned := settings.Revision != ""
 	// Select returns the name of the revision that the pool gets with that pin, or "none".
-	from, _ := application.Select(pool, settings.Revision) // The upgrade may be meant to repair an invalid revision.
+	from, _ := application.SelectRevision(pool, settings.Revision) // The upgrade may be meant to repair an invalid revision.
 	c.edit(&settings)
-	to, _ := application.Select(pool, settings.Revision)
+	to, _ := application.SelectRevision(pool, settings.Revision)
 	c.toRevision, c.changesRevision = to, from != to
 	return &poolUpdate{pool: pool, application: application, classChange: &classChange{
 		release: c, replacesPods: c.changesRevision, unpins: wasPinned && settings.Revision == "",

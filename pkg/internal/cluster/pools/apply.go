@@ -43,8 +43,8 @@ type Applier struct {
 	baseTemplateUpdates []baseTemplateUpdate
 	settings            *objects.DaemonSettings
 	applications        *Applications
-	// newDefaults are the revisions of the cluster's image that are not their application's default yet.
-	newDefaults []*poolapps.Revision
+	// newDefaultRevisions are the revisions of the cluster's image that are not their application's default yet.
+	newDefaultRevisions []*poolapps.Revision
 	// pruner is nil until it has found what is retired.
 	pruner *Pruner
 }
@@ -158,7 +158,7 @@ func (a *Applier) planDefaultSubsets(p *steps.Plan) {
 		return
 	}
 	p.AddStage(stepid.RollOutDefaultSubset.Named("roll out daemons outside the pools"), func(ctx context.Context) error {
-		return a.withOpenWindow(ctx, toWatch, func() error { return a.followDefaultSubsets(ctx, toWatch) })
+		return a.ignoringRolloutWindow(ctx, toWatch, func() error { return a.followDefaultSubsets(ctx, toWatch) })
 	})
 }
 
@@ -224,7 +224,7 @@ func (a *Applier) updateBaseTemplates(ctx context.Context) error {
 		if err := read(ctx, a.Session.API); err != nil {
 			return fmt.Errorf("daemon %s: %w", d.Key(), err)
 		}
-		err := withSettings(ctx, a.Session, a.settings.Known, settings.ReferencedBy(d.Namespace, r.template(d)), func() error {
+		err := withSettingsCopiesStored(ctx, a.Session, a.settings.Known, settings.ReferencedBy(d.Namespace, r.template(d)), func() error {
 			return d.Edit(ctx, a.Session.API, func(d daemons.Daemon) error { return a.setBaseTemplate(d, r, pools) })
 		})
 		if err != nil {

@@ -33,8 +33,8 @@ type Applications struct {
 	desired *state.Desired
 	// defaults are the revisions (chart versions) in the cluster's image. all also has those in the pools' images.
 	defaults, all []*poolapps.Revision
-	// recreated names the applications whose object was deleted. Their releases already have the default revision.
-	recreated []string
+	// recreatedAfterDeletion names the applications whose object was deleted. Their releases already have the default revision.
+	recreatedAfterDeletion []string
 }
 
 // LoadApplications renders the applications now, so that an invalid one stops the run before any host is changed.
@@ -133,7 +133,7 @@ func (a *Applications) setDefault(application poolapps.Application, revision *po
 		return
 	}
 	frozen = lists.Filter(frozen, func(pool daemons.Pool) bool {
-		return a.desired.Record.Pool(pool.Name) != nil && (!slices.Contains(a.recreated, application.Name) || a.isInPoolImage(pool.Name, application.Name))
+		return a.desired.Record.Pool(pool.Name) != nil && (!slices.Contains(a.recreatedAfterDeletion, application.Name) || a.isInPoolImage(pool.Name, application.Name))
 	})
 	application.EditPools(frozen, func(pool daemons.Pool, settings *apps.ReleaseSettings) {
 		effective, _ := application.Spec.EffectiveSettingsOf(pool.Name)
@@ -244,7 +244,7 @@ func (a *Applier) planDefaultRevisions(ctx context.Context, p *steps.Plan) error
 			a.planRecreation(p, revision.Application)
 		}
 		if slices.Contains(a.applications.defaults, revision) && (notFound != nil || application.Spec.DefaultRevision != revision.Name) {
-			a.newDefaults = append(a.newDefaults, revision)
+			a.newDefaultRevisions = append(a.newDefaultRevisions, revision)
 			p.Summary.Add("", stepid.UpdatePoolApplication.Named(fmt.Sprintf("update application %s to %s, pool by pool", revision.Application, revision.Version)))
 		} else if notFound == nil && slices.ContainsFunc(application.Spec.Revisions, func(r apps.ApplicationRevision) bool { return r.Name == revision.Name }) {
 			if _, err := poolapps.ReadChart(ctx, a.Session.API, revision.Application, revision.Name); apierrors.IsNotFound(err) {
@@ -255,10 +255,10 @@ func (a *Applier) planDefaultRevisions(ctx context.Context, p *steps.Plan) error
 			}
 		}
 	}
-	if len(a.newDefaults)+len(lost) == 0 {
+	if len(a.newDefaultRevisions)+len(lost) == 0 {
 		return nil
 	}
-	a.hasRollouts = a.hasRollouts || len(a.newDefaults) > 0
+	a.hasRollouts = a.hasRollouts || len(a.newDefaultRevisions) > 0
 	p.AddStage(stepid.UpdatePoolApplication.Named("store the charts of per-pool applications"), func(ctx context.Context) error {
 		for _, revision := range lost {
 			if err := revision.Store(ctx, a.Session.API); err != nil {
@@ -269,7 +269,7 @@ func (a *Applier) planDefaultRevisions(ctx context.Context, p *steps.Plan) error
 		if err != nil {
 			return err
 		}
-		return a.applications.setDefaults(ctx, a.Session, a.newDefaults, pools)
+		return a.applications.setDefaults(ctx, a.Session, a.newDefaultRevisions, pools)
 	})
 	return nil
 }
@@ -277,7 +277,7 @@ func (a *Applier) planDefaultRevisions(ctx context.Context, p *steps.Plan) error
 // planRecreation prepares for creating an application that does not exist, and may have been deleted.
 func (a *Applier) planRecreation(p *steps.Plan, application string) {
 	if a.Desired.Record.Image.HasSameDigest(&a.Current.Record.Image) && slices.Contains(render.PoolApplicationNames(a.Current.Record, a.Current.Image), application) {
-		a.applications.recreated = append(a.applications.recreated, application)
+		a.applications.recreatedAfterDeletion = append(a.applications.recreatedAfterDeletion, application)
 	}
 	key := poolapps.New(application).Key()
 	if pools := forgetOverrides(a.Desired.Record, key); len(pools) > 0 {
@@ -291,7 +291,7 @@ func (a *Applier) planRecreation(p *steps.Plan, application string) {
 // simulateDefaultRevisions gives snapshot copies of the applications as they will be after planDefaultRevisions' stage.
 func (a *Applier) simulateDefaultRevisions(snapshot *poolsAndDaemons) {
 	snapshot.applications = lists.Map(snapshot.applications, poolapps.Application.Copy)
-	for _, revision := range a.newDefaults {
+	for _, revision := range a.newDefaultRevisions {
 		application, err := poolapps.FindByName(snapshot.applications, revision.Application)
 		if err != nil {
 			application = poolapps.New(revision.Application)

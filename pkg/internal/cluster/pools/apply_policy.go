@@ -54,7 +54,7 @@ func (a *Applier) summarizePolicyDrift(ctx context.Context, summary *plan.Summar
 		return err
 	}
 	var drift []policyDrift
-	for _, d := range lists.Filter(snapshot.clusterDaemons, a.policy.covers) {
+	for _, d := range lists.Filter(snapshot.clusterDaemons, a.policy.appliesToDaemon) {
 		edited := d.Copy()
 		edited.AssumePoolListSupport(a.policy.supportsLists)
 		found, err := a.policy.editDaemon(edited, d, snapshot.pools)
@@ -96,9 +96,9 @@ func describePolicyDrift(drift []policyDrift) (changes []plan.Change) {
 	return changes
 }
 
-// withOpenWindow runs the rollout of the daemons' default subsets without the policy's window. The pools' rollouts
+// ignoringRolloutWindow runs the rollout of the daemons' default subsets without the policy's window. The pools' rollouts
 // start only after it, and the command would otherwise have to run until the window opens.
-func (a *Applier) withOpenWindow(ctx context.Context, all []daemons.Daemon, rollOut func() error) error {
+func (a *Applier) ignoringRolloutWindow(ctx context.Context, all []daemons.Daemon, rollOut func() error) error {
 	if a.policy.to.cluster.Window == nil {
 		return rollOut()
 	}
@@ -132,7 +132,7 @@ func SetPolicy(s *session.Session, desired *state.Desired) *steps.Step {
 			summary := plan.NewSummary("")
 			err = (&Applier{Session: s, policy: c}).summarizePolicyDrift(ctx, summary)
 			all, listErr := daemons.List(ctx, s.API)
-			isNew := func(d daemons.Daemon) bool { return c.covers(d) && !d.FollowsPolicy() }
+			isNew := func(d daemons.Daemon) bool { return c.appliesToDaemon(d) && !d.FollowsRolloutPolicy() }
 			return summary.IsNoOp() && !slices.ContainsFunc(all, isNew), errors.Join(err, listErr)
 		},
 		Do: func(ctx context.Context, _ *session.Host) error { return c.write(ctx, s, Scope{}) },

@@ -81,7 +81,7 @@ func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 	}
 	p.AddStage(stepid.RollOutPools.Named("roll out daemons in the pools"), a.rollOutPools)
 	p.AddStage(stepid.PruneDaemonSettings.Named("prune unused daemon settings"), func(ctx context.Context) error {
-		return cmp.Or(a.finishSettings(ctx), poolapps.PruneRevisions(ctx, a.Session.API))
+		return cmp.Or(a.cleanUpDaemonSettings(ctx), poolapps.PruneRevisions(ctx, a.Session.API))
 	})
 	return nil
 }
@@ -89,9 +89,9 @@ func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 // applySuffix marks the name of a PoolRollout that apply has started. The pools' statuses have only the name.
 const applySuffix = "-apply"
 
-// belongsToOtherCommand reports whether a pool still has to get, or has given up, a version that upgrade --pool-waves
+// isInOtherCommandsPoolRollout reports whether a pool still has to get, or has given up, a version that upgrade --pool-waves
 // or apply --no-wait wrote. The PoolRollout of an unfinished apply is this run's own.
-func (a *Applier) belongsToOtherCommand(u *poolUpdate) bool {
+func (a *Applier) isInOtherCommandsPoolRollout(u *poolUpdate) bool {
 	status := u.status()
 	return a.Current.Record.ApplyStartTime == nil && status != nil && status.PoolRollout.IsUnfinished()
 }
@@ -99,7 +99,7 @@ func (a *Applier) belongsToOtherCommand(u *poolUpdate) bool {
 // checkPoolRollouts rejects new settings for a pool that waits for its wave, because they would also bring it the
 // version that is being tested, or that has failed. A new image for the pool replaces that version.
 func (a *Applier) checkPoolRollouts(updates []*poolUpdate) error {
-	for _, u := range lists.Filter(updates, func(u *poolUpdate) bool { return u.replacesPods && a.belongsToOtherCommand(u) }) {
+	for _, u := range lists.Filter(updates, func(u *poolUpdate) bool { return u.replacesPods && a.isInOtherCommandsPoolRollout(u) }) {
 		status, pool := u.status(), u.pool.Name
 		keepsImage := a.Desired.Record.PinnedVersions(pool).Image.HasSameDigest(a.Current.Record.PinnedVersions(pool).Image)
 		if !keepsImage || (status.Phase != apps.PhaseWaitingForPoolWave && !status.PoolRollout.RolledBack) {
@@ -131,7 +131,7 @@ func (a *Applier) skipsWaves(u *poolUpdate) bool {
 }
 
 func (a *Applier) hasNewDefault(application string) bool {
-	return slices.ContainsFunc(a.newDefaults, func(r *poolapps.Revision) bool { return r.Application == application })
+	return slices.ContainsFunc(a.newDefaultRevisions, func(r *poolapps.Revision) bool { return r.Application == application })
 }
 
 // planPin adds a change of the image that a pool is pinned to, if any, to the summary.
@@ -188,10 +188,10 @@ func (a *Applier) summarizeUpdates(summary *plan.Summary, updates []*poolUpdate,
 // summarizeLeftOut names the pinned pools that get no new version of an application, from either image.
 func (a *Applier) summarizeLeftOut(summary *plan.Summary) {
 	pinned := slices.Sorted(maps.Keys(a.Desired.PinnedImages))
-	for _, revision := range a.newDefaults {
+	for _, revision := range a.newDefaultRevisions {
 		name := revision.Application
 		leftOut := lists.Filter(pinned, func(pool string) bool { return !a.applications.isInPoolImage(pool, name) })
-		if len(leftOut) > 0 && !slices.Contains(a.applications.recreated, name) {
+		if len(leftOut) > 0 && !slices.Contains(a.applications.recreatedAfterDeletion, name) {
 			summary.Notes = append(summary.Notes, fmt.Sprintf("application %s stays as it is in the pinned pools whose image does not have it (%s). "+
 				"Unpin them, or add it to their image.", name, ui.JoinTruncated(leftOut)))
 		}
@@ -226,7 +226,7 @@ func (a *Applier) planPool(ctx context.Context, snapshot poolsAndDaemons, pool d
 		unpinning, err = snapshot.planUpdates(ctx, pool, UpgradeOptions{Unpin: true, Pace: a.Pace}, nil)
 		updates = append(updates, lists.Filter(unpinning, func(u *poolUpdate) bool { return slices.Contains(lacking, u.key()) })...)
 	}
-	return slices.DeleteFunc(snapshot.withValues(updates, pool, values), a.pruner.supersedes), err
+	return slices.DeleteFunc(snapshot.withValues(updates, pool, values), a.pruner.makesUpdateObsolete), err
 }
 
 // revertedOverrides returns the keys of a pool's version overrides that --force-conflicts removes.
@@ -263,8 +263,8 @@ func (a *Applier) rollOutPools(ctx context.Context) error {
 	a.policy.to.addTo(updatesOf(plans), a.Pace) // policy.to is the desired spec's rollout policy.
 	run := poolUpdater{
 		session: a.Session, waves: a.poolWaves().Spec(), atOnce: a.NoWait, noWait: a.NoWait, nameSuffix: applySuffix,
-		supportsLists: !render.HasControllerWithoutPoolLists(a.Desired.Image),
-		record:        func(stored *state.Record, p poolPlan) { a.recordPin(stored, p.pool.Name) },
+		supportsLists:  !render.HasControllerWithoutPoolLists(a.Desired.Image),
+		recordVersions: func(stored *state.Record, p poolPlan) { a.recordPin(stored, p.pool.Name) },
 	}
 	if err := run.run(ctx, plans); err != nil {
 		return err
@@ -285,7 +285,9 @@ func (a *Applier) planRollouts(ctx context.Context) ([]poolPlan, error) {
 			}
 		}
 	}
-	isPending := func(u *poolUpdate) bool { return u.replacesPods || (u.isPending() && !a.belongsToOtherCommand(u)) }
+	isPending := func(u *poolUpdate) bool {
+		return u.replacesPods || (u.isPending() && !a.isInOtherCommandsPoolRollout(u))
+	}
 	var pools []daemons.Pool
 	var pending []*poolUpdate
 	for _, specPool := range a.Desired.Record.Spec.Pools {

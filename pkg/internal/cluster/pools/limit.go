@@ -12,16 +12,16 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// poolsUserMayDecideFor returns the pools for which a user may approve or retry a daemon's rollout. That affects a whole subset, so a
+// poolsUserMayApproveOrRetry returns the pools for which a user may approve or retry a daemon's rollout. That affects a whole subset, so a
 // releaser who is limited to some pools (PoolLimit) needs the pool to have its own.
-func poolsUserMayDecideFor(s *session.Session, d daemons.Daemon, pools []daemons.Pool) []daemons.Pool {
+func poolsUserMayApproveOrRetry(s *session.Session, d daemons.Daemon, pools []daemons.Pool) []daemons.Pool {
 	if s.PoolLimit == nil {
 		return pools
 	}
 	return lists.Filter(pools, d.HasPoolSubset)
 }
 
-// checkUserMayDecideForSharedSubsets fails if poolsUserMayDecideFor leaves out a subset that needs the decision. verb names the decision.
+// checkUserMayDecideForSharedSubsets fails if poolsUserMayApproveOrRetry leaves out a subset that needs the decision. verb names the decision.
 func (r *Rollouts) checkUserMayDecideForSharedSubsets(verb string, needs func(*apps.SubsetStatus) bool) error {
 	for _, d := range r.daemons {
 		for _, pool := range r.pools {

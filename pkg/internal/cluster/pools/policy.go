@@ -88,8 +88,8 @@ func newPolicyChange(from *clusterfile.Cluster, desired *state.Desired) (policyC
 
 func (c policyChange) isEmpty() bool { return c.from.isZero() && c.to.isZero() }
 
-func (c policyChange) covers(d daemons.Daemon) bool {
-	return d.FollowsPolicy() || slices.Contains(c.shipped, d.Key())
+func (c policyChange) appliesToDaemon(d daemons.Daemon) bool {
+	return d.FollowsRolloutPolicy() || slices.Contains(c.shipped, d.Key())
 }
 
 func (c policyChange) in(pool string) rolloutpolicy.PoolPolicy {
@@ -210,7 +210,7 @@ func (c policyChange) write(ctx context.Context, s *session.Session, scope Scope
 	if c.onlyPools = len(only) > 0; c.onlyPools {
 		snapshot.pools = only
 	}
-	for _, observed := range lists.Filter(snapshot.clusterDaemons, func(d daemons.Daemon) bool { return c.covers(d) && scope.hasDaemon(d) }) {
+	for _, observed := range lists.Filter(snapshot.clusterDaemons, func(d daemons.Daemon) bool { return c.appliesToDaemon(d) && scope.hasDaemon(d) }) {
 		d := daemons.NewReference(observed.Namespace, observed.Name)
 		if err := d.Edit(ctx, s.API, func(d daemons.Daemon) error {
 			if d.Status.Phase == "" {
@@ -254,8 +254,8 @@ func restoreRolloutPolicy(ctx context.Context, s *session.Session, opts UpgradeO
 	return c.write(ctx, s, opts.Scope, pools...)
 }
 
-// createdBy returns the daemons and applications that updates will create.
-func createdBy(updates []*poolUpdate) (created []Scope) {
+// componentsCreatedBy returns the daemons and applications that updates will create.
+func componentsCreatedBy(updates []*poolUpdate) (created []Scope) {
 	for _, same := range lists.Partition(updates, (*poolUpdate).key) {
 		if u := same[0]; u.isApplication() && u.application.UID == "" {
 			created = append(created, Scope{Application: u.name()})

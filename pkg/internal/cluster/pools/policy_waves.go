@@ -38,7 +38,7 @@ func (a *Applier) summarizeWaves(ctx context.Context, summary *plan.Summary, upd
 		summary.Add("", stepid.RollOutPools.Named("update the pools in waves: "+waves.String()))
 	}
 	names := sets.New[string]()
-	for _, u := range lists.Filter(updates, func(u *poolUpdate) bool { return !u.replacesPods && a.belongsToOtherCommand(u) }) {
+	for _, u := range lists.Filter(updates, func(u *poolUpdate) bool { return !u.replacesPods && a.isInOtherCommandsPoolRollout(u) }) {
 		names.Insert(u.status().PoolRollout.Name)
 	}
 	found, err := daemons.ReadPoolRollouts(ctx, a.Session.API, names)

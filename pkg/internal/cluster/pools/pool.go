@@ -82,7 +82,7 @@ func Ensure(ctx context.Context, s *session.Session, pool clusterfile.Pool) (out
 // Delete removes an empty pool, its subsets and its applications, but not their volumes. It removes the pool from the
 // spec first, so that a concurrent apply does not create it again.
 func Delete(ctx context.Context, s *session.Session, name string) error {
-	if s.RecordForbidden() {
+	if s.IsRecordReadForbidden() {
 		return s.RequireRecord()
 	}
 	if _, err := s.FindPool(ctx, name); err != nil && (s.StoredRecord == nil || s.StoredRecord.Pool(name) == nil) {

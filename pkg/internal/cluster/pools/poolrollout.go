@@ -155,7 +155,7 @@ func (r *Rollouts) checkPoolRolloutsExist(ctx context.Context) error {
 	if r.poolRolloutNames().Len() == 0 {
 		return nil
 	}
-	if err := r.awaitObserved(ctx); err != nil {
+	if err := r.awaitLatestSpecObserved(ctx); err != nil {
 		return err
 	}
 	unfinished, err := r.unfinishedPoolRollouts(ctx)

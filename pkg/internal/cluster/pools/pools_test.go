@@ -91,7 +91,7 @@ func TestRetriesOfAPoolRolloutHaveNamesThatFollowFromEachOther(t *testing.T) {
 
 func TestUndoUninstallsAnApplicationOnlyRightAfterItsFirstInstallation(t *testing.T) {
 	// A rollback to the revision "none" uninstalls the application.
-	none, upgrade, undo := Revision{Revision: "none"}, daemons.Update{At: time.Unix(1, 0)}, daemons.Update{At: time.Unix(1, 0), Undo: true}
+	none, upgrade, undo := Revision{Revision: "none"}, daemons.Update{At: time.Unix(1, 0)}, daemons.Update{At: time.Unix(1, 0), IsUndo: true}
 	current := Revision{Revision: "1", Stable: true, Target: true}
 	require.Equal(t, &none, selectRollbackTarget(withoutUninstall([]Revision{none, current}, upgrade), noRevisionNumber))
 	require.Nil(t, selectRollbackTarget(withoutUninstall([]Revision{none, current}, undo), noRevisionNumber))

@@ -27,9 +27,9 @@ const afterRollouts = "another apply --prune after the rollouts"
 // Pruner plans the removal of what no image in use has any more.
 type Pruner struct {
 	*Applier
-	// Prune is false if the plan only lists the removals. Named are objects to remove that would otherwise be kept.
-	Prune bool
-	Named []retired.Name
+	// Prune is false if the plan only lists the removals. NamedForPruning are objects to remove that would otherwise be kept.
+	Prune           bool
+	NamedForPruning []retired.Name
 	// Stored are the OCI descriptors of the cluster images in the image store.
 	Stored []v1.Descriptor
 
@@ -71,7 +71,7 @@ func (r *Pruner) find(ctx context.Context, options retired.Options) (*retired.Re
 	if err != nil {
 		return nil, err
 	}
-	options.NamedForPruning = r.Named
+	options.NamedForPruning = r.NamedForPruning
 	return r.catalog.Find(ctx, r.Session.API, pools, options)
 }
 
@@ -101,7 +101,7 @@ func (r *Pruner) PlanRemovals(ctx context.Context, p *steps.Plan) error {
 		}
 	}
 	summarizeRemovals(p.Summary, r.planned, needs)
-	summarizeKept(p.Summary, r.planned, r.Named)
+	summarizeKept(p.Summary, r.planned, r.NamedForPruning)
 	if needs == afterRollouts {
 		for _, ofComponent := range lists.Partition(updatesOf(withoutStartedUpdates(stopping)), (*poolUpdate).key) {
 			const noHost = ""
@@ -159,7 +159,7 @@ func summarizeRemovals(summary *plan.Summary, found *retired.Result, needs strin
 func summarizeKept(summary *plan.Summary, found *retired.Result, named []retired.Name) {
 	for _, same := range lists.Partition(found.Kept, func(k retired.Kept) string { return k.Reason }) {
 		note := fmt.Sprintf("kept although no image has it, because %s: %s.", same[0].Reason, ui.JoinTruncated(lists.Map(same, func(k retired.Kept) string { return k.What })))
-		if same[0].CanBeNamed {
+		if same[0].CanBeNamedForPruning {
 			note += " To delete it, add --prune --prune-object " + same[0].What
 		}
 		summary.Notes = append(summary.Notes, note)

@@ -28,9 +28,9 @@ import (
 
 // A removal is a rollout to the version "none", so it has the budgets, waves, windows and pauses of any other.
 
-// supersedes reports whether apply must leave out an update of a retired daemon or application: because it is about to
+// makesUpdateObsolete reports whether apply must leave out an update of a retired daemon or application: because it is about to
 // be removed, or because the update would start it again in a pool where an interrupted removal has stopped it.
-func (r *Pruner) supersedes(u *poolUpdate) bool {
+func (r *Pruner) makesUpdateObsolete(u *poolUpdate) bool {
 	return r != nil && r.planned.Has(u.key()) && (r.Prune || u.fromVersion == apps.NoRevision)
 }
 
@@ -87,7 +87,7 @@ func withoutNodes(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
 func withoutStartedUpdates(plans []poolPlan) []poolPlan {
 	return lists.Filter(lists.Map(plans, func(p poolPlan) poolPlan {
 		p.updates = lists.Filter(p.updates, func(u *poolUpdate) bool { return u.replacesPods || u.poolRollout != u.currentPoolRollout() })
-		p.rolling = p.updates
+		p.updatesWithRollout = p.updates
 		return p
 	}), poolPlan.isRolling)
 }
@@ -123,7 +123,7 @@ func (r *Pruner) stopInPools(ctx context.Context) error {
 	r.policy.to.addTo(updatesOf(plans), r.Pace) // policy.to is the desired spec's rollout policy.
 	run := poolUpdater{
 		session: r.Session, waves: r.poolWaves().Spec(), noWait: r.NoWait,
-		supportsLists: !render.HasControllerWithoutPoolLists(r.Desired.Image), record: func(*state.Record, poolPlan) {},
+		supportsLists: !render.HasControllerWithoutPoolLists(r.Desired.Image), recordVersions: func(*state.Record, poolPlan) {},
 	}
 	if run.waves != nil {
 		run.waves.Removal = true
@@ -169,7 +169,7 @@ func (r *Pruner) deleteDaemon(ctx context.Context, d daemons.Daemon) error {
 		if err != nil {
 			return fmt.Errorf("daemon %s: %w", d.Key(), err)
 		}
-		if err := r.withOpenWindow(ctx, []daemons.Daemon{d}, func() error {
+		if err := r.ignoringRolloutWindow(ctx, []daemons.Daemon{d}, func() error {
 			_, err := daemons.Follow(ctx, api, lists.Map(subsets, d.SubsetRollout), r.Session.Out)
 			return err
 		}); err != nil {

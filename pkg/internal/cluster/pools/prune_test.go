@@ -91,7 +91,7 @@ func (s *pruneCluster) planFor(img *source.ClusterImage, prune bool, named ...st
 	names, err := retired.ParseNames(named)
 	require.NoError(s, err)
 	a := s.newApplier(desired)
-	pruner, builder := &Pruner{Applier: a, Prune: prune, Named: names, Stored: s.stored}, objects.Builder{Session: s.session, Desired: desired}
+	pruner, builder := &Pruner{Applier: a, Prune: prune, NamedForPruning: names, Stored: s.stored}, objects.Builder{Session: s.session, Desired: desired}
 	require.NoError(s, pruner.PlanInventory(ctx, p))
 	const reinstall = true
 	commandHost := &session.Host{Host: state.Host{Observed: state.ObservedHost{IP: netip.MustParseAddr("10.0.0.11"), Facts: &host.Facts{Arch: "amd64"}}}}

@@ -16,7 +16,7 @@ import (
 
 // SetRateLimit sets or removes the limit of a pool's downloads. It reaches the nodes as a label, with no rollout.
 func SetRateLimit(ctx context.Context, s *session.Session, name string, limit nodeconfig.RateLimit) error {
-	if s.RecordForbidden() { // The next apply would remove a limit that is not in the record.
+	if s.IsRecordReadForbidden() { // The next apply would remove a limit that is not in the record.
 		return s.RequireRecord()
 	}
 	if _, err := s.FindPool(ctx, name); err != nil {

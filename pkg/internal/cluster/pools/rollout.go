@@ -195,7 +195,7 @@ func (r *Rollouts) resume(ctx context.Context, d daemons.Daemon) (changed bool, 
 	} else if len(paused) > 0 {
 		r.session.Out.Print(fmt.Sprintf("%s is resumed in %s.", d.Name, describePools(paused)))
 	}
-	retried, err := d.RetryFailed(ctx, r.session.API, poolsUserMayDecideFor(r.session, d, r.pools))
+	retried, err := d.RetryFailed(ctx, r.session.API, poolsUserMayApproveOrRetry(r.session, d, r.pools))
 	if err != nil {
 		return false, err
 	}
@@ -249,7 +249,7 @@ func (r *Rollouts) Approve(ctx context.Context) error {
 	}
 	hasApproved := false
 	for _, d := range r.daemons {
-		approved, err := d.ApproveWaves(ctx, r.session.API, poolsUserMayDecideFor(r.session, d, r.pools))
+		approved, err := d.ApproveWaves(ctx, r.session.API, poolsUserMayApproveOrRetry(r.session, d, r.pools))
 		if err != nil {
 			return err
 		}

@@ -181,7 +181,7 @@ func listUnfinished(d daemons.Daemon) (unfinished []RolloutStatus) {
 
 // Wait prints the progress of the rollouts that Status returns, until all have finished or failed.
 func (r *Rollouts) Wait(ctx context.Context) error {
-	if err := r.awaitObserved(ctx); err != nil {
+	if err := r.awaitLatestSpecObserved(ctx); err != nil {
 		return err
 	}
 	if len(r.pools) > 0 {
@@ -202,14 +202,14 @@ func (r *Rollouts) Wait(ctx context.Context) error {
 		}); err != nil {
 			return err
 		}
-		if err := r.awaitObserved(ctx); err != nil {
+		if err := r.awaitLatestSpecObserved(ctx); err != nil {
 			return err
 		}
 	}
 	return r.waitForUnfinished(ctx)
 }
 
-func (r *Rollouts) awaitObserved(ctx context.Context) error {
+func (r *Rollouts) awaitLatestSpecObserved(ctx context.Context) error {
 	for i := range r.daemons {
 		if err := r.daemons[i].AwaitObserved(ctx, r.session.API, r.pools...); err != nil {
 			return err

@@ -24,8 +24,8 @@ import (
 type poolPlan struct {
 	pool  daemons.Pool
 	nodes []corev1.Node
-	// updates are written to the daemons. rolling are those of them that have a rollout to wait for.
-	updates, rolling []*poolUpdate
+	// updates are written to the daemons. updatesWithRollout are those of them that have a rollout to wait for.
+	updates, updatesWithRollout []*poolUpdate
 }
 
 func newPoolPlans(pools []daemons.Pool, updates, rolling []*poolUpdate, nodesIn map[string][]corev1.Node) []poolPlan {
@@ -45,10 +45,10 @@ func updatesOf(plans []poolPlan) []*poolUpdate {
 }
 
 func updatesToRollOut(plans []poolPlan) []*poolUpdate {
-	return slices.Concat(lists.Map(plans, func(p poolPlan) []*poolUpdate { return p.rolling })...)
+	return slices.Concat(lists.Map(plans, func(p poolPlan) []*poolUpdate { return p.updatesWithRollout })...)
 }
 
-func (p poolPlan) isRolling() bool { return len(p.rolling) > 0 }
+func (p poolPlan) isRolling() bool { return len(p.updatesWithRollout) > 0 }
 
 // poolUpdater starts the updates of pools, and waits for their rollouts. By default it does so for one pool after the other.
 type poolUpdater struct {
@@ -61,8 +61,8 @@ type poolUpdater struct {
 	atOnce, noWait bool
 	// supportsLists is whether the cluster's controller supports lists of pools. It matters only for a new daemon.
 	supportsLists bool
-	// record writes a pool's new versions to the cluster record, before its rollout starts.
-	record func(*state.Record, poolPlan)
+	// recordVersions writes a pool's new versions to the cluster record, before its rollout starts.
+	recordVersions func(*state.Record, poolPlan)
 	// afterStart, if set, is called whenever updates have been written.
 	afterStart func()
 
@@ -102,7 +102,7 @@ func (r *poolUpdater) finishEarlierPoolRollouts(ctx context.Context, plans []poo
 	}
 	isNew := func(u *poolUpdate) bool { return u.poolRollout == "" }
 	return lists.Map(plans, func(p poolPlan) poolPlan {
-		p.updates, p.rolling = lists.Filter(p.updates, isNew), lists.Filter(p.rolling, isNew)
+		p.updates, p.updatesWithRollout = lists.Filter(p.updates, isNew), lists.Filter(p.updatesWithRollout, isNew)
 		return p
 	}), nil
 }
@@ -188,7 +188,7 @@ func (r *poolUpdater) start(ctx context.Context, plans []poolPlan) error {
 	}
 	if err := s.EditRecord(ctx, func(record *state.Record) {
 		for _, p := range plans {
-			r.record(record, p)
+			r.recordVersions(record, p)
 		}
 	}); err != nil {
 		return err
@@ -201,7 +201,7 @@ func (r *poolUpdater) start(ctx context.Context, plans []poolPlan) error {
 	}
 	for _, ofDaemon := range partitionByDaemon(mayRetry) {
 		d := ofDaemon[0].daemon // The updates keep the daemon as it was written, to notice a later change.
-		if _, err := d.RetryFailed(ctx, s.API, poolsUserMayDecideFor(s, d, poolsOf(ofDaemon))); err != nil {
+		if _, err := d.RetryFailed(ctx, s.API, poolsUserMayApproveOrRetry(s, d, poolsOf(ofDaemon))); err != nil {
 			return err
 		}
 	}
@@ -216,8 +216,8 @@ func (r *poolUpdater) follow(ctx context.Context, plans []poolPlan) error {
 	return followPools(ctx, r.session, lists.Map(plans, func(p poolPlan) followedPool {
 		return followedPool{
 			p.pool,
-			lists.Map(lists.Filter(p.rolling, (*poolUpdate).isDaemon), func(u *poolUpdate) daemons.Daemon { return u.daemon }),
-			lists.Map(lists.Filter(p.rolling, (*poolUpdate).isApplication), func(u *poolUpdate) poolapps.Application { return u.application }),
+			lists.Map(lists.Filter(p.updatesWithRollout, (*poolUpdate).isDaemon), func(u *poolUpdate) daemons.Daemon { return u.daemon }),
+			lists.Map(lists.Filter(p.updatesWithRollout, (*poolUpdate).isApplication), func(u *poolUpdate) poolapps.Application { return u.application }),
 		}
 	}), anyTarget)
 }

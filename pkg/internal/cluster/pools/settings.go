@@ -46,7 +46,7 @@ func (a *Applier) planSettings(ctx context.Context, p *steps.Plan) error {
 		}
 	}
 	for _, protected := range a.settings.ProtectedAdoptions() {
-		if a.settings.Wanted.Find(protected.Original) != nil {
+		if a.settings.OfDesiredImage.Find(protected.Original) != nil {
 			p.Summary.Notes = append(p.Summary.Notes, fmt.Sprintf("%s keeps its previous content while a pool or a node runs a daemon that reads it directly.", protected.Original))
 		}
 	}
@@ -112,9 +112,9 @@ func (a *Applier) storeSettings(ctx context.Context) error {
 	return errors.Join(err, settings.Apply(ctx, api, repairs...))
 }
 
-// finishSettings runs after the rollouts. It updates the originals that no daemon pod reads any more, because
+// cleanUpDaemonSettings runs after the rollouts. It updates the originals that no daemon pod reads any more, because
 // other workloads may read them, and deletes the unused copies.
-func (a *Applier) finishSettings(ctx context.Context) error {
+func (a *Applier) cleanUpDaemonSettings(ctx context.Context) error {
 	var adopted []settings.Ref
 	for _, d := range a.settings.Daemons {
 		adopted = append(adopted, lists.Map(d.SettingsAdoptions(), func(adoption daemons.SettingsAdoption) settings.Ref { return adoption.Original })...)
@@ -130,7 +130,7 @@ func (a *Applier) finishSettings(ctx context.Context) error {
 // updateAdoptedOriginal saves an adopted original's content in a copy, for rollback, and then writes the desired
 // content to the original.
 func (a *Applier) updateAdoptedOriginal(ctx context.Context, original settings.Ref) error {
-	api, wanted := a.Session.API, a.settings.Wanted.Find(original)
+	api, wanted := a.Session.API, a.settings.OfDesiredImage.Find(original)
 	live, err := settings.Read(ctx, api, original)
 	if err != nil || wanted == nil {
 		return err
@@ -173,7 +173,7 @@ func (a *Applier) endAdoption(ctx context.Context, adopters []daemons.Daemon, ad
 		}
 	}
 	for _, d := range adopters {
-		err := withSettings(ctx, a.Session, previous, []settings.Ref{adoption.CopyRef}, func() error {
+		err := withSettingsCopiesStored(ctx, a.Session, previous, []settings.Ref{adoption.CopyRef}, func() error {
 			return d.Edit(ctx, api, func(d daemons.Daemon) error {
 				// Check again: rollout undo takes no lock, so it may have run in the meantime.
 				if slices.Contains(d.SpecSettings(), adoption.Original) {
@@ -189,9 +189,9 @@ func (a *Applier) endAdoption(ctx context.Context, adopters []daemons.Daemon, ad
 	return nil
 }
 
-// withSettings runs an edit that makes a daemon reference settings copies, and stores the copies both before and after
+// withSettingsCopiesStored runs an edit that makes a daemon reference settings copies, and stores the copies both before and after
 // the edit: before, so that no pod waits for them, and after, in case a concurrent run has deleted them as unused.
-func withSettings(ctx context.Context, s *session.Session, known settings.Set, referenced []settings.Ref, edit func() error) error {
+func withSettingsCopiesStored(ctx context.Context, s *session.Session, known settings.Set, referenced []settings.Ref, edit func() error) error {
 	if err := known.Store(ctx, s.API, referenced...); err != nil {
 		return err
 	}

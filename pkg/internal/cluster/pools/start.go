@@ -31,7 +31,7 @@ func startUpdates(ctx context.Context, s *session.Session, updates []*poolUpdate
 			}
 		}
 		start := func() error { return startDaemon(ctx, s, ofDaemon, at, supportsLists) }
-		if err := withSettings(ctx, s, fromImages, settings.SortUnique(referenced), start); err != nil {
+		if err := withSettingsCopiesStored(ctx, s, fromImages, settings.SortUnique(referenced), start); err != nil {
 			return fmt.Errorf("daemon %s: %w", ofDaemon[0].key(), err)
 		}
 	}
@@ -100,10 +100,10 @@ func (u *poolUpdate) write(d daemons.Daemon, pool daemons.Pool, at time.Time) er
 		updated = d.IsPinned(pool) // If the edit restored the user's own patch, the pool is not pinned and no update is recorded.
 	}
 	if updated {
-		d.SetLastUpdate(pool, daemons.Update{At: at, Undo: u.isUndo})
+		d.SetLastUpdate(pool, daemons.Update{At: at, IsUndo: u.isUndo})
 	}
 	d.SetPoolRollout(pool, u.poolRollout)
-	if u.policy != nil && d.FollowsPolicy() && d.HasPoolSubset(pool) {
+	if u.policy != nil && d.FollowsRolloutPolicy() && d.HasPoolSubset(pool) {
 		d.SetPoolPolicy(pool, *u.policy)
 	}
 	return err

@@ -25,7 +25,7 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 	if number != 0 && !r.IsOnePool() {
 		return errors.New("--to-revision requires one pool, because each pool has its own revision numbers")
 	}
-	if err := r.awaitObserved(ctx); err != nil {
+	if err := r.awaitLatestSpecObserved(ctx); err != nil {
 		return err
 	}
 	var updates []*poolUpdate
@@ -57,7 +57,7 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 	withRolloutToAwait := updates
 	plans := newPoolPlans(r.pools, updates, withRolloutToAwait, nil)
 	if others := lists.Filter(plans, func(p poolPlan) bool { return len(p.updates) == 0 }); len(others) > 0 {
-		if updates[0].lastUpdate().Undo {
+		if updates[0].lastUpdate().IsUndo {
 			return fmt.Errorf("the last change of these pools was a rollback, which did not include %s. Nothing was changed.\n"+
 				"to roll those back too, select only them", describePools(poolsOfPlans(others)))
 		}
@@ -80,7 +80,7 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		return err
 	}
 	all := componentsOf(allDaemons, applications)
-	run := poolUpdater{session: s, atOnce: true, noWait: noWait, record: func(record *state.Record, p poolPlan) { recordUndo(record, p.pool, all, p.updates) }}
+	run := poolUpdater{session: s, atOnce: true, noWait: noWait, recordVersions: func(record *state.Record, p poolPlan) { recordUndo(record, p.pool, all, p.updates) }}
 	return run.run(ctx, lists.Filter(plans, func(p poolPlan) bool { return len(p.updates) > 0 }))
 }
 
@@ -141,7 +141,7 @@ func (p undoPlanner) planApplication(application poolapps.Application, pools []d
 // withoutUninstall drops the revision "none" from a history, unless the last command made the first installation.
 func withoutUninstall(history []Revision, last daemons.Update) []Revision {
 	at := slices.IndexFunc(history, func(r Revision) bool { return r.Revision == apps.NoRevision })
-	if at < 0 || history[at].Target || history[at].Stable || (at == len(history)-2 && !last.Undo && !last.At.IsZero()) {
+	if at < 0 || history[at].Target || history[at].Stable || (at == len(history)-2 && !last.IsUndo && !last.At.IsZero()) {
 		return history
 	}
 	return slices.Delete(history, at, at+1)
@@ -150,7 +150,7 @@ func withoutUninstall(history []Revision, last daemons.Update) []Revision {
 func (p undoPlanner) selectTarget(u *poolUpdate, history []Revision) *Revision {
 	status := u.status()
 	// A second rollback would undo the first. Only for one pool is that what a user may want.
-	isRolledBack := status != nil && (status.PoolRollout.RolledBack || u.isUndoInProgress() || (p.hasSeveralPools && u.lastUpdate().Undo))
+	isRolledBack := status != nil && (status.PoolRollout.RolledBack || u.isUndoInProgress() || (p.hasSeveralPools && u.lastUpdate().IsUndo))
 	if p.number == 0 && isRolledBack {
 		return lists.Find(history, func(r *Revision) bool { return r.Target })
 	}
@@ -198,7 +198,7 @@ func (r *Rollouts) selectLastUpgrade(updates []*poolUpdate) []*poolUpdate {
 			}
 		}
 	}
-	isLatest := func(u *poolUpdate) bool { return !latest.IsFromNoCommand() && u.lastUpdate().At.Equal(latest.At) }
+	isLatest := func(u *poolUpdate) bool { return !latest.IsPlaceholderOrUnset() && u.lastUpdate().At.Equal(latest.At) }
 	// That command's PoolRollout has also taken over the unfinished rollouts of earlier ones.
 	poolRollouts := sets.New(lists.Map(lists.Filter(updates, isLatest), (*poolUpdate).currentPoolRollout)...).Delete("")
 	return lists.Filter(updates, func(u *poolUpdate) bool {
@@ -257,7 +257,7 @@ func (u *poolUpdate) isUnfinished() bool {
 }
 
 func (u *poolUpdate) isUndoInProgress() bool {
-	return u.isSubsetIncomplete() && !u.status().Phase.Stalled() && u.lastUpdate().Undo
+	return u.isSubsetIncomplete() && !u.status().Phase.Stalled() && u.lastUpdate().IsUndo
 }
 
 // selectRollbackTarget selects the revision for Undo: the stable one during a rollout, otherwise the latest

@@ -138,11 +138,11 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 			return err
 		}
 	}
-	created := createdBy(updatesOf(plans))
+	created := componentsCreatedBy(updatesOf(plans))
 	run := poolUpdater{
 		session: s, waves: opts.PoolWaves.Spec(), atOnce: opts.NoWait, noWait: opts.NoWait, supportsLists: supportsLists,
-		record:     func(r *state.Record, p poolPlan) { opts.recordUpgrade(r, p.pool.Name, img, p.updates) },
-		afterStart: s.Unlock, // A rollout can take days.
+		recordVersions: func(r *state.Record, p poolPlan) { opts.recordUpgrade(r, p.pool.Name, img, p.updates) },
+		afterStart:     s.Unlock, // A rollout can take days.
 	}
 	if err := run.run(ctx, plans); err != nil {
 		return err
@@ -150,7 +150,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 	if err := restoreRolloutPolicy(ctx, s, opts, pools, created); err != nil {
 		return err
 	}
-	if current := lists.Filter(plans, func(p poolPlan) bool { return len(p.rolling) == 0 }); len(current) == 1 {
+	if current := lists.Filter(plans, func(p poolPlan) bool { return len(p.updatesWithRollout) == 0 }); len(current) == 1 {
 		s.Out.Print(fmt.Sprintf("Pool %s already runs these versions.", current[0].pool.Name))
 	} else if len(current) > 1 {
 		s.Out.Print(describePools(poolsOfPlans(current)) + " already run these versions.")
@@ -317,7 +317,7 @@ func loadClusterImage(ctx context.Context, s *session.Session) (*image.Image, er
 
 // warnIfRecordForbidden warns if this user is allowed to make a change, but not to save it in the cluster record.
 func warnIfRecordForbidden(s *session.Session) {
-	if s.RecordForbidden() {
+	if s.IsRecordReadForbidden() {
 		s.Out.Warn("you have no permission to read the Secret kube-system/" + nodeconfig.RecordSecret + ", so this change is not saved in the cluster's spec, and the next apply may revert it")
 	}
 }

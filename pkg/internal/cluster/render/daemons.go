@@ -167,7 +167,7 @@ func programsDaemon(img *image.Image, spec *clusterfile.Cluster) (image.Manifest
 		return image.Manifest{}, err
 	}
 	manifest, err := templates.ProgramsDaemon{
-		Name: nodeconfig.ProgramsDaemon, Version: img.Kubernetes + "+" + host.Sum(text)[:7], Label: nodeconfig.ProgramsLabel,
+		Name: nodeconfig.ProgramsDaemon, Version: img.Kubernetes + "+" + host.Sum(text)[:7], Label: nodeconfig.ManagedProgramsLabel,
 		// Offer is the release as JSON, in an environment variable. The kubelet would expand $(NAME) in it.
 		Variable: release.EnvVar, Offer: strings.ReplaceAll(string(text), "$", `\u0024`), Dir: release.Dir,
 		// Stager is the image of the init container, which downloads the release.

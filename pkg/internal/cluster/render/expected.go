@@ -109,7 +109,7 @@ func InstalledApplications(ctx context.Context, desired *state.Desired) ([]launc
 	if len(record.Launched) == 0 {
 		return nil, nil
 	}
-	overrides := recordedOverrides(record)
+	overrides := applicationOverridesOf(record)
 	var installed []launch.Step
 	for _, arch := range desired.Image.Architectures() {
 		plan, err := launch.New(ctx, desired.Image, desired.Blobs, arch, overrides)

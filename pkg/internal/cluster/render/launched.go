@@ -14,19 +14,19 @@ import (
 
 // ClusterApplicationNames returns the cluster-wide applications of an image that a record's spec launches.
 func ClusterApplicationNames(record *state.Record, img *image.Image) []string {
-	return lists.Map(recordedOverrides(record).ClusterApplications(img), func(app image.Application) string { return app.Name })
+	return lists.Map(applicationOverridesOf(record).ClusterApplications(img), func(app image.Application) string { return app.Name })
 }
 
 // LaunchSteps renders those applications. The record does not store the CPU architecture that is used, so there is a
 // step for each one that has files of its own.
 func LaunchSteps(ctx context.Context, record *state.Record, img *image.Image, blobs image.Blobs) ([]launch.Step, error) {
-	return launchSteps(ctx, img, blobs, recordedOverrides(record), ClusterApplicationNames(record, img))
+	return launchSteps(ctx, img, blobs, applicationOverridesOf(record), ClusterApplicationNames(record, img))
 }
 
 // LaunchedSteps is LaunchSteps for the applications that the record lists as installed, from whichever image.
 func LaunchedSteps(ctx context.Context, record *state.Record, img *image.Image, blobs image.Blobs) ([]launch.Step, error) {
 	installed := lists.Filter(img.Applications, func(app image.Application) bool { return record.FindLaunched(app.Name) != nil })
-	return launchSteps(ctx, img, blobs, recordedOverrides(record).LimitedTo(img.Applications), lists.Map(installed, func(app image.Application) string { return app.Name }))
+	return launchSteps(ctx, img, blobs, applicationOverridesOf(record).LimitedTo(img.Applications), lists.Map(installed, func(app image.Application) string { return app.Name }))
 }
 
 func launchSteps(ctx context.Context, img *image.Image, blobs image.Blobs, overrides launch.Overrides, names []string) (steps []launch.Step, err error) {

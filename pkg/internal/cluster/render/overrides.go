@@ -37,18 +37,18 @@ func ApplicationOverrides(spec *clusterfile.Cluster, runHost clusterfile.Host, i
 	return o
 }
 
-// recordedOverrides returns the ApplicationOverrides for a record's first control plane.
-func recordedOverrides(record *state.Record) launch.Overrides {
+// applicationOverridesOf returns the ApplicationOverrides for a record's first control plane.
+func applicationOverridesOf(record *state.Record) launch.Overrides {
 	first := cmp.Or(lists.Find(record.Spec.Hosts, func(h *clusterfile.Host) bool { return h.ControlPlane }), &clusterfile.Host{})
 	return ApplicationOverrides(record.Spec, *first, cmp.Or(record.HostEntry(first.Address), &state.HostEntry{}).IP)
 }
 
 // PoolCharts returns an image's per-pool applications, with a record's variables and file edits.
 func PoolCharts(ctx context.Context, record *state.Record, img *image.Image, blobs image.Blobs) ([]*launch.PoolChart, error) {
-	return launch.PoolCharts(ctx, img, blobs, recordedOverrides(record))
+	return launch.PoolCharts(ctx, img, blobs, applicationOverridesOf(record))
 }
 
 // PoolApplicationNames returns the names of those applications.
 func PoolApplicationNames(record *state.Record, img *image.Image) []string {
-	return lists.Map(recordedOverrides(record).PoolApplications(img), func(app image.Application) string { return app.Name })
+	return lists.Map(applicationOverridesOf(record).PoolApplications(img), func(app image.Application) string { return app.Name })
 }

@@ -39,7 +39,7 @@ type Catalog struct {
 	inventory inventory
 	// inUse and inStore have digests.
 	inUse, inStore sets.Set[string]
-	wanted         idSet
+	objectsInUse   idSet
 	// daemonsAndPoolAppsInUse has the keys of the daemons and per-pool applications in use.
 	daemonsAndPoolAppsInUse sets.Set[string]
 	// launched names the cluster-wide applications in use. appsWithUnknownObjects names those that are scripts, that only a
@@ -84,7 +84,7 @@ func Load(ctx context.Context, api client.Reader, from Sources) (*Catalog, error
 
 func newCatalog(record *state.Record) *Catalog {
 	return &Catalog{
-		record: record, wanted: newIDSet(), inUse: sets.New[string](), inStore: sets.New[string](),
+		record: record, objectsInUse: newIDSet(), inUse: sets.New[string](), inStore: sets.New[string](),
 		daemonsAndPoolAppsInUse: sets.New[string](), launched: sets.New[string](), appsWithUnknownObjects: sets.New[string](),
 	}
 }
@@ -97,7 +97,7 @@ func (c *Catalog) use(img *image.Image, steps []launch.Step) error {
 	}
 	c.inventory.add(contents)
 	c.inUse.Insert(contents.Digest)
-	c.wanted.add(lists.Map(contents.Objects, func(e entry) ID { return e.ID })...)
+	c.objectsInUse.add(lists.Map(contents.Objects, func(e entry) ID { return e.ID })...)
 	c.daemonsAndPoolAppsInUse.Insert(lists.Map(contents.Components, func(shipped component) string { return shipped.Key })...)
 	for _, step := range steps {
 		if c.launched.Insert(step.Name); step.Script != "" {
@@ -206,8 +206,8 @@ func entriesOf(objects kube.Objects, common entry) (entries []entry) {
 // HasComponent reports whether an image in use has the daemon or per-pool application with that key.
 func (c *Catalog) HasComponent(key string) bool { return c.daemonsAndPoolAppsInUse.Has(key) }
 
-func (c *Catalog) isWanted(e entry) bool {
-	return c.wanted.has(e.ID) || c.appsWithUnknownObjects.Has(e.Application)
+func (c *Catalog) mayBeInImageInUse(e entry) bool {
+	return c.objectsInUse.has(e.ID) || c.appsWithUnknownObjects.Has(e.Application)
 }
 
 // Save adds the images to the inventory. It must come before their objects are created, and before the cluster record
@@ -226,7 +226,7 @@ func (c *Catalog) Compact(ctx context.Context, api client.Client, found *Result)
 				inUse.Insert(img.Digest)
 			}
 		}
-		stored.compact(inUse, c.inStore, found.gone.Has, func(e entry) bool { return c.wanted.has(e.ID) })
+		stored.compact(inUse, c.inStore, found.staleEntries.Has, func(e entry) bool { return c.objectsInUse.has(e.ID) })
 	})
 }
 

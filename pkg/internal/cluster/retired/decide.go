@@ -50,7 +50,7 @@ type decision struct {
 func (c *Catalog) decide(o *observed, options Options) *Result {
 	d := &decision{
 		Catalog: c, observed: o, Options: options, overrides: map[string]string{}, keepReasons: map[ID]string{},
-		result: &Result{versionOverrideImages: sets.New[string](), gone: sets.New[entry]()},
+		result: &Result{versionOverrideImages: sets.New[string](), staleEntries: sets.New[entry]()},
 	}
 	d.findOverrides()
 	candidates := d.candidatesFromImages()
@@ -119,11 +119,11 @@ func (d *decision) candidatesFromImages() (fromImages []candidate) {
 	at := map[ID]int{}
 	for _, c := range d.candidates {
 		if c.live == nil || !d.isFromImage(c) {
-			d.result.gone.Insert(c.entry)
+			d.result.staleEntries.Insert(c.entry)
 			continue
 		}
 		// A custom resource's finalizer may need its operator, which must not be deleted before it has finished.
-		if c.ID = idOf(c.live); d.isWanted(c.entry) || c.live.GetDeletionTimestamp() != nil && !IsCustomResource(c.live) {
+		if c.ID = idOf(c.live); d.mayBeInImageInUse(c.entry) || c.live.GetDeletionTimestamp() != nil && !IsCustomResource(c.live) {
 			continue
 		}
 		if i, seen := at[c.ID]; seen {
@@ -207,9 +207,9 @@ func (d *decision) decideDaemons(listed []candidate, networks sets.Set[string]) 
 		id, what := newID(daemonKind, daemon.Namespace, daemon.Name), "daemon "+daemon.Key()
 		origin := lists.Find(listed, func(c *candidate) bool { return c.ID == id })
 		switch {
-		case d.wanted.has(id) || d.isOfApplicationWithUnknownObjects(id) || origin == nil && !isAppliedWithoutHelm(daemon):
+		case d.objectsInUse.has(id) || d.isOfApplicationWithUnknownObjects(id) || origin == nil && !isAppliedWithoutHelm(daemon):
 		case origin != nil && networks.Has(origin.Application):
-		case isEssential(id):
+		case isNeededByCluster(id):
 			d.result.keep(what, reasonEssential)
 		case daemon.BaseTemplate != nil && slices.ContainsFunc(daemon.BaseTemplate.Spec.Volumes, isCNIConfigDir):
 			d.result.keep(what, reasonPodNetwork)
@@ -228,7 +228,7 @@ func isAppliedWithoutHelm(daemon daemons.Daemon) bool {
 
 // IsOptionalImageDaemon reports whether a daemon came from an image, and the cluster can run without it.
 func IsOptionalImageDaemon(daemon daemons.Daemon) bool {
-	return isAppliedWithoutHelm(daemon) && !isEssential(newID(daemonKind, daemon.Namespace, daemon.Name))
+	return isAppliedWithoutHelm(daemon) && !isNeededByCluster(newID(daemonKind, daemon.Namespace, daemon.Name))
 }
 
 func isCNIConfigDir(v corev1.Volume) bool {
@@ -253,7 +253,7 @@ func (d *decision) decidePoolApplications() {
 		})
 		_, release := helm.ReleaseOf(application)
 		switch {
-		case d.daemonsAndPoolAppsInUse.Has(key) || d.wanted.has(newID(applicationKind, "", application.Name)) || release != "" || !isFromImage:
+		case d.daemonsAndPoolAppsInUse.Has(key) || d.objectsInUse.has(newID(applicationKind, "", application.Name)) || release != "" || !isFromImage:
 			stays.Insert(key)
 		case d.overrides[key] != "":
 			stays.Insert(key)
@@ -265,7 +265,7 @@ func (d *decision) decidePoolApplications() {
 	for _, namespace := range d.poolNamespaces {
 		name := namespace.GetLabels()[apps.ApplicationLabel]
 		isOwn := isManagedByYurtadm(namespace, func(e metav1.ManagedFieldsEntry) bool { return e.Operation == metav1.ManagedFieldsOperationUpdate })
-		if isOwn && !stays.Has(poolapps.New(name).Key()) && namespace.GetDeletionTimestamp() == nil && !d.wanted.has(idOf(namespace)) {
+		if isOwn && !stays.Has(poolapps.New(name).Key()) && namespace.GetDeletionTimestamp() == nil && !d.objectsInUse.has(idOf(namespace)) {
 			d.result.namespaces = append(d.result.namespaces, Object{Unstructured: namespace, Application: name})
 		}
 	}
@@ -276,8 +276,8 @@ func (d *decision) decideObjects(candidates []candidate) {
 		object := Object{Unstructured: c.live, Application: c.Application}
 		switch kind := c.groupKind(); {
 		case kind == daemonKind || kind == applicationKind: // They are decided already.
-		case isEssential(c.ID) && kind == namespaceKind: // Many charts are in kube-system or default.
-		case isEssential(c.ID):
+		case isNeededByCluster(c.ID) && kind == namespaceKind: // Many charts are in kube-system or default.
+		case isNeededByCluster(c.ID):
 			d.result.keep(c.String(), reasonEssential)
 		case configuresCNI(c.live):
 			d.result.keep(c.String(), reasonPodNetwork)
@@ -301,7 +301,7 @@ func kindDefinedBy(crd *unstructured.Unstructured) schema.GroupKind {
 
 func (d *decision) hasWantedInstance(crd *unstructured.Unstructured) bool {
 	kind := kindDefinedBy(crd)
-	return slices.ContainsFunc(d.wanted.ids.UnsortedList(), func(id ID) bool { return id.groupKind() == kind })
+	return slices.ContainsFunc(d.objectsInUse.ids.UnsortedList(), func(id ID) bool { return id.groupKind() == kind })
 }
 
 // reasonToKeep returns why an object is removed only if --prune-object names it, or "".

@@ -81,14 +81,14 @@ func TestWhichObjectsAreRemoved(t *testing.T) {
 		"a cluster-scoped one that moved to a chart in another namespace": {
 			candidate: live(t, entry{}, "rbac.authorization.k8s.io/v1", "ClusterRole", "name: a, "+applied, ""), want: ignores,
 			prepare: func(c *Catalog, _ *observed) {
-				c.wanted.add(ID{"rbac.authorization.k8s.io", "ClusterRole", "other", "a"})
+				c.objectsInUse.add(ID{"rbac.authorization.k8s.io", "ClusterRole", "other", "a"})
 			},
 		},
 		"a claim": {candidate: live(t, chart, "v1", "PersistentVolumeClaim", "name: a, namespace: shop, "+ofChartShop, ""), want: "data", canBeNamed: true},
 		"a CRD":   {candidate: live(t, entry{}, "apiextensions.k8s.io/v1", crdKind.Kind, "name: a.example.com, "+applied, ""), want: "CRD", canBeNamed: true},
 		"a CRD that an image uses": {
 			candidate: live(t, entry{}, "apiextensions.k8s.io/v1", crdKind.Kind, "name: a.example.com, "+applied, "spec: {group: example.com, names: {kind: A}}"), want: "of its kind",
-			prepare: func(c *Catalog, _ *observed) { c.wanted.add(ID{"example.com", "A", "default", "a"}) },
+			prepare: func(c *Catalog, _ *observed) { c.objectsInUse.add(ID{"example.com", "A", "default", "a"}) },
 		},
 		"a CRD of a newer addon": {candidate: live(t, entry{}, "apiextensions.k8s.io/v1", crdKind.Kind, "name: poolrollouts.apps.yurtadm.io, "+applied, ""), want: reasonEssential},
 		"the controller":         {candidate: live(t, entry{}, "apps/v1", "Deployment", "name: yurt-daemon-controller, namespace: kube-system, "+applied, ""), want: reasonEssential},
@@ -117,7 +117,7 @@ func TestWhichObjectsAreRemoved(t *testing.T) {
 
 func TestOnlyAnImagesOptionalDaemonsAreRemoved(t *testing.T) {
 	catalog := newCatalog(&state.Record{})
-	catalog.wanted.add(newID(daemonKind, "shop", "shipped"))
+	catalog.objectsInUse.add(newID(daemonKind, "shop", "shipped"))
 	cni := corev1.PodSpec{Volumes: []corev1.Volume{{VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: cniConfigDir}}}}}
 	result := catalog.decide(&observed{daemons: []daemons.Daemon{
 		newDaemon("shop", "shipped", "Apply", corev1.PodSpec{}), newDaemon("shop", "dropped", "Apply", corev1.PodSpec{}), newDaemon("shop", "mine", "Update", corev1.PodSpec{}),
@@ -149,7 +149,7 @@ func TestAnOverrideFromAnImageKeepsOnlyThatImagesObjects(t *testing.T) {
 func TestAnOfflineNodeKeepsThePermissionsOfItsRevision(t *testing.T) {
 	const rbac = "rbac.authorization.k8s.io/v1"
 	catalog, agent := newCatalog(&state.Record{}), newDaemon("shop", "agent", "Apply", corev1.PodSpec{ServiceAccountName: "old"})
-	catalog.wanted.add(newID(daemonKind, "shop", "agent"))
+	catalog.objectsInUse.add(newID(daemonKind, "shop", "agent"))
 	catalog.daemonsAndPoolAppsInUse.Insert(agent.Key())
 	o := &observed{daemons: []daemons.Daemon{agent}, candidates: []candidate{
 		live(t, entry{}, "v1", "ServiceAccount", "name: old, namespace: shop", ""),

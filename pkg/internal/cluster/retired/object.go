@@ -96,9 +96,9 @@ func parseName(text string) (Name, error) {
 
 func (id ID) name() Name { return Name(path.Join(strings.ToLower(id.Kind), id.Namespace, id.Name)) }
 
-// isEssential reports whether the cluster needs an object in order to run. An image may lack one because it is older
+// isNeededByCluster reports whether the cluster needs an object in order to run. An image may lack one because it is older
 // than the cluster's addon, or replaces the pod network.
-func isEssential(id ID) bool {
+func isNeededByCluster(id ID) bool {
 	isOwnName := strings.HasPrefix(id.Name, "yurtadm") || strings.HasPrefix(id.Name, "yurt-") ||
 		strings.HasSuffix(id.Name, ".yurtadm.io") || strings.HasSuffix(id.Name, ".openyurt.io")
 	switch {

@@ -128,7 +128,7 @@ func (c *Catalog) readCandidates(ctx context.Context, api *kube.Client, o *obser
 		// A chart may install other objects than it has when it is rendered without a cluster.
 		o.releases[release], entries = history, appendNew(entries, entriesOf(history.Objects, entry{Application: release.Name, ReleaseNamespace: release.Namespace}))
 	}
-	o.candidates = lists.Map(lists.Filter(entries, func(e entry) bool { return !c.isWanted(e) }), func(e entry) candidate { return candidate{entry: e} })
+	o.candidates = lists.Map(lists.Filter(entries, func(e entry) bool { return !c.mayBeInImageInUse(e) }), func(e entry) candidate { return candidate{entry: e} })
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelRequests)

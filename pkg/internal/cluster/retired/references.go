@@ -50,7 +50,7 @@ func (d *decision) keepReferenced(candidates []candidate) {
 		for _, subject := range binding.Subjects {
 			account := ID{Kind: subject.Kind, Namespace: cmp.Or(subject.Namespace, binding.Namespace), Name: subject.Name}
 			// If an image in use has the ServiceAccount, then that image revokes the permission.
-			if reason := d.keepReasons[account]; reason != "" && !d.wanted.has(account) {
+			if reason := d.keepReasons[account]; reason != "" && !d.objectsInUse.has(account) {
 				d.keepReasons[c.ID], d.keepReasons[role] = reason, reason
 			}
 		}
@@ -62,7 +62,7 @@ func (d *decision) keepForEssentialWorkloads(candidates []candidate) {
 	for _, c := range lists.Filter(candidates, func(c candidate) bool { return c.Group == appsv1.GroupName }) {
 		fields, hasTemplate, _ := unstructured.NestedMap(c.live.Object, "spec", "template")
 		var template corev1.PodTemplateSpec
-		isKept := isEssential(c.ID) || configuresCNI(c.live)
+		isKept := isNeededByCluster(c.ID) || configuresCNI(c.live)
 		if !isKept || !hasTemplate || runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &template) != nil {
 			continue
 		}

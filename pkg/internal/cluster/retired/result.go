@@ -28,8 +28,8 @@ type Result struct {
 	discoveryErr *discovery.ErrGroupDiscoveryFailed
 	// versionOverrideImages has the digests of the images that version overrides may have come from.
 	versionOverrideImages sets.Set[string]
-	// gone are the inventory entries whose object does not exist, or is someone else's now.
-	gone sets.Set[entry]
+	// staleEntries are the inventory entries whose object does not exist, or is someone else's now.
+	staleEntries sets.Set[entry]
 }
 
 // Application is a cluster-wide application. Namespace is that of its Helm release, if it has one.
@@ -54,8 +54,8 @@ func (o Object) IsNamespace() bool { return o.ID().groupKind() == namespaceKind 
 type Kept struct {
 	// What is the ID of an object, or describes a daemon or an application.
 	What, Reason string
-	// CanBeNamed is set if the user can have it removed by naming it in Options.NamedForPruning.
-	CanBeNamed bool
+	// CanBeNamedForPruning is set if the user can have it removed by naming it in Options.NamedForPruning.
+	CanBeNamedForPruning bool
 }
 
 // IsEmpty reports whether there is nothing to remove.

@@ -72,7 +72,7 @@ func (d *decision) keepForRemainingWorkloads(candidates []candidate) {
 		if isPodDependency(c) {
 			dependencies.Insert(c.ID)
 		}
-		if !isEssential(c.ID) && !configuresCNI(c.live) && d.keepReasons[c.ID] == "" && (reasonToKeep(c.live) == "" || slices.Contains(d.NamedForPruning, c.name())) {
+		if !isNeededByCluster(c.ID) && !configuresCNI(c.live) && d.keepReasons[c.ID] == "" && (reasonToKeep(c.live) == "" || slices.Contains(d.NamedForPruning, c.name())) {
 			removed.Insert(c.live.GetUID())
 		}
 	}
@@ -87,7 +87,7 @@ func (d *decision) keepForRemainingWorkloads(candidates []candidate) {
 			continue
 		case owner != nil && (removed.Has(owner.UID) || owner.Kind == daemonKind.Kind): // keepReferenced covers the daemons.
 			continue
-		case d.wanted.has(idOf(root)) && (d.BeforeRollouts || root != workload): // The image's template replaces these pods.
+		case d.objectsInUse.has(idOf(root)) && (d.BeforeRollouts || root != workload): // The image's template replaces these pods.
 			continue
 		}
 		if template := activeTemplate(workload); template != nil {

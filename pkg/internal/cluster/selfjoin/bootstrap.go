@@ -221,7 +221,7 @@ func isAllowedKubeletLabel(label string) bool {
 	if inDomain("kubernetes.io") || inDomain("k8s.io") {
 		return kubeletapis.IsKubeletLabel(label)
 	}
-	return !slices.Contains([]string{openyurt.NodePoolLabel, openyurt.EdgeWorkerLabel, nodeconfig.SiteLabel, nodeconfig.ProgramsLabel}, label)
+	return !slices.Contains([]string{openyurt.NodePoolLabel, openyurt.EdgeWorkerLabel, nodeconfig.SiteLabel, nodeconfig.ManagedProgramsLabel}, label)
 }
 
 // setLabels sets the user's labels with the node's credentials, so the API server rejects those that a kubelet

@@ -169,7 +169,7 @@ func (j *joiner) plan(ctx context.Context) (err error) {
 	if err := check.Check(hosts); err != nil {
 		return failure.Permanent(err)
 	}
-	for _, warning := range slices.Concat(check.IgnoredFindings, check.LeftoverWarnings(hosts), plan.HostWarnings(hosts), plan.AddressConflictWarnings(hosts, j.desired.SharedNodeConfig.Cluster)) {
+	for _, warning := range slices.Concat(check.IgnoredCheckFailures, check.LeftoverWarnings(hosts), plan.HostWarnings(hosts), plan.AddressConflictWarnings(hosts, j.desired.SharedNodeConfig.Cluster)) {
 		j.session.Out.Warn(warning)
 	}
 	return nil

@@ -25,7 +25,7 @@ import (
 
 // Kubeconfig returns the admin kubeconfig. Its current context is a reachable control plane.
 func (s *Session) Kubeconfig() ([]byte, error) {
-	if s.RecordForbidden() {
+	if s.IsRecordReadForbidden() {
 		return nil, ErrRecordForbidden
 	}
 	return clientcmd.Write(*s.reachableKubeconfig())

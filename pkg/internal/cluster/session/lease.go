@@ -71,8 +71,8 @@ type leaseHeldError struct {
 
 func (e *leaseHeldError) Error() string { return "the Lease is held by " + e.holder }
 
-// LockLease is Lock for a run without SSH. It reads the cluster record again.
-func (s *Session) LockLease(ctx context.Context) (context.Context, error) {
+// LockWithoutSSH is Lock for a run without SSH. It reads the cluster record again.
+func (s *Session) LockWithoutSSH(ctx context.Context) (context.Context, error) {
 	if err := s.RequireRecord(); err != nil {
 		return nil, err
 	}

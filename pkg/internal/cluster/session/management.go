@@ -46,7 +46,7 @@ func (s *Session) HasOnlyKubeconfig() bool {
 }
 
 // Management returns the client of the management API, which has the kubeconfig's credentials. The error wraps
-// management.ErrUnsupported if the cluster's image is too old.
+// management.ErrNoManagementAPI if the cluster's image is too old.
 func (s *Session) Management(ctx context.Context) (*management.Client, error) {
 	m := &s.management
 	m.mu.Lock()

@@ -70,8 +70,8 @@ func (s *Session) useRecord(record *state.Record, from string) error {
 	return nil
 }
 
-// RecordForbidden reports whether StoredRecord is nil because this user may not read it.
-func (s *Session) RecordForbidden() bool { return s.forbiddenErr != nil }
+// IsRecordReadForbidden reports whether StoredRecord is nil because this user may not read it.
+func (s *Session) IsRecordReadForbidden() bool { return s.forbiddenErr != nil }
 
 // RecordDeleted reports whether StoredRecord comes from a control plane's copy, because the Secret is missing.
 func (s *Session) RecordDeleted() bool { return s.StoredRecord != nil && s.recordSecret == nil }

@@ -47,8 +47,8 @@ func (i SpecItem) IsPool() bool { return strings.HasPrefix(string(i), poolItem) 
 // IsRemoteShell reports whether the item is a pool's remoteShell.
 func (i SpecItem) IsRemoteShell() bool { return strings.HasPrefix(string(i), poolShellPrefix) }
 
-// PoolOfRateLimit returns the pool if the item is a pool's downloadRateLimit.
-func (i SpecItem) PoolOfRateLimit() (pool string, ok bool) {
+// PoolOfDownloadRateLimit returns the pool if the item is a pool's downloadRateLimit.
+func (i SpecItem) PoolOfDownloadRateLimit() (pool string, ok bool) {
 	return strings.CutPrefix(string(i), poolRateLimitPrefix)
 }
 

@@ -15,7 +15,7 @@ func TestFeatureSettingsAreStoredInAFormatThatEarlierVersionsReject(t *testing.T
 		data, err := (&Record{Spec: spec}).Encode()
 		require.NoError(t, err)
 		require.Contains(t, string(data[stateSecretKey]), firstFormatWithFeatures)
-		read := toStoredSpec(spec).load()
+		read := toStoredSpec(spec).toClusterSpec()
 		require.Equal(t, spec.Disable, read.Disable)
 		require.Equal(t, spec.LocalStoragePath, read.LocalStoragePath)
 	}

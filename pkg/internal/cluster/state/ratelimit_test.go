@@ -11,7 +11,7 @@ import (
 
 func TestARateLimitIsStoredAndAnOlderClusterfileDoesNotRemoveIt(t *testing.T) {
 	file := &Record{Spec: &clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: "shop"}}}}
-	stored := &Record{Spec: toStoredSpec(&clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: "shop", DownloadRateLimit: "2M"}}}).load()}
+	stored := &Record{Spec: toStoredSpec(&clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: "shop", DownloadRateLimit: "2M"}}}).toClusterSpec()}
 	require.Equal(t, []string{"change the downloadRateLimit of pool shop from none to 2M"}, lists.Map(file.Diff(stored), Difference.String))
 
 	const noFileID, olderGeneration = "", 0 // A change without a Clusterfile's ID counts as a command's, such as join's.

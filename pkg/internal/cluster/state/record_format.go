@@ -165,7 +165,7 @@ func decodeCompressed(compressed []byte) (*Record, error) {
 	}
 	var whole wholeRecord
 	unknown, err := strictjson.UnmarshalStrict(text, &whole)
-	whole.State.Spec = whole.Spec.load()
+	whole.State.Spec = whole.Spec.toClusterSpec()
 	return &whole.State, errors.Join(append(unknown, err)...)
 }
 
@@ -185,7 +185,7 @@ func decodeSpec(version string, data RecordData) (spec *clusterfile.Cluster, err
 	} else {
 		var stored storedSpec
 		err = yaml.UnmarshalStrict(data[specSecretKey], &stored)
-		spec = stored.load()
+		spec = stored.toClusterSpec()
 	}
 	return spec, err
 }
@@ -302,7 +302,7 @@ func toStoredSpec(c *clusterfile.Cluster) storedSpec {
 	}
 }
 
-func (s storedSpec) load() *clusterfile.Cluster {
+func (s storedSpec) toClusterSpec() *clusterfile.Cluster {
 	edit := func(e storedFileEdit) clusterfile.FileEdit { return clusterfile.FileEdit(e) }
 	// Never set this to false: an exported file with false would turn off protection that was enabled after the export.
 	var protection *bool

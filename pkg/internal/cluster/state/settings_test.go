@@ -15,7 +15,7 @@ func TestRegistriesAndMTUsAreStoredAndPlanned(t *testing.T) {
 	after := &Record{Spec: toStoredSpec(&clusterfile.Cluster{
 		MTU: 1400, Pools: []clusterfile.Pool{{Name: "shop", MTU: 1200}},
 		Registries: []release.Registry{{Name: "docker.io", CA: "abc", Mirrors: []string{"https://cache.example"}}},
-	}).load()}
+	}).toClusterSpec()}
 	// The plan shows a CA as the start of its SHA-256 hash.
 	require.Equal(t, []string{
 		"change registry docker.io from none to (HTTPS, CA ba7816bf8f01, mirror https://cache.example)",

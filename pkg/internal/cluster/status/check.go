@@ -62,5 +62,7 @@ func (o *observed) findings() []Finding {
 	return all
 }
 
-// isPastGrace reports whether a state that began at that time is no longer transient.
-func (o *observed) isPastGrace(since time.Time) bool { return o.now.Sub(since) >= faultGracePeriod }
+// isPastFaultGracePeriod reports whether a state that began at that time is no longer transient.
+func (o *observed) isPastFaultGracePeriod(since time.Time) bool {
+	return o.now.Sub(since) >= faultGracePeriod
+}

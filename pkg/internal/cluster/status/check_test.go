@@ -184,11 +184,11 @@ func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
 			o.nodes[0].Status.Conditions = append(o.nodes[0].Status.Conditions, corev1.NodeCondition{Type: nodeconfig.GossipCondition, Status: corev1.ConditionTrue})
 		}},
 		{"no link for remote access", RemoteAccessFailing, func(o *observed) {
-			o.nodes[0].Status.Conditions = append(o.nodes[0].Status.Conditions, corev1.NodeCondition{Type: nodeconfig.RemoteAccessCondition, Status: corev1.ConditionTrue})
+			o.nodes[0].Status.Conditions = append(o.nodes[0].Status.Conditions, corev1.NodeCondition{Type: nodeconfig.RemoteAccessProblemCondition, Status: corev1.ConditionTrue})
 		}},
 		{"no link just after an outage", none, func(o *observed) {
 			o.nodes[0].Status.Conditions = append(o.nodes[0].Status.Conditions,
-				corev1.NodeCondition{Type: nodeconfig.RemoteAccessCondition, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(o.now)})
+				corev1.NodeCondition{Type: nodeconfig.RemoteAccessProblemCondition, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(o.now)})
 		}},
 		{"no room for the site's blobs", SiteSharingFailing, func(o *observed) {
 			o.nodes[0].Status.Conditions = append(o.nodes[0].Status.Conditions, corev1.NodeCondition{Type: nodeconfig.ShareCondition, Status: corev1.ConditionTrue})

@@ -38,7 +38,7 @@ func (o *observed) checkVolumeClaims() (findings []Finding) {
 	nodes := o.nodesByName()
 	for _, claim := range o.pendingPVCs {
 		cause := o.pendingReason(&claim)
-		if cause == "" || claim.DeletionTimestamp != nil || !o.isPastGrace(claim.CreationTimestamp.Time) {
+		if cause == "" || claim.DeletionTimestamp != nil || !o.isPastFaultGracePeriod(claim.CreationTimestamp.Time) {
 			continue
 		}
 		f := Finding{

@@ -42,7 +42,7 @@ func (o *observed) checkSplitSites() (findings []Finding) {
 		f := newNodeFinding(SiteSplit, &node, since, "online, but cut off from "+ui.JoinTruncated(lost)+" on the site's LAN, so their pods cannot reach each other",
 			"check the site's switch and cables")
 		// The report's time comes from the node's clock, which may be ahead.
-		if !o.isPastGrace(since) && !since.After(o.now.Add(faultGracePeriod)) {
+		if !o.isPastFaultGracePeriod(since) && !since.After(o.now.Add(faultGracePeriod)) {
 			f.Severity = transient
 		}
 		findings = append(findings, f)

@@ -52,7 +52,7 @@ func (o *observed) checkSafetyFixes() (findings []Finding) {
 }
 
 // fixesMissingFromPrograms reads the termination message of the init container that downloaded a node's programs,
-// which lists their fixes. It omits FixVXLANPeers, which is in the pod network instead.
+// which lists their fixes. It omits FixVXLANOnlyFromPeers, which is in the pod network instead.
 func fixesMissingFromPrograms(pod *corev1.Pod) []release.Fix {
 	download := lists.Find(pod.Status.InitContainerStatuses, func(s *corev1.ContainerStatus) bool {
 		return s.State.Terminated != nil && s.State.Terminated.ExitCode == 0
@@ -60,15 +60,15 @@ func fixesMissingFromPrograms(pod *corev1.Pod) []release.Fix {
 	if download == nil {
 		return nil
 	}
-	return lists.Filter(release.MissingFixes(download.State.Terminated.Message), func(fix release.Fix) bool { return fix != release.FixVXLANPeers })
+	return lists.Filter(release.MissingFixes(download.State.Terminated.Message), func(fix release.Fix) bool { return fix != release.FixVXLANOnlyFromPeers })
 }
 
 // fixesMissingFromPodNetwork reports nothing if the daemon pod-network runs a third-party program instead of yurt-node.
 func fixesMissingFromPodNetwork(pod *corev1.Pod) []release.Fix {
-	if !netpol.IsPodNetwork(&pod.Spec) || slices.Contains(strings.Split(pod.Annotations[release.FixesAnnotation], ","), string(release.FixVXLANPeers)) {
+	if !netpol.IsPodNetwork(&pod.Spec) || slices.Contains(strings.Split(pod.Annotations[release.FixesAnnotation], ","), string(release.FixVXLANOnlyFromPeers)) {
 		return nil
 	}
-	return []release.Fix{release.FixVXLANPeers}
+	return []release.Fix{release.FixVXLANOnlyFromPeers}
 }
 
 func (o *observed) isPinned(pool string) bool {

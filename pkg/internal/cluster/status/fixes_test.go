@@ -50,7 +50,7 @@ func TestVXLANFixIsCheckedOnPodNetworkPod(t *testing.T) {
 	network.Labels[apps.DaemonLabel], network.Labels[apps.RevisionLabel] = d.ID(), "r1"
 	download := &corev1.ContainerStateTerminated{}
 	programs.Status.InitContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: download}}}
-	require.NotContains(t, o.checkSafetyFixes()[0].Cause, release.FixVXLANPeers, "old programs, and this release's pod network")
+	require.NotContains(t, o.checkSafetyFixes()[0].Cause, release.FixVXLANOnlyFromPeers, "old programs, and this release's pod network")
 
 	network.Annotations = nil // The pod lists its fixes in an annotation.
 	require.Len(t, o.checkSafetyFixes(), 1)

@@ -45,7 +45,7 @@ func (o *observed) checkKubelets() (findings []Finding) {
 			continue
 		}
 		f := newNodeFinding(KubeletCrashing, &node, since, "its kubelet keeps restarting", "run journalctl -u kubelet on it")
-		if !o.isPastGrace(since) {
+		if !o.isPastFaultGracePeriod(since) {
 			f.Severity = transient
 		}
 		findings = append(findings, f)

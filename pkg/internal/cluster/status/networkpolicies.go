@@ -43,7 +43,7 @@ func (o *observed) checkNetworkPolicies() (findings []Finding) {
 		node := &o.nodes[i]
 		problem := trueCondition(node, nodeconfig.PolicyCondition)
 		policies := policiesOn[node.Name]
-		isOverdue := slices.ContainsFunc(policies, func(p netpol.Coverage) bool { return o.isPastGrace(p.CreationTimestamp.Time) })
+		isOverdue := slices.ContainsFunc(policies, func(p netpol.Coverage) bool { return o.isPastFaultGracePeriod(p.CreationTimestamp.Time) })
 		switch {
 		case enforces.Has(node.Name) && problem != nil: // After a rollback, nothing removes the condition.
 			findings = append(findings, newNodeFinding(NetworkPolicyFailing, node, problem.LastTransitionTime.Time,

@@ -65,7 +65,7 @@ func (o *observed) checkNodes() (findings []Finding) {
 		if !node.Spec.Unschedulable {
 			continue
 		}
-		if since := cordonedSince(&node); o.isPastGrace(since) {
+		if since := cordonedSince(&node); o.isPastFaultGracePeriod(since) {
 			cause, next := "cordoned, so no new pods are scheduled on it", "run kubectl uncordon "+node.Name
 			if state.NewNode(&node).CordonedForRemoval {
 				cause, next = "cordoned for a removal that has not finished", "run yurtadm reset or yurtadm apply --prune again"
@@ -83,7 +83,7 @@ func (o *observed) notReadyFinding(node *corev1.Node) Finding {
 	if ready.Status == corev1.ConditionFalse {
 		f.Cause, f.NextStep = "NotReady: "+oneLine(ready.Message), "run kubectl describe node "+node.Name+", and journalctl -u kubelet on it"
 	}
-	if !o.isPastGrace(since) {
+	if !o.isPastFaultGracePeriod(since) {
 		f.Severity = transient
 	}
 	return f
@@ -97,7 +97,7 @@ func (o *observed) checkPressure(node *corev1.Node) (findings []Finding) {
 		corev1.NodeNetworkUnavailable: "check the pod network (CNI) pod on the node",
 	}
 	for _, c := range node.Status.Conditions {
-		if next := nextSteps[c.Type]; next != "" && c.Status == corev1.ConditionTrue && o.isPastGrace(c.LastTransitionTime.Time) {
+		if next := nextSteps[c.Type]; next != "" && c.Status == corev1.ConditionTrue && o.isPastFaultGracePeriod(c.LastTransitionTime.Time) {
 			findings = append(findings, newNodeFinding(NodePressure, node, c.LastTransitionTime.Time, withDetail(string(c.Type), c.Message), next))
 		}
 	}

@@ -41,13 +41,13 @@ func (o *observed) checkPods() (findings []Finding) {
 		}
 		f := Finding{Severity: Problem, Node: kube.NodeOfPod(pod), Object: "Pod " + keyOf(pod), subjectKind: "pod", subjectName: keyOf(pod)}
 		since, fault := notReadySince(pod), faultOf(pod)
-		pastGrace := o.isPastGrace(since) || fault.crashLooping && o.isPastGrace(pod.CreationTimestamp.Time)
+		pastGrace := o.isPastFaultGracePeriod(since) || fault.crashLooping && o.isPastFaultGracePeriod(pod.CreationTimestamp.Time)
 		if f.Node != "" && o.nodesListed {
 			node := nodes[f.Node]
 			if !isReady(node) {
 				continue // The node is reported instead.
 			}
-			f.Pool, pastGrace = poolOf(node), pastGrace && o.isPastGrace(kube.NodeReadyCondition(node).LastTransitionTime.Time)
+			f.Pool, pastGrace = poolOf(node), pastGrace && o.isPastFaultGracePeriod(kube.NodeReadyCondition(node).LastTransitionTime.Time)
 		}
 		f.Pool = cmp.Or(f.Pool, pod.Spec.NodeSelector[openyurt.NodePoolLabel])
 

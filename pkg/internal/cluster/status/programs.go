@@ -54,12 +54,12 @@ func (o *observed) checkProgramsDaemon(d daemons.Daemon, wanted release.ConfigFi
 	hasSettings := map[string]bool{}
 	for _, pod := range o.podsOf(d) {
 		node, revision := nodes[pod.Spec.NodeName], pod.Labels[apps.RevisionLabel]
-		if !isReady(node) || pod.DeletionTimestamp != nil || !o.isPastGrace(kube.NodeReadyCondition(node).LastTransitionTime.Time) {
+		if !isReady(node) || pod.DeletionTimestamp != nil || !o.isPastFaultGracePeriod(kube.NodeReadyCondition(node).LastTransitionTime.Time) {
 			continue
 		}
 		subset, _ := d.Spec.SubsetOf(node, poolLabels) // An invalid subset is reported elsewhere, as a stalled rollout.
 		progress := d.Status.Subset(subset)
-		if progress == nil || progress.Phase == apps.PhaseProgressing || progress.Phase == apps.PhaseSoaking || !o.isPastGrace(progress.StartedAt.Time) {
+		if progress == nil || progress.Phase == apps.PhaseProgressing || progress.Phase == apps.PhaseSoaking || !o.isPastFaultGracePeriod(progress.StartedAt.Time) {
 			continue
 		}
 		if _, known := hasSettings[revision]; !known {

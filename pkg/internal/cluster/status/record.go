@@ -15,7 +15,7 @@ import (
 func (o *observed) observeClusterRecord(ctx context.Context, s *session.Session) {
 	switch {
 	case s.StoredRecord != nil:
-	case s.RecordForbidden():
+	case s.IsRecordReadForbidden():
 		o.addCheckFailure("the cluster against its spec", s.RequireRecord())
 	case s.LocalClusterfile != nil: // A cluster with a Clusterfile was created by yurtadm.
 		o.recordDeleted = true
@@ -56,5 +56,5 @@ func (o *observed) checkRecord() []Finding {
 
 // isApplyRecent reports whether an unfinished apply started within the grace period, and so may still be running.
 func (o *observed) isApplyRecent() bool {
-	return o.record.ApplyStartTime != nil && !o.isPastGrace(o.record.ApplyStartTime.Time)
+	return o.record.ApplyStartTime != nil && !o.isPastFaultGracePeriod(o.record.ApplyStartTime.Time)
 }

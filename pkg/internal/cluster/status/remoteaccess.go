@@ -12,8 +12,8 @@ import (
 // some seconds before it has opened the link again.
 func (o *observed) checkRemoteAccess() (findings []Finding) {
 	for _, node := range o.nodes {
-		c := trueCondition(&node, nodeconfig.RemoteAccessCondition)
-		if c == nil || trueCondition(&node, corev1.NodeReady) == nil || !o.isPastGrace(c.LastTransitionTime.Time) {
+		c := trueCondition(&node, nodeconfig.RemoteAccessProblemCondition)
+		if c == nil || trueCondition(&node, corev1.NodeReady) == nil || !o.isPastFaultGracePeriod(c.LastTransitionTime.Time) {
 			continue
 		}
 		next := fmt.Sprintf("let the node reach TCP port %d of the control planes", nodeconfig.StorePort)

@@ -50,7 +50,7 @@ func watchCrashLoops(ctx context.Context, h *session.Host, warn func(string)) (s
 	stopped := make(chan struct{})
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		detector := crashLoopDetector{conn: h.Conn, firstCount: map[string]int{}, reported: map[string]bool{}}
+		detector := crashLoopDetector{conn: h.Conn, firstRestartCount: map[string]int{}, reported: map[string]bool{}}
 		for {
 			select {
 			case <-stopped:
@@ -69,9 +69,9 @@ type crashLoopDetector struct {
 	conn host.Host
 	// root is the prefix of the host's paths. It is empty except in tests.
 	root string
-	// firstCount has the restart count of each unit and failed container when it was first seen.
-	firstCount map[string]int
-	reported   map[string]bool
+	// firstRestartCount has the restart count of each unit and failed container when it was first seen.
+	firstRestartCount map[string]int
+	reported          map[string]bool
 }
 
 // poll describes the crash loops that it has not reported yet. It ignores errors, which the wait itself reports.
@@ -85,9 +85,9 @@ func (d *crashLoopDetector) poll(ctx context.Context) (warnings []string) {
 		if _, err := fmt.Sscan(line, &kind, &restarts, &name); err != nil {
 			continue
 		}
-		first, seen := d.firstCount[name]
+		first, seen := d.firstRestartCount[name]
 		if !seen {
-			d.firstCount[name] = restarts
+			d.firstRestartCount[name] = restarts
 		}
 		// A unit's earlier restarts may have another cause. A container that is still down is in its back-off.
 		subject, isLooping, cause := "unit "+name, restarts >= first+2, host.Script(`journalctl -q --no-pager -o cat -n 12 -u "$1" | cut -c1-300`, name)

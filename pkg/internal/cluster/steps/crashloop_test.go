@@ -37,7 +37,7 @@ func TestCrashLoopsAreReportedOnceWithTheirCause(t *testing.T) {
 	setKubeletRestarts(0)
 	write("/bin/journalctl", "#!/bin/sh\necho unknown flag\n")
 	write("/var/log/containers/.keep", "")
-	d := crashLoopDetector{conn: pathHost{host.Local(), root + "/bin:/usr/bin:/bin"}, root: root, firstCount: map[string]int{}, reported: map[string]bool{}}
+	d := crashLoopDetector{conn: pathHost{host.Local(), root + "/bin:/usr/bin:/bin"}, root: root, firstRestartCount: map[string]int{}, reported: map[string]bool{}}
 	require.Empty(t, d.poll(t.Context()))
 
 	for i, c := range []struct {

@@ -57,7 +57,7 @@ func (p *Plan) HasFailures() bool { return len(p.deferredFailures) > 0 }
 // Run runs the stages in order, and stops at the first that fails.
 func (p *Plan) Run(ctx context.Context, out *ui.Progress) error {
 	if p.Summary.IsNoOp() {
-		ctx = history.Untracked(ctx) // Its stages only update yurtadm's own records.
+		ctx = history.WithoutRecording(ctx) // Its stages only update yurtadm's own records.
 	}
 	history.Begin(ctx)
 	for _, stage := range p.stages {

@@ -52,7 +52,7 @@ func WriteBundle(ctx context.Context, s *session.Session, pool, name string) err
 	}
 	w := bundle.NewWriter(file, secretValues(s, spec)...)
 	w.Add("version.txt", []byte("support bundle, format 1\nyurtadm "+version.String()+"\n"), nil)
-	view, err := clusterfile.RedactedYAML(withoutFileData(*spec))
+	view, err := clusterfile.RedactedYAML(withoutFileDataAndPoolValues(*spec))
 	w.Add("Clusterfile", view, err)
 
 	hosts := s.LogIn(ctx, lists.Filter(spec.Hosts, func(h clusterfile.Host) bool { return pool == "" || h.ControlPlane || h.Pool == pool }))

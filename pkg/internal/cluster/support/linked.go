@@ -39,7 +39,7 @@ func addLinkedNodes(ctx context.Context, s *session.Session, w *bundle.Writer, p
 		api, err = s.Management(ctx)
 	}
 	if api != nil {
-		err = api.CollectDiagnostics(ctx, management.DiagnosticsRequest{Nodes: sets.List(missing), Client: history.LocalUser()}, func(result management.NodeDiagnostics) {
+		err = api.CollectDiagnostics(ctx, management.DiagnosticsRequest{Nodes: sets.List(missing), ClientUserAtHost: history.LocalUser()}, func(result management.NodeDiagnostics) {
 			if missing.Has(result.Node) && addNode(w, result) {
 				collected.Insert(result.Node)
 			}

@@ -38,8 +38,8 @@ func secretValues(s *session.Session, spec *clusterfile.Cluster) []string {
 	return values
 }
 
-// withoutFileData removes the data that the user writes to the image's files, and the pools' values, which may contain secrets in any format.
-func withoutFileData(spec clusterfile.Cluster) *clusterfile.Cluster {
+// withoutFileDataAndPoolValues removes the data that the user writes to the image's files, and the pools' values, which may contain secrets in any format.
+func withoutFileDataAndPoolValues(spec clusterfile.Cluster) *clusterfile.Cluster {
 	clearData := func(edits []clusterfile.FileEdit) []clusterfile.FileEdit {
 		edits = slices.Clone(edits)
 		for i := range edits {

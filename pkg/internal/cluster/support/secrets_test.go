@@ -25,7 +25,7 @@ kind: ClusterConfiguration
 apiServer: {extraEnvs: [{name: KMS, value: hunter2}]}
 `), "")
 	require.NoError(t, err)
-	view, err := clusterfile.RedactedYAML(withoutFileData(*spec))
+	view, err := clusterfile.RedactedYAML(withoutFileDataAndPoolValues(*spec))
 	require.NoError(t, err)
 	require.Regexp(t, `(?s)[ab]\.env.*[ab]\.env`, string(view))
 	require.NotContains(t, string(view), "planted")

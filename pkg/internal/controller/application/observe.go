@@ -93,7 +93,7 @@ func (r *reconciler) observePool(ctx context.Context, o *observed) (isNeeded boo
 	o.pool = poolapps.DescribePool(&nodePool)
 	var isInGroup bool
 	in.Settings, isInGroup = in.Spec.EffectiveSettingsOf(o.key.pool)
-	if in.Revision, err = (poolapps.Application{PoolApplication: o.application}).Select(daemons.Pool{Name: o.pool.Name, Labels: o.pool.Labels}, in.Settings.Revision); err != nil {
+	if in.Revision, err = (poolapps.Application{PoolApplication: o.application}).SelectRevision(daemons.Pool{Name: o.pool.Name, Labels: o.pool.Labels}, in.Settings.Revision); err != nil {
 		in.InvalidReason = err.Error()
 	}
 	return hasStatus || isInGroup || in.Revision != v1alpha1.NoRevision, nil
@@ -143,7 +143,7 @@ func (r *reconciler) observeRollouts(ctx context.Context, o *observed) (err erro
 
 // findUnfinishedDaemon returns a daemon whose new revision has not become stable in a pool, or nil. It ignores a subset
 // that the pool shares, which an upgrade of the pool never changes, and nodes that wait for a request, which may take months.
-func findUnfinishedDaemon(ctx context.Context, api client.Reader, poolName string) (*rollout.PoolDaemon, error) {
+func findUnfinishedDaemon(ctx context.Context, api client.Reader, poolName string) (*rollout.PoolComponent, error) {
 	var all v1alpha1.UnitedDaemonSetList
 	if err := api.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("list UnitedDaemonSets: %w", err)
@@ -167,9 +167,9 @@ func findUnfinishedDaemon(ctx context.Context, api client.Reader, poolName strin
 		}
 		switch {
 		case status == nil || daemon.Status.ObservedGeneration < daemon.Generation:
-			return &rollout.PoolDaemon{Name: daemon.Name}, nil
+			return &rollout.PoolComponent{Name: daemon.Name}, nil
 		case status.TargetRevision != status.StableRevision && status.Desired > 0 && status.Phase != v1alpha1.PhaseWaitingForRequest:
-			return &rollout.PoolDaemon{Name: daemon.Name, Status: status}, nil
+			return &rollout.PoolComponent{Name: daemon.Name, Status: status}, nil
 		}
 	}
 	return nil, nil

@@ -148,7 +148,7 @@ func (objs *daemonObjects) addAdoptedPods(ctx context.Context, pods *podStore, n
 // adoptedRevision returns the daemon's revision for a controller-revision-hash of the adopted DaemonSet. It returns ""
 // if that hash's template is missing, or if the API server now rejects it.
 func (objs *daemonObjects) adoptedRevision(ctx context.Context, hash string) (string, error) {
-	if name, known := objs.adoptedRevisions[hash]; known {
+	if name, known := objs.revisionsByAdoptedHash[hash]; known {
 		return name, nil
 	}
 	templates, err := objs.adoptedTemplates(ctx)
@@ -162,7 +162,7 @@ func (objs *daemonObjects) adoptedRevision(ctx context.Context, hash string) (st
 			return "", err
 		}
 	}
-	objs.adoptedRevisions[hash] = name
+	objs.revisionsByAdoptedHash[hash] = name
 	return name, nil
 }
 

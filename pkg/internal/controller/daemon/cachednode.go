@@ -44,7 +44,7 @@ type cachedNode struct {
 }
 
 func newCachedNode(node *corev1.Node, old *cachedNode) *cachedNode {
-	cached := &cachedNode{Node: node, states: decodeStates(node.Labels)}
+	cached := &cachedNode{Node: node, states: decodeDaemonStates(node.Labels)}
 	if old != nil {
 		cached.changeNumber = old.changeNumber
 	}
@@ -63,11 +63,11 @@ func newCachedNode(node *corev1.Node, old *cachedNode) *cachedNode {
 	return cached
 }
 
-// state returns a daemon's state on the node. adopted is whether the daemon has adopted a DaemonSet.
+// daemonRolloutState returns a daemon's state on the node. adopted is whether the daemon has adopted a DaemonSet.
 //
-// The state lists the DaemonSets that may run a pod here. Decoding cannot know whether a daemon has adopted one, so it
+// The daemonRolloutState lists the DaemonSets that may run a pod here. Decoding cannot know whether a daemon has adopted one, so it
 // lists rollout.AdoptedDaemonSet unless a label excludes it. For a daemon without one, that entry is removed here.
-func (n *cachedNode) state(id string, adopted bool) rollout.State {
+func (n *cachedNode) daemonRolloutState(id string, adopted bool) rollout.State {
 	state, labelled := n.states[id]
 	switch {
 	case adopted && !labelled:

@@ -56,7 +56,7 @@ func (objs *daemonObjects) newRevisionDaemonSet(name string, template *corev1.Po
 func (objs *daemonObjects) newPullDaemonSet(r *revision, pauseImage string) *appsv1.DaemonSet {
 	template := corev1.PodTemplateSpec{Spec: kube.PullSpec(&r.template.Spec, r.Images, pauseImage)}
 	ownLabels := labels.Set{v1alpha1.DaemonLabel: objs.id, v1alpha1.PullLabel: r.Name}
-	return objs.newChild(pullSuffix(r.Name), ownLabels, template, labels.Set{nodeLabel(objs.id, pullField): r.Name})
+	return objs.newChild(pullSuffix(r.Name), ownLabels, template, labels.Set{nodeLabel(objs.id, pullLabelSuffix): r.Name})
 }
 
 func pullSuffix(revision string) string { return revision + "-pull" }

@@ -27,7 +27,7 @@ func (r *reconciler) finalize(ctx context.Context, d *daemonCache) error {
 		return nil
 	}
 	// In an orphaning delete, the garbage collector may already have finished and removed its finalizer.
-	if !controllerutil.ContainsFinalizer(d.daemon, metav1.FinalizerOrphanDependents) && len(d.orphans()) == 0 {
+	if !controllerutil.ContainsFinalizer(d.daemon, metav1.FinalizerOrphanDependents) && len(d.unownedChildren()) == 0 {
 		if done, err := r.cleanUp(ctx, d); err != nil || !done {
 			return err
 		}

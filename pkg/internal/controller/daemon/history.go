@@ -126,7 +126,7 @@ func (objs *daemonObjects) syncHistory(ctx context.Context, plan *rollout.Result
 					return err
 				}
 				delete(objs.revisions, revision.Name)
-				maps.DeleteFunc(objs.adoptedRevisions, func(_, name string) bool { return name == revision.Name })
+				maps.DeleteFunc(objs.revisionsByAdoptedHash, func(_, name string) bool { return name == revision.Name })
 				continue
 			}
 			remaining--

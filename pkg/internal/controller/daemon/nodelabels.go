@@ -15,9 +15,9 @@ import (
 const (
 	// The move label holds the progress of the node's update, in moveFormat. The pull labels hold the revision whose
 	// images the node is pre-pulling, and the Unix time at which that began.
-	moveField      = "move"
-	pullField      = "pull"
-	pullSinceField = "pull-since"
+	moveField       = "move"
+	pullLabelSuffix = "pull"
+	pullSinceField  = "pull-since"
 	// excludeAdoptedField excludes the node from the adopted DaemonSet (spec.targetRef). The admission policy also
 	// uses this name. "taken" means that the daemon has taken the node over from that DaemonSet.
 	excludeAdoptedField = "taken"
@@ -30,9 +30,9 @@ const moveFormat = "v1 %s %s %d %d %t"
 
 func nodeLabel(id, field string) string { return v1alpha1.NodeLabelPrefix + id + "." + field }
 
-// decodeStates returns the state of each daemon that has labels on a node, by ID. It assumes that each
+// decodeDaemonStates returns the state of each daemon that has labels on a node, by ID. It assumes that each
 // has adopted a DaemonSet: [rollout.AdoptedDaemonSet] is included unless the excludeAdoptedField label is set.
-func decodeStates(labels map[string]string) map[string]rollout.State {
+func decodeDaemonStates(labels map[string]string) map[string]rollout.State {
 	var states map[string]rollout.State
 	for key, value := range labels {
 		name, ours := strings.CutPrefix(key, v1alpha1.NodeLabelPrefix)
@@ -49,7 +49,7 @@ func decodeStates(labels map[string]string) map[string]rollout.State {
 			// The next loop handles this label.
 		case moveField:
 			state.Move = decodeMove(value)
-		case pullField:
+		case pullLabelSuffix:
 			state.Pull.Revision = value
 		case pullSinceField:
 			state.Pull.Since, _ = strconv.ParseInt(value, 10, 64)
@@ -99,7 +99,7 @@ func encodeState(id string, adopted bool, state rollout.State) map[string]string
 		labels[nodeLabel(id, moveField)] = strings.ReplaceAll(value, " ", ".")
 	}
 	if state.Pull.Revision != "" {
-		labels[nodeLabel(id, pullField)] = state.Pull.Revision
+		labels[nodeLabel(id, pullLabelSuffix)] = state.Pull.Revision
 		labels[nodeLabel(id, pullSinceField)] = strconv.FormatInt(state.Pull.Since, 10)
 	}
 	return labels

@@ -161,7 +161,7 @@ func (s *nodeStore) snapshot(ctx context.Context, daemonID string, adopted bool)
 		nodes[i] = rollout.Node{
 			Name: name, Labels: cached.Labels, Taints: cached.Spec.Taints,
 			Offline: cached.offline, ReadyChangedAt: cached.readyChangedAt, LeaseFreshUntil: s.leaseFreshUntil[name],
-			RequestedRevision: cached.Annotations[request], State: cached.state(daemonID, adopted),
+			RequestedRevision: cached.Annotations[request], State: cached.daemonRolloutState(daemonID, adopted),
 		}
 		// An active PoolRun blocks the node's update, as the active move of another daemon in the sequence does.
 		if run := cached.Labels[v1alpha1.ActivePoolRunLabel]; run != "" {

@@ -40,7 +40,7 @@ func TestStateRoundTripsThroughNodeLabels(t *testing.T) {
 		labels := encodeState(id, c.adopted, c.state)
 		require.Empty(t, validation.ValidateLabels(labels, nil))
 		labels[nodeLabel(testID, old)] = ""
-		got := newCachedNode(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: labels}}, nil).state(id, c.adopted)
+		got := newCachedNode(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: labels}}, nil).daemonRolloutState(id, c.adopted)
 		require.True(t, c.state.Equal(got), "wrote %+v, read %+v", c.state, got)
 		require.NotContains(t, labelChanges(id, labels, nil), nodeLabel(testID, old), "another daemon's label stays")
 	}

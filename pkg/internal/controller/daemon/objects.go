@@ -42,8 +42,8 @@ type daemonObjects struct {
 	adoptedTemplateRevision string
 	// targetRevisions are by subset name.
 	targetRevisions map[string]rollout.Target
-	// adoptedRevisions maps each controller-revision-hash of the adopted DaemonSet to a revision.
-	adoptedRevisions map[string]string
+	// revisionsByAdoptedHash maps each controller-revision-hash of the adopted DaemonSet to a revision.
+	revisionsByAdoptedHash map[string]string
 
 	// retryAt, if set, is when to retry a request that the API server may have rejected only temporarily.
 	retryAt time.Time
@@ -59,7 +59,7 @@ func loadDaemonObjects(ctx context.Context, c client.Client, apiReader client.Re
 	}
 	objs := &daemonObjects{
 		client: c, apiReader: apiReader, daemon: daemon, id: daemon.ID(),
-		childDaemonSets: map[string]*appsv1.DaemonSet{}, revisions: map[string]*revision{}, adoptedRevisions: map[string]string{},
+		childDaemonSets: map[string]*appsv1.DaemonSet{}, revisions: map[string]*revision{}, revisionsByAdoptedHash: map[string]string{},
 	}
 
 	var children appsv1.DaemonSetList
@@ -111,8 +111,8 @@ func (objs *daemonObjects) ownerReference() metav1.OwnerReference {
 	return *metav1.NewControllerRef(objs.daemon, v1alpha1.GroupVersion.WithKind(daemonKind))
 }
 
-// orphans returns the child DaemonSets and stored revisions that the daemon does not own.
-func (objs *daemonObjects) orphans() []client.Object {
+// unownedChildren returns the child DaemonSets and stored revisions that the daemon does not own.
+func (objs *daemonObjects) unownedChildren() []client.Object {
 	var objects []client.Object
 	for _, child := range objs.childDaemonSets {
 		objects = append(objects, child)
@@ -126,7 +126,7 @@ func (objs *daemonObjects) orphans() []client.Object {
 }
 
 func (objs *daemonObjects) adoptOrphans(ctx context.Context) error {
-	for _, orphan := range objs.orphans() {
+	for _, orphan := range objs.unownedChildren() {
 		if err := objs.edit(ctx, orphan, func() {
 			others := slices.DeleteFunc(orphan.GetOwnerReferences(), func(owner metav1.OwnerReference) bool { return owner.Kind == daemonKind })
 			orphan.SetOwnerReferences(append(others, objs.ownerReference()))

@@ -21,7 +21,7 @@ type pod struct {
 	metav1.ObjectMeta
 	observed  rollout.Pod
 	node      string
-	daemon    string
+	daemonID  string
 	owner     types.UID
 	isPullPod bool
 }
@@ -31,7 +31,7 @@ type pod struct {
 func stripPod(in *corev1.Pod) *pod {
 	out := &pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: in.Namespace, Name: in.Name, ResourceVersion: in.ResourceVersion},
-		daemon:     in.Labels[v1alpha1.DaemonLabel],
+		daemonID:   in.Labels[v1alpha1.DaemonLabel],
 		isPullPod:  in.Labels[v1alpha1.PullLabel] != "",
 		observed:   pods.Observe(in),
 	}
@@ -43,7 +43,7 @@ func stripPod(in *corev1.Pod) *pod {
 	observed := &out.observed
 	observed.Revision = cmp.Or(in.Labels[v1alpha1.PullLabel], in.Labels[v1alpha1.RevisionLabel])
 	observed.DaemonSet = observed.Revision // Each revision has its own DaemonSet, which it identifies.
-	if out.daemon == "" {
+	if out.daemonID == "" {
 		observed.DaemonSet, observed.Revision = rollout.AdoptedDaemonSet, in.Labels[appsv1.DefaultDaemonSetUniqueLabelKey]
 	}
 

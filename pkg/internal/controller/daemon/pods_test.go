@@ -72,7 +72,7 @@ func TestAMoveLabelIsReadWithAndWithoutNewRestarts(t *testing.T) {
 	require.Equal(t, move, decodeMove("v1.watched.r123456789.1798592451.3.false"))
 	move.RestartsInStage = 2
 	const adopted = false
-	require.Equal(t, move, decodeStates(encodeState("id", adopted, rollout.State{Move: move}))["id"].Move)
+	require.Equal(t, move, decodeDaemonStates(encodeState("id", adopted, rollout.State{Move: move}))["id"].Move)
 }
 
 func TestPodStoreDoesNotModifyReturnedSlices(t *testing.T) {

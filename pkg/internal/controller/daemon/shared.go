@@ -21,7 +21,7 @@ func (s *nodeStore) liveness(node string) (readyChangedAt, leaseFreshUntil time.
 
 // IsMoving reports whether any daemon is being updated on a node.
 func IsMoving(node *corev1.Node) bool {
-	for _, state := range decodeStates(node.Labels) {
+	for _, state := range decodeDaemonStates(node.Labels) {
 		if state.Move.InProgress() {
 			return true
 		}

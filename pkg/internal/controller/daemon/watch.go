@@ -107,7 +107,7 @@ func (w *watcher) queueAll() {
 }
 
 func (w *watcher) observePod(old, current *pod) {
-	if old != nil && current != nil && old.daemon != current.daemon {
+	if old != nil && current != nil && old.daemonID != current.daemonID {
 		w.observePod(old, nil)
 		old = nil
 	}
@@ -115,7 +115,7 @@ func (w *watcher) observePod(old, current *pod) {
 	if latest == nil {
 		latest = old
 	}
-	key := daemonKey{latest.Namespace, latest.daemon}
+	key := daemonKey{latest.Namespace, latest.daemonID}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	store := w.store(key)

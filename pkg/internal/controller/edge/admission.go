@@ -105,7 +105,7 @@ func (a joinRequest) admit(s clusterState) (joinKind, error) {
 	case s.existingNode == nil && s.nodeCount >= s.cluster.NodeCapacity:
 		return 0, fmt.Errorf("the pod subnet %s is full, as it has room for %d nodes; remove a node with `yurtadm node remove NAME`", s.cluster.PodSubnet, s.cluster.NodeCapacity)
 	}
-	sameKey := s.existingNode != nil && s.existingNode.Annotations[nodeconfig.JoinKeyAnnotation] == a.keyDigest
+	sameKey := s.existingNode != nil && s.existingNode.Annotations[nodeconfig.JoinPublicKeyHashAnnotation] == a.keyDigest
 	switch {
 	case sameKey && s.existingNode.Labels[openyurt.NodePoolLabel] == s.pool.Name && isEdge(s.existingNode) == a.isEdge(s.pool):
 		return joinResumed, nil
@@ -139,7 +139,7 @@ func (a joinRequest) applyTo(node *corev1.Node, p *openyurt.NodePool) error {
 	node.Labels[corev1.LabelOSStable] = string(corev1.Linux)
 	node.Labels[corev1.LabelArchStable] = a.arch
 	// This label lets the daemon "programs" upgrade the binaries on the node.
-	node.Labels[nodeconfig.ProgramsLabel] = "managed"
-	node.Annotations[nodeconfig.JoinKeyAnnotation] = a.keyDigest
+	node.Labels[nodeconfig.ManagedProgramsLabel] = "managed"
+	node.Annotations[nodeconfig.JoinPublicKeyHashAnnotation] = a.keyDigest
 	return nil
 }

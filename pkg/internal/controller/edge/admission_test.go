@@ -40,7 +40,7 @@ func TestJoinRequestsAreAdmittedOrDenied(t *testing.T) {
 	require.NoError(t, err)
 	newNode := func(key, pool string) *corev1.Node {
 		return &corev1.Node{ObjectMeta: metav1.ObjectMeta{
-			Labels: map[string]string{openyurt.NodePoolLabel: pool, openyurt.EdgeWorkerLabel: "true"}, Annotations: map[string]string{nodeconfig.JoinKeyAnnotation: key},
+			Labels: map[string]string{openyurt.NodePoolLabel: pool, openyurt.EdgeWorkerLabel: "true"}, Annotations: map[string]string{nodeconfig.JoinPublicKeyHashAnnotation: key},
 		}}
 	}
 	controlPlane := newNode(ours.keyDigest, "shops")
@@ -121,9 +121,9 @@ func TestReplacedNodeLosesTheLabelsAndTaintsOfItsOldPool(t *testing.T) {
 	depot := &openyurt.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "depot"}, Spec: openyurt.NodePoolSpec{Type: openyurt.Cloud}}
 	require.NoError(t, joinRequest{name: "till", keyDigest: "new", arch: "arm64"}.applyTo(&node, depot))
 	require.Equal(t, map[string]string{
-		openyurt.NodePoolLabel: "depot", openyurt.EdgeWorkerLabel: "false", nodeconfig.ProgramsLabel: "managed",
+		openyurt.NodePoolLabel: "depot", openyurt.EdgeWorkerLabel: "false", nodeconfig.ManagedProgramsLabel: "managed",
 		corev1.LabelHostname: "till", corev1.LabelOSStable: "linux", corev1.LabelArchStable: "arm64",
 	}, node.Labels)
-	require.Equal(t, map[string]string{nodeconfig.JoinKeyAnnotation: "new"}, node.Annotations)
+	require.Equal(t, map[string]string{nodeconfig.JoinPublicKeyHashAnnotation: "new"}, node.Annotations)
 	require.Empty(t, node.Spec.Taints)
 }

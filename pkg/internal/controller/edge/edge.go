@@ -89,7 +89,7 @@ func (a api) configMap(ctx context.Context, name string) (*corev1.ConfigMap, err
 	return &configMap, nil
 }
 
-func (a api) cluster(ctx context.Context) (cluster nodeconfig.Cluster, err error) {
+func (a api) readClusterConfig(ctx context.Context) (cluster nodeconfig.Cluster, err error) {
 	configMap, err := a.configMap(ctx, nodeconfig.NodesConfigMap)
 	if err != nil {
 		return cluster, err

@@ -52,7 +52,7 @@ func (a api) join(ctx context.Context, csr *signingRequest) (done reconcile.Resu
 }
 
 func (a api) readClusterState(ctx context.Context, req joinRequest) (s clusterState, err error) {
-	if s.cluster, err = a.cluster(ctx); err != nil {
+	if s.cluster, err = a.readClusterConfig(ctx); err != nil {
 		return s, err
 	}
 	if s.pool, err = getOrNil[openyurt.NodePool](ctx, a, req.tokenScope.Pool()); err != nil {

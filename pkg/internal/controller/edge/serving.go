@@ -36,7 +36,7 @@ func (a api) approveServing(ctx context.Context, csr *signingRequest) (done reco
 	if err != nil {
 		return done, a.deny(ctx, csr, err)
 	}
-	cluster, err := a.cluster(ctx)
+	cluster, err := a.readClusterConfig(ctx)
 	if err != nil {
 		return done, err
 	}

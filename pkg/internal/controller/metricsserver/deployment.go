@@ -31,7 +31,7 @@ func (r *reconciler) ensureDeployment(ctx context.Context, template *corev1.PodT
 		return err
 	}
 	replicas := min(max(len(lists.Filter(controlPlanes.Items, acceptsPods)), 1), maxReplicas)
-	deployment := &appsv1.Deployment{ObjectMeta: ownMeta()}
+	deployment := &appsv1.Deployment{ObjectMeta: metricsServerMeta()}
 	_, err := controllerutil.CreateOrUpdate(ctx, r.api, deployment, func() error {
 		spec := &deployment.Spec
 		spec.Replicas, spec.MinReadySeconds = new(int32(replicas)), minReadySeconds

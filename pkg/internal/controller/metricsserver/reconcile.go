@@ -122,7 +122,7 @@ func (r *reconciler) observe(ctx context.Context) (o observed, err error) {
 	return o, nil
 }
 
-func ownMeta() metav1.ObjectMeta {
+func metricsServerMeta() metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: metrics.Namespace, Name: metrics.Name}
 }
 

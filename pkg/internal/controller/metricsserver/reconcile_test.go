@@ -29,7 +29,7 @@ func newCluster(t *testing.T, objects ...client.Object) *cluster {
 	scheme, err := newScheme()
 	require.NoError(t, err)
 	api := fake.NewClientBuilder().WithScheme(scheme).WithObjects(objects...).
-		WithObjects(&corev1.PodTemplate{ObjectMeta: ownMeta()}, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem}}).
+		WithObjects(&corev1.PodTemplate{ObjectMeta: metricsServerMeta()}, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem}}).
 		WithObjects(&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: clusterRoleName}}).
 		WithStatusSubresource(&apiregistrationv1.APIService{}).
 		WithIndex(&appsv1.Deployment{}, "metadata.name", func(o client.Object) []string { return []string{o.GetName()} }).Build()

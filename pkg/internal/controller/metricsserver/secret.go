@@ -31,7 +31,7 @@ const (
 // ensureSecret keeps metrics-server's serving certificate, and the CA of its sidecar, metrics-gateway. Each is
 // self-signed, and has one client. owner is the cluster image's template for metrics-server's pod.
 func (r *reconciler) ensureSecret(ctx context.Context, owner *corev1.PodTemplate) (*corev1.Secret, error) {
-	secret := &corev1.Secret{ObjectMeta: ownMeta()}
+	secret := &corev1.Secret{ObjectMeta: metricsServerMeta()}
 	_, err := controllerutil.CreateOrUpdate(ctx, r.api, secret, func() error {
 		data := secret.Data
 		if !r.isUsable(data[corev1.TLSCertKey], data[corev1.TLSPrivateKeyKey]) || !r.isUsable(data[metrics.GatewayCAKey], data[metrics.GatewayCAKey]) {

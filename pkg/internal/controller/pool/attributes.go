@@ -71,7 +71,7 @@ func (a attributes) apply(node *corev1.Node) error {
 		// These would separate a control plane from the others, keep its pods on it when it fails, replace its programs, or
 		// leave metrics-server without the samples that it needs to be ready.
 		a.Labels = maps.Clone(a.Labels)
-		for _, key := range []string{nodeconfig.SiteLabel, openyurt.EdgeWorkerLabel, nodeconfig.ProgramsLabel, metrics.IntervalLabel} {
+		for _, key := range []string{nodeconfig.SiteLabel, openyurt.EdgeWorkerLabel, nodeconfig.ManagedProgramsLabel, metrics.IntervalLabel} {
 			delete(a.Labels, key)
 		}
 	}

@@ -74,7 +74,7 @@ func TestPoolCannotSetReservedKeys(t *testing.T) {
 
 func TestAPoolCannotChangeTheSiteTypeOrProgramsOfAControlPlane(t *testing.T) {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{controlPlaneLabel: "", openyurt.EdgeWorkerLabel: "false"}}}
-	wanted := attributes{Labels: map[string]string{"camera": "1", nodeconfig.SiteLabel: "east", openyurt.EdgeWorkerLabel: "true", nodeconfig.ProgramsLabel: "managed"}}
+	wanted := attributes{Labels: map[string]string{"camera": "1", nodeconfig.SiteLabel: "east", openyurt.EdgeWorkerLabel: "true", nodeconfig.ManagedProgramsLabel: "managed"}}
 	require.NoError(t, wanted.apply(node))
 	require.Equal(t, map[string]string{controlPlaneLabel: "", openyurt.EdgeWorkerLabel: "false", "camera": "1"}, node.Labels)
 	require.Len(t, wanted.Labels, 4, "the pool's other nodes get all of them")

@@ -104,7 +104,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 
 // observePools returns the pools that are still part of a PoolRollout.
 func (r *reconciler) observePools(ctx context.Context, poolRollout *v1alpha1.PoolRollout) ([]rollout.Pool, error) {
-	daemonsIn := map[string][]rollout.PoolDaemon{}
+	daemonsIn := map[string][]rollout.PoolComponent{}
 	for _, ref := range poolRollout.Spec.Daemons {
 		// A cached daemon may not name the PoolRollout yet, which would look as if its pools had left.
 		var daemon v1alpha1.UnitedDaemonSet
@@ -127,7 +127,7 @@ func (r *reconciler) observePools(ctx context.Context, poolRollout *v1alpha1.Poo
 				if status != nil && status.PoolRollout.Name != poolRollout.Name {
 					status = nil
 				}
-				daemonsIn[pool] = append(daemonsIn[pool], rollout.PoolDaemon{Name: daemon.Name, Status: status})
+				daemonsIn[pool] = append(daemonsIn[pool], rollout.PoolComponent{Name: daemon.Name, Status: status})
 			}
 		}
 	}
@@ -147,7 +147,7 @@ func (r *reconciler) observePools(ctx context.Context, poolRollout *v1alpha1.Poo
 }
 
 // addApplication adds an application to each pool in which it names the PoolRollout.
-func (r *reconciler) addApplication(ctx context.Context, daemonsIn map[string][]rollout.PoolDaemon, poolRollout, name string) error {
+func (r *reconciler) addApplication(ctx context.Context, daemonsIn map[string][]rollout.PoolComponent, poolRollout, name string) error {
 	application := poolapps.New(name)
 	if err := r.apiReader.Get(ctx, client.ObjectKey{Name: name}, application.PoolApplication); err != nil {
 		return client.IgnoreNotFound(err)
@@ -157,7 +157,7 @@ func (r *reconciler) addApplication(ctx context.Context, daemonsIn map[string][]
 	}
 	for _, group := range lists.Filter(application.Spec.Groups, func(group v1alpha1.PoolGroup) bool { return group.PoolRollout == poolRollout }) {
 		for _, pool := range group.Pools {
-			member := rollout.PoolDaemon{Name: name}
+			member := rollout.PoolComponent{Name: name}
 			if release := application.Releases[pool]; release != nil && release.PoolRollout.Name == poolRollout {
 				member.Status = release.AsSubset()
 			} else if err := r.client.Get(ctx, client.ObjectKey{Name: pool}, &openyurt.NodePool{}); apierrors.IsNotFound(err) {

@@ -73,7 +73,7 @@ func (r *reconciler) observe(ctx context.Context, now time.Time) (*observation, 
 	); err != nil {
 		return nil, err
 	}
-	o := &observation{RunsInput: rollout.RunsInput{WatchedSince: r.leaderSince()}, nodes: byName(nodes.Items), pods: byName(runPods.Items)}
+	o := &observation{RunsInput: rollout.RunsInput{LeaderSince: r.leaderSince()}, nodes: byName(nodes.Items), pods: byName(runPods.Items)}
 	runs.Items = slices.DeleteFunc(runs.Items, func(run v1alpha1.PoolRun) bool { return run.DeletionTimestamp != nil })
 	if len(runs.Items) == 0 {
 		return o, nil

@@ -81,5 +81,5 @@ func observePod(pod *corev1.Pod) rollout.RunPod {
 		}
 	}
 	observed := pods.Observe(pod)
-	return rollout.RunPod{Problem: cmp.Or(observed.Problem, "its pod has not started"), Broken: observed.CrashLooping && observed.Restarts >= maxRestarts}
+	return rollout.RunPod{Problem: cmp.Or(observed.Problem, "its pod has not started"), KeepsFailing: observed.CrashLooping && observed.Restarts >= maxRestarts}
 }

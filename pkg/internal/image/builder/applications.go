@@ -58,7 +58,7 @@ func (b *build) addApplication(ctx context.Context, l expandedInstruction) error
 	case !app.PerPool && l.flags["namespace"]+l.flags["values"] != "":
 		return errors.New("--namespace and --values apply only to a Helm chart without APPCMDS: remove them")
 	default:
-		app.Kind, app.Files = detectKind(lists.Map(sources, func(inputs []inputFile) []string { return lists.Map(inputs, renderedName) }))
+		app.Kind, app.Files = detectKind(lists.Map(sources, func(inputs []inputFile) []string { return lists.Map(inputs, nameWithoutTemplateSuffix) }))
 		values, err := b.fetchValues(ctx, from, l.flags["values"])
 		if err != nil {
 			return err

@@ -27,12 +27,14 @@ import (
 // that it does not replace a file of the same name.
 const valuesDir = ".yurtadm-values"
 
-// renderedName returns a file's name after the image's variables are rendered into it.
-func renderedName(in inputFile) string { return strings.TrimSuffix(in.name, launch.TemplateSuffix) }
+// nameWithoutTemplateSuffix returns a file's name after the image's variables are rendered into it.
+func nameWithoutTemplateSuffix(in inputFile) string {
+	return strings.TrimSuffix(in.name, launch.TemplateSuffix)
+}
 
 // isChart reports whether the files of an APP's sources are a chart and its values files.
 func isChart(sources [][]inputFile) bool {
-	names := lists.Map(slices.Concat(sources...), renderedName)
+	names := lists.Map(slices.Concat(sources...), nameWithoutTemplateSuffix)
 	others := lists.Filter(names, func(name string) bool { return !launch.IsYAML(name) })
 	return slices.Contains(names, launch.ChartFile) || len(others) == 1 && launch.IsPackagedChart(others[0])
 }
@@ -67,14 +69,14 @@ func (b *build) describeChart(ctx context.Context, l expandedInstruction, from *
 	if len(files) == 1 && launch.IsPackagedChart(files[0].name) {
 		app.Files = []string{files[0].name}
 		// Earlier images have this file beside the chart. Another path would count as a change, and upgrade the chart.
-		if len(values) == 1 && len(flagValues) == 0 && renderedName(values[0]) == launch.ValuesFile {
+		if len(values) == 1 && len(flagValues) == 0 && nameWithoutTemplateSuffix(values[0]) == launch.ValuesFile {
 			return append(files, values...), nil
 		}
 	}
 	for _, in := range files {
 		// Only the chart's own YAML can use the image's variables. Another .tmpl file is for the program that it deploys.
 		dir, _, nested := strings.Cut(in.name, "/")
-		if in.name != renderedName(in) && (!launch.IsYAML(renderedName(in)) || nested && dir != "templates") {
+		if in.name != nameWithoutTemplateSuffix(in) && (!launch.IsYAML(nameWithoutTemplateSuffix(in)) || nested && dir != "templates") {
 			app.VerbatimFiles = append(app.VerbatimFiles, in.name)
 		}
 	}
@@ -85,7 +87,7 @@ func (b *build) describeChart(ctx context.Context, l expandedInstruction, from *
 func addValuesFiles(app *image.Application, values []inputFile) (files []inputFile) {
 	for i, in := range values {
 		in.name = path.Join(valuesDir, strconv.Itoa(i+1), path.Base(in.name))
-		files, app.ValuesFiles = append(files, in), append(app.ValuesFiles, renderedName(in))
+		files, app.ValuesFiles = append(files, in), append(app.ValuesFiles, nameWithoutTemplateSuffix(in))
 	}
 	return files
 }
@@ -93,7 +95,7 @@ func addValuesFiles(app *image.Application, values []inputFile) (files []inputFi
 // separateValues returns the chart's own files without those that its .helmignore lists, and the YAML files that are
 // listed beside the chart.
 func separateValues(sources [][]inputFile) (files, values []inputFile, err error) {
-	isChartFile := func(in inputFile) bool { return renderedName(in) == launch.ChartFile }
+	isChartFile := func(in inputFile) bool { return nameWithoutTemplateSuffix(in) == launch.ChartFile }
 	chartFile := lists.Find(slices.Concat(sources...), func(in *inputFile) bool { return isChartFile(*in) })
 	for _, source := range sources {
 		if slices.ContainsFunc(source, isChartFile) {
@@ -105,8 +107,8 @@ func separateValues(sources [][]inputFile) (files, values []inputFile, err error
 		}
 		for _, in := range source {
 			// If Chart.yaml is listed by itself, so are the chart's other files.
-			listedOneByOne := chartFile != nil && !chartFile.fromDirectory && slices.Contains([]string{launch.ValuesFile, "requirements.yaml"}, renderedName(in))
-			if launch.IsYAML(renderedName(in)) && (chartFile == nil || !in.fromDirectory) && !listedOneByOne {
+			listedOneByOne := chartFile != nil && !chartFile.fromDirectory && slices.Contains([]string{launch.ValuesFile, "requirements.yaml"}, nameWithoutTemplateSuffix(in))
+			if launch.IsYAML(nameWithoutTemplateSuffix(in)) && (chartFile == nil || !in.fromDirectory) && !listedOneByOne {
 				values = append(values, in)
 			} else {
 				files = append(files, in)

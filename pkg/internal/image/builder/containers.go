@@ -219,7 +219,7 @@ func newPackSpec(l expandedInstruction, from *buildContext) (container.PackSpec,
 		for _, inputs := range matches {
 			var layer []container.Entry
 			for _, in := range inputs {
-				entry := container.Entry{Path: path.Join("/", dir, in.name), Link: in.link, Mode: in.mode, Size: in.size, Write: in.write}
+				entry := container.Entry{Path: path.Join("/", dir, in.name), Link: in.symlinkTarget, Mode: in.mode, Size: in.size, Write: in.write}
 				program, err := inspectProgram(in)
 				if program != nil {
 					entry.Mode, err = 0o755, program.checkArch(l.arch)

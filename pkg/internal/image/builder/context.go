@@ -29,8 +29,8 @@ type inputFile struct {
 	mode fs.FileMode
 	size int64
 	open func() (*os.File, error)
-	// link is the target of a symbolic link that is not followed.
-	link string
+	// symlinkTarget is the target of a symbolic link that is not followed.
+	symlinkTarget string
 }
 
 func (in inputFile) write(w io.Writer) error {
@@ -158,7 +158,7 @@ func (f *buildContext) walk(top, relative string) ([]inputFile, error) {
 	case info.IsDir():
 		return f.walkDirectory(top, relative)
 	case info.Mode()&fs.ModeSymlink != 0:
-		in.link, err = f.root.Readlink(name)
+		in.symlinkTarget, err = f.root.Readlink(name)
 		return []inputFile{in}, err
 	case !info.Mode().IsRegular():
 		return nil, fmt.Errorf("%s is neither a file nor a directory", in.displayName)

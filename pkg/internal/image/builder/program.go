@@ -23,7 +23,7 @@ type program struct {
 
 // inspectProgram returns nil for an input that is not a Linux executable.
 func inspectProgram(in inputFile) (*program, error) {
-	if in.link != "" {
+	if in.symlinkTarget != "" {
 		return nil, nil
 	}
 	file, err := in.open()

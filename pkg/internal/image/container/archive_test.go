@@ -69,7 +69,7 @@ func TestUnreadableArchiveReportsCause(t *testing.T) {
 
 func TestOCIArchiveImageIsNamedOnlyIfRepositoryIsGiven(t *testing.T) {
 	blobs := image.MemoryBlobs{}
-	root := variant(t, blobs, "linux/amd64", types.OCILayer)
+	root := addVariant(t, blobs, "linux/amd64", types.OCILayer)
 	all, err := image.Walk(t.Context(), blobs, root)
 	require.NoError(t, err)
 	for want, annotations := range map[string]map[string]string{

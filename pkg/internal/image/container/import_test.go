@@ -19,8 +19,8 @@ func read[T any](t *testing.T, blobs image.Blobs, desc v1.Descriptor) *T {
 	return value
 }
 
-// variant adds an image whose only layer holds the name of its platform.
-func variant(t *testing.T, blobs image.MemoryBlobs, platform string, layerType types.MediaType) v1.Descriptor {
+// addVariant adds an image whose only layer holds the name of its platform.
+func addVariant(t *testing.T, blobs image.MemoryBlobs, platform string, layerType types.MediaType) v1.Descriptor {
 	parsed, err := v1.ParsePlatform(platform)
 	require.NoError(t, err)
 	config, err := image.AddJSON(blobs, types.OCIConfigJSON, v1.ConfigFile{OS: parsed.OS, Architecture: parsed.Architecture})
@@ -35,7 +35,7 @@ func index(t *testing.T, layerType types.MediaType, platforms ...string) (image.
 	blobs := image.MemoryBlobs{}
 	var variants []v1.Descriptor
 	for _, platform := range platforms {
-		variants = append(variants, variant(t, blobs, platform, layerType))
+		variants = append(variants, addVariant(t, blobs, platform, layerType))
 	}
 	root, err := image.AddIndex(blobs, variants)
 	require.NoError(t, err)
@@ -67,7 +67,7 @@ func withArches(arches ...string) container.ImportOptions {
 
 func TestCompleteImageKeepsItsDigest(t *testing.T) {
 	blobs, root := index(t, types.OCILayer, "linux/amd64", "linux/arm64")
-	for _, root := range []v1.Descriptor{root, image.StripDescriptor(variant(t, blobs, "linux/amd64", types.DockerLayer))} {
+	for _, root := range []v1.Descriptor{root, image.StripDescriptor(addVariant(t, blobs, "linux/amd64", types.DockerLayer))} {
 		c, _, err := importImage(t, blobs, root, withArches())
 		require.NoError(t, err)
 		require.Equal(t, image.ContainerImage{Name: "a.lan/shop:1", Root: root}, c)
@@ -112,7 +112,7 @@ func TestUncompressedLayersAreCompressedUnlessKeepUncompressedIsSet(t *testing.T
 
 func TestMissingVariantFailsOnlyIfRequested(t *testing.T) {
 	blobs, root := index(t, types.OCILayer, "linux/amd64", "linux/arm64")
-	delete(blobs, variant(t, blobs, "linux/arm64", types.OCILayer).Digest)
+	delete(blobs, addVariant(t, blobs, "linux/arm64", types.OCILayer).Digest)
 	c, directory, err := importImage(t, blobs, root, withArches())
 	require.NoError(t, err)
 	require.Equal(t, []string{"linux/amd64"}, platforms(t, directory, c.Root))
@@ -132,7 +132,7 @@ func TestImageThatNodesCannotRunIsRejected(t *testing.T) {
 		_, _, err := importImage(t, blobs, root, withArches())
 		require.ErrorContains(t, err, want)
 	}
-	_, _, err = importImage(t, blobs, image.StripDescriptor(variant(t, blobs, "linux/amd64", types.OCILayer)), withArches("arm64"))
+	_, _, err = importImage(t, blobs, image.StripDescriptor(addVariant(t, blobs, "linux/amd64", types.OCILayer)), withArches("arm64"))
 	require.ErrorContains(t, err, "no variant for linux/arm64")
 }
 

@@ -39,7 +39,7 @@ func replace(old, with string) func([]byte) ([]byte, error) {
 func TestChartRendersToPinnedObjectsInHelmOrder(t *testing.T) {
 	built := build(t, chart(), "APP web local://shop\nLAUNCH web")
 	first := plan(t, built, launch.Overrides{})
-	require.Equal(t, "pdb v1.36.8 web-red-s", names(t, first.Steps[0]))
+	require.Equal(t, "pdb v1.36.8 web-red-s", objectNames(t, first.Steps[0]))
 	require.Contains(t, first.Steps[0].Chart.CRDs, "name: crd")
 	require.Contains(t, first.Steps[0].Manifest, built.Image.Containers[0].PinnedName())
 	require.Empty(t, first.Steps[0].MissingImages)
@@ -50,7 +50,7 @@ func TestChartRendersToPinnedObjectsInHelmOrder(t *testing.T) {
 	require.Equal(t, first.Steps[0].InputsDigest, again.Steps[0].InputsDigest)
 
 	edited := plan(t, built, launch.Overrides{Files: []launch.FileOverride{{Application: "web", Path: "values.yaml", Change: replace("false", "true")}}})
-	require.Equal(t, "pdb v1.36.8 db web-red-s", names(t, edited.Steps[0]))
+	require.Equal(t, "pdb v1.36.8 db web-red-s", objectNames(t, edited.Steps[0]))
 	require.Equal(t, []string{"example.com/db:3"}, edited.Steps[0].MissingImages)
 	require.NotEqual(t, first.Steps[0].InputsDigest, edited.Steps[0].InputsDigest)
 }
@@ -82,7 +82,7 @@ func TestValuesFilesAreMergedInOrder(t *testing.T) {
 		inputs["env/values.yaml.tmpl"], inputs["windows.yml"] = "colour: {{ .COLOUR }}", sizeXInUTF16
 		inputs["d/templates/d.yaml"], inputs["d/charts/db/Chart.yaml"] = inputs["shop/templates/d.yaml"], inputs["shop/charts/db/Chart.yaml"]
 		step := plan(t, build(t, inputs, "ENV COLOUR=pink\nAPP "+arguments+"\nLAUNCH web"), launch.Overrides{}).Steps[0]
-		require.Contains(t, strings.Fields(names(t, step)), want, arguments)
+		require.Contains(t, strings.Fields(objectNames(t, step)), want, arguments)
 	}
 }
 
@@ -90,10 +90,10 @@ func TestClusterfileOverridesValuesFiles(t *testing.T) {
 	inputs := chart()
 	inputs["values.yaml"], inputs["prod.yaml.tmpl"] = "size: l", "colour: {{ .COLOUR }}"
 	built := build(t, inputs, "ENV COLOUR=blue\nAPP --values=values.yaml,prod.yaml.tmpl web local://shop\nLAUNCH web")
-	require.Contains(t, names(t, plan(t, built, launch.Overrides{Env: map[string]string{"COLOUR": "green"}}).Steps[0]), "web-green-l")
+	require.Contains(t, objectNames(t, plan(t, built, launch.Overrides{Env: map[string]string{"COLOUR": "green"}}).Steps[0]), "web-green-l")
 	for _, override := range []launch.FileOverride{{Application: "web", Path: "values.yaml"}, {Application: "web", Path: "prod.yaml"}, {Path: "application/apps/web/values.yaml"}} {
 		override.Change, override.Merges = replace("blue", "pink"), true
-		require.Contains(t, names(t, plan(t, built, launch.Overrides{Files: []launch.FileOverride{override}, CheckPaths: true}).Steps[0]), "web-pink-l")
+		require.Contains(t, objectNames(t, plan(t, built, launch.Overrides{Files: []launch.FileOverride{override}, RejectMergeIntoMissingFile: true}).Steps[0]), "web-pink-l")
 	}
 	out, err := run(t, plan(t, built, launch.Overrides{AppCommands: map[string][]string{"web": {"cat values.yaml prod.yaml"}}}))
 	require.NoError(t, err)
@@ -108,7 +108,7 @@ func TestMergeIntoMisspelledPathSuggestsTheLikelyOne(t *testing.T) {
 		"use the strategy overwrite":                                                               {Path: "etc/new.conf"},
 	} {
 		override.Change, override.Merges = replace("", ""), true
-		_, err := launch.New(t.Context(), built.Image, built.Blobs, "amd64", launch.Overrides{Files: []launch.FileOverride{override}, CheckPaths: true})
+		_, err := launch.New(t.Context(), built.Image, built.Blobs, "amd64", launch.Overrides{Files: []launch.FileOverride{override}, RejectMergeIntoMissingFile: true})
 		require.ErrorContains(t, err, want)
 		plan(t, built, launch.Overrides{Files: []launch.FileOverride{override}})
 	}
@@ -123,7 +123,7 @@ func TestChartKeepsItsOwnTemplateFilesAndLosesIgnoredFiles(t *testing.T) {
 	inputs["shop/templates/files.yaml"] = object("ConfigMap", "files", `alert: {{ .Files.Get "files/alert.tmpl" | quote }}`)
 	built := build(t, inputs, "ENV NAME=rendered\nAPP web local://shop\nLAUNCH web")
 	step := plan(t, built, launch.Overrides{}).Steps[0]
-	require.Equal(t, "pdb v1.36.8 rendered files web-red-s", names(t, step))
+	require.Equal(t, "pdb v1.36.8 rendered files web-red-s", objectNames(t, step))
 	require.Contains(t, step.Manifest, alert)
 	for _, file := range built.Image.AllFiles() {
 		require.NotRegexp(t, "private|orig", file.Path)
@@ -136,7 +136,7 @@ func TestNamespaceReachesTheChartAndItsDigest(t *testing.T) {
 	plain := plan(t, build(t, inputs, "APP web local://shop\nLAUNCH web"), launch.Overrides{}).Steps[0]
 	moved := plan(t, build(t, inputs, "APP --namespace=shops web local://shop\nLAUNCH web"), launch.Overrides{}).Steps[0]
 	require.Equal(t, []string{"default", "shops"}, []string{plain.Chart.Namespace, moved.Chart.Namespace})
-	require.Contains(t, names(t, moved), "in-shops")
+	require.Contains(t, objectNames(t, moved), "in-shops")
 	require.NotEqual(t, plain.InputsDigest, moved.InputsDigest)
 }
 
@@ -148,7 +148,7 @@ func TestChartOfAnEarlierImageWithoutAReleaseNameIsAppliedAsManifests(t *testing
 	}
 	step := plan(t, built, launch.Overrides{Launch: []string{"Web_1"}}).Steps[0]
 	require.Nil(t, step.Chart)
-	require.Equal(t, "crd first pdb v1.36.8 Web_1-red-s after", names(t, step))
+	require.Equal(t, "crd first pdb v1.36.8 Web_1-red-s after", objectNames(t, step))
 }
 
 func TestInvalidChartFailsTheBuild(t *testing.T) {

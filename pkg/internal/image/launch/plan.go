@@ -28,9 +28,9 @@ type Overrides struct {
 	AppCommands map[string][]string
 	// Files are applied in order, after templates are rendered.
 	Files []FileOverride
-	// CheckPaths rejects a FileOverride that merges into a missing file. If it is false, the override creates the file, so that
+	// RejectMergeIntoMissingFile rejects a FileOverride that merges into a missing file. If it is false, the override creates the file, so that
 	// Clusterfiles that an earlier yurtadm stored still apply.
-	CheckPaths bool
+	RejectMergeIntoMissingFile bool
 }
 
 // selectLaunch returns the applications to launch, and the commands to run.

@@ -30,7 +30,7 @@ func plan(t *testing.T, c *source.ClusterImage, overrides launch.Overrides) *lau
 	return planned
 }
 
-func names(t *testing.T, step launch.Step) string {
+func objectNames(t *testing.T, step launch.Step) string {
 	objects, err := manifest.Parse("step", []byte(step.Manifest))
 	require.NoError(t, err)
 	var all []string
@@ -44,7 +44,7 @@ func TestApplicationsLaunchInOrderAndOverridesChooseOthers(t *testing.T) {
 	built := build(t, imagetest.Files{"z.yaml": object("Namespace", "z", ""), "dir/b.yml": object("Service", "b", ""), "dir/a.yaml": object("Service", "a", "")},
 		"APP one local://z.yaml local://dir\nCNI two local://z.yaml\nLAUNCH two one")
 	steps := plan(t, built, launch.Overrides{}).Steps
-	require.Equal(t, []string{"z", "z a b"}, []string{names(t, steps[0]), names(t, steps[1])})
+	require.Equal(t, []string{"z", "z a b"}, []string{objectNames(t, steps[0]), objectNames(t, steps[1])})
 	require.Equal(t, []bool{true, false}, []bool{steps[0].IsPodNetwork, steps[1].IsPodNetwork})
 	require.Equal(t, steps[1:], plan(t, built, launch.Overrides{Launch: []string{"one"}}).Steps)
 	require.Empty(t, plan(t, built, launch.Overrides{Launch: []string{""}}).Steps)

@@ -49,7 +49,7 @@ func TestAPerPoolChartSeesItsPoolAndThePoolsValues(t *testing.T) {
 
 	step, err := renderInNorth(chart, `{"size": "l", "store": 12345678}`)
 	require.NoError(t, err)
-	require.Equal(t, "north-market-canary-green-l-12345678", names(t, step))
+	require.Equal(t, "north-market-canary-green-l-12345678", objectNames(t, step))
 	require.Equal(t, "till-north", step.Chart.Namespace)
 	require.Contains(t, step.Manifest, "example.com/shop:1@sha256:")
 	_, err = renderInNorth(chart, "")
@@ -67,7 +67,7 @@ func TestPerPoolManifestsAreTemplatesOnlyIfTheyReadHelmsValues(t *testing.T) {
 		launch.Overrides{Env: map[string]string{"PORT": "81", "UNUSED": "hunter2"}, AppEnv: map[string]map[string]string{"of-another-image": nil}})
 	step, err := renderInNorth(chart, "")
 	require.NoError(t, err)
-	require.Equal(t, "north alerts 81-till-north port-81 db", names(t, step))
+	require.Equal(t, "north alerts 81-till-north port-81 db", objectNames(t, step))
 	require.Contains(t, step.Manifest, "{{ $labels.job }} is down")
 	require.NotContains(t, step.Manifest, "whenDeleted")
 	for _, file := range chart.Files {

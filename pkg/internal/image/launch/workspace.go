@@ -70,7 +70,7 @@ func newWorkspace(ctx context.Context, img *image.Image, blobs image.Blobs, arch
 		}
 	}
 	for _, override := range overrides.Files {
-		if err := w.overrideFile(ctx, override, overrides.CheckPaths); err != nil {
+		if err := w.overrideFile(ctx, override, overrides.RejectMergeIntoMissingFile); err != nil {
 			return nil, fmt.Errorf("changing %s: %w", override.Path, err)
 		}
 	}
@@ -137,7 +137,7 @@ func (w *workspace) renderTemplates(ctx context.Context, dir string, app image.A
 		text, err := w.read(ctx, file.Path)
 		// A UTF-8 byte order mark stays in the result. It is part of the digest of an application that is installed.
 		if err == nil && !utf8.Valid(text) {
-			text, err = textfile.Convert(text)
+			text, err = textfile.ToUTF8WithoutBOM(text)
 		}
 		if err != nil {
 			return err

@@ -26,7 +26,7 @@ func readFile(t *testing.T, path string) string {
 }
 
 func TestGzippedImageOpensAndLeavesNoTemporaryFile(t *testing.T) {
-	built, tempDir := buildSiteImage(t, "1"), t.TempDir()
+	built, tempDir := buildSampleImage(t, "1"), t.TempDir()
 	path := saveGzipped(t, built)
 	t.Setenv("TMPDIR", tempDir)
 	require.Equal(t, built.Image.Root, open(t, path, source.Options{}).Image.Root)
@@ -44,7 +44,7 @@ func TestGzippedImageOpensAndLeavesNoTemporaryFile(t *testing.T) {
 }
 
 func TestArchiveIsCompressedByExtensionAndSigningKeepsCompression(t *testing.T) {
-	built, dir := buildSiteImage(t, "1"), t.TempDir()
+	built, dir := buildSampleImage(t, "1"), t.TempDir()
 	signer, public := newKey(t)
 	const noLocalStore = ""
 	// An uncompressed archive starts with the name of its first file, "oci-layout".
@@ -60,7 +60,7 @@ func TestArchiveIsCompressedByExtensionAndSigningKeepsCompression(t *testing.T) 
 }
 
 func TestUnreadableCompressedArchiveReportsCause(t *testing.T) {
-	whole := readFile(t, saveGzipped(t, buildSiteImage(t, "1")))
+	whole := readFile(t, saveGzipped(t, buildSampleImage(t, "1")))
 	for data, want := range map[string]string{
 		whole[:len(whole)/2]:       "app.tar: the compressed data is corrupt: it is truncated",
 		whole[:len(whole)-1]:       "app.tar: the compressed data is corrupt: it is truncated",

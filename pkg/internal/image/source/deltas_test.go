@@ -65,7 +65,7 @@ func TestReaderWithoutDeltasAsksForANewerYurtadm(t *testing.T) {
 	}
 	path, _ := saveWithDeltas(t, buildLargeImage(t, "2"), buildLargeImage(t, "1"))
 	require.ErrorContains(t, loadFirstRoot(path), "needs a newer yurtadm")
-	path, _ = saveWithDeltas(t, buildSiteImage(t, "2"), buildSiteImage(t, "1"))
+	path, _ = saveWithDeltas(t, buildSampleImage(t, "2"), buildSampleImage(t, "1"))
 	require.NoError(t, loadFirstRoot(path), "no blob is large enough for a delta")
 }
 

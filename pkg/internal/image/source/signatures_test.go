@@ -52,7 +52,7 @@ func getSignatures(t *testing.T, tag name.Tag) []v1.Descriptor {
 
 func TestOtherSignaturesAreCopiedUnchanged(t *testing.T) {
 	_, host := imagetest.Registry(t)
-	built, opts := buildSiteImage(t, "1"), newOptions(t)
+	built, opts := buildSampleImage(t, "1"), newOptions(t)
 	require.NoError(t, built.Push(t.Context(), host+"/site:1", opts))
 	tag := signatureTag(t, host+"/site", built)
 	putSignatures(t, tag, keylessSignature(), mutate.Addendum{Layer: static.NewLayer([]byte("{}"), "application/vnd.dsse.envelope.v1+json")})
@@ -71,7 +71,7 @@ func TestOtherSignaturesAreCopiedUnchanged(t *testing.T) {
 
 func TestSignatureWithoutCertificateIsRepairedFromCompleteCopy(t *testing.T) {
 	_, host := imagetest.Registry(t)
-	built, opts, stripped := buildSiteImage(t, "1"), newOptions(t), keylessSignature()
+	built, opts, stripped := buildSampleImage(t, "1"), newOptions(t), keylessSignature()
 	stripped.Annotations = map[string]string{"dev.cosignproject.cosign/signature": "c2lnbmVk"}
 	for repository, signature := range map[string]mutate.Addendum{host + "/whole": keylessSignature(), host + "/stripped": stripped} {
 		require.NoError(t, built.Push(t.Context(), repository+":1", opts))

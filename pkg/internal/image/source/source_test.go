@@ -29,8 +29,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
-// buildSiteImage builds a sample cluster image. Its file "shared" is the same in all versions, and "own" differs.
-func buildSiteImage(t *testing.T, version string) *source.ClusterImage {
+// buildSampleImage builds a sample cluster image. Its file "shared" is the same in all versions, and "own" differs.
+func buildSampleImage(t *testing.T, version string) *source.ClusterImage {
 	return imagetest.Build(t, imagetest.Files{
 		"Kubefile": "FROM scratch\nLABEL org.opencontainers.image.title=site-" + version + "\nCOPY shared own /opt/\nCONTAINER example.com/agent:" + version + " shared own",
 		"shared":   "shared", "own": version,
@@ -74,7 +74,7 @@ func TestKeyAcceptsOnlyImagesThatItSigned(t *testing.T) {
 	signer, public := newKey(t)
 	other, _ := newKey(t)
 	const noLocalStore = ""
-	path := imagetest.Save(t, buildSiteImage(t, "1"))
+	path := imagetest.Save(t, buildSampleImage(t, "1"))
 	withKey := source.Options{Key: public}
 	require.Contains(t, openErrorText(t, path, withKey), "image.tar: the image is not signed")
 
@@ -87,7 +87,7 @@ func TestKeyAcceptsOnlyImagesThatItSigned(t *testing.T) {
 	signed := open(t, path, withKey)
 	require.Len(t, signed.Signatures, 2)
 
-	altered := buildSiteImage(t, "2")
+	altered := buildSampleImage(t, "2")
 	altered.Signatures = signed.Signatures
 	require.Contains(t, openErrorText(t, imagetest.Save(t, altered), withKey), "or modified after signing")
 	require.Contains(t, openErrorText(t, path, source.Options{Key: []byte{}}), "the image key is not a PEM public key")
@@ -100,7 +100,7 @@ func TestSignaturesSurviveStoreRegistryAndArchive(t *testing.T) {
 	for range 2 { // two people push the same image, each with a signature of their own
 		signer, public := newKey(t)
 		opts := newOptions(t)
-		require.NoError(t, opts.LocalStore.Add(t.Context(), ref, buildSiteImage(t, "1")))
+		require.NoError(t, opts.LocalStore.Add(t.Context(), ref, buildSampleImage(t, "1")))
 		require.NoError(t, open(t, ref, opts).Sign(t.Context(), signer, opts.LocalStore))
 		require.NoError(t, open(t, ref, opts).Push(t.Context(), ref, opts))
 		keys = append(keys, public)
@@ -108,7 +108,7 @@ func TestSignaturesSurviveStoreRegistryAndArchive(t *testing.T) {
 	for _, key := range keys {
 		opts := newOptions(t)
 		opts.Key = key
-		require.Equal(t, buildSiteImage(t, "1").Image.Root, open(t, imagetest.Save(t, open(t, ref, opts)), opts).Image.Root)
+		require.Equal(t, buildSampleImage(t, "1").Image.Root, open(t, imagetest.Save(t, open(t, ref, opts)), opts).Image.Root)
 	}
 
 	opts := newOptions(t)
@@ -131,7 +131,7 @@ func TestUnresolvableReferenceReportsCause(t *testing.T) {
 }
 
 func TestPartialArchiveHasOnlyNewBlobsAndNeedsBaseImage(t *testing.T) {
-	old, current, opts := buildSiteImage(t, "1"), buildSiteImage(t, "2"), newOptions(t)
+	old, current, opts := buildSampleImage(t, "1"), buildSampleImage(t, "2"), newOptions(t)
 	path := filepath.Join(t.TempDir(), "delta.tar")
 	require.NoError(t, current.Save(t.Context(), path, old))
 	data, err := os.ReadFile(path)
@@ -153,19 +153,19 @@ func TestPartialArchiveHasOnlyNewBlobsAndNeedsBaseImage(t *testing.T) {
 func TestStoreKeepsOnlyReferencedBlobs(t *testing.T) {
 	opts := newOptions(t)
 	store := opts.LocalStore
-	require.NoError(t, store.Add(t.Context(), "site", buildSiteImage(t, "1")))
+	require.NoError(t, store.Add(t.Context(), "site", buildSampleImage(t, "1")))
 	one := blobCount(t, store)
 	signer, _ := newKey(t)
 	require.NoError(t, open(t, "site", opts).Sign(t.Context(), signer, store))
-	require.NoError(t, store.Add(t.Context(), "site", buildSiteImage(t, "2")))
+	require.NoError(t, store.Add(t.Context(), "site", buildSampleImage(t, "2")))
 	require.Equal(t, one, blobCount(t, store), "the name has moved, so the old image and its signature are gone")
 
-	require.NoError(t, store.Add(t.Context(), "alias:2", buildSiteImage(t, "2")))
+	require.NoError(t, store.Add(t.Context(), "alias:2", buildSampleImage(t, "2")))
 	require.ErrorContains(t, store.Remove(t.Context(), "site", "typo"), "typo is not in the local store")
 	names, err := store.Names()
 	require.NoError(t, err)
 	require.Equal(t, []string{"alias:2", "site"}, names)
-	require.ErrorContains(t, store.Add(t.Context(), "site.tar", buildSiteImage(t, "2")), "is not a valid image name")
+	require.ErrorContains(t, store.Add(t.Context(), "site.tar", buildSampleImage(t, "2")), "is not a valid image name")
 
 	require.NoError(t, store.Remove(t.Context(), "site"))
 	open(t, open(t, "alias:2", opts).Image.Root.Digest.String(), opts)
@@ -174,7 +174,7 @@ func TestStoreKeepsOnlyReferencedBlobs(t *testing.T) {
 }
 
 func TestStoreRejectsCorruptBlobsAndReloadRepairsIt(t *testing.T) {
-	opts, good, bad := newOptions(t), buildSiteImage(t, "1"), buildSiteImage(t, "1")
+	opts, good, bad := newOptions(t), buildSampleImage(t, "1"), buildSampleImage(t, "1")
 	blob := good.Image.Files["amd64"][0].Blob
 	bad.Blobs = image.UnionBlobs{image.MemoryBlobs{blob.Digest: make([]byte, blob.Size)}, bad.Blobs}
 	require.ErrorIs(t, opts.LocalStore.Add(t.Context(), "site", bad), image.ErrCorrupt)
@@ -217,7 +217,7 @@ func TestConcurrentProcessesCanAddToStore(t *testing.T) {
 	var want []string
 	for _, version := range []string{"a", "b", "c"} {
 		process := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
-		process.Env = append(os.Environ(), storeVariable+"="+string(opts.LocalStore), archiveVariable+"="+imagetest.Save(t, buildSiteImage(t, version)))
+		process.Env = append(os.Environ(), storeVariable+"="+string(opts.LocalStore), archiveVariable+"="+imagetest.Save(t, buildSampleImage(t, version)))
 		process.Stdin = wait
 		output, err := process.StdoutPipe()
 		require.NoError(t, err)
@@ -319,7 +319,7 @@ func TestOCIArchiveKeepsDigestUnlessVariantIsOmitted(t *testing.T) {
 
 func TestContainerImageIsPulledByReference(t *testing.T) {
 	_, host := imagetest.Registry(t)
-	built := buildSiteImage(t, "1")
+	built := buildSampleImage(t, "1")
 	only := &source.ClusterImage{Image: &image.Image{Root: built.Image.Containers[0].Root}, Blobs: built.Blobs}
 	require.NoError(t, only.Push(t.Context(), host+"/agent:1", source.Options{}))
 	found, err := source.OpenContainers(t.Context(), host+"/agent:1", source.Options{}, "amd64")

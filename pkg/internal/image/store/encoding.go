@@ -21,9 +21,9 @@ const (
 	// The annotation on each entry of the index, and its values.
 	kindKey = "io.yurtadm.store.kind"
 
-	kindClusterImage = "cluster-image"
-	kindBundled      = "bundled-container" // belongs to the cluster image before it
-	kindAdded        = "added-container"   // added by a user, separately from any cluster image
+	kindClusterImage     = "cluster-image"
+	kindBundledContainer = "bundled-container" // belongs to the cluster image before it
+	kindAdded            = "added-container"   // added by a user, separately from any cluster image
 )
 
 // Marshal returns the index as an OCI index.json.
@@ -48,7 +48,7 @@ func (x *Index) Marshal() ([]byte, error) {
 	}
 	for _, cluster := range x.ClusterImages {
 		add(kindClusterImage, cluster.Name, cluster.Root)
-		addContainers(kindBundled, cluster.Containers)
+		addContainers(kindBundledContainer, cluster.Containers)
 	}
 	addContainers(kindAdded, x.UserContainerImages)
 	data, err := json.Marshal(v1.IndexManifest{
@@ -87,7 +87,7 @@ func ParseIndex(data []byte) (Index, error) {
 			return Index{}, fmt.Errorf("entry %d (%q) of the image store's index has no digest", i+1, name)
 		case kind == kindClusterImage:
 			index.ClusterImages = append(index.ClusterImages, ClusterImage{Name: name, Root: image.StripDescriptor(entry)})
-		case kind == kindBundled && len(index.ClusterImages) > 0:
+		case kind == kindBundledContainer && len(index.ClusterImages) > 0:
 			owner := &index.ClusterImages[len(index.ClusterImages)-1]
 			owner.Containers = appendEntry(owner.Containers, name, entry)
 		case kind == kindAdded:

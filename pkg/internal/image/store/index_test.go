@@ -53,7 +53,7 @@ func TestParseIndexReportsCause(t *testing.T) {
 		"corrupt":             {"]", ""},
 		`format "2"`:          {`version":"1"`, `version":"2"`},
 		"no valid generation": {`generation":"3"`, `generation":"-3"`},
-		"unexpected kind":     {kindClusterImage, kindBundled},
+		"unexpected kind":     {kindClusterImage, kindBundledContainer},
 		"no digest":           {`"digest"`, `"x"`},
 	} {
 		_, err := ParseIndex([]byte(strings.Replace(string(data), edit[0], edit[1], 1)))

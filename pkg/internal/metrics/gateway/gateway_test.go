@@ -61,7 +61,7 @@ func simulate(t *testing.T, name string, nodeLabels labels.Set) *simulation {
 func (s *simulation) rounds(t *testing.T, n int) string {
 	answers := make([]string, n)
 	for i := range answers {
-		s.time = s.time.Add(metrics.Resolution)
+		s.time = s.time.Add(metrics.MetricsServerResolution)
 		if answers[i] = string(s.metricsOf(t.Context(), s.node.Name)); answers[i] == "" {
 			answers[i] = "-"
 		}

@@ -80,14 +80,14 @@ func (s sample) isDue(now time.Time, interval, offset time.Duration) bool {
 		interval -= offset
 	}
 	// metrics-server delays each request at random, so one that is slightly early counts.
-	return now.Sub(s.triedAt) >= interval-metrics.Resolution/2
+	return now.Sub(s.triedAt) >= interval-metrics.MetricsServerResolution/2
 }
 
 // offsetOf shortens a node's first interval, so that nodes whose first scrapes were together are not always scraped
 // together.
 func offsetOf(name string, interval time.Duration) time.Duration {
-	rounds := max(1, interval/metrics.Resolution)
-	return time.Duration(crc32.ChecksumIEEE([]byte(name))) % rounds * metrics.Resolution
+	rounds := max(1, interval/metrics.MetricsServerResolution)
+	return time.Duration(crc32.ChecksumIEEE([]byte(name))) % rounds * metrics.MetricsServerResolution
 }
 
 func intervalOf(node *corev1.Node) time.Duration {
@@ -97,5 +97,5 @@ func intervalOf(node *corev1.Node) time.Duration {
 	if node.Labels[nodeconfig.SiteLabel] != "" || node.Labels[openyurt.EdgeWorkerLabel] == "true" {
 		return remoteInterval
 	}
-	return metrics.Resolution
+	return metrics.MetricsServerResolution
 }

@@ -44,10 +44,10 @@ type Pod struct {
 
 // Direction is the ingress or the egress part of the policies.
 type Direction struct {
-	// OpenNamespaces have no policy for this direction, so their new pods need not wait until they are in Site.Pods.
+	// NamespacesWithoutPolicy have no policy for this direction, so their new pods need not wait until they are in Site.Pods.
 	// Listing the other namespaces instead would make every site's rules grow with the fleet.
-	OpenNamespaces []string `json:"openNamespaces,omitempty"`
-	Policies       []Policy `json:"policies,omitempty"`
+	NamespacesWithoutPolicy []string `json:"openNamespaces,omitempty"`
+	Policies                []Policy `json:"policies,omitempty"`
 }
 
 // Policy isolates pods, and allows them what its rules match.

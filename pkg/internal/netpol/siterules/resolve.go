@@ -90,7 +90,7 @@ func (r resolver) allowlist(direction Direction, between func(own, peers Ranges)
 	// A pod that the site's rules do not list yet is open if its namespace has no policy for this direction.
 	var open []Range
 	for address, pod := range r.local {
-		if i, listed := r.index[pod.UID]; listed && !isolated[i] || !listed && slices.Contains(direction.OpenNamespaces, pod.Namespace) {
+		if i, listed := r.index[pod.UID]; listed && !isolated[i] || !listed && slices.Contains(direction.NamespacesWithoutPolicy, pod.Namespace) {
 			open = append(open, single(AddressAsNumber(address)))
 		}
 	}

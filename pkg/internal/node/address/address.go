@@ -25,12 +25,12 @@ const (
 	stateVersion = 1
 
 	checkPeriod = 2 * time.Second
-	// settleTime is how long a new address must last before it is used. After flapChanges changes within flapWindow it
+	// settleTime is how long a new address must last before it is used. After changesUntilFlapping changes within flapWindow it
 	// is flapSettleTime, because each change restarts the kubelet and needs a new certificate.
-	settleTime     = 5 * time.Second
-	flapSettleTime = time.Minute
-	flapChanges    = 3
-	flapWindow     = 10 * time.Minute
+	settleTime           = 5 * time.Second
+	flapSettleTime       = time.Minute
+	changesUntilFlapping = 3
+	flapWindow           = 10 * time.Minute
 	// reportAfter keeps a slow DHCP server at boot from being reported.
 	reportAfter = time.Minute
 )
@@ -49,7 +49,7 @@ type Watcher struct {
 	// SettingsLock is held by everything in this process that edits SettingsFile.
 	SettingsLock sync.Locker
 	// List returns the IP addresses on the host's network interfaces.
-	List func() ([]Assigned, error)
+	List func() ([]AssignedAddress, error)
 	// Restart reloads systemd, and restarts the given units if they are running.
 	Restart func(ctx context.Context, units []string) error
 	Log     *slog.Logger
@@ -59,12 +59,12 @@ type Watcher struct {
 	published, candidate      netip.Addr
 	lostSince, candidateSince time.Time
 	changes                   []time.Time
-	current                   atomic.Pointer[Assigned]
+	current                   atomic.Pointer[AssignedAddress]
 	problem                   atomic.Pointer[condition.Problem]
 }
 
 // Current returns the node's address. It is the zero value while the host does not have it.
-func (f *Watcher) Current() Assigned { return *cmp.Or(f.current.Load(), &Assigned{}) }
+func (f *Watcher) Current() AssignedAddress { return *cmp.Or(f.current.Load(), &AssignedAddress{}) }
 
 // Problem returns the reason why the node has no usable address, if any.
 func (f *Watcher) Problem() condition.Problem {
@@ -118,7 +118,7 @@ func (f *Watcher) check(ctx context.Context, now time.Time) (err error) {
 	if err != nil {
 		return fmt.Errorf("list the host's addresses: %w", err)
 	}
-	if i := slices.IndexFunc(all, func(a Assigned) bool { return a.Prefix.Addr() == config.Address }); i >= 0 {
+	if i := slices.IndexFunc(all, func(a AssignedAddress) bool { return a.Prefix.Addr() == config.Address }); i >= 0 {
 		f.current.Store(&all[i])
 		f.lostSince, f.candidate = time.Time{}, netip.Addr{}
 		err = f.useAddress(ctx, config, locationOf(all[i], all))
@@ -162,7 +162,7 @@ func (f *Watcher) setProblem(reason string, err error, report bool) {
 
 func (f *Watcher) settleTime(now time.Time) time.Duration {
 	f.changes = slices.DeleteFunc(f.changes, func(at time.Time) bool { return now.Sub(at) > flapWindow })
-	if len(f.changes) >= flapChanges {
+	if len(f.changes) >= changesUntilFlapping {
 		return flapSettleTime
 	}
 	return settleTime

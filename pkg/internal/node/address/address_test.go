@@ -23,12 +23,12 @@ import (
 
 const first, second = "192.168.1.10", "10.0.0.20"
 
-func leased(link, address string) Assigned {
-	return Assigned{Prefix: netip.MustParsePrefix(address + "/24"), Interface: link, MAC: "mac of " + link, Leased: true, Up: true, Broadcast: true}
+func leased(link, address string) AssignedAddress {
+	return AssignedAddress{Prefix: netip.MustParsePrefix(address + "/24"), Interface: link, MAC: "mac of " + link, Leased: true, Up: true, Broadcast: true}
 }
 
-func static(link, prefix string) Assigned {
-	return Assigned{Prefix: netip.MustParsePrefix(prefix), Interface: link, Up: true, Broadcast: true}
+func static(link, prefix string) AssignedAddress {
+	return AssignedAddress{Prefix: netip.MustParsePrefix(prefix), Interface: link, Up: true, Broadcast: true}
 }
 
 // fakeHost is a host with a simulated clock. It always has a 4G interface too.
@@ -36,7 +36,7 @@ type fakeHost struct {
 	*Watcher
 	t          *testing.T
 	now        time.Time
-	assigned   []Assigned
+	assigned   []AssignedAddress
 	restarts   int
 	restartErr error
 }
@@ -64,8 +64,8 @@ func hosts(address string) string { return "127.0.0.1 localhost\n" + address + "
 func (h *fakeHost) boot(root string) {
 	h.Watcher = &Watcher{
 		Root: root, SettingsFile: root + nodeconfig.SettingsFile, PodNetworkStateDir: root + nodeconfig.PodNetworkStateDir, SettingsLock: &sync.Mutex{}, Log: nodetest.Log(),
-		List: func() ([]Assigned, error) {
-			return append([]Assigned{leased("wwan0", "100.64.0.7")}, h.assigned...), nil
+		List: func() ([]AssignedAddress, error) {
+			return append([]AssignedAddress{leased("wwan0", "100.64.0.7")}, h.assigned...), nil
 		},
 		Restart: func(context.Context, []string) error { h.restarts++; return h.restartErr },
 	}
@@ -73,7 +73,7 @@ func (h *fakeHost) boot(root string) {
 }
 
 // runWith lets time pass while the host has the given addresses.
-func (h *fakeHost) runWith(duration time.Duration, assigned ...Assigned) {
+func (h *fakeHost) runWith(duration time.Duration, assigned ...AssignedAddress) {
 	h.assigned = assigned
 	for end := h.now.Add(duration); h.now.Before(end); h.now = h.now.Add(checkPeriod) {
 		_ = h.check(h.t.Context(), h.now)
@@ -109,7 +109,7 @@ func TestNewAddressIsAdoptedAfterABootAndKeptWhenTheOldOneReturns(t *testing.T) 
 func TestUnsuitableAddressesAreNotAdoptedAndTheLossIsReported(t *testing.T) {
 	down, maintenance := leased("eth0", second), static("eth0", "172.16.0.1/24")
 	down.Up = false
-	for name, assigned := range map[string][]Assigned{
+	for name, assigned := range map[string][]AssignedAddress{
 		"only 4G": nil, "link-local": {static("eth0", "169.254.3.4/16")}, "no carrier": {down},
 		"virtual IP": {static("eth0", "192.168.1.200/32")}, "static address beside the lease": {maintenance},
 	} {
@@ -143,9 +143,9 @@ func TestFlappingAddressesSlowTheChangesDown(t *testing.T) {
 	for i := range 8 {
 		h.runWith(enoughToSettle, leased("eth0", fmt.Sprint("10.0.0.", i+1)))
 	}
-	h.requireAddress("10.0.0.3", flapChanges)
+	h.requireAddress("10.0.0.3", changesUntilFlapping)
 	h.runWith(flapSettleTime, leased("eth0", "10.0.0.8"))
-	h.requireAddress("10.0.0.8", flapChanges+1)
+	h.requireAddress("10.0.0.8", changesUntilFlapping+1)
 }
 
 func TestInterruptedChangeIsFinishedByTheNextProcess(t *testing.T) {
@@ -186,7 +186,7 @@ func TestKubeProxyRestartsOnceWhenTheNodeHasTheNewAddress(t *testing.T) {
 func TestListAssignedFindsLoopback(t *testing.T) {
 	all, err := ListAssigned()
 	require.NoError(t, err)
-	require.True(t, slices.ContainsFunc(all, func(a Assigned) bool {
+	require.True(t, slices.ContainsFunc(all, func(a AssignedAddress) bool {
 		return a.Prefix.String() == "127.0.0.1/8" && a.Interface == "lo" && a.Up && !a.Leased && !a.Broadcast
 	}), "%+v", all)
 }

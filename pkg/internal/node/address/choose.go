@@ -18,7 +18,7 @@ type location struct {
 	HadLease bool `json:"hadLease,omitempty"`
 }
 
-func locationOf(own Assigned, all []Assigned) location {
+func locationOf(own AssignedAddress, all []AssignedAddress) location {
 	found := location{Interface: own.Interface, MAC: own.MAC}
 	for _, other := range all {
 		switch {
@@ -34,9 +34,9 @@ func locationOf(own Assigned, all []Assigned) location {
 
 // chooseReplacement returns the address that replaces a lost one, or the zero address. It never moves to another
 // interface, which may be a metered link that the site's other nodes cannot reach.
-func (l location) chooseReplacement(lost netip.Addr, all []Assigned) netip.Addr {
-	nameExists := slices.ContainsFunc(all, func(a Assigned) bool { return a.Interface == l.Interface })
-	var chosen Assigned
+func (l location) chooseReplacement(lost netip.Addr, all []AssignedAddress) netip.Addr {
+	nameExists := slices.ContainsFunc(all, func(a AssignedAddress) bool { return a.Interface == l.Interface })
+	var chosen AssignedAddress
 	for _, a := range all {
 		var sameInterface bool
 		switch {
@@ -55,7 +55,7 @@ func (l location) chooseReplacement(lost netip.Addr, all []Assigned) netip.Addr 
 	return chosen.Prefix.Addr()
 }
 
-func isUsable(a Assigned) bool {
+func isUsable(a AssignedAddress) bool {
 	// A static /32 on a LAN is a virtual IP, which may move to another host.
 	isVirtual := a.Prefix.IsSingleIP() && a.Broadcast && !a.Leased
 	return a.Up && a.Prefix.Addr().IsGlobalUnicast() && !isVirtual && a.Interface != nodeconfig.PodBridge && a.Interface != nodeconfig.VXLANInterface

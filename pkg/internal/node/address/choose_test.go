@@ -8,9 +8,9 @@ import (
 )
 
 func TestALeaseThatWasBesideAStaticAddressDoesNotReplaceIt(t *testing.T) {
-	static := Assigned{Prefix: netip.MustParsePrefix("192.168.7.11/24"), Interface: "eth0", Up: true}
-	lease := Assigned{Prefix: netip.MustParsePrefix("192.168.7.90/24"), Interface: "eth0", Up: true, Leased: true}
+	static := AssignedAddress{Prefix: netip.MustParsePrefix("192.168.7.11/24"), Interface: "eth0", Up: true}
+	lease := AssignedAddress{Prefix: netip.MustParsePrefix("192.168.7.90/24"), Interface: "eth0", Up: true, Leased: true}
 	// locationOf takes the node's address and all of the host's, from before the node's address was lost.
-	require.Zero(t, locationOf(static, []Assigned{static, lease}).chooseReplacement(static.Prefix.Addr(), []Assigned{lease}))
-	require.Equal(t, lease.Prefix.Addr(), locationOf(static, []Assigned{static}).chooseReplacement(static.Prefix.Addr(), []Assigned{lease}))
+	require.Zero(t, locationOf(static, []AssignedAddress{static, lease}).chooseReplacement(static.Prefix.Addr(), []AssignedAddress{lease}))
+	require.Equal(t, lease.Prefix.Addr(), locationOf(static, []AssignedAddress{static}).chooseReplacement(static.Prefix.Addr(), []AssignedAddress{lease}))
 }

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Assigned is an IPv4 address on one of the host's network interfaces.
-type Assigned struct {
+// AssignedAddress is an IPv4 address on one of the host's network interfaces.
+type AssignedAddress struct {
 	// Prefix is the address with the length of its subnet.
 	Prefix         netip.Prefix
 	Interface, MAC string
@@ -20,12 +20,12 @@ type Assigned struct {
 }
 
 // ListAssigned returns the host's addresses. An interface's primary address comes before its others.
-func ListAssigned() ([]Assigned, error) {
+func ListAssigned() ([]AssignedAddress, error) {
 	addrs, err := netlink.AddrList(nil, netlink.FAMILY_V4)
 	if err != nil {
 		return nil, err
 	}
-	var all []Assigned
+	var all []AssignedAddress
 	for _, addr := range addrs {
 		link, err := netlink.LinkByIndex(addr.LinkIndex)
 		if err != nil {
@@ -34,7 +34,7 @@ func ListAssigned() ([]Assigned, error) {
 		ip, _ := netip.AddrFromSlice(addr.IP)
 		bits, _ := addr.Mask.Size()
 		attrs := link.Attrs()
-		all = append(all, Assigned{
+		all = append(all, AssignedAddress{
 			Prefix: netip.PrefixFrom(ip.Unmap(), bits), Interface: attrs.Name, MAC: attrs.HardwareAddr.String(),
 			Leased: addr.Flags&unix.IFA_F_PERMANENT == 0, Up: attrs.RawFlags&unix.IFF_RUNNING != 0, Broadcast: attrs.Flags&net.FlagBroadcast != 0,
 		})

@@ -22,9 +22,9 @@ const (
 	lookupTimeout = 2 * time.Second
 	// lookupsPerSync keeps a fleet that connects at once from flooding the resolver.
 	lookupsPerSync = 64
-	// A name is looked up again after recheckAnswer, or after recheckFailure if the resolver gave no answer.
-	recheckAnswer  = time.Hour
-	recheckFailure = 5 * time.Minute
+	// A name is looked up again after recheckDelayAfterAnswer, or after recheckDelayAfterFailure if the resolver gave no answer.
+	recheckDelayAfterAnswer  = time.Hour
+	recheckDelayAfterFailure = 5 * time.Minute
 )
 
 // Writer adds nodes to the /etc/hosts that the kubelet has written for the API server's pod. Unlike a volume of its own,
@@ -100,9 +100,9 @@ func (w *Writer) lookUpNodes(ctx context.Context, now time.Time) {
 	for i, name := range due {
 		previous, seen := w.known[name]
 		if dns, ok := errors.AsType[*net.DNSError](errs[i]); errs[i] == nil || ok && dns.IsNotFound {
-			w.known[name] = lookupResult{unresolved: errs[i] != nil, expires: now.Add(recheckAnswer)}
+			w.known[name] = lookupResult{unresolved: errs[i] != nil, expires: now.Add(recheckDelayAfterAnswer)}
 		} else {
-			w.known[name] = lookupResult{unresolved: previous.unresolved || !seen, expires: now.Add(recheckFailure)}
+			w.known[name] = lookupResult{unresolved: previous.unresolved || !seen, expires: now.Add(recheckDelayAfterFailure)}
 		}
 	}
 }

@@ -52,10 +52,10 @@ func TestOnlyNamesThatDNSLacksAreAddedToTheStaticPod(t *testing.T) {
 	// One name gets an answer, and the resolver fails for one that had a record.
 	answers["timeout"], answers["login.example.com"] = nil, context.DeadlineExceeded
 	nodes = []string{"login.example.com", "timeout"}
-	require.NoError(t, w.sync(t.Context(), now.Add(recheckAnswer)))
+	require.NoError(t, w.sync(t.Context(), now.Add(recheckDelayAfterAnswer)))
 	require.Equal(t, kept, staticPod())
 
 	restarted := addPod(t, w, "0a1b2c")
-	require.NoError(t, w.sync(t.Context(), now.Add(recheckAnswer)))
+	require.NoError(t, w.sync(t.Context(), now.Add(recheckDelayAfterAnswer)))
 	require.Equal(t, kept, restarted())
 }

@@ -91,14 +91,14 @@ func (b *Balancer) usableBackends() []*backend {
 	all := b.rankedBackends()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return slices.DeleteFunc(all, b.isExcluded)
+	return slices.DeleteFunc(all, b.isUnreadyPeerControlPlane)
 }
 
-// isExcluded reports whether this host is a control plane, and be is another one that is not ready. An
+// isUnreadyPeerControlPlane reports whether this host is a control plane, and be is another one that is not ready. An
 // API server without etcd quorum blocks each request for a minute. Meanwhile a kubelet that has just
 // booted mounts no volumes, not even for the etcd pod that would restore the quorum. The caller holds
 // b.mu.
-func (b *Balancer) isExcluded(be *backend) bool {
+func (b *Balancer) isUnreadyPeerControlPlane(be *backend) bool {
 	return !be.local && be.health != ready && slices.ContainsFunc(b.backends, func(other *backend) bool { return other.local })
 }
 

@@ -141,7 +141,7 @@ func (b *Balancer) recordProbe(be *backend, result health, cause error, hadTraff
 	hasAlternative := slices.ContainsFunc(b.backends, func(other *backend) bool {
 		return other.health == ready && other.lastProbe.After(be.notReadySince)
 	})
-	if failed && (hasAlternative || b.isExcluded(be)) && len(be.conns) > 0 {
+	if failed && (hasAlternative || b.isUnreadyPeerControlPlane(be)) && len(be.conns) > 0 {
 		b.log.Warn("closing connections so that clients fail over to another API server", "server", be.addr, "connections", len(be.conns))
 		be.closeConns()
 	}

@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// ReportWrite takes the result of a periodic write through the balancer, such as the renewal of a Lease. A success
+// ReportAPIWriteResult takes the result of a periodic write through the balancer, such as the renewal of a Lease. A success
 // shows that the API server and its etcd work, so it replaces the next periodic probe. A failure starts a probe.
-func (b *Balancer) ReportWrite(succeeded bool) {
+func (b *Balancer) ReportAPIWriteResult(succeeded bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	inUse := slices.DeleteFunc(slices.Clone(b.backends), func(be *backend) bool { return len(be.conns) == 0 })

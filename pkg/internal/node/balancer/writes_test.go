@@ -33,7 +33,7 @@ func TestSuccessfulWritesReplacePeriodicProbes(t *testing.T) {
 					})
 				}
 				for i, succeeded := range c.writes {
-					defer time.AfterFunc(time.Duration(10*i+5)*time.Second, func() { b.ReportWrite(succeeded) }).Stop()
+					defer time.AfterFunc(time.Duration(10*i+5)*time.Second, func() { b.ReportAPIWriteResult(succeeded) }).Stop()
 				}
 				require.True(t, b.awaitNextProbe(t.Context(), b.backends[0], b.timing.ActiveInterval))
 				require.Equal(t, c.nextProbe, time.Since(start))

@@ -85,7 +85,7 @@ func (k *Keeper) tick(ctx context.Context, read func(context.Context) (Reading, 
 	}
 	if k.System.IsSynchronized() {
 		k.trust(k.wallClock())
-	} else if k.isAlone && k.earliest.offset(k.System) > tolerance {
+	} else if k.isAlone && k.earliest.aheadOf(k.System) > minCorrectedOffset {
 		// The operator has set the clock back.
 		k.trust(k.wallClock())
 		k.nextSave = 0
@@ -105,7 +105,7 @@ func (k *Keeper) tick(ctx context.Context, read func(context.Context) (Reading, 
 }
 
 func (k *Keeper) noticeJump() bool {
-	jump := -k.observed.offset(k.System)
+	jump := -k.observed.aheadOf(k.System)
 	if jump.Abs() < largeJump {
 		return false
 	}
@@ -117,7 +117,7 @@ func (k *Keeper) noticeJump() bool {
 // follow acts on the result of reading the control planes' time.
 func (k *Keeper) follow(reading Reading, err error) {
 	k.nextRead = k.System.Uptime() + readPeriod
-	if k.isAlone = errors.Is(err, errNoSource); k.isAlone {
+	if k.isAlone = errors.Is(err, errNoOtherControlPlane); k.isAlone {
 		if k.earliest.Time.IsZero() {
 			k.trust(k.wallClock()) // Preflight has compared this clock with that of the operator's machine.
 		}
@@ -132,7 +132,7 @@ func (k *Keeper) follow(reading Reading, err error) {
 	}
 	k.retryDelay = 0
 	var problem condition.Problem
-	offset, hasNTP := reading.offset(k.System), k.System.IsSynchronized()
+	offset, hasNTP := reading.aheadOf(k.System), k.System.IsSynchronized()
 	if !hasNTP {
 		k.trust(reading)
 		if !reading.agreesWith(k.System) {
@@ -153,7 +153,7 @@ func (k *Keeper) follow(reading Reading, err error) {
 }
 
 func (k *Keeper) enforceEarliest() {
-	if offset := k.earliest.offset(k.System); offset > tolerance && !k.System.IsSynchronized() {
+	if offset := k.earliest.aheadOf(k.System); offset > minCorrectedOffset && !k.System.IsSynchronized() {
 		_ = k.step(offset, "the last trusted time")
 	}
 }

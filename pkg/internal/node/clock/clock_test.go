@@ -83,7 +83,7 @@ func TestAnOfflineBootStartsAtTheLastTrustedTimePlusUptime(t *testing.T) {
 
 	h.readError = nil
 	h.run(time.Minute)
-	h.requireAhead(0, tolerance)
+	h.requireAhead(0, minCorrectedOffset)
 	require.Equal(t, 1, h.jumps)
 }
 
@@ -105,7 +105,7 @@ func TestATrustedSourceStepsTheClockAndTheSavedTimeBack(t *testing.T) {
 		h.controlPlanesAhead = year
 		h.boot(0, 0)
 		h.run(time.Minute)
-		h.requireAhead(year, tolerance)
+		h.requireAhead(year, minCorrectedOffset)
 		if source == "NTP" {
 			h.hasNTP, h.ahead = true, 0
 			h.run(tickPeriod)
@@ -113,7 +113,7 @@ func TestATrustedSourceStepsTheClockAndTheSavedTimeBack(t *testing.T) {
 			h.controlPlanesAhead = 0
 			h.run(readPeriod)
 		}
-		h.requireAhead(0, tolerance)
+		h.requireAhead(0, minCorrectedOffset)
 		require.Equal(t, 2, h.jumps, source)
 		h.hasNTP = false
 		h.boot(0, 0)
@@ -128,12 +128,12 @@ func TestAClockThatIsSteppedWhileRunningIsCorrectedAtOnce(t *testing.T) {
 	require.Equal(t, 1, h.reads)
 	h.ahead = 3 * year
 	h.run(tickPeriod)
-	h.requireAhead(0, tolerance)
+	h.requireAhead(0, minCorrectedOffset)
 	require.Equal(t, 1, h.jumps, "two jumps in a row need one restart of the kubelet")
 
 	h.ahead, h.readError = -3*year, errors.New("offline")
 	h.run(tickPeriod)
-	h.requireAhead(0, tolerance)
+	h.requireAhead(0, minCorrectedOffset)
 }
 
 func TestAClockThatStaysWrongIsReported(t *testing.T) {
@@ -156,7 +156,7 @@ func TestAClockThatStaysWrongIsReported(t *testing.T) {
 
 func TestTheOnlyControlPlaneKeepsItsTimeAndAcceptsACorrection(t *testing.T) {
 	h := newFakeHost(t)
-	h.readError = errNoSource
+	h.readError = errNoOtherControlPlane
 	h.boot(0, year)
 	h.run(time.Minute)
 	h.boot(0, -7*year)
@@ -181,6 +181,6 @@ func TestAnUnreadableFileIsReplaced(t *testing.T) {
 		h.run(tickPeriod)
 		saved, err := load(h.file)
 		require.NoError(t, err)
-		require.WithinDuration(t, h.realTime, saved, tolerance)
+		require.WithinDuration(t, h.realTime, saved, minCorrectedOffset)
 	}
 }

@@ -13,14 +13,14 @@ import (
 )
 
 const (
-	// tolerance is the smallest clock offset that is corrected. HTTP's Date header has whole seconds.
-	tolerance = 3 * time.Second
+	// minCorrectedOffset is the smallest clock offset that is corrected. HTTP's Date header has whole seconds.
+	minCorrectedOffset = 3 * time.Second
 	// maxRoundTrip bounds the measurement error that someone can cause by delaying a response.
 	maxRoundTrip = 20 * time.Second
 )
 
-// errNoSource means that this host is the only control plane.
-var errNoSource = errors.New("there is no other control plane")
+// errNoOtherControlPlane means that this host is the only control plane.
+var errNoOtherControlPlane = errors.New("there is no other control plane")
 
 // Reading is the time at one instant of the host's uptime.
 type Reading struct {
@@ -33,10 +33,12 @@ type Reading struct {
 // at returns the time at another instant.
 func (r Reading) at(uptime time.Duration) time.Time { return r.Time.Add(uptime - r.Uptime) }
 
-// offset returns how far the reading is ahead of a host's wall clock.
-func (r Reading) offset(host System) time.Duration { return r.at(host.Uptime()).Sub(host.Now()) }
+// aheadOf returns how far the reading is ahead of a host's wall clock.
+func (r Reading) aheadOf(host System) time.Duration { return r.at(host.Uptime()).Sub(host.Now()) }
 
-func (r Reading) agreesWith(host System) bool { return r.offset(host).Abs() <= tolerance+r.Margin }
+func (r Reading) agreesWith(host System) bool {
+	return r.aheadOf(host).Abs() <= minCorrectedOffset+r.Margin
+}
 
 // ControlPlanes reads the time from the control planes, without trusting this host's clock.
 type ControlPlanes struct {
@@ -52,7 +54,7 @@ type ControlPlanes struct {
 func (c ControlPlanes) Read(ctx context.Context) (Reading, error) {
 	stores, isControlPlane := c.Stores()
 	if len(stores) == 0 {
-		return Reading{}, errNoSource
+		return Reading{}, errNoOtherControlPlane
 	}
 	var readings []Reading
 	var errs []error
@@ -83,7 +85,7 @@ func (c ControlPlanes) Read(ctx context.Context) (Reading, error) {
 func median(readings []Reading, host System) Reading {
 	slices.SortFunc(readings, func(a, b Reading) int { return a.at(0).Compare(b.at(0)) })
 	lower, upper := readings[(len(readings)-1)/2], readings[len(readings)/2]
-	if lower.offset(host).Abs() < upper.offset(host).Abs() {
+	if lower.aheadOf(host).Abs() < upper.aheadOf(host).Abs() {
 		return lower
 	}
 	return upper

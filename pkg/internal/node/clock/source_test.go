@@ -31,7 +31,7 @@ func TestTheTimeIsTheMedianOfTheControlPlanesWithAValidCertificate(t *testing.T)
 		{name: "a control plane is outvoted", ahead: -7 * year, isControlPlane: true, others: []time.Duration{0, 0}},
 		{name: "a control plane is the median", isControlPlane: true, others: []time.Duration{-9 * minute, 9 * minute}},
 		{name: "one against one", isControlPlane: true, others: []time.Duration{9 * minute}, wantError: "only one other"},
-		{name: "alone", isControlPlane: true, wantError: errNoSource.Error()},
+		{name: "alone", isControlPlane: true, wantError: errNoOtherControlPlane.Error()},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			host := newFakeHost(t)

@@ -76,7 +76,7 @@ func (in Installer) Run(ctx context.Context, ready func() error) error {
 				return err
 			}
 		}
-		if err := in.ensureScripts(len(nftFiles) > 0); err != nil {
+		if err := in.ensurePortmapAndNFTWrappers(len(nftFiles) > 0); err != nil {
 			return err
 		}
 		configured, err := in.configure()

@@ -39,8 +39,8 @@ func listNFTFiles(root string) []string {
 	return slices.Concat(libraries, []string{filepath.Join(root, "usr/sbin/nft")})
 }
 
-// ensureScripts must be called after the binaries are installed, because the scripts run them.
-func (in Installer) ensureScripts(hasNFT bool) error {
+// ensurePortmapAndNFTWrappers must be called after the binaries are installed, because the scripts run them.
+func (in Installer) ensurePortmapAndNFTWrappers(hasNFT bool) error {
 	if hasNFT {
 		if _, err := durable.Write(filepath.Join(in.BinDir, nftDir, "nft"), 0o755, []byte(nftScript)); err != nil {
 			return err

@@ -25,8 +25,8 @@ func (s *Server) findOrMake(p pair) lookup.Answer {
 	if answer, found := s.cache.get(s.ctx, p); found {
 		return answer
 	}
-	s.making.Lock()
-	defer s.making.Unlock()
+	s.makeDeltaMu.Lock()
+	defer s.makeDeltaMu.Unlock()
 	defer debug.FreeOSMemory() // An idle process would keep the memory for minutes.
 	ctx, cancel := context.WithTimeout(s.ctx, makeTimeout)
 	defer cancel()
@@ -50,7 +50,7 @@ func (s *Server) make(ctx context.Context, p pair) (lookup.Answer, error) {
 	if err := s.cache.create(); err != nil {
 		return lookup.Answer{}, err
 	}
-	space, err := durable.TempSpace(s.cache.dir)
+	space, err := durable.MaxTempFileSize(s.cache.dir)
 	if err != nil {
 		return lookup.Answer{}, err
 	}

@@ -50,8 +50,8 @@ type Server struct {
 	ctx    context.Context
 	config Config
 	cache  cache
-	// making is held while a delta is made, so that deltas take at most one CPU and delta.MakeMemory.
-	making sync.Mutex
+	// makeDeltaMu is held while a delta is made, so that deltas take at most one CPU and delta.MakeMemory.
+	makeDeltaMu sync.Mutex
 
 	mu      sync.Mutex
 	jobs    map[pair]*job

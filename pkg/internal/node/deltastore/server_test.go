@@ -110,14 +110,14 @@ func TestLookupsBeyondTheLimitStartNothing(t *testing.T) {
 	f := newFixture(t)
 	f.config.MaxJobs, f.config.AnswerTimeout = 2, time.Millisecond
 	base := f.put(1, 0)
-	f.making.Lock()
+	f.makeDeltaMu.Lock()
 	var targets []v1.Hash
 	for i := range 5 {
 		targets = append(targets, f.put(1, i+1))
 		require.Equal(t, lookup.Pending, f.ask(targets[i], base).Status)
 	}
 	require.Len(t, f.jobs, 2)
-	f.making.Unlock()
+	f.makeDeltaMu.Unlock()
 	f.config.AnswerTimeout = time.Minute
 	for _, i := range []int{0, 1, 4} {
 		require.Equal(t, lookup.Ready, f.ask(targets[i], base).Status)

@@ -4,9 +4,9 @@ package durable
 
 import "syscall"
 
-// TempSpace returns how many bytes a temporary file in dir may have. It is a quarter of the free space, because etcd
+// MaxTempFileSize returns how many bytes a temporary file in dir may have. It is a quarter of the free space, because etcd
 // and the pods may use the same disk.
-func TempSpace(dir string) (int64, error) {
+func MaxTempFileSize(dir string) (int64, error) {
 	var stat syscall.Statfs_t
 	if err := syscall.Statfs(dir, &stat); err != nil {
 		return 0, err

@@ -98,7 +98,7 @@ func (r Runner) start(ctx context.Context, rec record, request Request) error {
 	if err := rec.begin(start{Retries: request.Retries, BootID: bootID, Time: time.Now()}); err != nil {
 		return err
 	}
-	rec.pruneOthers()
+	rec.pruneOldestRecords()
 	command := append([]string{"/bin/sh", wrapperFile, string(rec)}, interpreter(request.Script.Text)...)
 	// A pod that is deleted now must not leave a record without a script.
 	return r.Host.Start(context.WithoutCancel(ctx), request.Timeout, append(command, scriptFile))
@@ -125,7 +125,7 @@ func (r Runner) waitUntilIdle(ctx context.Context, rec record) error {
 		if err == nil && !running {
 			return os.RemoveAll(filepath.Join(r.Root, scriptsDir))
 		}
-		rec.limitOutput()
+		rec.limitRunningOutput()
 		select {
 		case <-ctx.Done():
 			return errors.Join(errors.New("stopped waiting for the script, which continues on the host"), err)
@@ -153,7 +153,7 @@ func (r Runner) report(rec record, request Request) (script.Report, error) {
 	default:
 		report.Error = "the script was interrupted, or its exit status could not be saved"
 	}
-	report.Output, err = request.Script.Encrypt(rec.trimOutput())
+	report.Output, err = request.Script.Encrypt(rec.trimAndReadOutput())
 	return report, err
 }
 

@@ -121,7 +121,7 @@ func TestAHostKeepsLimitedOutputAndRecords(t *testing.T) {
 	require.Contains(t, output, "\n100000\n")
 	info, err := os.Stat(filepath.Join(h.root, recordsDir, "uid", outputFile))
 	require.NoError(t, err)
-	require.EqualValues(t, keptOutput, info.Size())
+	require.EqualValues(t, keptOutputBytes, info.Size())
 	records, err := os.ReadDir(filepath.Join(h.root, recordsDir))
 	require.NoError(t, err)
 	require.Len(t, records, keptRecords)

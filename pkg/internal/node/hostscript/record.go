@@ -25,8 +25,8 @@ const (
 
 	// keptRecords is more than the number of PoolRuns that a cluster keeps.
 	keptRecords = 50
-	// maxOutputFile limits the output on disk while the script runs, and keptOutput afterwards.
-	maxOutputFile, keptOutput = 16 << 20, 64 << 10
+	// maxOutputFile limits the output on disk while the script runs, and keptOutputBytes afterwards.
+	maxOutputFile, keptOutputBytes = 16 << 20, 64 << 10
 )
 
 // record is the directory with a PoolRun's last attempt on this host.
@@ -85,7 +85,7 @@ func (r record) begin(s start) error {
 	return durable.Save(r.path(startFile), 0o600, recordFormat, s)
 }
 
-// outputEnd returns the last keptOutput bytes and the whole size. Output is not worth failing a run for, so errors are
+// outputEnd returns the last keptOutputBytes bytes and the whole size. Output is not worth failing a run for, so errors are
 // ignored here and below.
 func (r record) outputEnd() (end []byte, size int64) {
 	file, err := os.Open(r.path(outputFile))
@@ -94,28 +94,28 @@ func (r record) outputEnd() (end []byte, size int64) {
 	}
 	defer file.Close()
 	size, _ = file.Seek(0, io.SeekEnd)
-	end, _ = io.ReadAll(io.NewSectionReader(file, max(0, size-keptOutput), keptOutput))
+	end, _ = io.ReadAll(io.NewSectionReader(file, max(0, size-keptOutputBytes), keptOutputBytes))
 	return end, size
 }
 
-// limitOutput shortens the file in place, because the script is appending to it.
-func (r record) limitOutput() {
+// limitRunningOutput shortens the file in place, because the script is appending to it.
+func (r record) limitRunningOutput() {
 	if end, size := r.outputEnd(); size > maxOutputFile {
 		_ = os.WriteFile(r.path(outputFile), end, 0o600)
 	}
 }
 
-// trimOutput keeps only the end of a finished script's output, and returns the part of it that a report can hold.
-func (r record) trimOutput() []byte {
+// trimAndReadOutput keeps only the end of a finished script's output, and returns the part of it that a report can hold.
+func (r record) trimAndReadOutput() []byte {
 	end, size := r.outputEnd()
-	if size > keptOutput {
+	if size > keptOutputBytes {
 		_ = atomicfile.WriteBytes(r.path(outputFile), 0o600, end)
 	}
 	return end[max(0, len(end)-script.MaxOutput):]
 }
 
-// pruneOthers deletes the oldest records. What it cannot delete is tried again at the next start.
-func (r record) pruneOthers() {
+// pruneOldestRecords deletes the oldest records. What it cannot delete is tried again at the next start.
+func (r record) pruneOldestRecords() {
 	parent := filepath.Dir(string(r))
 	entries, _ := os.ReadDir(parent)
 	var others []fs.FileInfo

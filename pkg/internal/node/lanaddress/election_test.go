@@ -143,7 +143,7 @@ func TestTheAddressOfAnotherDeviceIsNeverTaken(t *testing.T) {
 
 func TestOnlyAFreeAddressOfAnAttachedSubnetIsServed(t *testing.T) {
 	lans := LANs{
-		Assigned: []address.Assigned{{Prefix: netip.MustParsePrefix("10.64.0.2/30"), Interface: "wwan0"}, {Prefix: netip.MustParsePrefix("192.168.7.11/24"), Interface: "eth0"}},
+		Assigned: []address.AssignedAddress{{Prefix: netip.MustParsePrefix("10.64.0.2/30"), Interface: "wwan0"}, {Prefix: netip.MustParsePrefix("192.168.7.11/24"), Interface: "eth0"}},
 		Reserved: []netip.Addr{netip.MustParseAddr("192.168.7.1")},
 	}
 	own, err := lans.Find(netip.MustParseAddr("192.168.7.99"))

@@ -17,7 +17,7 @@ import (
 // LANs are the networks that a host is attached to.
 type LANs struct {
 	// Assigned are the host's own addresses.
-	Assigned []address.Assigned
+	Assigned []address.AssignedAddress
 	// Reserved are those of its gateways and of its site's nodes, which stay theirs while they are down.
 	Reserved []netip.Addr
 	// InUse are those for which another device answers at the moment.
@@ -30,7 +30,7 @@ func ReadLANs(site network.Nodes) (LANs, error) {
 	if err != nil {
 		return LANs{}, err
 	}
-	lans := LANs{Assigned: slices.DeleteFunc(assigned, func(a address.Assigned) bool {
+	lans := LANs{Assigned: slices.DeleteFunc(assigned, func(a address.AssignedAddress) bool {
 		return !a.Broadcast || a.Interface == nodeconfig.PodBridge || a.Interface == nodeconfig.VXLANInterface
 	})}
 	routes, err := netlink.RouteList(nil, netlink.FAMILY_V4)
@@ -47,18 +47,18 @@ func ReadLANs(site network.Nodes) (LANs, error) {
 }
 
 // Find returns the host's own address on the LAN of a Service's address, or why the host cannot answer at it.
-func (l LANs) Find(wanted netip.Addr) (address.Assigned, error) {
-	if slices.Contains(l.Reserved, wanted) || slices.ContainsFunc(l.Assigned, func(a address.Assigned) bool { return a.Prefix.Addr() == wanted }) {
-		return address.Assigned{}, errors.New("it is the address of a node or of a gateway")
+func (l LANs) Find(wanted netip.Addr) (address.AssignedAddress, error) {
+	if slices.Contains(l.Reserved, wanted) || slices.ContainsFunc(l.Assigned, func(a address.AssignedAddress) bool { return a.Prefix.Addr() == wanted }) {
+		return address.AssignedAddress{}, errors.New("it is the address of a node or of a gateway")
 	}
-	i := slices.IndexFunc(l.Assigned, func(a address.Assigned) bool { return a.Prefix.Contains(wanted) })
+	i := slices.IndexFunc(l.Assigned, func(a address.AssignedAddress) bool { return a.Prefix.Contains(wanted) })
 	if i < 0 {
-		return address.Assigned{}, errors.New("it is in none of the host's subnets")
+		return address.AssignedAddress{}, errors.New("it is in none of the host's subnets")
 	}
 	subnet := l.Assigned[i].Prefix.Masked()
 	hostMask := ^uint32(0) >> subnet.Bits()
 	if host := binary.BigEndian.Uint32(wanted.AsSlice()) & hostMask; host == 0 || host == hostMask {
-		return address.Assigned{}, fmt.Errorf("it is the first or last address of %s", subnet)
+		return address.AssignedAddress{}, fmt.Errorf("it is the first or last address of %s", subnet)
 	}
 	return l.Assigned[i], nil
 }

@@ -142,7 +142,7 @@ func (p *pull) rebuild(ctx context.Context, target platformImage, index int) (v1
 	if err := os.MkdirAll(p.TempDir, 0o700); err != nil {
 		return v1.Descriptor{}, err
 	}
-	space, err := durable.TempSpace(p.TempDir)
+	space, err := durable.MaxTempFileSize(p.TempDir)
 	if err != nil {
 		return v1.Descriptor{}, err
 	}

@@ -13,11 +13,11 @@ import (
 const FlushCheckInterval = 2 * time.Second
 
 // HasRules reports whether any version of the pod network's daemon has written its rules since the last boot or flush.
-func HasRules() bool { return !IsFlushed(NftablesTable, string(knftables.OutputHook)) }
+func HasRules() bool { return !IsChainEmpty(NftablesTable, string(knftables.OutputHook)) }
 
-// IsFlushed reports whether an nftables chain of the family ip is missing or empty. It starts no process, so it
+// IsChainEmpty reports whether an nftables chain of the family ip is missing or empty. It starts no process, so it
 // is cheap enough to poll.
-func IsFlushed(table, chain string) bool {
+func IsChainEmpty(table, chain string) bool {
 	t := &nftables.Table{Family: nftables.TableFamilyIPv4, Name: table}
 	rules, err := (&nftables.Conn{}).GetRules(t, &nftables.Chain{Table: t, Name: chain})
 	// A rule that the library cannot decode still counts as a rule.

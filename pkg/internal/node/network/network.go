@@ -142,7 +142,7 @@ func (d Daemon) save(nodes Nodes) error {
 		return nil
 	}
 	isSameExceptRules := func(a, b Node) bool {
-		a.PolicyRules = b.PolicyRules
+		a.PolicyRulesConfigMap = b.PolicyRulesConfigMap
 		return a == b
 	}
 	if saved, loadErr := loadNodes(d.StateDir); loadErr != nil || !maps.EqualFunc(saved, nodes, isSameExceptRules) {

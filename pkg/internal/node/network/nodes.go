@@ -21,8 +21,8 @@ type Node struct {
 	MTU  int    `json:"mtu,omitempty"`
 	// Site changes with the Node's label, which tells yurt-node to watch another site's Services.
 	Site string `json:"site,omitempty"`
-	// PolicyRules names the ConfigMap with the NetworkPolicy rules of its site, if there are any.
-	PolicyRules string `json:"policyRules,omitempty"`
+	// PolicyRulesConfigMap names the ConfigMap with the NetworkPolicy rules of its site, if there are any.
+	PolicyRulesConfigMap string `json:"policyRules,omitempty"`
 	// RateLimit changes with the Node's label, which tells yurt-node to read its download settings again.
 	RateLimit string `json:"rateLimit,omitempty"`
 }
@@ -47,7 +47,7 @@ type nodeObject struct {
 
 func (o nodeObject) node() Node {
 	node := Node{Pool: o.Metadata.Labels[nodeconfig.PoolLabel], MTU: parseMTU(o.Metadata.Annotations[nodeconfig.PodMTUAnnotation])}
-	node.Site, node.PolicyRules = o.Metadata.Labels[nodeconfig.SiteLabel], o.Metadata.Annotations[nodeconfig.PolicyAnnotation]
+	node.Site, node.PolicyRulesConfigMap = o.Metadata.Labels[nodeconfig.SiteLabel], o.Metadata.Annotations[nodeconfig.PolicyAnnotation]
 	node.RateLimit = o.Metadata.Labels[nodeconfig.RateLimitLabel]
 	for _, text := range o.Spec.PodCIDRs {
 		if prefix, err := netip.ParsePrefix(text); err == nil && prefix.Addr().Is4() {

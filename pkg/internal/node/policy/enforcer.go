@@ -79,7 +79,7 @@ func (e *Enforcer) Sync(ctx context.Context, nft knftables.Interface, self netwo
 		e.applied = nil
 	}
 	var problem condition.Problem
-	if err := e.receive(ctx, self.PolicyRules); err != nil {
+	if err := e.receive(ctx, self.PolicyRulesConfigMap); err != nil {
 		problem = condition.Problem{Reason: nodeconfig.PolicyRulesUnavailable, Cause: err.Error()}
 	}
 	var err error
@@ -181,7 +181,7 @@ func (e *Enforcer) save() error {
 
 func (e *Enforcer) remove(ctx context.Context, nft knftables.Interface) error {
 	e.applied, e.loadErr = nil, nil
-	if !network.IsFlushed(network.NftablesTable, forwardChain) {
+	if !network.IsChainEmpty(network.NftablesTable, forwardChain) {
 		tx := nft.NewTransaction()
 		deleteChains(tx)
 		if err := nft.Run(ctx, tx); err != nil {

@@ -10,15 +10,15 @@ import (
 // Offsets in an Ethernet frame that contains IPv4. The loopback interface has such a header too.
 const (
 	etherType                = 12
-	ipHeader                 = 14
-	fragment                 = ipHeader + 6
-	protocol                 = ipHeader + 9
-	sourceAddressOffset      = ipHeader + 12
-	destinationAddressOffset = ipHeader + 16
+	ipHeaderOffset           = 14
+	fragment                 = ipHeaderOffset + 6
+	protocol                 = ipHeaderOffset + 9
+	sourceAddressOffset      = ipHeaderOffset + 12
+	destinationAddressOffset = ipHeaderOffset + 16
 	// Add the length of the IP header to these.
-	sourcePort      = ipHeader
-	destinationPort = ipHeader + 2
-	tcpFlags        = ipHeader + 13
+	sourcePortOffset      = ipHeaderOffset
+	destinationPortOffset = ipHeaderOffset + 2
+	tcpFlagsOffset        = ipHeaderOffset + 13
 )
 
 const (
@@ -41,7 +41,7 @@ func rootOnlyProgram(ports []uint16, s rootOnlyScope) asm.Instructions {
 	}
 	var replies asm.Instructions
 	if s == scopeClientsAndServers {
-		replies = matchPort(sourcePort)
+		replies = matchPort(sourcePortOffset)
 	}
 	return ipv4Classifier(slices.Concat(
 		asm.Instructions{
@@ -49,17 +49,17 @@ func rootOnlyProgram(ports []uint16, s rootOnlyScope) asm.Instructions {
 			asm.JNE.Imm(asm.R0, unix.IPPROTO_TCP, "pass"),
 			asm.LoadAbs(fragment, asm.Half),
 			asm.JSet.Imm(asm.R0, fragmentOffset, "pass"),
-			asm.LoadAbs(ipHeader, asm.Byte),
+			asm.LoadAbs(ipHeaderOffset, asm.Byte),
 			asm.And.Imm(asm.R0, 0x0f),
 			asm.LSh.Imm(asm.R0, 2),
 			asm.Mov.Reg(headerLength, asm.R0),
-			asm.LoadInd(asm.R0, headerLength, tcpFlags, asm.Byte),
+			asm.LoadInd(asm.R0, headerLength, tcpFlagsOffset, asm.Byte),
 			asm.And.Imm(asm.R0, syn),
 			asm.JEq.Imm(asm.R0, 0, "pass"),
 			asm.LoadAbs(destinationAddressOffset, asm.Word),
 			asm.JNE.Imm(asm.R0, localhost, "source"),
 		},
-		matchPort(destinationPort),
+		matchPort(destinationPortOffset),
 		asm.Instructions{
 			asm.LoadAbs(sourceAddressOffset, asm.Word).WithSymbol("source"),
 			asm.JNE.Imm(asm.R0, localhost, "pass"),

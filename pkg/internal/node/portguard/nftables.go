@@ -52,7 +52,7 @@ func ensureRules(s rootOnlyScope, replace bool) error {
 func rootOnlyRules(ports []uint16, s rootOnlyScope) [][]expr.Any {
 	matchSYN := slices.Concat(
 		compare(&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, expr.CmpOpEq, []byte{unix.IPPROTO_TCP}),
-		[]expr.Any{&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: tcpFlags - ipHeader, Len: 1}},
+		[]expr.Any{&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: tcpFlagsOffset - ipHeaderOffset, Len: 1}},
 		compare(&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 1, Mask: []byte{syn}, Xor: []byte{0}}, expr.CmpOpEq, []byte{syn}),
 	)
 	rules := [][]expr.Any{slices.Concat(compare(&expr.Meta{Key: expr.MetaKeySKUID, Register: 1}, expr.CmpOpEq, make([]byte, 4)), verdict(expr.VerdictAccept))}
@@ -64,15 +64,15 @@ func rootOnlyRules(ports []uint16, s rootOnlyScope) [][]expr.Any {
 			))
 		}
 	}
-	if drop(destinationAddressOffset, destinationPort); s == scopeClientsAndServers {
-		drop(sourceAddressOffset, sourcePort)
+	if drop(destinationAddressOffset, destinationPortOffset); s == scopeClientsAndServers {
+		drop(sourceAddressOffset, sourcePortOffset)
 	}
 	return rules
 }
 
 // matchField matches the bytes at one of the offsets in bpf.go, which include an Ethernet header.
 func matchField(base expr.PayloadBase, offset uint32, value ...byte) []expr.Any {
-	return compare(&expr.Payload{DestRegister: 1, Base: base, Offset: offset - ipHeader, Len: uint32(len(value))}, expr.CmpOpEq, value)
+	return compare(&expr.Payload{DestRegister: 1, Base: base, Offset: offset - ipHeaderOffset, Len: uint32(len(value))}, expr.CmpOpEq, value)
 }
 
 func compare(load expr.Any, op expr.CmpOp, value []byte) []expr.Any {

@@ -52,7 +52,7 @@ func (d *download) Read(p []byte) (int, error) {
 	deadline := time.Now().Add(d.remote.RetryTimeout)
 	delays := backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, Multiplier: 3, MaxInterval: 5 * time.Second}
 	for {
-		n, err := d.readOnce(d.remote.Limiter.shorten(p))
+		n, err := d.readOnce(d.remote.Limiter.limitReadSize(p))
 		if n > 0 || err == nil {
 			// The wait is outside readOnce, so it does not count as a stall.
 			return n, d.remote.Limiter.wait(d.ctx, n)

@@ -24,8 +24,8 @@ func (l *Limiter) Set(bytesPerSecond int64) {
 	}
 }
 
-// shorten limits a read to a tenth of a second's bytes. Parallel downloads then take turns often, and none looks stalled.
-func (l *Limiter) shorten(p []byte) []byte {
+// limitReadSize limits a read to a tenth of a second's bytes. Parallel downloads then take turns often, and none looks stalled.
+func (l *Limiter) limitReadSize(p []byte) []byte {
 	if l == nil {
 		return p
 	}

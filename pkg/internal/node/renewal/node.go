@@ -57,8 +57,8 @@ type Node struct {
 	Restart   func(ctx context.Context, units []string) error
 	Log       *slog.Logger
 
-	// inUse is the certificate with which the host's programs were started.
-	inUse *x509.Certificate
+	// certificateInUse is the certificate with which the host's programs were started.
+	certificateInUse *x509.Certificate
 }
 
 // Run checks the certificate until ctx ends.
@@ -85,8 +85,8 @@ func (n *Node) check(ctx context.Context) error {
 	if err != nil {
 		return nil //nolint:nilerr // The host is joining, or the kubelet is replacing the link.
 	}
-	if n.inUse == nil {
-		n.inUse = pair.Leaf
+	if n.certificateInUse == nil {
+		n.certificateInUse = pair.Leaf
 	}
 	if !isValidNow(pair.Leaf) {
 		if pair.Leaf, err = n.renew(ctx, pair); err != nil {
@@ -98,16 +98,16 @@ func (n *Node) check(ctx context.Context) error {
 		if err := n.Restart(ctx, []string{systemd.Yurthub, systemd.Kubelet, systemd.KonnectivityAgent}); err != nil {
 			return err
 		}
-		n.inUse = pair.Leaf
+		n.certificateInUse = pair.Leaf
 		return os.Remove(n.RestartPendingFile)
 	}
 	// konnectivity-agent reads the certificate only when it starts. A restart ends every kubectl exec, so it
 	// waits until it is needed.
-	if !isValidNow(n.inUse) {
+	if !isValidNow(n.certificateInUse) {
 		if err := n.Restart(ctx, []string{systemd.KonnectivityAgent}); err != nil {
 			return err
 		}
-		n.inUse = pair.Leaf
+		n.certificateInUse = pair.Leaf
 	}
 	return nil
 }

@@ -118,10 +118,10 @@ func TestAnExpiredCertificateIsRenewedAsItsNode(t *testing.T) {
 func TestTheTunnelAgentRestartsOnceTheCertificateThatItReadHasExpired(t *testing.T) {
 	c := newFakeCluster(t)
 	n := c.node(t, c.certificate(time.Hour, "till"))
-	n.inUse = loadPair(t, c.certificate(time.Minute, "till")).Leaf
+	n.certificateInUse = loadPair(t, c.certificate(time.Minute, "till")).Leaf
 	require.NoError(t, n.check(t.Context()))
 	require.Empty(t, c.restarted)
-	n.inUse = loadPair(t, c.certificate(-time.Minute, "till")).Leaf
+	n.certificateInUse = loadPair(t, c.certificate(-time.Minute, "till")).Leaf
 	require.NoError(t, n.check(t.Context()))
 	require.Equal(t, []string{systemd.KonnectivityAgent}, c.restarted)
 	require.Nil(t, c.submittedAs)

@@ -21,9 +21,9 @@ const (
 	SavedFile = nodeconfig.StateDir + "/removed-nodes.json"
 	// PreRestoreFile exists during a restore, and contains the list from before the restore. The nodes in that list
 	// stay revoked while the API still has the older list from the backup.
-	PreRestoreFile = SavedFile + restoreSuffix
+	PreRestoreFile = SavedFile + preRestoreSuffix
 
-	restoreSuffix = ".restore"
+	preRestoreSuffix = ".restore"
 )
 
 // savedVersion is the format version of a List's file.
@@ -125,7 +125,7 @@ func (l *List) checkUser(name, uid string) error {
 
 func (l *List) isListed(in func(nodeconfig.RevokedNodes) bool) bool {
 	var beforeRestore nodeconfig.RevokedNodes
-	if data, err := os.ReadFile(l.File + restoreSuffix); err == nil {
+	if data, err := os.ReadFile(l.File + preRestoreSuffix); err == nil {
 		beforeRestore, _ = Parse(data)
 	}
 	l.mu.RLock()

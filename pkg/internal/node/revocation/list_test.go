@@ -16,7 +16,7 @@ func TestNodeStaysRevokedWhileRestoredAPIHasOlderList(t *testing.T) {
 	const noAllowedCertificates = ""
 	before, err := Marshal(nodeconfig.RevokedNodes{"stolen": noAllowedCertificates})
 	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(list.File+restoreSuffix, before, 0o600))
+	require.NoError(t, os.WriteFile(list.File+preRestoreSuffix, before, 0o600))
 	require.NoError(t, list.Apply(watch.ConfigMap{}))
 	require.ErrorContains(t, list.check("stolen", "id"), "was removed")
 	require.NoError(t, list.check("other", "id"))

@@ -170,7 +170,7 @@ func TestRemovedUserIsDeniedByUIDEvenDuringARestore(t *testing.T) {
 	saved, err := Marshal(list)
 	require.NoError(t, err)
 	// While a backup is restored, this file holds the list from before the restore.
-	require.NoError(t, os.WriteFile(w.File+restoreSuffix, saved, 0o600))
+	require.NoError(t, os.WriteFile(w.File+preRestoreSuffix, saved, 0o600))
 	for uid, want := range map[string]bool{"old": true, "new": false} {
 		review := authorization.SubjectAccessReview{
 			TypeMeta: metav1.TypeMeta{APIVersion: reviewVersion, Kind: reviewKind},

@@ -29,18 +29,18 @@ type chain struct {
 // Watcher restores a table whose rules it has seen since the boot, and that has lost them. So it never
 // restarts a kube-proxy that is still waiting for the API.
 type Watcher struct {
-	// seenDir has a marker file for each such table. Like the rules, it survives a restart of yurt-node, but no reboot.
-	seenDir   string
-	chains    []chain
-	isFlushed func(table, chain string) bool
-	hostPorts *hostPorts
-	log       *slog.Logger
+	// seenTablesDir has a marker file for each such table. Like the rules, it survives a restart of yurt-node, but no reboot.
+	seenTablesDir string
+	chains        []chain
+	isFlushed     func(table, chain string) bool
+	hostPorts     *hostPorts
+	log           *slog.Logger
 }
 
 // New returns the watcher of this host. socket returns the container runtime's socket.
 func New(socket func() string, log *slog.Logger) *Watcher {
 	ports := &hostPorts{cacheDir: "/var/lib/cni/results", binDir: "/opt/cni/bin"}
-	return &Watcher{seenDir: "/run/yurtadm/nftables", isFlushed: network.IsFlushed, hostPorts: ports, log: log, chains: []chain{
+	return &Watcher{seenTablesDir: "/run/yurtadm/nftables", isFlushed: network.IsChainEmpty, hostPorts: ports, log: log, chains: []chain{
 		{kubeproxy.Table, kubeproxy.Chain, func(ctx context.Context) error { return kubeproxy.Restart(ctx, cri.New(socket())) }},
 		{"cni_hostport", "prerouting", ports.restore},
 		{"nat", "CNI-HOSTPORT-DNAT", ports.restore}, // portmap's chain on a host with iptables-nft
@@ -78,7 +78,7 @@ func (w *Watcher) reconcile(ctx context.Context) error {
 }
 
 func (w *Watcher) reconcileChain(ctx context.Context, c chain) error {
-	marker := filepath.Join(w.seenDir, c.table)
+	marker := filepath.Join(w.seenTablesDir, c.table)
 	if _, err := os.Stat(marker); err == nil {
 		if !w.isFlushed(c.table, c.name) {
 			return nil

@@ -20,7 +20,7 @@ func TestTableIsRestoredOncePerFlush(t *testing.T) {
 	// Each call uses a new Watcher, as if yurt-node had restarted.
 	reconcile := func() error {
 		return (&Watcher{
-			seenDir: dir, hostPorts: &hostPorts{}, log: nodetest.Log(), isFlushed: func(string, string) bool { return flushed },
+			seenTablesDir: dir, hostPorts: &hostPorts{}, log: nodetest.Log(), isFlushed: func(string, string) bool { return flushed },
 			chains: []chain{{table: "kube-proxy", name: "nat-prerouting", restore: restore}},
 		}).reconcile(t.Context())
 	}

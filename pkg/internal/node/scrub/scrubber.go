@@ -78,7 +78,9 @@ func (s *Scrubber) RunOnce(ctx context.Context, now time.Time) error {
 		}
 	}
 	maps.DeleteFunc(s.lastRead, func(digest v1.Hash, _ time.Time) bool { return intact[digest] == fileStat{} })
-	maps.DeleteFunc(intact, func(digest v1.Hash, seen fileStat) bool { return seen != saved[digest] && !seen.isStable(now) })
+	maps.DeleteFunc(intact, func(digest v1.Hash, seen fileStat) bool {
+		return seen != saved[digest] && !seen.isPastCtimeGranularity(now)
+	})
 	if !maps.Equal(intact, saved) {
 		errs = append(errs, durable.WriteJSON(verifiedBlobsPath(s.Dir), verifiedBlobsFile{Format: verifiedBlobsFormat, Blobs: intact}))
 	}

@@ -39,8 +39,8 @@ func readFileStat(path string) (fileStat, error) {
 	return fileStat{Inode: stat.Ino, Size: stat.Size, Changed: stat.Ctim.Nano()}, nil
 }
 
-// isStable is false while a second write could still get the same ctime.
-func (f fileStat) isStable(now time.Time) bool {
+// isPastCtimeGranularity is false while a second write could still get the same ctime.
+func (f fileStat) isPastCtimeGranularity(now time.Time) bool {
 	return now.Sub(time.Unix(0, f.Changed)).Abs() > time.Second
 }
 

@@ -41,7 +41,7 @@ func (s *services) startDownloads(ctx context.Context, remote *registry.Remote) 
 			Dir: path(nodeconfig.BlobCacheDir), MaxBytes: 512 << 20, MaxAge: 7 * 24 * time.Hour, DiskSpace: blobcache.DiskSpace, IsKeptElsewhere: installed.HasBlob,
 		},
 	}
-	isControlPlane := s.controlPlane.addr.IsValid()
+	isControlPlane := s.controlPlaneServer.addr.IsValid()
 	// Tests leave Root empty, so that this machine's files are not changed.
 	if s.host.Root == "" || isControlPlane {
 		return sharer

@@ -44,7 +44,7 @@ func (s *services) startYurthubProxy(ctx context.Context, listener net.Listener,
 		return func() {}
 	}
 	go nodelease.TrimManagedFields(ctx, watch.Client{URL: s.api.URL, Transport: s.sharedTransport}, s.name)
-	transport := nodelease.Observer{Next: s.sharedTransport, OnRenewal: s.balancer.ReportWrite}
+	transport := nodelease.Observer{Next: s.sharedTransport, OnRenewal: s.balancer.ReportAPIWriteResult}
 	api := view.Upstream{Scheme: "https", Host: loopback(s.host.BalancerPort).String(), Transport: transport}
 	return s.serveHTTP(tls.NewListener(listener, config), s.httpServer(hubproxy.New(api, cache.Scope)))
 }

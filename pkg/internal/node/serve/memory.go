@@ -9,7 +9,7 @@ import (
 
 // configureMemory restarts nothing. An upgrade restarts the changed programs after yurt-node, and the others can wait.
 func (s *services) configureMemory(ctx context.Context) {
-	isControlPlane := s.controlPlane.addr.IsValid()
+	isControlPlane := s.controlPlaneServer.addr.IsValid()
 	// Tests leave Root empty, so that this machine's files are not changed.
 	if s.host.Root == "" || isControlPlane {
 		return

@@ -98,9 +98,9 @@ func (s *services) imageServiceSocket() string {
 	return cmp.Or(config.Endpoint, *s.criSocket.Load())
 }
 
-// startCleanup removes old certificate files, and repairs and cleans up yurthub's cache. The repair requires that
+// startCertAndCacheCleanup removes old certificate files, and repairs and cleans up yurthub's cache. The repair requires that
 // yurthub is not running, so call this before yurt-node reports that it is ready: yurthub starts then.
-func (s *services) startCleanup(ctx context.Context) {
+func (s *services) startCertAndCacheCleanup(ctx context.Context) {
 	paths, hub := s.host.Offline, loopback(s.host.YurthubPort).String()
 	go certprune.Run(ctx, paths.CertDirs, s.log)
 	if conn, err := net.DialTimeout("tcp", hub, time.Second); err == nil {

@@ -14,9 +14,9 @@ import (
 func (s *services) keepRemoteLink(ctx context.Context) {
 	agent := &remotelink.Agent{
 		ControlPlanes: s.balancer.RankedEndpoints, IsUnreachable: s.balancer.IsUnreachable,
-		Transport: &trust.Transport{CAFile: s.host.CACert, Identity: trust.CertificateOnly{Identity: s.host.KubeletIdentity}},
+		Transport: &trust.Transport{CAFile: s.host.CACert, Identity: trust.IdentityWithoutToken{Identity: s.host.KubeletIdentity}},
 		Handler:   remotehost.Local(s.log).Handler(), Log: s.log,
 	}
-	go condition.Report(ctx, s.api, s.name, nodeconfig.RemoteAccessCondition, agent.Problem)
+	go condition.Report(ctx, s.api, s.name, nodeconfig.RemoteAccessProblemCondition, agent.Problem)
 	agent.Run(ctx)
 }

@@ -54,7 +54,7 @@ type services struct {
 	criSocket atomic.Pointer[string]
 	// runtimeFromYurtadm is true if yurtadm has installed the container runtime.
 	runtimeFromYurtadm atomic.Bool
-	// membership is nil until startSite has run, and on a control plane.
+	// membership is nil until startAddressWatchAndGossip has run, and on a control plane.
 	membership atomic.Pointer[site.Membership]
 	// ownImageStore is the address of this host's image store, or nil.
 	ownImageStore atomic.Pointer[netip.AddrPort]
@@ -68,9 +68,9 @@ type services struct {
 	name             string // the node's
 	appliedSettings  []byte // the current settings
 	stopClusterWatch func() // nil unless the cluster's list of control planes is watched
-	// controlPlane serves the image store, the tunnels and the authorization webhook that denies revoked nodes.
+	// controlPlaneServer serves the image store, the tunnels and the authorization webhook that denies revoked nodes.
 	// podBalancer is the API load balancer for pods.
-	controlPlane, podBalancer rebindableService
+	controlPlaneServer, podBalancer rebindableService
 }
 
 func newServices(host Host, log *slog.Logger) *services {
@@ -86,15 +86,15 @@ func newServices(host Host, log *slog.Logger) *services {
 	s.api = watch.Client{URL: "https://" + loopback(host.BalancerPort).String(), Transport: s.transport, Log: log}
 	s.tunnelAgentProxy = &tunnel.AgentProxy{IsUnreachable: s.balancer.IsUnreachable, Log: log}
 	s.tunnelServerProxy = &tunnel.ServerProxy{
-		Server:          "https://" + loopback(host.TunnelServerPort).String(),
-		Transport:       &trust.Transport{CAFile: host.CACert, Identity: host.KubeletIdentity, HTTP2: true},
-		CheckRevoked:    s.revokedNodes.Check,
-		CloseOlderAfter: 3 * time.Second,
-		Log:             log,
+		Server:                 "https://" + loopback(host.TunnelServerPort).String(),
+		Transport:              &trust.Transport{CAFile: host.CACert, Identity: host.KubeletIdentity, HTTP2: true},
+		CheckRevoked:           s.revokedNodes.Check,
+		CloseOlderTunnelsAfter: 3 * time.Second,
+		Log:                    log,
 	}
 	s.adminAPI = watch.Client{URL: s.api.URL, Transport: &trust.Transport{CAFile: host.CACert, Identity: host.AdminKubeconfig}, Log: log}
 	s.tunnelServerProxy.Pods = &podroute.Router{API: s.adminAPI, Site: network.NodesFile{Dir: host.PodNetworkStateDir}, HasTunnel: s.tunnelServerProxy.HasTunnel}
-	s.controlPlane.start, s.podBalancer.start = s.startControlPlane, s.startPodBalancer
+	s.controlPlaneServer.start, s.podBalancer.start = s.startControlPlane, s.startPodBalancer
 	return s
 }
 
@@ -105,7 +105,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem fun
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s := newServices(host, log)
-	defer s.controlPlane.close()
+	defer s.controlPlaneServer.close()
 	defer s.podBalancer.close()
 
 	yurthubListener := s.listenForYurthub(ctx)
@@ -125,7 +125,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem fun
 		return fmt.Errorf("start the image proxy: %w", err)
 	}
 	defer stopImages()
-	s.startCleanup(ctx)
+	s.startCertAndCacheCleanup(ctx)
 	s.startHostSettings(ctx)
 	s.configureMemory(ctx)
 
@@ -163,7 +163,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, portFilterProblem fun
 	// This stops the pod sandboxes whose addresses are outside the node's pod CIDR.
 	sandboxes := &sandbox.Reconciler{CNIConfig: host.CNIConfig, IPAMDir: host.IPAMDir, Socket: func() string { return *s.criSocket.Load() }, Log: log}
 	go sandboxes.Run(ctx)
-	s.startSite(ctx)
+	s.startAddressWatchAndGossip(ctx)
 	go s.keepRemoteLink(ctx)
 	// This reports problems with enforcing NetworkPolicies.
 	go policy.ReportProblems(ctx, s.api, s.name, host.PodNetworkStateDir)

@@ -67,7 +67,7 @@ func (s *services) reload(ctx context.Context) error {
 	if config.ServesImageStore {
 		storeAddr = config.Address
 	}
-	if err := s.controlPlane.rebind(ctx, storeAddr); err != nil {
+	if err := s.controlPlaneServer.rebind(ctx, storeAddr); err != nil {
 		return err
 	}
 	s.appliedSettings = data

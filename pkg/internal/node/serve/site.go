@@ -17,12 +17,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// startSite moves the node to a new IP address when its host has lost the old one, and gossips with the other nodes of
+// startAddressWatchAndGossip moves the node to a new IP address when its host has lost the old one, and gossips with the other nodes of
 // its site. A failure of either does not stop the other services. A control plane does neither: yurtadm apply changes
 // its address, and it has no site label.
-func (s *services) startSite(ctx context.Context) {
+func (s *services) startAddressWatchAndGossip(ctx context.Context) {
 	// Root is "/" on a real host. Tests leave it empty, so that this machine's files are not changed.
-	if s.host.Root == "" || s.controlPlane.addr.IsValid() {
+	if s.host.Root == "" || s.controlPlaneServer.addr.IsValid() {
 		return
 	}
 	watcher := &address.Watcher{
@@ -65,7 +65,7 @@ func (s *services) startSite(ctx context.Context) {
 }
 
 // lostPeers returns the sorted names of the site's nodes that have stopped answering on the LAN. It is empty on a
-// control plane, and before startSite.
+// control plane, and before startAddressWatchAndGossip.
 func (s *services) lostPeers() []string {
 	if membership := s.membership.Load(); membership != nil {
 		return membership.Lost()

@@ -44,7 +44,7 @@ func (s *services) startSiteServices(ctx context.Context) (cache *siteservices.C
 	host := &hostNetwork{nodes: network.NodesFile{Dir: s.host.PodNetworkStateDir}}
 	speaker := &lanaddress.Speaker{
 		Node: s.name, Services: func() []siteservices.LANService { return cache.LANServices() }, LANs: host.currentLANs, Log: s.log,
-		CanForward: func() bool { return !network.IsFlushed(kubeproxy.Table, kubeproxy.Chain) },
+		CanForward: func() bool { return !network.IsChainEmpty(kubeproxy.Table, kubeproxy.Chain) },
 	}
 	cache = siteservices.New(siteservices.Options{
 		API: watch.Client{URL: s.api.URL, Transport: s.sharedTransport, Log: s.log}, Node: s.name, Dir: s.host.ServicesDir, IsOnline: s.balancer.HasReady,

@@ -74,8 +74,8 @@ func newFixture(t *testing.T) *fixture {
 // put stores a Service and its EndpointSlice in the API server. Each endpoint is "ADDRESS NODE".
 func (f *fixture) put(s *corev1.Service, endpoints ...string) {
 	own, slice := convert[*service](f.t, s), convert[*endpointSlice](f.t, newSlice(s, endpoints...))
-	f.slices.replace(nil, []entry{newEntry(&slice.object, slice.document)})
-	f.services.replace(nil, []entry{newEntry(&own.object, own.document)})
+	f.slices.replace(nil, []servedObject{newEntry(&slice.object, slice.document)})
+	f.services.replace(nil, []servedObject{newEntry(&own.object, own.document)})
 }
 
 // start runs a new cache, as a restart of yurt-node does.
@@ -212,7 +212,7 @@ func TestAClientThatIsTooFarBehindMustListAgain(t *testing.T) {
 	const firstVersion = 100
 	f := newWatchCache("v1", "Service", firstVersion)
 	for i := range maxChanges + 1 {
-		f.replace(nil, []entry{{name: "till", document: withField(nil, "n", i)}})
+		f.replace(nil, []servedObject{{name: "till", document: withField(nil, "n", i)}})
 	}
 	for version, want := range map[int]int{100: http.StatusGone, 101: http.StatusOK, 101 + maxChanges: http.StatusOK, 102 + maxChanges: http.StatusGone} {
 		ctx, cancel := context.WithCancel(t.Context())

@@ -27,7 +27,7 @@ type nodeFilter struct {
 
 // filtered is a serviceWithSlices as this node's clients see it.
 type filtered struct {
-	services, slices []entry
+	services, slices []servedObject
 	// lanService is nil unless the Service has a LAN address in this site.
 	lanService *LANService
 }
@@ -75,7 +75,7 @@ func (p nodeFilter) filter(g serviceWithSlices) (result filtered) {
 	}
 	own := newEntry(&g.service.object, served)
 	own.clusterIP, own.hiddenFromKubeProxy = g.service.Spec.ClusterIP, p.Edge && isExcludedFromPool(g.service, p.Pool)
-	result.services = []entry{own}
+	result.services = []servedObject{own}
 	return result
 }
 

@@ -39,37 +39,37 @@ func (f *watchCache) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // parseSelectors returns whether the client asks for an entry, which may be nil.
-func parseSelectors(r *http.Request) (matches func(*entry) bool, err error) {
+func parseSelectors(r *http.Request) (matches func(*servedObject) bool, err error) {
 	byLabel, labelErr := labels.Parse(r.URL.Query().Get("labelSelector"))
 	byField, fieldErr := fields.ParseSelector(r.URL.Query().Get("fieldSelector"))
 	if err := errors.Join(labelErr, fieldErr); err != nil {
 		return nil, err
 	}
-	fieldsOf := func(e *entry) fields.Set {
+	fieldsOf := func(e *servedObject) fields.Set {
 		return fields.Set{"metadata.namespace": e.namespace, "metadata.name": e.name, "spec.clusterIP": e.clusterIP}
 	}
 	for _, requirement := range byField.Requirements() {
-		if !fieldsOf(&entry{}).Has(requirement.Field) {
+		if !fieldsOf(&servedObject{}).Has(requirement.Field) {
 			return nil, errors.New("field label not supported: " + requirement.Field)
 		}
 	}
 	// A Service is hidden from kube-proxy if its OpenYurt annotations exclude this edge node.
 	isKubeProxy := strings.HasPrefix(r.UserAgent(), "kube-proxy/")
-	return func(e *entry) bool {
+	return func(e *servedObject) bool {
 		return e != nil && (!isKubeProxy || !e.hiddenFromKubeProxy) && byLabel.Matches(labels.Set(e.labels)) && byField.Matches(fieldsOf(e))
 	}, nil
 }
 
-func (f *watchCache) serveList(w http.ResponseWriter, matches func(*entry) bool) {
+func (f *watchCache) serveList(w http.ResponseWriter, matches func(*servedObject) bool) {
 	entries, version := f.list()
 	items := []document{}
 	for _, e := range entries {
-		if matches(e.entry) {
+		if matches(e.servedObject) {
 			items = append(items, f.render(e))
 		}
 	}
 	// A list has its kind and its version in the same fields as an object.
-	list := withField(withField(f.render(versioned{&entry{}, version}), "kind", f.kind+"List"), "items", items)
+	list := withField(withField(f.render(versioned{&servedObject{}, version}), "kind", f.kind+"List"), "items", items)
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(list) // A client that has left needs no reply.
 }
@@ -86,14 +86,14 @@ type event struct {
 // again.
 const expiredVersion = 1
 
-func (f *watchCache) serveWatch(ctx context.Context, w http.ResponseWriter, from string, allowsBookmarks bool, matches func(*entry) bool) {
+func (f *watchCache) serveWatch(ctx context.Context, w http.ResponseWriter, from string, allowsBookmarks bool, matches func(*servedObject) bool) {
 	var changes []change
 	version, _ := strconv.ParseUint(from, 10, 64)
 	if version == 0 {
 		var entries []versioned
 		entries, version = f.list()
 		for _, e := range entries {
-			changes = append(changes, change{after: e.entry, version: e.version})
+			changes = append(changes, change{after: e.servedObject, version: e.version})
 		}
 	} else if _, _, ok := f.since(version); !ok {
 		view.WriteStatus(w, http.StatusGone, "Expired", "too old resource version: "+from)
@@ -104,7 +104,7 @@ func (f *watchCache) serveWatch(ctx context.Context, w http.ResponseWriter, from
 	out := json.NewEncoder(w)
 	bookmark := func(version uint64) {
 		if allowsBookmarks {
-			_ = out.Encode(event{"BOOKMARK", f.render(versioned{&entry{}, version})})
+			_ = out.Encode(event{"BOOKMARK", f.render(versioned{&servedObject{}, version})})
 		}
 	}
 	for ; ; changes = nil {
@@ -133,7 +133,7 @@ func (f *watchCache) serveWatch(ctx context.Context, w http.ResponseWriter, from
 }
 
 // eventFor treats an object that starts or stops to match as added or deleted.
-func (f *watchCache) eventFor(c change, matches func(*entry) bool) (_ event, isSent bool) {
+func (f *watchCache) eventFor(c change, matches func(*servedObject) bool) (_ event, isSent bool) {
 	switch before, after := matches(c.before), matches(c.after); {
 	case before && after:
 		return event{"MODIFIED", f.render(versioned{c.after, c.version})}, true

@@ -12,8 +12,8 @@ import (
 // maxChanges is how many changes a watch may be behind. A client that is further behind lists again.
 const maxChanges = 1024
 
-// entry is one version of an object, as clients see it. document is its JSON.
-type entry struct {
+// servedObject is one version of an object, as clients see it. document is its JSON.
+type servedObject struct {
 	namespace, name string
 	labels          map[string]string
 	document        document
@@ -23,26 +23,26 @@ type entry struct {
 	hiddenFromKubeProxy bool
 }
 
-func newEntry(o *object, served document) entry {
-	return entry{namespace: o.Metadata.Namespace, name: o.Metadata.Name, labels: o.Metadata.Labels, document: served}
+func newEntry(o *object, served document) servedObject {
+	return servedObject{namespace: o.Metadata.Namespace, name: o.Metadata.Name, labels: o.Metadata.Labels, document: served}
 }
 
-func (e *entry) key() string { return e.namespace + "/" + e.name }
+func (e *servedObject) key() string { return e.namespace + "/" + e.name }
 
-func (e *entry) equal(other *entry) bool {
+func (e *servedObject) equal(other *servedObject) bool {
 	return e.hiddenFromKubeProxy == other.hiddenFromKubeProxy &&
 		maps.EqualFunc(e.document, other.document, func(a, b json.RawMessage) bool { return bytes.Equal(a, b) })
 }
 
 // versioned is an entry with the resource version that the watch cache gave it.
 type versioned struct {
-	*entry
+	*servedObject
 	version uint64
 }
 
 // change has a nil before for an addition, and a nil after for a deletion.
 type change struct {
-	before, after *entry
+	before, after *servedObject
 	version       uint64
 }
 
@@ -64,19 +64,19 @@ func newWatchCache(apiVersion, kind string, firstVersion uint64) *watchCache {
 }
 
 // replace puts the entries "after" in the place of the entries "before".
-func (f *watchCache) replace(before, after []entry) {
+func (f *watchCache) replace(before, after []servedObject) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	first, kept := f.version, map[string]bool{}
 	for _, e := range after {
 		kept[e.key()] = true
-		if old := f.entries[e.key()].entry; old == nil || !old.equal(&e) {
+		if old := f.entries[e.key()].servedObject; old == nil || !old.equal(&e) {
 			f.record(old, &e)
 			f.entries[e.key()] = versioned{&e, f.version}
 		}
 	}
 	for _, e := range before {
-		if old := f.entries[e.key()].entry; old != nil && !kept[e.key()] {
+		if old := f.entries[e.key()].servedObject; old != nil && !kept[e.key()] {
 			f.record(old, nil)
 			delete(f.entries, e.key())
 		}
@@ -87,7 +87,7 @@ func (f *watchCache) replace(before, after []entry) {
 	}
 }
 
-func (f *watchCache) record(before, after *entry) {
+func (f *watchCache) record(before, after *servedObject) {
 	f.version++
 	f.changes = append(f.changes[max(0, len(f.changes)+1-maxChanges):], change{before, after, f.version})
 }

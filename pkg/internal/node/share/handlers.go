@@ -93,16 +93,16 @@ func (s heldSource) Open(ctx context.Context, ref registry.Ref, _ bool) (registr
 		return registry.Content{}, registry.ErrNotFound
 	}
 	// A blob moves from a transfer to the cache and on to containerd, so this order cannot miss it.
-	if t := s.joinStoreTransfer(ref.Digest); t != nil {
+	if t := s.joinTransferFromImageStore(ref.Digest); t != nil {
 		return transferContent(ctx, t), nil
 	}
 	if file, err := s.Cache.Open(ref.Digest); err == nil {
 		return fileContent(file, ref.Digest)
 	}
-	if file, err := s.Installed.openFile(ref.Digest); err == nil {
+	if file, err := s.Installed.openReleaseFile(ref.Digest); err == nil {
 		return fileContent(file, ref.Digest)
 	}
-	file, err := s.Installed.openBlob(ref.Digest)
+	file, err := s.Installed.openContainerdBlob(ref.Digest)
 	if err != nil {
 		return registry.Content{}, registry.ErrNotFound
 	}

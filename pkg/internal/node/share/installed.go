@@ -23,12 +23,12 @@ func (i Installed) HasBlob(digest v1.Hash) bool {
 	return err == nil
 }
 
-func (i Installed) openBlob(digest v1.Hash) (*os.File, error) {
+func (i Installed) openContainerdBlob(digest v1.Hash) (*os.File, error) {
 	return os.Open(store.BlobPath(i.ContentStore, digest))
 }
 
-// openFile opens a release's file by the digest of its uncompressed content.
-func (i Installed) openFile(digest v1.Hash) (*os.File, error) {
+// openReleaseFile opens a release's file by the digest of its uncompressed content.
+func (i Installed) openReleaseFile(digest v1.Hash) (*os.File, error) {
 	dirs, _ := os.ReadDir(i.ReleasesDir)
 	for _, dir := range dirs {
 		// A release that is being written or deleted has no files here.

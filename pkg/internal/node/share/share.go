@@ -127,9 +127,9 @@ func (s *Sharer) tryJoin(blob v1.Descriptor) (t *transfer, joined bool, err erro
 	return t, true, nil
 }
 
-// joinStoreTransfer returns nil unless the blob is coming from the image store. A transfer that reads from a peer is
+// joinTransferFromImageStore returns nil unless the blob is coming from the image store. A transfer that reads from a peer is
 // not offered to others, or two nodes could wait for each other.
-func (s *Sharer) joinStoreTransfer(digest v1.Hash) *transfer {
+func (s *Sharer) joinTransferFromImageStore(digest v1.Hash) *transfer {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if t := s.transfers[digest]; t != nil && t.fromStore.Load() && t.addReader() {

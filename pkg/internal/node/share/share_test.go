@@ -47,7 +47,7 @@ func TestEachBlobCrossesTheUplinkOnceWhenAllNodesAskAtOnce(t *testing.T) {
 		}
 	}
 	require.NoError(t, pulls.Wait())
-	require.Equal(t, total, s.uplink.Load())
+	require.Equal(t, total, s.uplinkBytes.Load())
 }
 
 func TestANewNodeGetsWhatAPeerHasInItsCacheOrInContainerd(t *testing.T) {
@@ -65,7 +65,7 @@ func TestANewNodeGetsWhatAPeerHasInItsCacheOrInContainerd(t *testing.T) {
 	second := s.addNode(2)
 	require.NoError(t, second.pull(cached, cachedData))
 	require.NoError(t, second.pull(layer, layerData))
-	require.Equal(t, cached.Size, s.uplink.Load())
+	require.Equal(t, cached.Size, s.uplinkBytes.Load())
 }
 
 func TestAProgramIsCopiedFromAPeerThatNeverHadItsBlob(t *testing.T) {
@@ -129,7 +129,7 @@ func TestAFaultyPeerOnlyCostsTime(t *testing.T) {
 				}
 			})
 			require.NoError(t, node.pull(nodetest.PutBlob(t, data, s.storeDir), data))
-			require.Equal(t, c.uplink, s.uplink.Load())
+			require.Equal(t, c.uplink, s.uplinkBytes.Load())
 		})
 	}
 }
@@ -140,7 +140,7 @@ func TestAPeerThatStallsInOutagesOfTheUplinkIsKept(t *testing.T) {
 	var attempts atomic.Int64
 	s.addFaultyPeer(2, s.ca, func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodGet && attempts.Add(1) <= maxStalls {
-			s.outage.Store(true)
+			s.failNextStoreRequest.Store(true)
 			<-r.Context().Done()
 		} else {
 			_, _ = w.Write(data)
@@ -150,7 +150,7 @@ func TestAPeerThatStallsInOutagesOfTheUplinkIsKept(t *testing.T) {
 		service.Sharer.Peers.StallTimeout, service.Sharer.Store.StallTimeout = time.Second, time.Second
 	})
 	require.NoError(t, node.pull(blob, data))
-	require.Zero(t, s.uplink.Load())
+	require.Zero(t, s.uplinkBytes.Load())
 }
 
 func TestAForeignDeviceGetsNoRequest(t *testing.T) {
@@ -209,7 +209,7 @@ func TestAClientGetsBytesWhileAPeerDownloadsSlowly(t *testing.T) {
 	gate := make(chan struct{})
 	open := sync.OnceFunc(func() { close(gate) })
 	defer open()
-	s.beforeWrite.Store(new(func(r *http.Request) {
+	s.beforeStoreWrite.Store(new(func(r *http.Request) {
 		if r.Header.Get("Range") == "" {
 			<-gate
 		}
@@ -225,7 +225,7 @@ func TestAClientGetsBytesWhileAPeerDownloadsSlowly(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, data, append(first, rest...))
 	// The node fetches keepAliveBytes at a time from the image store, to hand them to the waiting client one by one.
-	require.Less(t, s.uplink.Load(), blob.Size+10*keepAliveBytes)
+	require.Less(t, s.uplinkBytes.Load(), blob.Size+10*keepAliveBytes)
 }
 
 func TestOtherSitesAndRateLimitsDoNotDownloadForANode(t *testing.T) {
@@ -250,7 +250,7 @@ func TestANodeWithAFullDiskStillPullsAndReportsIt(t *testing.T) {
 	require.NoError(t, full.pull(s.newBlob(1, blobSize)))
 	require.NoError(t, s.addNode(3).pull(s.newBlob(2, blobSize)))
 	require.Equal(t, nodeconfig.ShareDiskFull, full.Problem().Reason)
-	require.EqualValues(t, 2*blobSize, s.uplink.Load())
+	require.EqualValues(t, 2*blobSize, s.uplinkBytes.Load())
 }
 
 func TestAPortInUseIsReportedAndPullsStillWork(t *testing.T) {
@@ -280,7 +280,7 @@ func TestWhatIsLeftOnDiskIsResumedOrRepaired(t *testing.T) {
 		node, blob := s.addNode(2), nodetest.PutBlob(t, data, s.storeDir)
 		require.NoError(t, os.WriteFile(filepath.Join(node.Sharer.Cache.Dir, blob.Digest.Hex+c.suffix), c.content, 0o600))
 		require.NoError(t, node.pull(blob, data), name)
-		require.Equal(t, c.uplink, s.uplink.Load(), name)
+		require.Equal(t, c.uplink, s.uplinkBytes.Load(), name)
 	}
 }
 
@@ -291,7 +291,7 @@ func TestACorruptImageStoreIsDownloadedOnceAndNotCached(t *testing.T) {
 	require.NoError(t, os.WriteFile(store.BlobPath(s.storeDir, blob.Digest), corrupt, 0o644))
 	node := s.addNode(2)
 	require.NoError(t, node.pull(blob, corrupt), "the client must see the corruption, and not retry for ever")
-	require.Equal(t, blob.Size, s.uplink.Load())
+	require.Equal(t, blob.Size, s.uplinkBytes.Load())
 	require.Eventually(t, func() bool { kept, err := os.ReadDir(node.Sharer.Cache.Dir); return err == nil && len(kept) == 0 }, time.Minute, time.Millisecond)
 }
 
@@ -303,10 +303,10 @@ func TestACachedBlobIsUsedOnlyIfItIsIntact(t *testing.T) {
 	require.NoError(t, os.MkdirAll(node.Sharer.Cache.Dir, 0o700))
 	require.NoError(t, os.WriteFile(cached, data, 0o600))
 	require.NoError(t, node.pull(blob, data))
-	require.Zero(t, s.uplink.Load())
+	require.Zero(t, s.uplinkBytes.Load())
 
 	require.NoError(t, os.Truncate(cached, blobSize/2))
 	require.NoError(t, node.pull(blob, data))
-	require.Equal(t, blob.Size, s.uplink.Load())
+	require.Equal(t, blob.Size, s.uplinkBytes.Load())
 	require.NoFileExists(t, cached)
 }

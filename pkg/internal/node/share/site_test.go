@@ -36,12 +36,12 @@ type testSite struct {
 	storeDir string
 	store    nodeconfig.Endpoint
 	port     uint16
-	// uplink counts the bytes of blobs that the image store has sent.
-	uplink atomic.Int64
-	// outage makes the image store's next request fail.
-	outage atomic.Bool
-	// beforeWrite, if set, is called before the image store sends each part of a blob.
-	beforeWrite atomic.Pointer[func(*http.Request)]
+	// uplinkBytes counts the bytes of blobs that the image store has sent.
+	uplinkBytes atomic.Int64
+	// failNextStoreRequest makes the image store's next request fail.
+	failNextStoreRequest atomic.Bool
+	// beforeStoreWrite, if set, is called before the image store sends each part of a blob.
+	beforeStoreWrite atomic.Pointer[func(*http.Request)]
 }
 
 type countingWriter struct {
@@ -51,10 +51,10 @@ type countingWriter struct {
 }
 
 func (w countingWriter) Write(p []byte) (int, error) {
-	if hook := w.site.beforeWrite.Load(); hook != nil {
+	if hook := w.site.beforeStoreWrite.Load(); hook != nil {
 		(*hook)(w.request)
 	}
-	w.site.uplink.Add(int64(len(p)))
+	w.site.uplinkBytes.Add(int64(len(p)))
 	return flushingWriter{w.ResponseWriter}.Write(p)
 }
 
@@ -62,7 +62,7 @@ func newTestSite(t *testing.T) *testSite {
 	s := &testSite{T: t, ca: nodetest.NewCA(t), storeDir: t.TempDir(), port: nodetest.FreePort(t)}
 	store := registry.Handler(nodetest.Log(), registry.OCILayout(s.storeDir))
 	s.store, _ = s.ca.Serve("127.0.0.1:0", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if s.outage.Swap(false) {
+		if s.failNextStoreRequest.Swap(false) {
 			w.WriteHeader(http.StatusBadGateway)
 			return
 		}

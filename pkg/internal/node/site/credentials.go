@@ -88,11 +88,11 @@ func (i Issuer) issue(ctx context.Context, name string) (Credentials, error) {
 		return Credentials{}, err
 	}
 	// A Node that was created again has another UID, and one whose hardware was replaced has joined with another public
-	// key (JoinKeyAnnotation). Both go into the node's Seed, so the earlier machine's Seed is no longer valid.
+	// key (JoinPublicKeyHashAnnotation). Both go into the node's Seed, so the earlier machine's Seed is no longer valid.
 	machines, err := watch.Collection[nodeObject, string]{
 		Client: i.API, Path: "/api/v1/nodes", Selector: url.Values{"labelSelector": {nodeconfig.SiteLabel + "=" + site}},
 		Transform: func(n nodeObject) string {
-			return n.Metadata.UID + "/" + n.Metadata.Annotations[nodeconfig.JoinKeyAnnotation]
+			return n.Metadata.UID + "/" + n.Metadata.Annotations[nodeconfig.JoinPublicKeyHashAnnotation]
 		},
 	}.List(ctx)
 	if err != nil {

@@ -35,7 +35,7 @@ type cluster struct {
 	stores  []nodeconfig.Endpoint
 	port    uint16
 	offline atomic.Bool
-	joinKey atomic.Int32 // b's JoinKeyAnnotation, which changes when its hardware is replaced
+	joinKey atomic.Int32 // b's JoinPublicKeyHashAnnotation, which changes when its hardware is replaced
 }
 
 func newCluster(t *testing.T) *cluster {
@@ -43,7 +43,7 @@ func newCluster(t *testing.T) *cluster {
 	sites := map[string]string{"a": "shop", "b": "shop", "c": "shop", "d": "depot"}
 	node := func(name string) string {
 		joinKey := map[string]int32{"b": c.joinKey.Load()}[name]
-		return fmt.Sprintf(`{"metadata": {"name": %q, "labels": {%q: %q}, "annotations": {%q: "%d"}}}`, name, nodeconfig.SiteLabel, sites[name], nodeconfig.JoinKeyAnnotation, joinKey)
+		return fmt.Sprintf(`{"metadata": {"name": %q, "labels": {%q: %q}, "annotations": {%q: "%d"}}}`, name, nodeconfig.SiteLabel, sites[name], nodeconfig.JoinPublicKeyHashAnnotation, joinKey)
 	}
 	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if name, one := strings.CutPrefix(r.URL.Path, "/api/v1/nodes/"); one {

@@ -22,11 +22,11 @@ func (k KeyPairIdentity) Credentials(roots *x509.CertPool) (Credentials, error) 
 	return Credentials{Certificate: &certificate}, nil
 }
 
-// CertificateOnly is an Identity that fails instead of using a token.
-type CertificateOnly struct{ Identity }
+// IdentityWithoutToken is an Identity that fails instead of using a token.
+type IdentityWithoutToken struct{ Identity }
 
 // Credentials implements Identity.
-func (c CertificateOnly) Credentials(roots *x509.CertPool) (Credentials, error) {
+func (c IdentityWithoutToken) Credentials(roots *x509.CertPool) (Credentials, error) {
 	credentials, err := c.Identity.Credentials(roots)
 	if err == nil && credentials.Certificate == nil {
 		return Credentials{}, errors.New("this host has no certificate yet")

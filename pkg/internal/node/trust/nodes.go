@@ -23,7 +23,7 @@ func (b BetweenNodes) ServerConfig() *tls.Config {
 		if err != nil {
 			return nil, err
 		}
-		own, err := CertificateOnly{b.Identity}.Credentials(roots)
+		own, err := IdentityWithoutToken{b.Identity}.Credentials(roots)
 		if err != nil {
 			return nil, err
 		}
@@ -45,7 +45,7 @@ func (b BetweenNodes) Transport() *http.Transport {
 				if err != nil {
 					return nil, err
 				}
-				own, err := CertificateOnly{b.Identity}.Credentials(roots)
+				own, err := IdentityWithoutToken{b.Identity}.Credentials(roots)
 				return own.Certificate, err
 			},
 		},

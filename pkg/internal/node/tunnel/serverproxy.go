@@ -36,9 +36,9 @@ type ServerProxy struct {
 	Transport http.RoundTripper
 	// CheckRevoked returns an error for a node that is not allowed to have a tunnel.
 	CheckRevoked func(*x509.Certificate) error
-	// CloseOlderAfter is how long a tunnel must last before its node's older tunnels are closed. An agent that
+	// CloseOlderTunnelsAfter is how long a tunnel must last before its node's older tunnels are closed. An agent that
 	// already has a tunnel to this server closes the new one well within that time.
-	CloseOlderAfter time.Duration
+	CloseOlderTunnelsAfter time.Duration
 	// Pods finds the pods in other sites, which the API server reaches through their nodes' tunnels.
 	Pods PodRouter
 	Log  *slog.Logger
@@ -144,7 +144,7 @@ func (p *ServerProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	defer resp.Body.Close()
 	go p.copyFromServer(r.Context(), t, resp.Body, node == self)
-	defer time.AfterFunc(p.CloseOlderAfter, func() { p.closeOlderStreams(node, s) }).Stop()
+	defer time.AfterFunc(p.CloseOlderTunnelsAfter, func() { p.closeOlderStreams(node, s) }).Stop()
 
 	maps.Copy(w.Header(), resp.Header)
 	w.Header().Set(serverCountHeader, strconv.Itoa(servers))

@@ -63,7 +63,7 @@ func startServerProxy(t *testing.T, closeOlderTunnelsAfter time.Duration) *serve
 	transport.HTTP2 = true
 	f.ServerProxy = &ServerProxy{
 		Server: "https://" + inner.Addr().String(), Transport: transport, Pods: &podroute.Router{},
-		CloseOlderAfter: closeOlderTunnelsAfter, Log: nodetest.Log(),
+		CloseOlderTunnelsAfter: closeOlderTunnelsAfter, Log: nodetest.Log(),
 		CheckRevoked: func(*x509.Certificate) error {
 			if f.revoked.Load() {
 				return errors.New("removed")

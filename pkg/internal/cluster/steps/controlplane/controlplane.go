@@ -55,7 +55,7 @@ func (b Builder) StartSteps(controlPlanes []*session.Host, staticPods ...*steps.
 	return slices.Concat([]*steps.Step{
 		provisioner.InstallPrograms(controlPlanes),
 		b.configureAPIServer(controlPlanes),
-		b.pinImages(controlPlanes),
+		b.pinStaticPodImages(controlPlanes),
 		b.recordEtcdDataDir(controlPlanes),
 	}, staticPods, []*steps.Step{
 		provisioner.StartContainerd(controlPlanes),

@@ -40,8 +40,8 @@ func (b Builder) staticPodSettings(h *session.Host) (file []byte, digest string,
 	return file, host.Sum(persistent), err
 }
 
-// pinImages writes kubeadm patches that reference each static pod's image by digest.
-func (b Builder) pinImages(controlPlanes []*session.Host) *steps.Step {
+// pinStaticPodImages writes kubeadm patches that reference each static pod's image by digest.
+func (b Builder) pinStaticPodImages(controlPlanes []*session.Host) *steps.Step {
 	type replace struct {
 		Op    string `json:"op"`
 		Path  string `json:"path"`

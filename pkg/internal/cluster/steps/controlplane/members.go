@@ -100,7 +100,7 @@ func PrepareEtcdStop(ctx context.Context, s *session.Session, h *session.Host) e
 func (b Builder) JoinSteps(h *session.Host) []*steps.Step {
 	target := []*session.Host{h}
 	return slices.Concat(
-		[]*steps.Step{provision.SaveHostState(target), b.CopySharedKeys(target)},
+		[]*steps.Step{provision.SaveHostStateForReset(target), b.CopySharedKeys(target)},
 		b.Steps(target, b.addLearner(target), b.WriteStaticPods(target)),
 		[]*steps.Step{b.promoteLearner(target)},
 		b.FinishSteps(target),

@@ -42,7 +42,7 @@ func GarbageCollect(s *session.Session, keep ...v1.Hash) IndexEdit {
 			return err
 		}
 		reasons := retentionReasons(s.StoredRecord, u.index.ClusterImages, uses)
-		if err := retainForPrograms(ctx, u.store, lists.Filter(u.index.ClusterImages, func(clusterImage store.ClusterImage) bool {
+		if err := retainImagesWithUsedPrograms(ctx, u.store, lists.Filter(u.index.ClusterImages, func(clusterImage store.ClusterImage) bool {
 			return !slices.Contains(keep, clusterImage.Root.Digest) // The images in keep may not be in the store yet.
 		}), uses, reasons); err != nil {
 			return err
@@ -95,9 +95,9 @@ func retentionReasons(r *state.Record, clusterImages []store.ClusterImage, uses 
 	return reasons
 }
 
-// retainForPrograms also retains each cluster image that has the only copy of a program which nodes run or may roll
+// retainImagesWithUsedPrograms also retains each cluster image that has the only copy of a program which nodes run or may roll
 // back to. In uses, a program appears with its blob's digest as the image name.
-func retainForPrograms(ctx context.Context, blobs image.Blobs, clusterImages []store.ClusterImage, uses []kube.ImageUse, reasons map[v1.Hash]string) error {
+func retainImagesWithUsedPrograms(ctx context.Context, blobs image.Blobs, clusterImages []store.ClusterImage, uses []kube.ImageUse, reasons map[v1.Hash]string) error {
 	kept := lists.Filter(clusterImages, func(clusterImage store.ClusterImage) bool { return reasons[clusterImage.Root.Digest] != "" })
 	others := lists.Filter(clusterImages, func(clusterImage store.ClusterImage) bool { return reasons[clusterImage.Root.Digest] == "" })
 	retained := sets.New[v1.Hash]()

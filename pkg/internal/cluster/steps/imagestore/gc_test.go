@@ -44,7 +44,7 @@ func TestUnreadableImageIsRetainedOnlyForProgramFoundNowhereElse(t *testing.T) {
 	// In an ImageUse, a bare digest is a program's blob, and a name is a container image.
 	for used, want := range map[string]string{"a.test/app:1": "", root("2").Digest.String(): "pod"} {
 		reasons := map[v1.Hash]string{}
-		require.NoError(t, retainForPrograms(t.Context(), image.MemoryBlobs{}, unreadable, []kube.ImageUse{{Image: used, UsedBy: "pod"}}, reasons))
+		require.NoError(t, retainImagesWithUsedPrograms(t.Context(), image.MemoryBlobs{}, unreadable, []kube.ImageUse{{Image: used, UsedBy: "pod"}}, reasons))
 		require.Equal(t, want, reasons[unreadable[0].Root.Digest])
 	}
 }

@@ -51,7 +51,7 @@ func Add(ctx context.Context, s *session.Session, ref string, options source.Opt
 		return err
 	}
 	defer found.Close()
-	return AddOpened(ctx, s, found.Containers, found.Blobs)
+	return AddFromBlobs(ctx, s, found.Containers, found.Blobs)
 }
 
 // OpenContainers opens the container images that Add would add.
@@ -70,8 +70,8 @@ func OpenContainers(ctx context.Context, s *session.Session, ref string, options
 	return source.OpenContainers(ctx, ref, options, arches...)
 }
 
-// AddOpened is Add for images that are already open.
-func AddOpened(ctx context.Context, s *session.Session, containers []image.ContainerImage, from image.Blobs) error {
+// AddFromBlobs is Add for images that are already open.
+func AddFromBlobs(ctx context.Context, s *session.Session, containers []image.ContainerImage, from image.Blobs) error {
 	changed, err := editStore(ctx, s, AddContainers(containers, from), GarbageCollect(s))
 	if err == nil {
 		s.Out.Print(lists.Map(containers, func(added image.ContainerImage) string { return addedMessage(added.Name, added.Digest(), changed) })...)
@@ -137,7 +137,7 @@ func List(ctx context.Context, s *session.Session) ([]StoredImage, error) {
 	}
 	index, all := store.Newest(indexes...), []StoredImage{}
 	reasons := retentionReasons(s.StoredRecord, index.ClusterImages, uses)
-	if err := retainForPrograms(ctx, opened, index.ClusterImages, uses, reasons); err != nil {
+	if err := retainImagesWithUsedPrograms(ctx, opened, index.ClusterImages, uses, reasons); err != nil {
 		return nil, err
 	}
 	for _, clusterImage := range index.ClusterImages {

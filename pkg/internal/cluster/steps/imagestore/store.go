@@ -35,7 +35,7 @@ func Open(ctx context.Context, s *session.Session) (Store, error) {
 // Lock takes the cluster lock, and connects to the image store. It returns the lock's context.
 func Lock(ctx context.Context, s *session.Session) (context.Context, Store, error) {
 	if api := s.ManagementInsteadOfSSH(ctx); api != nil {
-		ctx, err := s.LockLease(ctx)
+		ctx, err := s.LockWithoutSSH(ctx)
 		return ctx, OverAPI(s, api), err
 	}
 	ctx, controlPlanes, err := s.LockCluster(ctx)

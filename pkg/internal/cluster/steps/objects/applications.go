@@ -45,7 +45,7 @@ func (b Builder) LoadApplications(ctx context.Context, commandHost *session.Host
 	overrides := render.ApplicationOverrides(record.Spec, commandHost.Host.Host, commandHost.Observed.IP)
 	stored := b.Session.StoredRecord
 	// Only new or changed settings are rejected for merging into a file that the image lacks.
-	overrides.CheckPaths = stored == nil || !equality.Semantic.DeepEqual(stored.Spec.Configs, record.Spec.Configs) ||
+	overrides.RejectMergeIntoMissingFile = stored == nil || !equality.Semantic.DeepEqual(stored.Spec.Configs, record.Spec.Configs) ||
 		!equality.Semantic.DeepEqual(stored.Spec.Application, record.Spec.Application)
 	if a.plan, err = launch.New(ctx, b.Desired.Image, b.Desired.Blobs, commandHost.Observed.Facts.Arch, overrides); err != nil {
 		return nil, nil, err

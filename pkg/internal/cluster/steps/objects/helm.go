@@ -107,7 +107,7 @@ func (a *Applications) planReleaseRepair(p *steps.Plan, app launch.Step, release
 	switch {
 	case !release.IsDeployed():
 		name = stepid.RepairApplication.Named(fmt.Sprintf("drift: reinstall %s, which is %s", release, release.Status))
-	case release.IsFrom(app.InputsDigest):
+	case release.WasInstalledFrom(app.InputsDigest):
 		return false
 	default:
 		action := fmt.Sprintf("drift: revert helm upgrade or rollback of %s", release)

@@ -26,7 +26,7 @@ type DaemonSettings struct {
 	UnsavedAdoptions map[string][]daemons.SettingsAdoption
 	// Applied are the settings of the cluster's current image, and Wanted those of the desired image. Known has
 	// both, and those of the pools' images.
-	Applied, Wanted, Known settings.Set
+	Applied, OfDesiredImage, Known settings.Set
 }
 
 // ReadDaemonSettings reads the daemons and their settings. It changes nothing in the cluster.
@@ -41,7 +41,7 @@ func ReadDaemonSettings(ctx context.Context, api client.Reader, current, desired
 	if err != nil && !errors.Is(err, daemons.ErrNoController) { // Drift repair reinstalls the controller.
 		return nil, err
 	}
-	s := &DaemonSettings{UnsavedAdoptions: map[string][]daemons.SettingsAdoption{}, Applied: before.Settings, Wanted: wanted, Known: slices.Concat(after.Settings, before.Settings)}
+	s := &DaemonSettings{UnsavedAdoptions: map[string][]daemons.SettingsAdoption{}, Applied: before.Settings, OfDesiredImage: wanted, Known: slices.Concat(after.Settings, before.Settings)}
 	for _, d := range running {
 		if !slices.ContainsFunc(slices.Concat(before.Daemons, after.Daemons), func(shipped daemons.Daemon) bool { return shipped.Key() == d.Key() }) {
 			continue
@@ -64,7 +64,7 @@ func ReadDaemonSettings(ctx context.Context, api client.Reader, current, desired
 func (s *DaemonSettings) ProtectedAdoptions() (protected []daemons.SettingsAdoption) {
 	for _, d := range s.Daemons {
 		protected = append(protected, lists.Filter(d.SettingsAdoptions(), func(a daemons.SettingsAdoption) bool {
-			return !a.Ended && s.Wanted.CopyRefOf(a.Original) != a.CopyRef && !slices.Contains(protected, a)
+			return !a.Ended && s.OfDesiredImage.CopyRefOf(a.Original) != a.CopyRef && !slices.Contains(protected, a)
 		})...)
 	}
 	return protected
@@ -80,7 +80,7 @@ func (s *DaemonSettings) isProtected(r settings.Ref) bool {
 func (s *DaemonSettings) alreadyHasDesiredVersion(r settings.Ref) bool {
 	return slices.ContainsFunc(s.Daemons, func(d daemons.Daemon) bool {
 		a := d.SettingsAdoption(r)
-		return a != nil && !a.Ended && a.CopyRef == s.Wanted.CopyRefOf(r) && a.CopyRef != s.Applied.CopyRefOf(r)
+		return a != nil && !a.Ended && a.CopyRef == s.OfDesiredImage.CopyRefOf(r) && a.CopyRef != s.Applied.CopyRefOf(r)
 	})
 }
 

@@ -20,7 +20,7 @@ func TestAdoptedOriginalIsNotUpdatedByChangeOrRollback(t *testing.T) {
 	isSkipped := func(applied, wanted settings.Set, adoptionEnded bool) bool {
 		d := daemons.NewReference(original.Namespace, "agent")
 		require.NoError(t, d.SetSettingsAdoption(daemons.SettingsAdoption{Original: original, CopyRef: good[0].CopyRef, Ended: adoptionEnded}))
-		s := &DaemonSettings{Daemons: []daemons.Daemon{d}, Applied: applied, Wanted: wanted}
+		s := &DaemonSettings{Daemons: []daemons.Daemon{d}, Applied: applied, OfDesiredImage: wanted}
 		return s.isProtected(original) || s.alreadyHasDesiredVersion(original)
 	}
 	// An adopted original is protected from an update to other content while revisions still read it.

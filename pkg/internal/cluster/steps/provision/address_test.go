@@ -66,8 +66,8 @@ func TestNodeWhoseAddressChangesHasTheFilesThatApplyWouldWrite(t *testing.T) {
 			defer cancel()
 			(&address.Watcher{
 				Root: root, SettingsFile: root + nodeconfig.SettingsFile, PodNetworkStateDir: root, SettingsLock: &sync.Mutex{}, Log: slog.New(slog.DiscardHandler),
-				List: func() ([]address.Assigned, error) {
-					return []address.Assigned{{Prefix: netip.MustParsePrefix("10.0.0.2/24"), Interface: "eth0", Up: true}}, nil
+				List: func() ([]address.AssignedAddress, error) {
+					return []address.AssignedAddress{{Prefix: netip.MustParsePrefix("10.0.0.2/24"), Interface: "eth0", Up: true}}, nil
 				},
 				Restart: func(context.Context, []string) error { return nil },
 			}).Run(ctx)

@@ -128,7 +128,7 @@ func (b Builder) setLabelsAndTaints(h *session.Host, node *corev1.Node) {
 	if h.ControlPlane {
 		set[constants.LabelNodeRoleControlPlane] = ""
 	} else {
-		set[nodeconfig.ProgramsLabel] = "managed" // The daemon "programs" selects this label.
+		set[nodeconfig.ManagedProgramsLabel] = "managed" // The daemon "programs" selects this label.
 	}
 	if node.Labels = set; h.ControlPlane {
 		setSchedulable(node, specHost)

@@ -44,7 +44,7 @@ func (b Builder) UploadYurtNode(hosts []*session.Host) *steps.Step {
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
 			if h.Observed.Release == nil {
-				if err := b.prepareDownloads(ctx, h, program(ctx, h)); err != nil {
+				if err := b.prepareSiteDownloads(ctx, h, program(ctx, h)); err != nil {
 					return err
 				}
 			}

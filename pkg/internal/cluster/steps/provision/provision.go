@@ -18,8 +18,8 @@ type Builder struct {
 	Desired *state.Desired
 }
 
-// SaveHostState must run before any change to a host, so that reset can restore the host's original state.
-func SaveHostState(hosts []*session.Host) *steps.Step {
+// SaveHostStateForReset must run before any change to a host, so that reset can restore the host's original state.
+func SaveHostStateForReset(hosts []*session.Host) *steps.Step {
 	return &steps.Step{
 		Name: stepid.SaveHostState.Named("save host state"), Targets: hosts,
 		Done: func(_ context.Context, h *session.Host) (bool, error) { return h.Observed.Managed, nil },
@@ -34,7 +34,7 @@ func (b Builder) NodeSteps(nodes []*session.Host, issueCertificate, register *st
 	configure, install := b.WriteHostConfig(nodes), b.InstallPrograms(nodes)
 	// The host's configuration contains the CA certificate, so it waits for the same steps as the certificate.
 	configure.After, install.After = issueCertificate.After, storeReady
-	return slices.Concat([]*steps.Step{SaveHostState(nodes)}, b.SystemSteps(nodes), []*steps.Step{
+	return slices.Concat([]*steps.Step{SaveHostStateForReset(nodes)}, b.SystemSteps(nodes), []*steps.Step{
 		configure,
 		issueCertificate,
 		b.UploadYurtNode(nodes),

@@ -26,7 +26,7 @@ func TestControlPlaneInAnEdgePoolRunsWorkloadsButIsNoEdgeNode(t *testing.T) {
 	Builder{Desired: &state.Desired{Record: &state.Record{Spec: spec}}}.setLabelsAndTaints(h, node)
 	require.Equal(t, []corev1.Taint{own}, node.Spec.Taints)
 	require.Subset(t, node.Labels, map[string]string{openyurt.NodePoolLabel: "shop", openyurt.EdgeWorkerLabel: "false", constants.LabelNodeRoleControlPlane: ""})
-	require.NotContains(t, node.Labels, nodeconfig.ProgramsLabel) // The daemon "programs" must not select it.
+	require.NotContains(t, node.Labels, nodeconfig.ManagedProgramsLabel) // The daemon "programs" must not select it.
 	require.NotContains(t, node.Labels, corev1.LabelNodeExcludeBalancers)
 
 	setSchedulable(node, &clusterfile.Host{})

@@ -23,9 +23,9 @@ import (
 // maxSitePeers limits the Nodes that are read, possibly over the site's uplink, and the time that dead peers can take.
 const maxSitePeers = 4
 
-// prepareDownloads tells a new node its site and rate limit, which it needs before its Node exists. It also tries to
+// prepareSiteDownloads tells a new node its site and rate limit, which it needs before its Node exists. It also tries to
 // copy yurt-node from a node of that site.
-func (b Builder) prepareDownloads(ctx context.Context, h *session.Host, yurtNode host.File) error {
+func (b Builder) prepareSiteDownloads(ctx context.Context, h *session.Host, yurtNode host.File) error {
 	settings := b.downloadSettings(h)
 	if h.ControlPlane || settings.Site == "" && settings.RateLimit == "" {
 		return nil
