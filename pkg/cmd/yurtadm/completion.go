@@ -32,8 +32,7 @@ func addCompletions(cmd *cobra.Command) {
 		cmd.ValidArgsFunction = nodes
 	case cmd.Use == "delete POOL" || strings.HasPrefix(cmd.Use, "set POOL "):
 		cmd.ValidArgsFunction = pools
-	// The last two are the images of "image diff OLD NEW" and "image rm NAME...".
-	case slices.ContainsFunc(arguments, func(word string) bool { return word == "IMAGE" || word == "OLD" || word == "NAME..." }):
+	case slices.Contains(arguments, "IMAGE"), cmd.CommandPath() == "yurtadm image diff", cmd.CommandPath() == "yurtadm image rm":
 		cmd.ValidArgsFunction = completeImages
 	}
 	for _, child := range cmd.Commands() {

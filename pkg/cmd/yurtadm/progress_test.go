@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -82,6 +83,14 @@ func TestTheShellCompletesClusters(t *testing.T) {
 	out, err = run(t, "__complete", "upgrade", "--cluster", "shops", "--pool", "")
 	require.NoError(t, err)
 	require.Equal(t, noFileCompletion, out, "it has no kubeconfig")
+}
+
+func TestTheShellCompletesImagesOnlyWhereAnImageIsExpected(t *testing.T) {
+	for command, completes := range map[string]bool{"image rm": true, "image diff": true, "image inspect": true, "user remove": false} {
+		cmd, _, err := NewCommand().Find(strings.Fields(command))
+		require.NoError(t, err)
+		require.Equal(t, completes, cmd.ValidArgsFunction != nil, command)
+	}
 }
 
 func TestAnUnreachableAPIErrorHasTheNextStep(t *testing.T) {

@@ -214,6 +214,6 @@ func TestEveryFieldOfTheSpecIsReviewed(t *testing.T) {
 		reflect.TypeFor[clusterfile.Cluster](): reviewed.cluster, reflect.TypeFor[clusterfile.Host](): reviewed.host, reflect.TypeFor[clusterfile.Pool](): reviewed.pool,
 	} {
 		require.ElementsMatch(t, lists.Map(reflect.VisibleFields(kind), func(field reflect.StructField) string { return field.Name }), names,
-			"if a step puts a new field of %s on hosts, add it to that step's Content; then add it to reviewedSpecFields", kind)
+			"if a step puts a new field of %s on hosts, add it to that step's Content; then add it to specFieldsShownInHostContent", kind)
 	}
 }

@@ -203,7 +203,7 @@ func (s *snapshot) progressOf(d daemons.Daemon, subset *apps.SubsetStatus, nodes
 		return truncatedList[nodeProgress]{}
 	}
 	var all []nodeProgress
-	id := d.ID()
+	id := d.ID() // The daemon's short identifier in the labels of its pods.
 	for _, node := range nodes {
 		poolLabels := apps.PoolLabels{}
 		if t := s.findPool(poolOf(node)); t != nil {
