@@ -100,7 +100,7 @@ func (r *checker) checkNode(node *simNode) {
 	r.expect(len(node.Pods) <= 1 || node.surging, 2, "%s runs two pods", node.Name)
 	node.surging = node.surging && (len(node.Pods) > 1 || len(node.State.DaemonSets) > 1)
 	for _, pod := range node.Pods {
-		if node.isWorking(pod) && slices.Contains(node.State.DaemonSets, pod.DaemonSet) {
+		if node.isReallyHealthy(pod) && slices.Contains(node.State.DaemonSets, pod.DaemonSet) {
 			node.down = false
 		}
 	}
@@ -206,9 +206,9 @@ func (r *checker) checkChange(node *simNode, next rollout.State) {
 	case len(node.State.DaemonSets) == 1 && hasCurrentPod && !slices.Equal(next.DaemonSets, node.State.DaemonSets):
 		r.checkMoveStart(node, next, rules)
 	case len(node.State.DaemonSets) == 2 && len(next.DaemonSets) == 1:
-		keptWorks := slices.ContainsFunc(node.Pods, func(pod rollout.Pod) bool { return pod.DaemonSet == next.DaemonSets[0] && node.isWorking(pod) })
+		keptWorks := slices.ContainsFunc(node.Pods, func(pod rollout.Pod) bool { return pod.DaemonSet == next.DaemonSets[0] && node.isReallyHealthy(pod) })
 		removedWorks := slices.ContainsFunc(node.Pods, func(pod rollout.Pod) bool {
-			return pod.DaemonSet != next.DaemonSets[0] && node.isWorking(pod) && pod.Ready
+			return pod.DaemonSet != next.DaemonSets[0] && node.isReallyHealthy(pod) && pod.Ready
 		})
 		r.expect(keptWorks || !removedWorks || next.DaemonSets[0] != node.State.Move.To, 4, "%s loses its old pod before the new one works", node.Name)
 	case len(gained) == 1 && len(node.State.DaemonSets) == 0 && node.State.Move.Stage == "":
@@ -252,14 +252,14 @@ func (r *checker) checkMoveStart(node *simNode, next rollout.State, rules rules)
 		return
 	}
 	r.expect(node.images.Has(imageOf(to)) || (rules.PrePull != nil && !*rules.PrePull), 4, "%s is missing the image of %s", node.Name, to)
-	if rules.awaitsCanary && node.isWorking(old) && old.Ready && node.State.Move.Stage == "" {
+	if rules.awaitsCanary && node.isReallyHealthy(old) && old.Ready && node.State.Move.Stage == "" {
 		trying := rules.count(func(node *simNode) bool {
 			return node.State.Move.To == destination && node.State.Move.Stage != rollout.Removing && node.accepts(destination)
 		})
 		r.expect(trying <= int(status.Failed), 8, "%s moves before %s has passed the canary", node.Name, destination)
 	}
 	switch {
-	case !node.isWorking(old):
+	case !node.isReallyHealthy(old):
 		r.seen["move of a broken node"]++
 	case len(next.DaemonSets) == 2:
 		r.seen["surge"]++

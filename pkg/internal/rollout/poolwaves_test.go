@@ -106,7 +106,7 @@ func (f *fleet) check() {
 		f.checker.expect(len(exposed) <= size+scale(f.Spec.MaxFailedPools), 2, "wave %d has reached %v", wave, sets.List(exposed))
 	}
 	for _, node := range f.nodes {
-		if f.firstWorkedAt.IsZero() && slices.ContainsFunc(node.Pods, func(pod rollout.Pod) bool { return pod.Revision == f.target && node.isWorking(pod) }) {
+		if f.firstWorkedAt.IsZero() && slices.ContainsFunc(node.Pods, func(pod rollout.Pod) bool { return pod.Revision == f.target && node.isReallyHealthy(pod) }) {
 			f.firstWorkedAt = f.now
 		}
 	}

@@ -90,8 +90,8 @@ func (node *simNode) selects(revision string) bool {
 
 func (node *simNode) accepts(revision string) bool { return node.selects(revision) && !node.tainted }
 
-// isWorking reports whether a pod really works, regardless of its status in the API.
-func (node *simNode) isWorking(pod rollout.Pod) bool {
+// isReallyHealthy reports whether a pod really works, regardless of its status in the API.
+func (node *simNode) isReallyHealthy(pod rollout.Pod) bool {
 	return node.wasReady.Has(pod.Name) && !pod.CrashLooping && !pod.Terminating
 }
 
