@@ -48,7 +48,7 @@ func (c *Cluster) DeleteNodes(ctx context.Context, names ...string) error {
 }
 
 // Disconnect takes nodes offline: their Leases are not renewed, and their pods neither start nor stop. The
-// controller manager notices once Options.Lease has passed.
+// controller manager notices once Options.NodeLeaseDuration has passed.
 func (c *Cluster) Disconnect(ctx context.Context, names ...string) error {
 	return c.Label(ctx, uplinkStateLabel, "down", names...)
 }

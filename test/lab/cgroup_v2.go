@@ -45,7 +45,7 @@ func delegateControllers(owner string) error {
 	return err
 }
 
-// undelegateControllers undoes delegate once the last lab under owner is removed.
+// undelegateControllers undoes delegateControllers once the last lab under owner is removed.
 func undelegateControllers(owner string) error {
 	leaf := filepath.Join(owner, leafCgroup)
 	if !slices.Equal(subtree(owner), []string{owner, leaf}) {
