@@ -19,7 +19,7 @@ func ToUTF8WithoutBOM(data []byte) ([]byte, error) {
 	return text, err
 }
 
-// Decode is Convert for a file that must be text. name is used in errors. Other bytes that are not
+// Decode is ToUTF8WithoutBOM for a file that must be text. name is used in errors. Other bytes that are not
 // UTF-8, as in a Latin-1 comment, stay as they are.
 func Decode(name string, data []byte) ([]byte, error) {
 	text, err := ToUTF8WithoutBOM(data)

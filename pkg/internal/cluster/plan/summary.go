@@ -40,7 +40,7 @@ type Change struct {
 	ID     stepid.ID `json:"id"`
 	Action string    `json:"action"`
 	// Needs is the flag or command that the user must use to get this change. This run skips the change.
-	// It may also be NeedsSSH, for a change to a host in a run without SSH. Such a run refuses the whole plan.
+	// It may also be NeedsSSH, for a change that needs SSH in a run without it. Such a run refuses the whole plan.
 	Needs string `json:"needs,omitempty"`
 	// Destructive is true if the change must be confirmed: it removes, wipes or restores something, or it changes which
 	// traffic is allowed or what may run on a control plane.

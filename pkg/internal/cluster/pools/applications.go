@@ -123,7 +123,7 @@ func (snapshot poolsAndDaemons) planApplications(pool daemons.Pool, opts Upgrade
 func newReleaseUpdate(application poolapps.Application, pool daemons.Pool, c *releaseChange) *poolUpdate {
 	settings := application.Settings(pool)
 	wasPinned := settings.Revision != ""
-	// Select returns the name of the revision that the pool gets with that pin, or "none".
+	// SelectRevision returns the name of the revision that the pool gets with that pin, or "none".
 	from, _ := application.SelectRevision(pool, settings.Revision) // The upgrade may be meant to repair an invalid revision.
 	c.edit(&settings)
 	to, _ := application.SelectRevision(pool, settings.Revision)

@@ -65,7 +65,7 @@ func newCachedNode(node *corev1.Node, old *cachedNode) *cachedNode {
 
 // daemonRolloutState returns a daemon's state on the node. adopted is whether the daemon has adopted a DaemonSet.
 //
-// The daemonRolloutState lists the DaemonSets that may run a pod here. Decoding cannot know whether a daemon has adopted one, so it
+// The state lists the DaemonSets that may run a pod here. Decoding cannot know whether a daemon has adopted one, so it
 // lists rollout.AdoptedDaemonSet unless a label excludes it. For a daemon without one, that entry is removed here.
 func (n *cachedNode) daemonRolloutState(id string, adopted bool) rollout.State {
 	state, labelled := n.states[id]

@@ -68,7 +68,7 @@ func (p *proxy) answer(ctx context.Context, conn net.Conn, node string) {
 }
 
 // certificateFor issues a serving certificate for a node's name. It reuses the CA's key pair: a separate key would be
-// no safer, because neither leaves the pod.
+// no safer, because the same process would hold both.
 func (p *proxy) certificateFor(node string) (tls.Certificate, error) {
 	ca := p.ca.Leaf
 	template := &x509.Certificate{NotBefore: ca.NotBefore, NotAfter: ca.NotAfter, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}

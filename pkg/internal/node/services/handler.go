@@ -38,7 +38,7 @@ func (f *watchCache) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// parseSelectors returns whether the client asks for an entry, which may be nil.
+// parseSelectors returns whether the client asks for an object, which may be nil.
 func parseSelectors(r *http.Request) (matches func(*servedObject) bool, err error) {
 	byLabel, labelErr := labels.Parse(r.URL.Query().Get("labelSelector"))
 	byField, fieldErr := fields.ParseSelector(r.URL.Query().Get("fieldSelector"))

@@ -34,7 +34,7 @@ func (e *servedObject) equal(other *servedObject) bool {
 		maps.EqualFunc(e.document, other.document, func(a, b json.RawMessage) bool { return bytes.Equal(a, b) })
 }
 
-// versioned is an entry with the resource version that the watch cache gave it.
+// versioned is a servedObject with the resource version that the watch cache gave it.
 type versioned struct {
 	*servedObject
 	version uint64

@@ -24,8 +24,8 @@ type DaemonSettings struct {
 	Daemons []daemons.Daemon
 	// UnsavedAdoptions has the adoptions that are not stored in the cluster yet, by daemon key.
 	UnsavedAdoptions map[string][]daemons.SettingsAdoption
-	// Applied are the settings of the cluster's current image, and Wanted those of the desired image. Known has
-	// both, and those of the pools' images.
+	// Applied are the settings of the cluster's current image, and OfDesiredImage those of the desired image.
+	// Known has both, and those of the pools' images.
 	Applied, OfDesiredImage, Known settings.Set
 }
 
