@@ -14,8 +14,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
-// newFixes returns the command that lists safety fixes: those that a node gets only by upgrading its own programs.
-func newFixes() *cobra.Command {
+// newPrintSafetyFixes returns the command that lists safety fixes: those that a node gets only by upgrading its own programs.
+func newPrintSafetyFixes() *cobra.Command {
 	return &cobra.Command{
 		Use:   "fixes",
 		Short: "Print the safety fixes included in this build",

@@ -9,7 +9,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
-func newLinkRelease() *cobra.Command {
+func newSymlinkRelease() *cobra.Command {
 	var check bool
 	cmd := &cobra.Command{
 		Use:   "link < RELEASE.json",

@@ -27,7 +27,7 @@ func (f *readyFile) wrap(run func(ready func() error) error) error {
 	return run(func() error { return os.WriteFile(string(*f), nil, 0o644) })
 }
 
-func newReady() *cobra.Command {
+func newReadinessCheck() *cobra.Command {
 	var readiness readyFile
 	cmd := &cobra.Command{
 		Use:   "ready",

@@ -12,7 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-func newRelay() *cobra.Command {
+func newAPIAndDNSRelay() *cobra.Command {
 	var address, socket string
 	cmd := &cobra.Command{
 		Use:   "relay",

@@ -18,8 +18,8 @@ func NewCommand() *cobra.Command {
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	cmd.AddCommand(newServe(), newFetch(), newLinkRelease(), newStage(), newSwitch(), newSettings(), newInstall(), newNetwork(), newRelay(), newReady(), newNetCleanup(), newCheckStore(), newFixes(),
-		newRunScript(), newRebootOnce())
+	cmd.AddCommand(newServe(), newFetch(), newSymlinkRelease(), newStage(), newSwitch(), newApplyHostSettings(), newInstall(),
+		newNetwork(), newAPIAndDNSRelay(), newReadinessCheck(), newNetCleanup(), newCheckStore(), newPrintSafetyFixes(), newRunScript(), newRebootOnce())
 	return cmd
 }
 

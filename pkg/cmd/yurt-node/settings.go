@@ -6,7 +6,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hostsettings"
 )
 
-func newSettings() *cobra.Command {
+func newApplyHostSettings() *cobra.Command {
 	var check bool
 	cmd := &cobra.Command{
 		Use:   "settings",

@@ -66,7 +66,7 @@ func TestTimesFromASkewedNodeClockAreClampedToThePodLifetime(t *testing.T) {
 	}
 }
 
-func TestAMoveLabelIsReadWithAndWithoutNewRestarts(t *testing.T) {
+func TestAMoveLabelIsReadWithAndWithoutRestartsInStage(t *testing.T) {
 	move := rollout.Move{Stage: rollout.Soaking, To: "r123456789", Since: 1798592451, Restarts: 3}
 	// A node label is v1.Stage.To.Since.Restarts.SkipsBudget, where the stage Soaking is written "watched".
 	require.Equal(t, move, decodeMove("v1.watched.r123456789.1798592451.3.false"))
