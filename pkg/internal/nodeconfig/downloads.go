@@ -65,6 +65,9 @@ func ParseRateLimit(text string) (RateLimit, error) {
 		return formatRate(bits), nil
 	}
 	const usage = "use bits per second from 100k to 100G, such as 500k or 10M, or off"
+	if strings.Trim(text, "0123456789") == "" {
+		return "", fmt.Errorf("%.40q lacks the suffix k, M or G: %s", text, usage)
+	}
 	switch unit {
 	case "B", "B/s", "Bps":
 		if isValidRate(8 * bits) {

@@ -17,7 +17,7 @@ func TestARateLimitHasOneCanonicalForm(t *testing.T) {
 }
 
 func TestAnInvalidRateLimitSaysWhatToWrite(t *testing.T) {
-	for text, want := range map[string]string{"10 MB/s": "write 80M", "500kB": "write 4M", "10Mbit/s": "write 10M", "2 Mbps": "write 2M"} {
+	for text, want := range map[string]string{"10 MB/s": "write 80M", "500kB": "write 4M", "10Mbit/s": "write 10M", "2 Mbps": "write 2M", "500000": "lacks the suffix"} {
 		_, err := ParseRateLimit(text)
 		require.ErrorContains(t, err, want, text)
 	}
