@@ -20,7 +20,7 @@ import (
 
 var idleFor = flag.Duration("idle", 5*time.Minute, "how long make bench-edge watches the node")
 
-// TestIdleEdgeNode implements make bench-edge. Like make bench, it prints its targets, and does not fail on a miss.
+// TestIdleEdgeNode implements make bench-edge.
 func TestIdleEdgeNode(t *testing.T) {
 	g := newBenchCluster(t, "cp1", "cp2", "cp3")
 	t.Run("traffic", g.measureIdleNode)
@@ -128,6 +128,7 @@ func (s *testSetup) measureIdleNode(t *testing.T) {
 	fmt.Fprintf(table, "packet headers, short connections\t\t%s\nall\t%.1f MiB\t%s\nyurt-node together\t%.1f MiB\t\n", hourly(otherBytes), totalMemory, hourly(link), yurtNodeMemory)
 	fmt.Fprintln(table, "targets\t60 MiB for yurt-node\t700 kB for all")
 	require.NoError(t, table.Flush())
+	require.Less(t, yurtNodeMemory, 60.0)
 }
 
 type socket struct {
