@@ -179,6 +179,5 @@ func (o *joinOptions) joinSelf(cmd *cobra.Command, controlPlanes string) error {
 			return errors.New("--discovery-token-ca-cert-hash must be sha256: and 64 hexadecimal digits")
 		}
 	}
-	const noHome = "" // Without a directory for yurtadm, only --log-file leaves a log on the machine.
 	return runWithProgress(cmd, noHome, func(out *ui.Progress) error { return o.Run(cmd.Context(), out) })
 }

@@ -43,6 +43,9 @@ func runWithHome(cmd *cobra.Command, work func(session.Home, *ui.Progress) error
 	})
 }
 
+// noHome stands for no directory of yurtadm. Then only --log-file leaves a log on the machine.
+const noHome = ""
+
 // runWithProgress runs work with the progress output, log and trace that the flags select. If no home directory for
 // yurtadm is passed, only --log-file creates a log, so that no files remain on a node after a rejected join or a reset.
 func runWithProgress(cmd *cobra.Command, home session.Home, work func(*ui.Progress) error) (err error) {

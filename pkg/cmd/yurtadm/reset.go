@@ -44,7 +44,6 @@ Without a flag that selects hosts or a cluster, it resets the local machine.`,
 			case conn.isSet() || cmd.Flags().Changed("all"):
 				return errors.New("no hosts were selected, and there is no default\nselect them with --hosts, --pool or --all")
 			default:
-				const noHome = "" // Without a directory for yurtadm, only --log-file leaves a log on the machine.
 				// --yes also allows resetting the local machine if it is a control plane.
 				return runWithProgress(cmd, noHome, func(out *ui.Progress) error {
 					return cluster.ResetSelf(cmd.Context(), o, bool(y), out)

@@ -75,8 +75,7 @@ func backupSource(ctx context.Context, s *session.Session, controlPlanes []*sess
 	var recordErr, indexErr error
 	contents.Record, recordErr = s.StoredRecord.Encode()
 	contents.ImageStoreIndex, indexErr = index.Marshal()
-	const excludeNoMember = 0
-	voter, err := s.FindEtcdVoter(ctx, excludeNoMember)
+	voter, err := s.FindEtcdVoter(ctx, session.ExcludeNoMember)
 	if err := cmp.Or(recordErr, indexErr, err); err != nil {
 		return source, index, err
 	}

@@ -61,7 +61,6 @@ func (s *server) act(w http.ResponseWriter, r *http.Request) {
 	}
 	defer s.actionMu.Unlock()
 	var confirmed *action
-	const noSnapshotShown = 0 // So await returns the latest snapshot of the cluster.
 	if current := s.monitor.await(r.Context(), noSnapshotShown); current != nil && current.Status != nil {
 		confirmed = lists.Find(current.findRollout(r.PostFormValue("rollout")).Actions, func(a *action) bool { return a.Question == r.PostFormValue("question") })
 	}

@@ -98,6 +98,9 @@ func newMonitor(cluster *session.Session, options Options) *monitor {
 	}
 }
 
+// noSnapshotShown makes await return the latest snapshot of the cluster.
+const noSnapshotShown = 0
+
 // await returns the first snapshot of another version than the one shown, or nil if ctx is done before.
 func (m *monitor) await(ctx context.Context, shown int64) *snapshot {
 	for {

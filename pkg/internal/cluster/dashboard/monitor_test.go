@@ -32,7 +32,6 @@ func TestTheClusterIsAskedOnlyWhileSomeoneLooks(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		go m.run(ctx)
-		const noSnapshotShown = 0
 		for range 2 {
 			before := transport.requests.Load()
 			time.Sleep(time.Hour)

@@ -36,8 +36,11 @@ func (s *Session) EtcdHosts() []*Host {
 	return lists.Filter(s.FilterInstalledControlPlanes(s.attemptedHosts()), func(h *Host) bool { return h.Observed.HasEtcdData })
 }
 
-// FindEtcdVoter returns a control plane with a healthy voting etcd member, other than the member with excludedID (0 for
-// none). It retries during a leader election or a short connection loss.
+// ExcludeNoMember is passed in place of a member's ID, to let FindEtcdVoter choose any voting member.
+const ExcludeNoMember = 0
+
+// FindEtcdVoter returns a control plane with a healthy voting etcd member, other than the member with excludedID.
+// It retries during a leader election or a short connection loss.
 func (s *Session) FindEtcdVoter(ctx context.Context, excludedID uint64) (found *Host, err error) {
 	err = await.Until(ctx, "a healthy voting etcd member", 30*time.Second, func(ctx context.Context) error {
 		controlPlanes := s.EtcdHosts()

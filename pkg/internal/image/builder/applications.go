@@ -107,7 +107,6 @@ func readPerPoolFlags(l expandedInstruction, app *image.Application) (err error)
 
 // fetchSources returns the files of each source of an APP.
 func (b *build) fetchSources(ctx context.Context, from *buildContext, sourceArgs []string) (sources [][]inputFile, err error) {
-	const noChecksum = ""
 	for _, source := range sourceArgs {
 		if source, err = trimLocalScheme(source); err != nil {
 			return nil, err

@@ -120,7 +120,6 @@ func separateValues(sources [][]inputFile) (files, values []inputFile, err error
 
 // fetchValues returns the files of --values, which is a comma-separated list.
 func (b *build) fetchValues(ctx context.Context, from *buildContext, list string) (values []inputFile, err error) {
-	const noChecksum = ""
 	for source := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' }) {
 		matches, err := b.fetch(ctx, from, strings.TrimPrefix(source, kubefile.LocalScheme), noChecksum)
 		if err != nil {

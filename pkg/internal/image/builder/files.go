@@ -71,6 +71,9 @@ func (b *build) copyFiles(ctx context.Context, l expandedInstruction) error {
 	return nil
 }
 
+// noChecksum is the checksum of a source for which the Kubefile gives none.
+const noChecksum = ""
+
 // fetch returns the files of a URL or of each path that a glob matches.
 func (b *build) fetch(ctx context.Context, from *buildContext, source, checksum string) ([][]inputFile, error) {
 	if !kubefile.IsURL(source) {

@@ -20,7 +20,7 @@ import (
 
 func TestATrimmedLeaseStaysSmallAndHasTheTimeOfItsLastRenewal(t *testing.T) {
 	ctx := t.Context()
-	cluster, err := kwok.Start(ctx, kwok.Options{WithoutAddon: true, NodeLeaseDuration: time.Hour})
+	cluster, err := kwok.Start(ctx, kwok.Options{WithoutAddon: true})
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		cluster.Stop()

@@ -23,14 +23,11 @@ import (
 // etcdElectionTimeout is long enough for a leader election to finish.
 const etcdElectionTimeout = 30 * time.Second
 
-// excludeNoMember, in place of a member's ID, lets FindEtcdVoter choose any voting member.
-const excludeNoMember = 0
-
 // addLearner adds a new member as a non-voting learner, so that a member which never starts cannot break the quorum.
 func (b Builder) addLearner(controlPlanes []*session.Host) *steps.Step {
 	// The step always runs, because the member's first start needs the peer list that etcd returns.
 	return steps.Always(stepid.AddEtcdLearner.Named("add etcd learner"), controlPlanes, func(ctx context.Context, h *session.Host) error {
-		voter, err := b.Session.FindEtcdVoter(ctx, excludeNoMember)
+		voter, err := b.Session.FindEtcdVoter(ctx, session.ExcludeNoMember)
 		if err != nil {
 			return err
 		}
@@ -48,7 +45,7 @@ func (b Builder) addLearner(controlPlanes []*session.Host) *steps.Step {
 
 func (b Builder) promoteLearner(controlPlanes []*session.Host) *steps.Step {
 	findMember := func(ctx context.Context, h *session.Host) (*session.Host, etcd.Member, error) {
-		voter, err := b.Session.FindEtcdVoter(ctx, excludeNoMember)
+		voter, err := b.Session.FindEtcdVoter(ctx, session.ExcludeNoMember)
 		if err != nil {
 			return nil, etcd.Member{}, err
 		}

@@ -17,7 +17,7 @@ import (
 func (b Builder) ChangeAddressSteps(h *session.Host, member etcd.Member) []*steps.Step {
 	target := []*session.Host{h}
 	update := steps.Always(stepid.UpdateEtcdPeerURL.Named("update etcd peer URL"), target, func(ctx context.Context, h *session.Host) error {
-		voter, err := b.Session.FindEtcdVoter(ctx, excludeNoMember)
+		voter, err := b.Session.FindEtcdVoter(ctx, session.ExcludeNoMember)
 		if err == nil {
 			err = b.Session.CheckLock(ctx)
 		}

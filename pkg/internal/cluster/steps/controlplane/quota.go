@@ -141,8 +141,7 @@ func disarmNoSpaceAlarm(ctx context.Context, s *session.Session, members []*sess
 				fmt.Sprintf("delete objects, or set etcd's %s to %d in the Clusterfile's ClusterConfiguration; then run yurtadm apply again", etcd.QuotaFlag, 2*db.Quota))
 		}
 	}
-	const excludeNoMember = 0
-	voter, err := s.FindEtcdVoter(ctx, excludeNoMember)
+	voter, err := s.FindEtcdVoter(ctx, session.ExcludeNoMember)
 	if err != nil {
 		return err
 	}

@@ -52,7 +52,6 @@ func (b Builder) PlanFeatureLabels(ctx context.Context, p *steps.Plan, current *
 	}
 	changes := describeFeatureLabels(current, b.Desired.Record.Spec, kubeSystem)
 	if step := b.SetFeatureLabels(); len(changes) > 0 {
-		const noHost = ""
 		p.Summary.Add(noHost, lists.Map(changes, stepid.SetFeatureLabels.Named)...)
 		p.AddStage(step.Name, func(ctx context.Context) error { return steps.Do(ctx, b.Session, step) })
 	}
