@@ -218,8 +218,9 @@ func (t *transfer) runExtraSession(ctx, reading context.Context) {
 // writeChunks writes until none is left, and then ends the session.
 func (t *transfer) writeChunks(s *sftpSession) {
 	defer s.close()
-	// A complete file is not opened, because that would create it again if it has just been committed.
-	open := sync.OnceValues(func() (*sftp.File, error) { return s.client.OpenFile(t.partialPath, os.O_WRONLY|os.O_CREATE) })
+	// Only resumeScript creates the partial file. The server of a cancelled session may handle this request after the
+	// upload has finished, and must not create the file again.
+	open := sync.OnceValues(func() (*sftp.File, error) { return s.client.OpenFile(t.partialPath, os.O_WRONLY) })
 	var writers sync.WaitGroup
 	for range chunksPerSession {
 		writers.Go(func() {

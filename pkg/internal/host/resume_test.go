@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -230,6 +231,30 @@ func TestUploadFallsBackWhenSFTPFails(t *testing.T) {
 			require.True(t, r.Host.(sshHost).uploads.noSFTP.Load(), "the next file does not try again")
 		})
 	}
+}
+
+func TestSFTPServerThatWakesAfterTheUploadLeavesNoPartialFile(t *testing.T) {
+	r := newRemoteHost(t, &Dialer{ReadTimeout: 500 * time.Millisecond}, sshdOptions{config: "MaxSessions 20"})
+	wake, exits := r.dir+"/wake", writeFile(t, r.dir+"/exits", "")
+	// The server gets its first request at once, and the request that opens the file only when the test allows it.
+	starts := r.replaceServer(t, `{ dd bs=64K count=1 status=none; until [ -e `+wake+` ]; do sleep 0.1; done; cat; } | "$real"; echo >>`+exits, 0o755)
+	file := newBlob(t, r.dir+"/blob", resumableBytes)
+	require.NoError(t, r.Write(t.Context(), file))
+	writeFile(t, wake, "")
+	require.Eventually(t, func() bool {
+		lines, _ := os.ReadFile(exits)
+		return len(lines) == starts()
+	}, time.Minute, 10*time.Millisecond)
+	requireWritten(t, file)
+}
+
+func TestUploadStartsAgainIfItsPartialFileIsDeleted(t *testing.T) {
+	r := newRemoteHost(t, newDialer(t), sshdOptions{})
+	file := newBlob(t, r.dir+"/blob", resumableBytes)
+	remove := sync.OnceFunc(func() { require.NoError(t, os.Remove(tempPath(file.Path, file.SHA256))) })
+	require.NoError(t, r.Write(t.Context(), withReadHook(file, 0, remove)))
+	requireWritten(t, file)
+	require.False(t, r.Host.(sshHost).uploads.noSFTP.Load())
 }
 
 func TestOnlyMissingChunksAreSent(t *testing.T) {

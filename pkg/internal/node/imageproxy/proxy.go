@@ -98,7 +98,7 @@ func (p *Proxy) pullImage(ctx context.Context, body []byte) cri.Result {
 		case result := <-done:
 			return p.finishPull(ctx, image, result)
 		case <-timeout:
-			if current.downloading.Load() {
+			if !p.Offline() || current.downloading.Load() {
 				continue
 			}
 			if result, ok := p.lastImage(ctx, image); ok {
