@@ -75,7 +75,10 @@ spec:
             - name: helper-pod
               image: {{quote .HelperImage}}
               imagePullPolicy: IfNotPresent
-              volumeMounts: [{name: index, mountPath: /yurtadm-volume-index}]
+              volumeMounts:
+              - {name: index, mountPath: /yurtadm-volume-index}
+              - {name: host, mountPath: /yurtadm-host, readOnly: true, recursiveReadOnly: IfPossible}
+              terminationMessagePolicy: FallbackToLogsOnError
               securityContext:
                 runAsUser: 0
                 allowPrivilegeEscalation: false
@@ -84,6 +87,7 @@ spec:
                 seccompProfile: {type: RuntimeDefault}
             volumes:
             - {name: index, hostPath: {path: {{quote .DefaultDir}}, type: DirectoryOrCreate}}
+            - {name: host, hostPath: {path: /, type: Directory}}
     spec:
       serviceAccountName: local-path-provisioner
       priorityClassName: system-cluster-critical

@@ -83,6 +83,7 @@ func TestSharedCluster(t *testing.T) {
 		subtest{"a node joins through NAT, boots offline and is removed", s.joinsThroughNAT},
 		subtest{"the cluster survives the loss of the first control plane", s.firstControlPlaneFails},
 		subtest{"a claim that names no class gets a local volume", s.claimsGetLocalVolumes},
+		subtest{"a volume waits for a disk that is not mounted", s.volumeWaitsForItsDisk},
 		subtest{"apply --prune removes and resets a node", s.pruneRemovesANode},
 		subtest{"reset removes and resets a node", s.resetRemovesANode},
 		subtest{"restore rolls back to a backup", s.restoreRollsBack},

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -37,6 +38,30 @@ func (s *testSetup) claimsGetLocalVolumes(t *testing.T) {
 	s.kubectl(t, "delete", "pvc", "released")
 	s.kubectl(t, "wait", "pv/"+volume, "--for=delete", "--timeout=2m")
 	require.NotContains(t, s.runOn(t, "edge2", "ls "+volumesDir), "released")
+}
+
+func (s *testSetup) volumeWaitsForItsDisk(t *testing.T) {
+	s.runOn(t, "edge3", "echo tmpfs "+volumesDir+" tmpfs nofail >>/etc/fstab")
+	s.writeToNewVolume(t, "waiting", "edge3")
+	const helperPods = "--namespace=yurtadm-local-storage --field-selector=spec.nodeName=edge3"
+	eventually(t, time.Minute, func() error {
+		if out := s.kubectl(t, strings.Fields("get pods -o jsonpath={..terminated.message} "+helperPods)...); !strings.Contains(out, volumesDir+" is in /etc/fstab but is not mounted") {
+			return fmt.Errorf("the helper pod reports %q", out)
+		}
+		return nil
+	})
+	require.Empty(t, s.runOn(t, "edge3", "ls "+volumesDir))
+
+	s.runOn(t, "edge3", "mount "+volumesDir)
+	// The provisioner would wait two minutes for the failed pod before it retries.
+	s.kubectl(t, strings.Fields("delete pods --wait=false "+helperPods)...)
+	s.kubectl(t, "wait", "pod/waiting", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=2m")
+	require.Equal(t, "paid", s.runOn(t, "edge3", "cat "+volumesDir+"/pvc-*_default_waiting/receipt"))
+
+	volume := s.kubectl(t, "get", "pvc", "waiting", "-o", "jsonpath={.spec.volumeName}")
+	s.kubectl(t, "delete", "pod/waiting", "pvc/waiting")
+	s.kubectl(t, "wait", "pv/"+volume, "--for=delete", "--timeout=2m")
+	s.runOn(t, "edge3", "umount "+volumesDir+"; rmdir "+volumesDir+"; sed -i '$d' /etc/fstab")
 }
 
 // requireVolumeKept checks the output and the result of removing edge4, and then removes what was kept.

@@ -17,6 +17,8 @@ import (
 // symlink there, by which yurtadm reset finds it.
 const indexDir = "/yurtadm-volume-index"
 
+const hostRoot host = "/yurtadm-host"
+
 // volumePrefix starts the name of every directory that the provisioner asks for.
 const volumePrefix = "pvc-"
 
@@ -26,6 +28,9 @@ func main() {
 	flag.String("s", "", "the size, which is not enforced")
 	flag.String("m", "", "the volume mode, which is always Filesystem")
 	flag.Parse()
+	if err := hostRoot.checkMounted(*dir); err != nil {
+		log.Fatal(err)
+	}
 	if err := run(*action, *dir, indexDir); err != nil {
 		log.Fatal(err)
 	}
