@@ -23,7 +23,7 @@ func (h *Host) SetAddress(ctx context.Context, address string) error {
 	}
 	script := fmt.Sprintf("sed -i 's/^[0-9.]* %s$/%s %[1]s/' /etc/hosts", h.Name, address)
 	if h.guest != nil {
-		script += fmt.Sprintf("\ncat >/%s <<END\n%sEND\nsync; networkctl reload", lanNetworkFile, h.lanNetwork())
+		script += fmt.Sprintf("\ncat >/%s <<END\n%sEND\nsync; networkctl reload", networkdConfigFile, h.networkdConfig())
 	}
 	_, err := h.Run(ctx, script)
 	return err

@@ -184,10 +184,10 @@ func (h *Host) connectManagement(pid int) error {
 	return networkNamespaceOf(pid).do(func() error { return bringUp(managementInterface, managementLabIP) })
 }
 
-const lanNetworkFile = "etc/systemd/network/10-lan.network"
+const networkdConfigFile = "etc/systemd/network/10-lan.network"
 
-// lanNetwork returns the content of lanNetworkFile.
-func (h *Host) lanNetwork() string {
+// networkdConfig returns the content of networkdConfigFile.
+func (h *Host) networkdConfig() string {
 	router := h.lan.address(gatewayOctet)
 	return networkFile(hardwareAddress(h.number).String(), h.Address) + fmt.Sprintf("Gateway=%s\nDNS=%[1]s\n", router)
 }

@@ -75,8 +75,8 @@ func (h *Host) createGuestDisk() error {
 	}
 	// The management interface is the lab's own link to the guest, and is unrelated to the management API.
 	if err := errors.Join(
-		makeDirs(h.path("upper"), filepath.Dir(lanNetworkFile)),
-		writeWorldReadable(h.path("upper", lanNetworkFile), h.lanNetwork()),
+		makeDirs(h.path("upper"), filepath.Dir(networkdConfigFile)),
+		writeWorldReadable(h.path("upper", networkdConfigFile), h.networkdConfig()),
 		writeWorldReadable(h.path("upper/etc/systemd/network/10-management.network"), networkFile(managementHardwareAddress, managementGuestIP)),
 	); err != nil {
 		return err

@@ -19,7 +19,7 @@ func TestEveryCommandReportsAMissingEmptyOrExtraArgument(t *testing.T) {
 			case err != nil && accepted:
 				require.Regexp(t, `^(unexpected argument|unknown command) "x"`, err, cmd.CommandPath())
 			case err != nil:
-				require.Regexp(t, `^missing argument [A-Z|.=]+\nusage: `+cmd.CommandPath(), err, cmd.CommandPath())
+				require.Regexp(t, `^missing argument [A-Z_|.=]+\nusage: `+cmd.CommandPath(), err, cmd.CommandPath())
 			}
 			accepted = accepted || err == nil
 		}
@@ -30,7 +30,7 @@ func TestEveryCommandReportsAMissingEmptyOrExtraArgument(t *testing.T) {
 func TestCommandLineErrorsExplainTheMistake(t *testing.T) {
 	t.Setenv("YURTADM_HOME", t.TempDir())
 	for line, want := range map[string]string{
-		"image diff old.tar":              "missing argument NEW\nusage: yurtadm image diff OLD NEW",
+		"image diff old.tar":              "missing argument NEW_IMAGE\nusage: yurtadm image diff OLD_IMAGE NEW_IMAGE",
 		"image diff a b c d":              `unexpected argument "c"`,
 		"status shops":                    "unexpected argument \"shops\"\nusage: yurtadm status",
 		"apply apply.go":                  "put -f before it",

@@ -32,7 +32,7 @@ func addCompletions(cmd *cobra.Command) {
 		cmd.ValidArgsFunction = nodes
 	case cmd.Use == "delete POOL" || strings.HasPrefix(cmd.Use, "set POOL "):
 		cmd.ValidArgsFunction = pools
-	case slices.Contains(arguments, "IMAGE"), cmd.CommandPath() == "yurtadm image diff", cmd.CommandPath() == "yurtadm image rm":
+	case slices.Contains(arguments, "IMAGE..."), slices.Contains(arguments, "IMAGE"), slices.Contains(arguments, "NEW_IMAGE"):
 		cmd.ValidArgsFunction = completeImages
 	}
 	for _, child := range cmd.Commands() {

@@ -16,7 +16,7 @@ import (
 func newImageDiffCommand(sources *source.Options) *cobra.Command {
 	var output outputFormat
 	cmd := &cobra.Command{
-		Use:     "diff OLD NEW",
+		Use:     "diff OLD_IMAGE NEW_IMAGE",
 		Short:   "Show which components differ between two images",
 		Example: "  yurtadm image diff demo-v1.tar demo-v2.tar",
 		Args:    cobra.ExactArgs(2),

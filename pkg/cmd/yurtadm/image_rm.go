@@ -17,7 +17,7 @@ func newImageRemoveCommand(sources *source.Options) *cobra.Command {
 		force bool
 	)
 	cmd := &cobra.Command{
-		Use:     "rm NAME...",
+		Use:     "rm IMAGE...",
 		Short:   "Remove images from the local store, or added images from a cluster's image store",
 		Example: "  yurtadm image rm site:v1\n  yurtadm image rm --store example.com/shop:3.1",
 		Args:    cobra.MinimumNArgs(1),

@@ -81,7 +81,7 @@ func readScript(cmd *cobra.Command, file string) ([]byte, error) {
 func followRun(cmd *cobra.Command, c *session.Session, name string, noWait bool) error {
 	c.Out.Print("Started " + name + ". To check it: yurtadm pool runs show " + name)
 	if noWait {
-		history.NoteRolloutsNotAwaited(cmd.Context())
+		history.NoteNotAwaited(cmd.Context())
 		return nil
 	}
 	return poolruns.Follow(cmd.Context(), c, name, c.Out)

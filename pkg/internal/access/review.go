@@ -44,8 +44,8 @@ func (r Reviewer) Has(ctx context.Context, permission Permission) (bool, error) 
 	return review.Status.Allowed, nil
 }
 
-// ReadPoolLimit returns the pools that the user may upgrade, or nil for all pools.
-func (r Reviewer) ReadPoolLimit(ctx context.Context) (*PoolLimit, error) {
+// ReadAllowedPools returns the pools that the user may upgrade, or nil for all pools.
+func (r Reviewer) ReadAllowedPools(ctx context.Context) (*PoolLimit, error) {
 	if all, err := r.Has(ctx, ReleasePools); all || err != nil {
 		return nil, err
 	}

@@ -16,7 +16,7 @@ const (
 	// HostSettingsFile is the path of the ConfigFile that holds the HostSettings as JSON.
 	HostSettingsFile = "/var/lib/yurtadm/host-settings.json"
 	// PlainFilesDir is the prefix of the paths of a release's plain files. Under it, every version of yurt-node downloads
-	// and verifies them like programs. They are then copied to their real paths.
+	// and verifies them like programs. They are then copied to their destination paths.
 	PlainFilesDir = "/var/lib/yurtadm/plain-files"
 	// RegistryConfigDir is the certs.d directory that yurt-node generates for containerd.
 	RegistryConfigDir = "/var/lib/yurtadm/certs.d"
@@ -66,7 +66,7 @@ func (r Release) hostSettingsIndex() int {
 	return slices.IndexFunc(r.Settings, func(file ConfigFile) bool { return file.Path == HostSettingsFile })
 }
 
-// PlainFiles returns the release's plain files, with their real paths.
+// PlainFiles returns the release's plain files, with their destination paths.
 func (r Release) PlainFiles() (files []image.File) {
 	for _, file := range r.Files {
 		if relative, found := strings.CutPrefix(file.Path, PlainFilesDir+"/"); found {

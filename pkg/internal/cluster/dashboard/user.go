@@ -39,7 +39,7 @@ func identify(ctx context.Context, cluster *session.Session, options Options) (u
 	if err != nil {
 		return u, err
 	}
-	u.poolLimit, err = reviewer.ReadPoolLimit(ctx)
+	u.poolLimit, err = reviewer.ReadAllowedPools(ctx)
 	u.ReadOnly = u.ReadOnly || u.poolLimit.IsEmpty()
 	return u, err
 }

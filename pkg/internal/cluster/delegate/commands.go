@@ -31,14 +31,14 @@ func releaserAPI(ctx context.Context, s *session.Session) (*management.Client, e
 	if err != nil {
 		return nil, err
 	}
-	if allowedPools, err := reviewer.ReadPoolLimit(ctx); err != nil || allowedPools.IsEmpty() {
+	if allowedPools, err := reviewer.ReadAllowedPools(ctx); err != nil || allowedPools.IsEmpty() {
 		return nil, err
 	}
 	return s.Management(ctx)
 }
 
-// choose calls remote for a releaser, and local for other users.
-func choose(ctx context.Context, s *session.Session, local func() error, remote func(*management.Client) error) error {
+// runOrDelegate calls remote for a releaser, and local for other users.
+func runOrDelegate(ctx context.Context, s *session.Session, local func() error, remote func(*management.Client) error) error {
 	api, err := releaserAPI(ctx, s)
 	if err != nil {
 		return err
@@ -71,7 +71,7 @@ func newCommand(selection pools.Selection, scope pools.Scope, noWait bool) manag
 
 // Upgrade is pools.Upgrade.
 func Upgrade(ctx context.Context, s *session.Session, opts pools.UpgradeOptions) error {
-	return choose(ctx, s, func() error { return pools.Upgrade(ctx, s, opts) }, func(api *management.Client) error {
+	return runOrDelegate(ctx, s, func() error { return pools.Upgrade(ctx, s, opts) }, func(api *management.Client) error {
 		if opts.ImageKey != "" {
 			return failure.Refuse("permission denied: a releaser may not set the cluster's image key", "omit --image-key, or ask a user with the role "+access.Admin.ClusterRole())
 		}
@@ -121,19 +121,19 @@ func ChangeRollouts(ctx context.Context, s *session.Session, selection pools.Sel
 	}
 	command := newCommand(selection, scope, noWait)
 	command.Rollout = &change
-	return choose(ctx, s, local, func(api *management.Client) error { return run(ctx, s, api, command) })
+	return runOrDelegate(ctx, s, local, func(api *management.Client) error { return run(ctx, s, api, command) })
 }
 
 // RequestNodeUpdate is pools.RequestNodeUpdate.
 func RequestNodeUpdate(ctx context.Context, s *session.Session, node, daemon string) error {
-	return choose(ctx, s, func() error { return pools.RequestNodeUpdate(ctx, s, node, daemon) }, func(api *management.Client) error {
+	return runOrDelegate(ctx, s, func() error { return pools.RequestNodeUpdate(ctx, s, node, daemon) }, func(api *management.Client) error {
 		return run(ctx, s, api, management.Command{Daemon: daemon, RequestNode: &management.RequestNode{Node: node}})
 	})
 }
 
 // SetValues is pools.SetValues.
 func SetValues(ctx context.Context, s *session.Session, pool string, changes []clusterfile.ValueChange, noWait bool) error {
-	return choose(ctx, s, func() error { return pools.SetValues(ctx, s, pool, changes, noWait) }, func(api *management.Client) error {
+	return runOrDelegate(ctx, s, func() error { return pools.SetValues(ctx, s, pool, changes, noWait) }, func(api *management.Client) error {
 		arguments := lists.Map(changes, clusterfile.ValueChange.Argument)
 		return run(ctx, s, api, management.Command{Pools: []string{pool}, NoWait: noWait, SetValues: &management.SetValues{Changes: arguments}})
 	})
@@ -141,7 +141,7 @@ func SetValues(ctx context.Context, s *session.Session, pool string, changes []c
 
 // AddImages is imagestore.Add.
 func AddImages(ctx context.Context, s *session.Session, ref string, options source.Options, arches []string) error {
-	return choose(ctx, s, func() error { return imagestore.Add(ctx, s, ref, options, arches) }, func(api *management.Client) error {
+	return runOrDelegate(ctx, s, func() error { return imagestore.Add(ctx, s, ref, options, arches) }, func(api *management.Client) error {
 		command := management.Command{AddImages: &management.AddImages{}}
 		if err := api.Authorize(ctx, command); err != nil { // Before anything is pulled.
 			return err

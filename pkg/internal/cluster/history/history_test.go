@@ -58,9 +58,9 @@ func begin(ctx context.Context) error {
 func TestAnEntryIsWrittenBeforeTheChangeAndCompletedAfterIt(t *testing.T) {
 	for want, work := range map[Result]func(context.Context, context.CancelFunc) error{
 		Succeeded:      func(context.Context, context.CancelFunc) error { return nil },
-		RolloutStarted: func(ctx context.Context, _ context.CancelFunc) error { NoteRolloutsNotAwaited(ctx); return ctx.Err() },
+		RolloutStarted: func(ctx context.Context, _ context.CancelFunc) error { NoteNotAwaited(ctx); return ctx.Err() },
 		Failed: func(ctx context.Context, _ context.CancelFunc) error {
-			NoteRolloutsNotAwaited(ctx)
+			NoteNotAwaited(ctx)
 			return errors.New("injected")
 		},
 		Interrupted: func(ctx context.Context, cancel context.CancelFunc) error { cancel(); return ctx.Err() },

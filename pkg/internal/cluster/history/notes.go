@@ -48,8 +48,8 @@ func NoteClusterImage(ctx context.Context, image state.ImageRef) {
 	update(ctx, func(r *recorder) { r.notes.wholeCluster, r.notes.image = true, newImage(image) })
 }
 
-// NoteRolloutsNotAwaited notes that the command starts rollouts, and does not wait for their result.
-func NoteRolloutsNotAwaited(ctx context.Context) {
+// NoteNotAwaited notes that the command starts rollouts or a script run, and does not wait for the result.
+func NoteNotAwaited(ctx context.Context) {
 	update(ctx, func(r *recorder) { r.notes.noWait = true })
 }
 

@@ -129,7 +129,7 @@ func (s *server) open(ctx context.Context, c *caller, config *rest.Config, out i
 
 // requireReleaser returns the pools that the caller may release to, or an error if there are none.
 func (c *caller) requireReleaser(ctx context.Context, action string) (*access.PoolLimit, error) {
-	limit, err := c.ReadPoolLimit(ctx)
+	limit, err := c.ReadAllowedPools(ctx)
 	if err == nil && limit.IsEmpty() {
 		err = limit.CheckAllPools(action)
 	}

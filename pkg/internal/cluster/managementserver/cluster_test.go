@@ -133,7 +133,7 @@ func startCluster(t *testing.T) *testCluster {
 	}()
 	mux := http.NewServeMux()
 	mux.Handle("/", managementproxy.New(socket, nodetest.Log()))
-	(&remotelink.Hub{CheckRevoked: func(*x509.Certificate) error { return nil }, Log: nodetest.Log()}).Register(t.Context(), mux)
+	(&remotelink.Server{CheckRevoked: func(*x509.Certificate) error { return nil }, Log: nodetest.Log()}).Register(t.Context(), mux)
 	yurtNodeAddress, _ := c.ca.Serve("127.0.0.1:0", mux)
 	c.storeProxy = c.forward(nodeconfig.StorePort, yurtNodeAddress.String())
 	c.install()

@@ -72,7 +72,7 @@ type poolUpdater struct {
 func (r *poolUpdater) run(ctx context.Context, plans []poolPlan) error {
 	r.startTime = time.Now()
 	if r.noWait && slices.ContainsFunc(plans, poolPlan.isRolling) {
-		history.NoteRolloutsNotAwaited(ctx)
+		history.NoteNotAwaited(ctx)
 	}
 	if r.waves != nil {
 		var err error

@@ -62,7 +62,7 @@ func SetValues(ctx context.Context, s *session.Session, name string, changes []c
 	}
 
 	if history.NotePools(ctx, name); noWait && len(affected) > 0 {
-		history.NoteRolloutsNotAwaited(ctx)
+		history.NoteNotAwaited(ctx)
 	}
 	var editErr error
 	if err := s.EditRecord(ctx, func(r *state.Record) {

@@ -73,7 +73,7 @@ func (c *Collector) pass(ctx context.Context) error {
 	unused := map[string]fs.FileInfo{}
 	defer func() { c.unused = unused }()
 	return walk(c.Dir, func(path string, entry fs.DirEntry) error {
-		parts := strings.Split(strings.TrimPrefix(path, c.Dir+"/"), "/") // COMPONENT/RESOURCE/[NAMESPACE/]NAME
+		parts := strings.Split(strings.TrimPrefix(path, c.Dir+"/"), "/") // CLIENT/RESOURCE/[NAMESPACE/]NAME
 		// The directory of a resource must stay even if it is empty: it records that the list was empty.
 		if len(parts) < 3 || parts[0] == internalDir || strings.Contains("/"+strings.Join(parts, "/"), "/"+backupPrefix) {
 			return nil

@@ -1,8 +1,9 @@
 // Package hubcache maintains yurthub's disk cache. It removes what no offline boot needs, and repairs what a power
 // failure or yurthub itself has lost.
 //
-// The cache has one JSON file for each object: COMPONENT/RESOURCE.VERSION.GROUP/[NAMESPACE/]NAME. While yurthub
-// replaces a file or a directory, the old one has the prefix "tmp_". At its start, yurthub restores all of those.
+// The cache has one JSON file for each object and each client, such as the kubelet:
+// CLIENT/RESOURCE.VERSION.GROUP/[NAMESPACE/]NAME. While yurthub replaces a file or a directory, the old one has the
+// prefix "tmp_". At its start, yurthub restores all of those.
 package hubcache
 
 import (

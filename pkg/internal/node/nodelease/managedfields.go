@@ -56,7 +56,7 @@ func TrimManagedFields(ctx context.Context, api watch.Client, node string) {
 }
 
 func trim(ctx context.Context, api watch.Client, node string) error {
-	path := leasesPath + url.PathEscape(node)
+	path := PathPrefix + url.PathEscape(node)
 	current, err := watch.Get[lease](ctx, api, path)
 	entries := current.Metadata.ManagedFields
 	if err != nil || len(entries) == 0 || len(entries) == 1 && string(entries[0].Fields) == renewTimeOnly {

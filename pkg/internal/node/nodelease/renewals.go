@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-const leasesPath = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"
+// PathPrefix and a node's name are the API path of its Lease.
+const PathPrefix = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"
 
 // Observer is an http.RoundTripper that reports the result of each renewal of a node's Lease.
 type Observer struct {
@@ -17,7 +18,7 @@ type Observer struct {
 // RoundTrip implements http.RoundTripper.
 func (o Observer) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := o.Next.RoundTrip(req)
-	if req.Method == http.MethodPut && strings.HasPrefix(req.URL.Path, leasesPath) {
+	if req.Method == http.MethodPut && strings.HasPrefix(req.URL.Path, PathPrefix) {
 		o.OnRenewal(err == nil && resp.StatusCode == http.StatusOK)
 	}
 	return resp, err

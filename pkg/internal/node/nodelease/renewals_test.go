@@ -26,10 +26,10 @@ func TestOnlyRenewalsAreReportedAndOnlyOKIsASuccess(t *testing.T) {
 		require.Equal(t, failure, err)
 		require.NoError(t, resp.Body.Close())
 	}
-	send(http.MethodGet, leasesPath+"box", http.StatusOK, nil)
+	send(http.MethodGet, PathPrefix+"box", http.StatusOK, nil)
 	send(http.MethodPut, "/api/v1/nodes/box", http.StatusOK, nil)
-	send(http.MethodPut, leasesPath+"box", http.StatusOK, nil)
-	send(http.MethodPut, leasesPath+"box", http.StatusInternalServerError, nil)
-	send(http.MethodPut, leasesPath+"box", http.StatusOK, context.DeadlineExceeded)
+	send(http.MethodPut, PathPrefix+"box", http.StatusOK, nil)
+	send(http.MethodPut, PathPrefix+"box", http.StatusInternalServerError, nil)
+	send(http.MethodPut, PathPrefix+"box", http.StatusOK, context.DeadlineExceeded)
 	require.Equal(t, []bool{true, false, false}, reported)
 }

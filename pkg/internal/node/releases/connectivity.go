@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"net/url"
 	"time"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/nodelease"
 )
 
 const (
@@ -64,7 +66,7 @@ func (a APIChecker) CheckConnectivity(ctx context.Context, since time.Time) (con
 		status, _, _ := a.get(ctx, a.LocalURL+"/livez?exclude=etcd")
 		connectivity.LocalAPIServer = status == http.StatusOK
 	}
-	status, body, err := a.get(ctx, a.URL+"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"+url.PathEscape(a.Node))
+	status, body, err := a.get(ctx, a.URL+nodelease.PathPrefix+url.PathEscape(a.Node))
 	if err != nil {
 		return connectivity, err
 	}

@@ -22,10 +22,10 @@ const (
 	maxDiagnosticsBytes = 32 << 20
 )
 
-// ErrNoLink means that a node responds through none of the hubs, which are the control planes' ends of the links.
+// ErrNoLink means that a node responds through none of the servers, which are the control planes' ends of the links.
 var ErrNoLink = errors.New("the node has no link to a control plane")
 
-// Node is a client of one node, through the hub that has its link.
+// Node is a client of one node, through the server that has its link.
 type Node struct {
 	// Host has the node's boot ID.
 	remote.Host
@@ -33,24 +33,24 @@ type Node struct {
 	transport http.RoundTripper
 }
 
-// Find asks all hubs for a node at once. transport must use HTTP/2, and the certificate of nodeconfig.KubeletClientUser.
-func Find(ctx context.Context, transport http.RoundTripper, hubs []nodeconfig.Endpoint, name string) (*Node, error) {
+// Find asks all servers for a node at once. transport must use HTTP/2, and the certificate of nodeconfig.KubeletClientUser.
+func Find(ctx context.Context, transport http.RoundTripper, servers []nodeconfig.Endpoint, name string) (*Node, error) {
 	ctx, cancel := context.WithTimeout(ctx, findTimeout)
 	defer cancel()
-	found, failed := make(chan *Node, len(hubs)), make(chan error, len(hubs))
-	for _, hub := range hubs {
+	found, failed := make(chan *Node, len(servers)), make(chan error, len(servers))
+	for _, server := range servers {
 		go func() {
-			n := &Node{url: "https://" + hub.String() + remote.NodesPath + url.PathEscape(name), transport: transport}
+			n := &Node{url: "https://" + server.String() + remote.NodesPath + url.PathEscape(name), transport: transport}
 			var err error
 			if n.Host, err = get[remote.Host](ctx, n, remote.HostPath, maxHostInfoBytes); err == nil {
 				found <- n
 			} else {
-				failed <- fmt.Errorf("  %s: %w", hub.Host, err)
+				failed <- fmt.Errorf("  %s: %w", server.Host, err)
 			}
 		}()
 	}
 	errs := []error{ErrNoLink}
-	for range hubs {
+	for range servers {
 		select {
 		case n := <-found:
 			return n, nil

@@ -29,12 +29,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/remote"
 )
 
-// testCluster has two control planes, and the node a with a link to the first. A Hub is a control plane's
+// testCluster has two control planes, and the node a with a link to the first. A Server is a control plane's
 // end of a link, and an Agent is the node's.
 type testCluster struct {
 	*testing.T
 	ca                            *nodetest.CA
-	hubs                          []*Hub
+	servers                       []*Server
 	endpoints                     []nodeconfig.Endpoint
 	stops                         []func()
 	bin                           string // the node's PATH, with fake systemd tools
@@ -44,7 +44,7 @@ type testCluster struct {
 func startCluster(t *testing.T) *testCluster {
 	c := &testCluster{T: t, ca: nodetest.NewCA(t), bin: nodetest.FakeSystemdPath(t)}
 	for range 2 {
-		hub := &Hub{Log: nodetest.Log(), CheckRevoked: func(*x509.Certificate) error {
+		server := &Server{Log: nodetest.Log(), CheckRevoked: func(*x509.Certificate) error {
 			if c.isRevoked.Load() {
 				return errors.New("it was removed")
 			}
@@ -52,9 +52,9 @@ func startCluster(t *testing.T) *testCluster {
 		}}
 		ctx, cancel := context.WithCancel(t.Context())
 		mux := http.NewServeMux()
-		hub.Register(ctx, mux)
+		server.Register(ctx, mux)
 		endpoint, stop := c.ca.Serve("127.0.0.1:0", mux)
-		c.hubs, c.endpoints, c.stops = append(c.hubs, hub), append(c.endpoints, endpoint), append(c.stops, func() { stop(); cancel() })
+		c.servers, c.endpoints, c.stops = append(c.servers, server), append(c.endpoints, endpoint), append(c.stops, func() { stop(); cancel() })
 	}
 	go c.agent(c.ca.KubeletTransport()).Run(t.Context())
 	c.await(c.endpoints[0])
@@ -82,10 +82,10 @@ func (c *testCluster) as(user string, groups ...string) *trust.Transport {
 	return &trust.Transport{CAFile: c.ca.File, Identity: trust.KeyPairIdentity{CertFile: file, KeyFile: file}, HTTP2: true}
 }
 
-func (c *testCluster) await(hubs ...nodeconfig.Endpoint) (node *Node) {
+func (c *testCluster) await(servers ...nodeconfig.Endpoint) (node *Node) {
 	transport := c.as(nodeconfig.KubeletClientUser)
 	require.Eventually(c, func() bool {
-		node, _ = Find(c.Context(), transport, hubs, "a")
+		node, _ = Find(c.Context(), transport, servers, "a")
 		return node != nil
 	}, time.Minute, 10*time.Millisecond)
 	return node
@@ -140,7 +140,7 @@ func TestRevocationEndsSessionsAndRefusesNewLinks(t *testing.T) {
 	c := startCluster(t)
 	revoke := onWrite(func(string) {
 		c.isRevoked.Store(true)
-		c.hubs[0].CloseRevoked()
+		c.servers[0].CloseRevoked()
 	})
 	err := c.await(c.endpoints...).Run(t.Context(), command("sh", "-c", "echo started; sleep 60"), remote.Streams{Stdout: revoke})
 	require.ErrorIs(t, err, remote.ErrConnectionLost)
@@ -182,10 +182,10 @@ func TestAnIdleLinkOnlyPingsAndIsReopenedAfterANATTimeout(t *testing.T) {
 	var forwarded atomic.Int64
 	mappings := make(chan *atomic.Bool, 100)
 	go relay.Accept(t.Context(), listener, nodetest.Log(), func(node net.Conn) {
-		if hub, err := net.Dial("tcp", c.endpoints[1].String()); err == nil {
+		if server, err := net.Dial("tcp", c.endpoints[1].String()); err == nil {
 			isLost := &atomic.Bool{}
 			mappings <- isLost
-			relay.CopyBothWays(t.Context(), natConn{node, &forwarded, isLost}, natConn{hub, &forwarded, isLost})
+			relay.CopyBothWays(t.Context(), natConn{node, &forwarded, isLost}, natConn{server, &forwarded, isLost})
 		}
 	})
 	agent := c.agent(c.ca.KubeletTransport())

@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/node/nodelease"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/systemd"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
@@ -44,7 +45,7 @@ func (c *fakeCluster) server(t *testing.T) Server {
 	var issued []byte
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /api/v1/nodes/till", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "{}") })
-	mux.HandleFunc("GET "+leasePath+"till", func(w http.ResponseWriter, _ *http.Request) {
+	mux.HandleFunc("GET "+nodelease.PathPrefix+"till", func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprintf(w, `{"metadata": {"managedFields": [{"time": %q}]}, "spec": {"renewTime": "2999-01-01T00:00:00.000000Z"}}`, c.lastContact.Format(time.RFC3339))
 	})
 	mux.HandleFunc("POST "+csrPath, func(w http.ResponseWriter, r *http.Request) {

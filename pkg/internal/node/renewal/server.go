@@ -13,14 +13,14 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/node/nodelease"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 const (
-	csrPath   = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
-	leasePath = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"
+	csrPath = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 	// issueTimeout is below the time for which a node waits for a response.
 	issueTimeout = 12 * time.Second
 )
@@ -114,7 +114,7 @@ func (s Server) authorize(ctx context.Context, old *x509.Certificate, node strin
 	} else if err != nil {
 		return err
 	}
-	heartbeat, err := watch.Get[lease](ctx, s.Admin, leasePath+url.PathEscape(node))
+	heartbeat, err := watch.Get[lease](ctx, s.Admin, nodelease.PathPrefix+url.PathEscape(node))
 	if err != nil && !errors.Is(err, watch.ErrNotFound) {
 		return err
 	}

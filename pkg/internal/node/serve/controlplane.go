@@ -49,7 +49,7 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 	mux.Handle("POST "+tunnel.ConnectPath, s.tunnelServerProxy)
 	mux.HandleFunc("POST "+nodeconfig.AuthorizePath, s.revokedNodes.Authorize)
 	mux.Handle("GET "+site.CredentialsPath, site.Issuer{SecretFile: s.host.SiteSecret, API: s.adminAPI, CheckRevoked: s.revokedNodes.Check})
-	links := &remotelink.Hub{CheckRevoked: s.revokedNodes.Check, Log: s.log}
+	links := &remotelink.Server{CheckRevoked: s.revokedNodes.Check, Log: s.log}
 	links.Register(ctx, mux)
 	server := s.httpServer(mux)
 	tunnel.ConfigureServer(server)

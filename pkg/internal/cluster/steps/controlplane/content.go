@@ -5,8 +5,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 )
 
-// Content returns what a control plane's steps render from the spec and the image. A step that reads more of Desired
-// must add that here.
+// Content returns what a control plane's steps render from the spec and the image. A step that reads more of the
+// desired state must add that here.
 func (b Builder) Content(h *session.Host) *steps.HostContent {
 	content := b.provision().Content(h)
 	_, staticPods, err := b.staticPodSettings(h)

@@ -17,8 +17,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/remote"
 )
 
-// Hub is a control plane's end of the nodes' links.
-type Hub struct {
+// Server is a control plane's end of the nodes' links.
+type Server struct {
 	// CheckRevoked returns an error for a node that is not allowed to have a link.
 	CheckRevoked func(*x509.Certificate) error
 	Log          *slog.Logger
@@ -33,33 +33,33 @@ type link struct {
 	close       context.CancelFunc
 }
 
-// Register adds the hub's paths to the mux of a TLS server that verifies client certificates. The links are closed when
+// Register adds the server's paths to the mux of a TLS server that verifies client certificates. The links are closed when
 // ctx ends.
-func (h *Hub) Register(ctx context.Context, mux *http.ServeMux) {
-	mux.HandleFunc("GET "+remote.LinkPath, func(w http.ResponseWriter, r *http.Request) { h.accept(ctx, w, r) })
-	mux.HandleFunc(remote.NodesPath+"{node}/{path}", h.forward)
+func (s *Server) Register(ctx context.Context, mux *http.ServeMux) {
+	mux.HandleFunc("GET "+remote.LinkPath, func(w http.ResponseWriter, r *http.Request) { s.accept(ctx, w, r) })
+	mux.HandleFunc(remote.NodesPath+"{node}/{path}", s.forward)
 }
 
 // CloseRevoked closes the links that CheckRevoked now rejects.
-func (h *Hub) CloseRevoked() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, l := range h.links {
-		if h.CheckRevoked(l.certificate) != nil {
+func (s *Server) CloseRevoked() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, l := range s.links {
+		if s.CheckRevoked(l.certificate) != nil {
 			l.close()
 		}
 	}
 }
 
 // accept returns when the link has ended.
-func (h *Hub) accept(ctx context.Context, w http.ResponseWriter, r *http.Request) {
+func (s *Server) accept(ctx context.Context, w http.ResponseWriter, r *http.Request) {
 	certificate := trust.PeerCertificate(r)
 	node, isNode := trust.NodeName(certificate)
 	if !isNode {
 		http.Error(w, "a link requires a kubelet's client certificate", http.StatusForbidden)
 		return
 	}
-	if err := h.CheckRevoked(certificate); err != nil {
+	if err := s.CheckRevoked(certificate); err != nil {
 		http.Error(w, err.Error(), http.StatusForbidden)
 		return
 	}
@@ -75,20 +75,20 @@ func (h *Hub) accept(ctx context.Context, w http.ResponseWriter, r *http.Request
 	// The node then opens a link with its renewed certificate.
 	ctx, cancel := context.WithTimeout(ctx, time.Until(certificate.NotAfter))
 	defer cancel()
-	client, err := reverse(ctx, &conn{Conn: hijacked, reader: hijacked, onClose: cancel})
+	client, err := completeUpgrade(ctx, &conn{Conn: hijacked, reader: hijacked, onClose: cancel})
 	if err != nil {
 		return
 	}
 	l := &link{certificate, client, cancel}
-	h.add(node, l)
-	defer h.remove(node, l)
-	if h.CheckRevoked(certificate) == nil { // CloseRevoked may have run since the first check.
+	s.add(node, l)
+	defer s.remove(node, l)
+	if s.CheckRevoked(certificate) == nil { // CloseRevoked may have run since the first check.
 		<-ctx.Done()
 	}
 }
 
-// reverse completes the upgrade, and starts an HTTP/2 client on the connection.
-func reverse(ctx context.Context, upgraded net.Conn) (*http.ClientConn, error) {
+// completeUpgrade switches protocols, and starts an HTTP/2 client on the connection.
+func completeUpgrade(ctx context.Context, upgraded net.Conn) (*http.ClientConn, error) {
 	if _, err := io.WriteString(upgraded, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+upgradeProtocol+"\r\n\r\n"); err != nil {
 		return nil, err
 	}
@@ -101,38 +101,38 @@ func reverse(ctx context.Context, upgraded net.Conn) (*http.ClientConn, error) {
 }
 
 // add closes the node's older link, which is dead if the node has lost power or its NAT mapping.
-func (h *Hub) add(node string, l *link) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if older := h.links[node]; older != nil {
+func (s *Server) add(node string, l *link) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if older := s.links[node]; older != nil {
 		older.close()
 	}
-	if h.links == nil {
-		h.links = map[string]*link{}
+	if s.links == nil {
+		s.links = map[string]*link{}
 	}
-	h.links[node] = l
+	s.links[node] = l
 }
 
-func (h *Hub) remove(node string, l *link) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.links[node] == l {
-		delete(h.links, node)
+func (s *Server) remove(node string, l *link) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.links[node] == l {
+		delete(s.links, node)
 	}
 }
 
 // forward requires a certificate whose key never leaves a control plane. With an administrator's certificate, a user
 // could bypass the management API, which records commands for yurtadm history and checks that the pool allows
 // remote shells.
-func (h *Hub) forward(w http.ResponseWriter, r *http.Request) {
+func (s *Server) forward(w http.ResponseWriter, r *http.Request) {
 	if peer := trust.PeerCertificate(r); peer == nil || peer.Subject.CommonName != nodeconfig.KubeletClientUser {
 		http.Error(w, "only a control plane may use a node's link", http.StatusForbidden)
 		return
 	}
-	h.mu.Lock()
-	l := h.links[r.PathValue("node")]
-	h.mu.Unlock()
-	if l == nil || h.CheckRevoked(l.certificate) != nil {
+	s.mu.Lock()
+	l := s.links[r.PathValue("node")]
+	s.mu.Unlock()
+	if l == nil || s.CheckRevoked(l.certificate) != nil {
 		http.Error(w, "the node has no link to this control plane", http.StatusNotFound)
 		return
 	}
@@ -148,7 +148,7 @@ func (h *Hub) forward(w http.ResponseWriter, r *http.Request) {
 			response.Body = remote.CloseWhenDone(r.Context(), response.Body)
 			return nil
 		},
-		Transport: l.client, FlushInterval: -1, ErrorLog: slog.NewLogLogger(h.Log.Handler(), slog.LevelDebug),
+		Transport: l.client, FlushInterval: -1, ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
 	}
 	proxy.ServeHTTP(w, r)
 }
