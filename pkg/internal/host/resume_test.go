@@ -173,6 +173,7 @@ func TestAnUploadThatIsCancelledResumes(t *testing.T) {
 	file := newBlob(t, r.dir+"/blob", resumableBytes)
 	ctx, cancel := context.WithCancel(t.Context())
 	require.ErrorIs(t, r.Write(ctx, withReadHook(file, file.Size-chunkBytes, cancel)), context.Canceled)
+	require.NoError(t, r.Run(t.Context(), Cmd("true"))) // The proxy has now counted the bytes that were still queued.
 	require.Less(t, r.sentFraction(file, func() { require.NoError(t, r.Write(t.Context(), file)) }), 0.9, "at most 12 of the 15 MiB were unconfirmed")
 	requireWritten(t, file)
 }
@@ -234,7 +235,7 @@ func TestUploadFallsBackWhenSFTPFails(t *testing.T) {
 }
 
 func TestSFTPServerThatWakesAfterTheUploadLeavesNoPartialFile(t *testing.T) {
-	r := newRemoteHost(t, &Dialer{ReadTimeout: 500 * time.Millisecond}, sshdOptions{config: "MaxSessions 20"})
+	r := newRemoteHost(t, &Dialer{ReadTimeout: 1500 * time.Millisecond}, sshdOptions{config: "MaxSessions 20"})
 	wake, exits := r.dir+"/wake", writeFile(t, r.dir+"/exits", "")
 	// The server gets its first request at once, and the request that opens the file only when the test allows it.
 	starts := r.replaceServer(t, `{ dd bs=64K count=1 status=none; until [ -e `+wake+` ]; do sleep 0.1; done; cat; } | "$real"; echo >>`+exits, 0o755)

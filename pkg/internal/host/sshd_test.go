@@ -27,6 +27,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
 )
 
 // packagesDirEnvVar names a directory into which openssh-server and sudo were unpacked, on a machine
@@ -73,9 +75,7 @@ func newSSHD(t testing.TB, options sshdOptions) *sshd {
 	require.NoError(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	require.NoError(t, os.Chmod(dir, 0o755))
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	s := &sshd{dir: dir, port: free.Addr().(*net.TCPAddr).Port, key: dir + "/key", knownHosts: dir + "/known_hosts"}
+	s := &sshd{dir: dir, port: int(nodetest.FreePort(t)), key: dir + "/key", knownHosts: dir + "/known_hosts"}
 	s.hostKey = newKey(t, dir+"/host_key", "")
 	run(t, "ssh-keygen", "-q", "-t", "ecdsa", "-N", "", "-f", dir+"/host_ecdsa")
 
@@ -114,7 +114,6 @@ func newSSHD(t testing.TB, options sshdOptions) *sshd {
 	server := exec.Command("sh", "-euc", startSSHD, "sh", dir, packages)
 	server.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Cloneflags: syscall.CLONE_NEWPID}
 	server.Stderr = &output
-	free.Close()
 	require.NoError(t, server.Start())
 	t.Cleanup(func() {
 		_ = server.Process.Kill()

@@ -195,10 +195,14 @@ func TestClientsFailOverFromRemovedServer(t *testing.T) {
 
 func TestSuccessfulRequestsTriggerNoProbes(t *testing.T) {
 	f, local, other := startTwoServers(t)
+	var slowResponses int64 // Each of them triggers a probe, as it should.
 	for range 200 {
-		f.requireServedBy(local)
+		start := time.Now()
+		if f.requireServedBy(local); time.Since(start) >= f.timing.ResponseTimeout {
+			slowResponses++
+		}
 	}
-	require.Less(t, local.probes.Load()+other.probes.Load(), int64(20))
+	require.Less(t, local.probes.Load()+other.probes.Load(), 20+slowResponses)
 }
 
 func TestUnreadyServerIsUsedByItsHostAndByNodesButNotByOtherControlPlanes(t *testing.T) {

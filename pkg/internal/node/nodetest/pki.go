@@ -147,12 +147,3 @@ func APIEndpointForStoreAndTunnel(store nodeconfig.Endpoint) nodeconfig.Endpoint
 	store.Port -= nodeconfig.StorePort - nodeconfig.APIServerPort
 	return store
 }
-
-// FreePort returns a TCP port that nothing listens on.
-func FreePort(t *testing.T) uint16 {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	defer listener.Close()
-	return netip.MustParseAddrPort(listener.Addr().String()).Port()
-}

@@ -267,7 +267,7 @@ func TestInterruptedDownloadResumesAndFetchesNoByteTwice(t *testing.T) {
 	var log bytes.Buffer
 	mirror := httptest.NewServer(registry.Handler(nodetest.Log(), &registry.Remote{
 		Stores: func() []nodeconfig.Endpoint { return []nodeconfig.Endpoint{stalls, disconnects} }, Transport: c.ca.KubeletTransport(),
-		StallTimeout: 500 * time.Millisecond, RetryTimeout: 10 * time.Second, Log: slog.New(slog.NewTextHandler(&log, nil)),
+		StallTimeout: 3 * time.Second, RetryTimeout: 10 * time.Second, Log: slog.New(slog.NewTextHandler(&log, nil)),
 	}))
 	require.True(t, get(t, mirror.URL+path).body == string(data))
 	mirror.Close()

@@ -25,6 +25,7 @@ func (s Switcher) waitForHealthy(ctx context.Context, releaseID string, units []
 		if releaseIDs, err := s.readLinkTargets(); err == nil && releaseIDs.wanted != releaseID {
 			return errSuperseded
 		}
+		allHealthy := true
 		for _, u := range units {
 			status, err := s.Host.Status(ctx, u.name)
 			if err != nil {
@@ -41,11 +42,12 @@ func (s Switcher) waitForHealthy(ctx context.Context, releaseID string, units []
 			if healthErr == nil {
 				continue
 			}
+			allHealthy = false
 			if healthySince = time.Now(); healthySince.Sub(start) > s.HealthTimeout {
 				return s.wrapUnitError(ctx, u, fmt.Errorf("is not healthy after %s: %w", s.HealthTimeout, healthErr))
 			}
 		}
-		if time.Since(healthySince) >= s.MinHealthyDuration {
+		if allHealthy && time.Since(healthySince) >= s.MinHealthyDuration {
 			break
 		}
 		if err := s.waitPollInterval(ctx); err != nil {

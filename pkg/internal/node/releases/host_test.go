@@ -54,7 +54,8 @@ func newFakeHost(t *testing.T, nodeYAML string) (*fakeHost, release.Release) {
 	h := &fakeHost{t: t, store: t.TempDir(), before: func(string) error { return nil }}
 	h.Switcher = Switcher{Store: New(t.TempDir(), nodetest.Log()), Host: h, Cluster: h, HealthTimeout: time.Minute, ReconnectTimeout: 10 * time.Millisecond, RetryDelay: time.Millisecond}
 	h.isOffline = func() bool { return false }
-	h.pollInterval, h.MinHealthyDuration = time.Millisecond, time.Millisecond
+	// Even with no minimum duration, a release must pass only in a round of checks that finds every unit healthy.
+	h.pollInterval, h.MinHealthyDuration = time.Millisecond, 0
 	h.fileOps = fileOps{
 		write: func(path string, mode fs.FileMode, data []byte) (bool, error) {
 			if err := h.step("write " + filepath.Base(path)); err != nil {

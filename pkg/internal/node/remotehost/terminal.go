@@ -3,6 +3,7 @@ package remotehost
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -53,6 +54,15 @@ func (t terminal) control(call func(fd int) error) error {
 	return cmp.Or(controlErr, err)
 }
 
+// readAvailable reads without waiting, and ignores the deadline.
+func (t terminal) readAvailable(buffer []byte) (n int, err error) {
+	err = t.control(func(fd int) (err error) {
+		n, err = unix.Read(fd, buffer)
+		return err
+	})
+	return max(n, 0), err
+}
+
 // resize fails only for a terminal that is closed.
 func (t terminal) resize(size remote.WindowSize) {
 	_ = t.control(func(fd int) error {
@@ -99,6 +109,9 @@ func (t terminal) copyOutput(to io.Writer, hasExited func() bool) {
 			_ = t.SetReadDeadline(time.Now().Add(drainPause))
 		}
 		n, err := t.Read(buffer)
+		if errors.Is(err, os.ErrDeadlineExceeded) { // On a busy host, the deadline can pass before the read has begun.
+			n, err = t.readAvailable(buffer)
+		}
 		if _, writeErr := to.Write(buffer[:n]); err != nil || writeErr != nil {
 			return
 		}

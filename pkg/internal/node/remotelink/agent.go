@@ -135,9 +135,9 @@ func (a *Agent) serve(ctx context.Context, controlPlane nodeconfig.Endpoint) err
 			MaxReceiveBufferPerStream: streamWindow, MaxReceiveBufferPerConnection: 15 * streamWindow,
 		},
 	}
-	_ = server.Serve(&oneConnListener{link, link.LocalAddr()}) // It returns at once, and the connection is still served.
 	// If only the API port of a control plane is unreachable, its link must not be closed again and again.
 	wasReachable := !a.IsUnreachable(controlPlane)
+	_ = server.Serve(&oneConnListener{link, link.LocalAddr()}) // It returns at once, and the connection is still served.
 	for ticks := time.Tick(time.Second); ; {
 		select {
 		case <-ctx.Done():

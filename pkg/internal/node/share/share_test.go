@@ -35,6 +35,9 @@ func TestEachBlobCrossesTheUplinkOnceWhenAllNodesAskAtOnce(t *testing.T) {
 	s := newTestSite(t)
 	// Node N has the address 127.0.0.N.
 	nodes := []testNode{s.addNode(2), s.addNode(3), s.addNode(4)}
+	for _, node := range nodes {
+		s.awaitPeers(node, 2)
+	}
 	var (
 		pulls errgroup.Group
 		total int64
@@ -62,7 +65,7 @@ func TestANewNodeGetsWhatAPeerHasInItsCacheOrInContainerd(t *testing.T) {
 		return err == nil
 	}, time.Minute, time.Millisecond)
 
-	second := s.addNode(2)
+	second := s.awaitPeers(s.addNode(2), 1)
 	require.NoError(t, second.pull(cached, cachedData))
 	require.NoError(t, second.pull(layer, layerData))
 	require.Equal(t, cached.Size, s.uplinkBytes.Load())
@@ -80,7 +83,7 @@ func TestAProgramIsCopiedFromAPeerThatNeverHadItsBlob(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join(dir, release.ManifestFile), manifest, 0o644))
 	require.NoError(t, os.WriteFile(dir+file.Path, data, 0o644))
 
-	mirror := fetch.Mirror{URL: s.addNode(2).mirror, ReleaseRootDir: t.TempDir(), AskPeers: true, Log: nodetest.Log()}
+	mirror := fetch.Mirror{URL: s.awaitPeers(s.addNode(2), 1).mirror, ReleaseRootDir: t.TempDir(), AskPeers: true, Log: nodetest.Log()}
 	target := file
 	target.Path = filepath.Join(t.TempDir(), "kubelet")
 	_, err = mirror.Install(t.Context(), []image.File{target})
@@ -128,6 +131,7 @@ func TestAFaultyPeerOnlyCostsTime(t *testing.T) {
 					service.Sharer.Peers.StallTimeout = 300 * time.Millisecond
 				}
 			})
+			s.awaitPeers(node, 1)
 			require.NoError(t, node.pull(nodetest.PutBlob(t, data, s.storeDir), data))
 			require.Equal(t, c.uplink, s.uplinkBytes.Load())
 		})
@@ -149,6 +153,7 @@ func TestAPeerThatStallsInOutagesOfTheUplinkIsKept(t *testing.T) {
 	node := s.addNode(3, func(service *Service) {
 		service.Sharer.Peers.StallTimeout, service.Sharer.Store.StallTimeout = time.Second, time.Second
 	})
+	s.awaitPeers(node, 1)
 	require.NoError(t, node.pull(blob, data))
 	require.Zero(t, s.uplinkBytes.Load())
 }
@@ -157,7 +162,7 @@ func TestAForeignDeviceGetsNoRequest(t *testing.T) {
 	s := newTestSite(t)
 	var requests atomic.Int64
 	s.addFaultyPeer(2, nodetest.NewCA(t), func(http.ResponseWriter, *http.Request) { requests.Add(1) })
-	node := s.addNode(3)
+	node := s.awaitPeers(s.addNode(3), 1)
 	require.NoError(t, node.pull(s.newBlob(1, blobSize)))
 	require.Zero(t, requests.Load())
 	require.True(t, node.Sharer.Peers.IsAvoided(netip.AddrPortFrom(lanOf(2).Addr(), s.port)), "the device must have been found")

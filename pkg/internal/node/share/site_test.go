@@ -137,6 +137,12 @@ func (s *testSite) addNode(host byte, edits ...func(*Service)) testNode {
 	return testNode{service, mirror.URL}
 }
 
+// awaitPeers repeats the node's search until no answer comes too late for it. The node reuses the result for a while.
+func (s *testSite) awaitPeers(n testNode, count int) testNode {
+	require.Eventually(s, func() bool { return len(n.Sharer.discovery.Load().Search()) == count }, time.Minute, 10*time.Millisecond)
+	return n
+}
+
 // addFaultyPeer answers the peers' discovery queries as a node does, and serves the handler with a certificate of ca.
 func (s *testSite) addFaultyPeer(host byte, ca *nodetest.CA, handler http.HandlerFunc) {
 	caPEM, err := os.ReadFile(s.ca.File)

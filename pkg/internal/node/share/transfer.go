@@ -42,11 +42,12 @@ func newTransfer(blob v1.Descriptor, file blobFile, written int64, cancel contex
 	return &transfer{blob: blob, file: file, cancel: cancel, ended: make(chan struct{}), progress: progress{written: written}, changed: make(chan struct{}), readers: 1}
 }
 
-// addReader fails if the transfer was cancelled.
+// addReader fails if the transfer was cancelled. One that has all its bytes can still be read until it has moved them
+// into the cache.
 func (t *transfer) addReader() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.readers == 0 {
+	if t.readers == 0 && (t.progress.ended || t.progress.trusted < t.blob.Size) {
 		return false
 	}
 	t.readers++

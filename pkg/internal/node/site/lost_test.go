@@ -59,6 +59,7 @@ func TestGossipFromAnotherSiteOrWithoutTheKeyChangesNothing(t *testing.T) {
 	awaitPeer(t, a, "b", "127.0.1.2", true)
 	stopB()
 	awaitLost(t, a, "b")
+	awaitPeer(t, a, "b", "127.0.1.2", false)
 	before, target := a.Peers(), netip.AddrPortFrom(netip.MustParseAddr("127.0.1.1"), c.port)
 
 	// A node of another site has the lost peer's name and address, and looks for a.
