@@ -177,6 +177,30 @@ func TestARolloutContinuesWhenMoreNodesAreOfflineThanTheBudget(t *testing.T) {
 	d.awaitPhase(v1alpha1.PhaseDone)
 }
 
+func TestANodeThatWentOfflineDuringAPrePullPullsAgainWhenItReturns(t *testing.T) {
+	s := newScenario(t, "repull")
+	node := s.joinNodes(1, "a")[0]
+	d := s.createRunningDaemon(v1alpha1.Strategy{})
+	d.setImage("agent:missing")
+	d.awaitPhase(v1alpha1.PhaseBlocked)
+	isPulling := func(pod *corev1.Pod) bool { return isPrePullPod(pod) && pod.DeletionTimestamp == nil }
+	s.awaitPods(1, "pre-pull pods", isPulling)
+	// The finalizer stands for a kubelet that removes the old pod only some time after its node is Ready again.
+	old := s.pods(isPulling)[0]
+	edit(s, old, func() { old.Finalizers = []string{"example.com/slow-kubelet"} })
+	pullDaemonSet := &appsv1.DaemonSet{ObjectMeta: s.meta(metav1.GetControllerOf(old).Name)}
+
+	s.must(cluster.Disconnect(t.Context(), node))
+	s.awaitNodes(corev1.ConditionUnknown, node)
+	s.awaitGone(pullDaemonSet)
+	s.awaitPods(0, "pre-pull pods", isPulling)
+	s.must(cluster.Reconnect(t.Context(), node))
+	s.awaitNodes(corev1.ConditionTrue, node)
+	time.Sleep(5 * time.Second) // Kubernetes handles the node's new labels and taints while the old pod still exists.
+	edit(s, old, func() { old.Finalizers = nil })
+	s.awaitPods(1, "pre-pull pods", isPulling)
+}
+
 func TestNoUpdateStartsOnANodeWhoseLeaseIsNotRenewed(t *testing.T) {
 	s := newScenario(t, "silent")
 	disconnected, online := s.joinNodes(3, "a"), s.joinNodes(2, "a")

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,14 +53,17 @@ func (objs *daemonObjects) newRevisionDaemonSet(name string, template *corev1.Po
 	return objs.newChild(name, ownLabels, *template.DeepCopy(), labels.Set{nodeLabel(objs.id, name): ""})
 }
 
-// newPullDaemonSet returns the DaemonSet that pre-pulls a revision's images.
+// newPullDaemonSet returns a DaemonSet that pre-pulls a revision's images.
+//
+// Its name is generated, because an earlier one may have left a terminating pod on a node that went offline. When a
+// node changes, Kubernetes matches its pods to DaemonSets by name, so it would not create the new pod there.
 func (objs *daemonObjects) newPullDaemonSet(r *revision, pauseImage string) *appsv1.DaemonSet {
 	template := corev1.PodTemplateSpec{Spec: kube.PullSpec(&r.template.Spec, r.Images, pauseImage)}
 	ownLabels := labels.Set{v1alpha1.DaemonLabel: objs.id, v1alpha1.PullLabel: r.Name}
-	return objs.newChild(pullSuffix(r.Name), ownLabels, template, labels.Set{nodeLabel(objs.id, pullLabelSuffix): r.Name})
+	child := objs.newChild(r.Name+"-pull-", ownLabels, template, labels.Set{nodeLabel(objs.id, pullLabelSuffix): r.Name})
+	child.GenerateName, child.Name = child.Name, ""
+	return child
 }
-
-func pullSuffix(revision string) string { return revision + "-pull" }
 
 // ensureRevisionDaemonSets creates the DaemonSets that a plan needs. They must exist before any node
 // is labelled for them.
@@ -79,9 +83,13 @@ func (objs *daemonObjects) ensureRevisionDaemonSets(ctx context.Context, revisio
 }
 
 func (objs *daemonObjects) ensurePullDaemonSets(ctx context.Context, revisions sets.Set[string], pauseImage string) error {
+	missing := revisions.Clone()
+	for _, child := range objs.childDaemonSets {
+		missing.Delete(child.Labels[v1alpha1.PullLabel])
+	}
 	var errs []error
-	for name := range revisions {
-		if revision := objs.revisions[name]; revision != nil && objs.childDaemonSets[objs.childName(pullSuffix(name))] == nil {
+	for name := range missing {
+		if revision := objs.revisions[name]; revision != nil {
 			errs = append(errs, objs.create(ctx, objs.newPullDaemonSet(revision, pauseImage)))
 		}
 	}
@@ -90,7 +98,7 @@ func (objs *daemonObjects) ensurePullDaemonSets(ctx context.Context, revisions s
 
 func (objs *daemonObjects) create(ctx context.Context, child *appsv1.DaemonSet) error {
 	if err := objs.client.Create(ctx, child); err != nil {
-		return fmt.Errorf("create DaemonSet %s: %w", child.Name, err)
+		return fmt.Errorf("create DaemonSet %s: %w", cmp.Or(child.Name, child.GenerateName), err)
 	}
 	objs.childDaemonSets[child.Name] = child
 	return nil
