@@ -98,6 +98,7 @@ func (p *Proxy) pullImage(ctx context.Context, body []byte) cri.Result {
 		case result := <-done:
 			return p.finishPull(ctx, image, result)
 		case <-timeout:
+			// Offline is read first, so that a download that began before the node went offline is always seen.
 			if !p.Offline() || current.downloading.Load() {
 				continue
 			}

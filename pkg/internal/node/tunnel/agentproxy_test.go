@@ -21,16 +21,15 @@ const waitTimeout, pollInterval = 20 * time.Second, 5 * time.Millisecond
 // startControlPlane starts a server that sends its name, or refuses connections if the name is "".
 func startControlPlane(t *testing.T, name string) nodeconfig.Endpoint {
 	t.Helper()
+	if name == "" {
+		return nodetest.APIEndpointForStoreAndTunnel(nodeconfig.Endpoint{Host: "127.0.0.1", Port: nodetest.FreePort(t)})
+	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	if name == "" {
-		require.NoError(t, listener.Close())
-	} else {
-		go relay.Accept(t.Context(), listener, nodetest.Log(), func(conn net.Conn) {
-			fmt.Fprintln(conn, name)
-			_, _ = io.Copy(io.Discard, conn)
-		})
-	}
+	go relay.Accept(t.Context(), listener, nodetest.Log(), func(conn net.Conn) {
+		fmt.Fprintln(conn, name)
+		_, _ = io.Copy(io.Discard, conn)
+	})
 	return nodetest.APIEndpointForStoreAndTunnel(nodetest.Endpoint(listener.Addr()))
 }
 
